@@ -1,0 +1,1 @@
+"""Recording a torch function once, to replay it without Python."""

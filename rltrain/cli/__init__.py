@@ -1,0 +1,1 @@
+"""The command line. Commands that do not train must not import torch."""

@@ -1,0 +1,52 @@
+"""The one interface behind which every kind of environment runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rltrain.config.parameters import Sampler
+from rltrain.specs import Actions, BehaviorSpec, Statistic, Steps
+
+
+class News(NamedTuple):
+    """What the copies that were ready have to say. Its arrays are valid until the next `send`."""
+
+    steps: Sequence[Steps]  # at most one for each behaviour and team
+    # Copies whose open episodes were abandoned, by a reset or a restart, before these steps.
+    abandoned: Sequence[int] = ()
+    statistics: Sequence[Statistic] = ()
+
+
+class EnvironmentClosed(Exception):
+    """The environment ended the run on its user's wish, as when Unity leaves Play mode."""
+
+
+class Environment(ABC):
+    """Any number of copies of a task. Call `reset` first, then `poll` and `send` in turns."""
+
+    # By name. A behaviour is here by the time `poll` first reports it.
+    specs: dict[str, BehaviorSpec]
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Start every copy afresh. Called at the start, and otherwise only after a `send`."""
+
+    @abstractmethod
+    def poll(self) -> News:
+        """Collect from the copies that are ready.
+
+        If none is, this returns no steps within a fraction of a second, so that the caller can
+        attend to Ctrl-C and its clocks.
+        """
+
+    @abstractmethod
+    def send(self, actions: Sequence[Actions]) -> None:
+        """Answer the last `poll`, with one entry for each of its steps."""
+
+    @abstractmethod
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Change these environment parameters, and leave the others. May precede `reset`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release everything. Safe to call at any point, and twice."""

@@ -1,0 +1,1 @@
+"""Where experience is stored, and how it is sampled."""

@@ -1,0 +1,1 @@
+"""Pure functions. Shapes: T time, B batch, A action size, S reward signals."""

@@ -1,0 +1,1 @@
+"""Encoders, bodies, heads and policies, and their ONNX form."""

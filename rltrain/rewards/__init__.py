@@ -1,0 +1,1 @@
+"""Reward signals, one file each."""

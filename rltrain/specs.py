@@ -1,0 +1,125 @@
+"""What behaviours observe and do, and the batches in which environments report it.
+
+Every environment speaks Unity's model of agents: they come and go, decide at different times,
+and may belong to a group. B counts the agents in a batch.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from attrs import field, frozen
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@frozen
+class ObservationSpec:
+    """One sensor: a vector (n,), an entity list (entities, features) or an image (C, H, W)."""
+
+    name: str = field(eq=False)
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"  # bytes stand for the values 0 to 1
+    is_goal: bool = False
+
+
+@frozen
+class ActionSpec:
+    """Continuous numbers in [-1, 1] and one choice per branch. Either part may be empty."""
+
+    continuous_size: int = 0
+    branches: tuple[int, ...] = ()
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.branches)
+
+
+@frozen
+class BehaviorSpec:
+    observations: tuple[ObservationSpec, ...]
+    actions: ActionSpec
+    # Plain data that an exported model carries along, such as the map to a Gymnasium space.
+    metadata: Mapping[str, Any] = field(factory=dict, eq=False)
+
+
+def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:
+    """Name agents or groups across a run, by environment copy and their int32 id within it."""
+    return (np.asarray(copy, np.int64) << 32) | (np.asarray(local_id, np.int64) & 0xFFFFFFFF)
+
+
+def copy_of(identity: Array) -> Array:
+    return identity >> 32
+
+
+class Decisions(NamedTuple):
+    """Agents that want an action."""
+
+    agent: Array  # [B] int64, from `identify`
+    observations: tuple[Array, ...]  # [B, *shape] for each sensor
+    reward: Array  # [B] float32, earned since the agent's previous decision
+    group: Array  # [B] int64, from `identify`; 0 for an agent on its own
+    group_reward: Array  # [B] float32
+    mask: Array  # [B, mask_size] bool, true where the choice is allowed
+
+    @classmethod
+    def empty(cls, spec: BehaviorSpec) -> "Decisions":
+        return cls(*_no_agents(spec), mask=np.ones((0, spec.actions.mask_size), bool))
+
+
+class Endings(NamedTuple):
+    """Agents whose episode is over, with their last observation. Fields are as in `Decisions`."""
+
+    agent: Array
+    observations: tuple[Array, ...]
+    reward: Array
+    group: Array
+    group_reward: Array
+    interrupted: Array  # [B] bool, true where the episode was cut off rather than ended
+
+    @classmethod
+    def empty(cls, spec: BehaviorSpec) -> "Endings":
+        return cls(*_no_agents(spec), interrupted=np.zeros(0, bool))
+
+
+def _no_agents(spec: BehaviorSpec) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
+    identities, rewards = np.zeros(0, np.int64), np.zeros(0, np.float32)
+    observations = tuple(np.zeros((0, *each.shape), each.dtype) for each in spec.observations)
+    return identities, observations, rewards, identities, rewards
+
+
+class Steps(NamedTuple):
+    """News of one team of one behaviour.
+
+    Endings come first in time: an agent in both batches ended an episode and began the next.
+    No agent is twice in one batch. An ending of an agent that never decided is ignored.
+    """
+
+    behavior: str
+    team: int
+    endings: Endings
+    decisions: Decisions
+
+
+class Actions(NamedTuple):
+    """The answer to a batch of decisions, row for row."""
+
+    continuous: Array  # [B, continuous_size] float32 in [-1, 1]
+    discrete: Array  # [B, branches] int64
+
+    @classmethod
+    def zeros(cls, spec: ActionSpec, count: int) -> "Actions":
+        continuous = np.zeros((count, spec.continuous_size), np.float32)
+        return cls(continuous, np.zeros((count, len(spec.branches)), np.int64))
+
+
+Aggregation: TypeAlias = Literal["mean", "latest", "sum", "histogram"]
+
+
+class Statistic(NamedTuple):
+    """A value that an environment wants plotted."""
+
+    tag: str
+    value: float
+    aggregation: Aggregation
