@@ -1,0 +1,170 @@
+"""The settings of one behaviour. A step is one decision by one of its agents."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import NOTHING, Factory, frozen
+
+from rltrain.config.fields import derived, setting
+from rltrain.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+
+VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+
+
+def _check_even(size: int) -> str | None:
+    return f"must be even, not {size}: half is hidden state, half cell state" if size % 2 else None
+
+
+@frozen(kw_only=True)
+class MemorySettings:
+    """An LSTM after the body. Any map, `{}` too, turns it on."""
+
+    sequence_length: int = setting(
+        64, "Steps in one training sequence; at most `batch_size`.", minimum=1
+    )
+    memory_size: int = setting(
+        128, "Hidden plus cell state, so an even number.", minimum=2, check=_check_even
+    )
+
+
+@frozen(kw_only=True)
+class NetworkSettings:
+    """The shape of a network."""
+
+    normalize: bool = setting(False, "Normalise vector observations by running statistics.")
+    hidden_units: int = setting(128, "Width of each hidden layer.", minimum=1)
+    num_layers: int = setting(2, "Number of hidden layers.", minimum=0)
+    vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.")
+    memory: MemorySettings | None = setting(None, "Recurrent memory.")
+    goal_conditioning_type: Literal["hyper", "none"] = setting(
+        "hyper", "Goal observations drive a hypernetwork, or count as plain observations."
+    )
+    deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
+
+
+@frozen(kw_only=True)
+class RewardSignalSettings:
+    """The environment's own reward."""
+
+    gamma: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
+    strength: float = setting(1.0, "Multiplies the signal's reward.")
+    network_settings: NetworkSettings = setting(
+        Factory(NetworkSettings), "The signal's own network, if it has one. Memory is ignored."
+    )
+
+
+@frozen(kw_only=True)
+class CuriositySettings(RewardSignalSettings):
+    """A reward for outcomes that a learned model fails to predict."""
+
+    learning_rate: float = setting(3e-4, "Step size of the curiosity model.", minimum=0)
+
+
+@frozen(kw_only=True)
+class RNDSettings(RewardSignalSettings):
+    """A reward for rarely seen observations, by random network distillation."""
+
+    learning_rate: float = setting(1e-4, "Step size of the predictor.", minimum=0)
+
+
+@frozen(kw_only=True)
+class GAILSettings(RewardSignalSettings):
+    """A reward for behaving like demonstrations."""
+
+    demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
+    learning_rate: float = setting(3e-4, "Step size of the discriminator.", minimum=0)
+    use_actions: bool = setting(False, "The discriminator sees actions as well as observations.")
+    use_vail: bool = setting(False, "Put a variational bottleneck in the discriminator.")
+
+
+REWARD_SIGNALS: dict[str, type[RewardSignalSettings]] = {
+    "extrinsic": RewardSignalSettings,
+    "curiosity": CuriositySettings,
+    "rnd": RNDSettings,
+    "gail": GAILSettings,
+}
+
+
+@frozen(kw_only=True)
+class SelfPlaySettings:
+    """Play against earlier copies of the policy. Any map, `{}` too, turns it on."""
+
+    save_steps: int = setting(20000, "Learner's steps between snapshots.", minimum=1)
+    team_change: int = setting(
+        derived(lambda self: 5 * self.save_steps),
+        "Learner's steps before another team learns. By default five times `save_steps`.",
+        minimum=1,
+    )
+    swap_steps: int = setting(2000, "Opponents' steps between changes of opponent.", minimum=1)
+    window: int = setting(10, "Snapshots kept.", minimum=1)
+    play_against_latest_model_ratio: float = setting(
+        0.5, "Chance of facing the present policy.", minimum=0, maximum=1
+    )
+    initial_elo: float = setting(1200.0, "The rating at the start.")
+
+
+@frozen(kw_only=True)
+class CloningSettings:
+    """Also train the policy to copy demonstrations."""
+
+    demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
+    steps: int = setting(0, "Steps over which cloning fades out; 0 never fades.", minimum=0)
+    strength: float = setting(1.0, "Multiplies the policy's learning rate.", minimum=0)
+    samples_per_update: int = setting(0, "Most steps copied per update; 0 is all.", minimum=0)
+    num_epoch: int | None = setting(None, "Passes per update; null is the trainer's.", minimum=1)
+    batch_size: int | None = setting(None, "Steps in a batch; null is the trainer's.", minimum=1)
+
+
+@frozen(kw_only=True)
+class EvaluationSettings:
+    """Score the policy now and then, on episodes that it does not learn from."""
+
+    interval: int = setting(50000, "Steps between evaluations.", minimum=1)
+    episodes: int = setting(10, "Episodes in each.", minimum=1)
+    env_kwargs: Mapping[str, Any] | None = setting(
+        None, "Arguments of the environment; null is the ones used in training."
+    )
+
+
+@frozen(kw_only=True)
+class StopSettings:
+    """Stop before `max_steps`, at whichever of these comes first."""
+
+    reward: float | None = setting(None, "A mean return that is good enough.")
+    patience: int | None = setting(None, "Evaluations in a row without a new best.", minimum=1)
+    minutes: float | None = setting(None, "Minutes of training.", above=0)
+
+
+@frozen(kw_only=True)
+class BehaviorSettings:
+    """How one behaviour is trained."""
+
+    trainer_type: str = setting("ppo", "The algorithm.")
+    hyperparameters: Hyperparameters = setting(
+        derived(lambda self: HYPERPARAMETERS[self.trainer_type]()), "The algorithm's own settings."
+    )
+    network_settings: NetworkSettings = setting(Factory(NetworkSettings), "The policy's network.")
+    reward_signals: Mapping[str, RewardSignalSettings] = setting(
+        Factory(lambda: {"extrinsic": RewardSignalSettings()}),
+        "Rewards to learn from. By default `extrinsic` alone; a map without it leaves it out.",
+        check=lambda signals: None if signals else "is empty, so there is nothing to learn from",
+    )
+    max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
+    time_horizon: int = setting(64, "Steps after which a trajectory is bootstrapped.", minimum=1)
+    summary_freq: int = setting(50000, "Steps between summaries.", minimum=1)
+    checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)
+    keep_checkpoints: int = setting(5, "Numbered checkpoints kept; 0 or less keeps all.")
+    even_checkpoints: bool = setting(
+        False, "Make `checkpoint_interval` equal to `max_steps` over `keep_checkpoints`."
+    )
+    init_path: str | None = setting(None, "A `.pt` checkpoint to start from.")
+    threaded: bool = setting(False, "Update while the environment steps.")
+    self_play: SelfPlaySettings | None = setting(None, "Self-play.")
+    behavioral_cloning: CloningSettings | None = setting(None, "Cloning of demonstrations.")
+    evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
+    stop: StopSettings | None = setting(None, "Early stopping.")
+
+    def __attrs_post_init__(self) -> None:
+        if self.even_checkpoints and self.keep_checkpoints > 0:
+            interval = max(1, self.max_steps // self.keep_checkpoints)
+            object.__setattr__(self, "checkpoint_interval", interval)

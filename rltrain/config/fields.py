@@ -1,0 +1,58 @@
+"""A setting's default, meaning and range, declared in one place."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+# The keys are JSON Schema's.
+BOUNDS = {
+    "minimum": (operator.ge, "at least"),
+    "exclusiveMinimum": (operator.gt, "above"),
+    "maximum": (operator.le, "at most"),
+}
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    minimum: float | None = None,
+    above: float | None = None,
+    maximum: float | None = None,
+    check: Callable[[Any], str | None] | None = None,
+) -> Any:
+    """Declare a field. `check` returns what is wrong with a value that the bounds let through."""
+    bounds = {
+        name: bound
+        for name, bound in zip(BOUNDS, (minimum, above, maximum), strict=True)
+        if bound is not None
+    }
+
+    def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+        if reason := objection(field, value):
+            raise ValueError(f"{field.name}: {reason}")
+
+    metadata = {"meaning": meaning, "bounds": bounds, "check": check}
+    return attrs.field(default=default, validator=validate, metadata=metadata)
+
+
+def derived(rule: Callable[[Any], Any]) -> Any:
+    """A default worked out from the fields above it."""
+    return attrs.Factory(rule, takes_self=True)
+
+
+def describe_range(field: "attrs.Attribute[Any]") -> str:
+    bounds = field.metadata["bounds"]
+    return " and ".join(f"{BOUNDS[name][1]} {bound}" for name, bound in bounds.items())
+
+
+def objection(field: "attrs.Attribute[Any]", value: Any) -> str | None:
+    """Say why a value of the right type does not suit the field, if it does not."""
+    if value is None:
+        return None
+    if not all(BOUNDS[name][0](value, bound) for name, bound in field.metadata["bounds"].items()):
+        return f"must be {describe_range(field)}, not {value}"
+    check = field.metadata["check"]
+    return check(value) if check else None

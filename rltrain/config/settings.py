@@ -1,0 +1,104 @@
+"""The settings of a whole run."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import Factory, frozen
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.fields import setting
+from rltrain.config.names import check_run_id
+from rltrain.config.parameters import ParameterSettings
+
+
+@frozen(kw_only=True)
+class EnvSettings:
+    """Which environment to train in, and how many copies of it."""
+
+    env: str | None = setting(
+        None,
+        "`gym:ID`, `pettingzoo:MODULE`, `builtin:NAME` or the path of a Unity build; "
+        "null is the Unity Editor. `env_path` is read as the same.",
+    )
+    env_kwargs: Mapping[str, Any] = setting(Factory(dict), "Arguments of a Python environment.")
+    env_args: tuple[str, ...] | None = setting(None, "Command-line arguments of a Unity build.")
+    num_envs: int = setting(1, "Copies of the environment.", minimum=1)
+    num_workers: int | None = setting(
+        None, "Processes that step them; 0 is the trainer's own, null chooses.", minimum=0
+    )
+    num_areas: int = setting(1, "Training areas in each Unity scene.", minimum=1)
+    max_episode_steps: int | None = setting(
+        None, "Cut episodes off at this length; null keeps the environment's limit.", minimum=1
+    )
+    seed: int = setting(-1, "Seed of the run; -1 draws one.", minimum=-1, maximum=2**31 - 1)
+    host: str = setting("localhost", "The address on which to listen for Unity.")
+    base_port: int = setting(
+        5005, "Port of the first Unity build; the others follow it.", minimum=0, maximum=65535
+    )
+    timeout_wait: int = setting(60, "Seconds to wait for an environment to answer.", minimum=1)
+    float_image_order: Literal["hwc", "chw"] = setting(
+        "hwc", "The order of the floats in Unity's uncompressed images."
+    )
+    max_lifetime_restarts: int = setting(
+        10, "Restarts allowed to each copy; -1 is unlimited.", minimum=-1
+    )
+    restarts_rate_limit_n: int = setting(
+        1, "Restarts allowed to each copy within one period; -1 is unlimited.", minimum=-1
+    )
+    restarts_rate_limit_period_s: int = setting(60, "That period, in seconds.", minimum=0)
+
+
+@frozen(kw_only=True)
+class EngineSettings:
+    """How Unity runs."""
+
+    width: int = setting(84, "Width of a build's window, in pixels.", minimum=0)
+    height: int = setting(84, "Height of a build's window, in pixels.", minimum=0)
+    quality_level: int = setting(5, "Unity's quality level.")
+    time_scale: float = setting(20.0, "Simulated seconds per real second.", minimum=0)
+    target_frame_rate: int = setting(-1, "Frames per second; -1 is unlimited.", minimum=-1)
+    capture_frame_rate: int = setting(60, "Frames per simulated second; 0 follows the clock.")
+    no_graphics: bool = setting(False, "Run builds without rendering.")
+    no_graphics_monitor: bool = setting(False, "Let only the first build render.")
+
+
+@frozen(kw_only=True)
+class CheckpointSettings:
+    """Where results go, and what the run starts from."""
+
+    run_id: str = setting("ppo", "The run's folder inside `results_dir`.", check=check_run_id)
+    results_dir: str = setting("results", "The folder that holds all runs.")
+    initialize_from: str | None = setting(
+        None, "The id of a run whose weights to start from, at step 0.", check=check_run_id
+    )
+    resume: bool = setting(False, "Go on from this run's checkpoint.")
+    force: bool = setting(False, "Start anew although the run's folder exists.")
+    inference: bool = setting(False, "Act without learning.")
+
+
+@frozen(kw_only=True)
+class TorchSettings:
+    """Where the networks are computed."""
+
+    device: str | None = setting(None, "A torch device, such as `cpu` or `cuda:0`; null chooses.")
+    threads: int | None = setting(None, "Threads for computing; null chooses.", minimum=1)
+
+
+@frozen(kw_only=True)
+class RunSettings:
+    """The top level of a config."""
+
+    default_settings: BehaviorSettings | None = setting(
+        None, "Lies under every behaviour, and serves those that are not listed."
+    )
+    behaviors: Mapping[str, BehaviorSettings] = setting(Factory(dict), "Behaviours, by name.")
+    env_settings: EnvSettings = setting(Factory(EnvSettings), "The environment.")
+    engine_settings: EngineSettings = setting(Factory(EngineSettings), "Unity's engine.")
+    environment_parameters: Mapping[str, ParameterSettings] = setting(
+        Factory(dict), "Values sent to the environment, by name."
+    )
+    checkpoint_settings: CheckpointSettings = setting(
+        Factory(CheckpointSettings), "Results and resuming."
+    )
+    torch_settings: TorchSettings = setting(Factory(TorchSettings), "The device.")
+    debug: bool = setting(False, "Log in detail, and show tracebacks.")
