@@ -1,0 +1,48 @@
+"""Watching the torch operations that a function performs, its backward pass included."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rltrain.capture.translation import RULES, NotRecordable, Translation
+
+# These take only a shape or a type from their operands, or wrap a literal.
+CONSTANT_MAKERS = {"full_like", "lift_fresh", "new_ones", "new_zeros", "ones_like", "zeros_like"}
+
+
+class Recording(TorchDispatchMode):
+    """While entered, runs torch operations as usual, and adds each to a translation."""
+
+    def __init__(self, translation: Translation) -> None:
+        super().__init__()
+        self.translation = translation
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports torch's compiler, which takes seconds
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if name.endswith("_") or torch.Tag.nondeterministic_seeded in func.tags:
+            raise NotRecordable(f"{name} is not a pure operation")
+        returned = func(*args, **kwargs)
+        results, translation = _tensors(returned), self.translation
+        operands = [] if name in CONSTANT_MAKERS else _tensors(args)
+        if results and any(all(map(translation.is_constant, side)) for side in (operands, results)):
+            translation.add_constants(results)
+        elif name in RULES:
+            translation.add(results, RULES[name], args, kwargs)
+        else:
+            raise NotRecordable(f"{name} has no translation")
+        return returned
+
+
+def _tensors(item: Any) -> list[Tensor]:
+    if isinstance(item, list | tuple):
+        return [tensor for each in item for tensor in _tensors(each)]
+    return [item] if isinstance(item, Tensor) else []

@@ -1,0 +1,289 @@
+"""The ONNX equivalent of each torch operation that the networks and losses use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rltrain.capture.graph import Graph, Value, element_type
+from rltrain.specs import Array
+
+OPSET = 17
+
+# Takes the translation, then the arguments of torch's operation. Gives a value for each result.
+Rule = Callable[..., Value | list[Value]]
+
+
+class NotRecordable(Exception):
+    """A function does something that a graph cannot repeat."""
+
+
+class Translation:
+    """A graph under construction, and the value in it that stands for each tensor.
+
+    A tensor that no translated operation made, such as a weight, becomes an input.
+    """
+
+    result: Tensor  # of the operation being translated
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.inputs: dict[str, Tensor] = {}
+        self.multiplications = 0  # in matrix products: a measure of the graph's size
+        self.untransposed: dict[Value, Value] = {}
+        # Both keep their tensors alive, so that no id comes twice.
+        self._values: dict[int, tuple[Tensor, Value]] = {}
+        self._constants: dict[int, Tensor] = {}
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._constants or not tensor.numel()
+
+    def add_constants(self, tensors: Sequence[Tensor]) -> None:
+        self._constants.update((id(tensor), tensor) for tensor in tensors)
+
+    def add(
+        self, results: Sequence[Tensor], rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        self.result = results[0]
+        made = rule(self, *args, **kwargs)
+        for tensor, value in zip(results, made if isinstance(made, list) else [made], strict=True):
+            self._values[id(tensor)] = tensor, value
+
+    def value(self, tensor: Tensor) -> Value:
+        if id(tensor) not in self._values:
+            if self.is_constant(tensor):
+                value = self.graph.constant(tensor.numpy(force=True))
+            elif tensor.is_contiguous():
+                value = self.graph.input(f"in{len(self.inputs)}", (tensor.shape, dtype_of(tensor)))
+                self.inputs[value.name] = tensor
+            else:
+                raise NotRecordable("an input is not contiguous")
+            self._values[id(tensor)] = tensor, value
+        return self._values[id(tensor)][1]
+
+    def __call__(self, operand: Tensor | float, like: Tensor | None = None) -> Value:
+        """An operand in the type of `like`, by default the result's: ONNX promotes nothing."""
+        dtype = dtype_of(self.result if like is None else like)
+        if not isinstance(operand, Tensor):
+            return self.graph.constant(np.array(operand, dtype))
+        value = self.value(operand)
+        return value if dtype_of(operand) == dtype else value.apply("Cast", to=element_type(dtype))
+
+
+def dtype_of(tensor: Tensor) -> np.dtype[Any]:
+    return np.dtype(str(tensor.dtype).removeprefix("torch."))
+
+
+def _integers(*numbers: int) -> Array:
+    return np.array(numbers, np.int64)
+
+
+def _elementwise(operator: str) -> Rule:
+    return lambda to, *operands: to.graph.apply(operator, *map(to, operands))
+
+
+def _additive(operator: str) -> Rule:
+    return lambda to, x, y, alpha=1: to(x).apply(
+        operator, to(y) if alpha == 1 else to(y) * to(alpha)
+    )
+
+
+def _comparison(operator: str) -> Rule:
+    return lambda to, x, y: to.value(x).apply(operator, to(y, like=x))
+
+
+def _reduction(operator: str) -> Rule:
+    def rule(to: Translation, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Value:
+        axes = list(dim or range(x.ndim))
+        if to.result.numel() == x.numel():
+            return _reshape(to, x)
+        if operator == "ReduceSum":
+            return to(x).apply(operator, _integers(*axes), keepdims=int(keepdim))
+        return to(x).apply(operator, axes=axes, keepdims=int(keepdim))
+
+    return rule
+
+
+def _reshape(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:
+    return to(x) if x.shape == to.result.shape else to(x).reshape(*to.result.shape)
+
+
+def _expand(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:
+    if to.result.numel() == x.numel():
+        return _reshape(to, x)
+    return to(x).apply("Expand", _integers(*to.result.shape))
+
+
+def _transpose(to: Translation, x: Tensor, first: int = 0, second: int = -1) -> Value:
+    axes = list(range(x.ndim))
+    axes[first], axes[second] = axes[second], axes[first]
+    if to(x) in to.untransposed:
+        return to.untransposed[to(x)]
+    value = to(x).apply("Transpose", perm=axes)
+    if axes == [1, 0]:
+        to.untransposed[value] = to(x)
+    return value
+
+
+def _matrix_product(to: Translation, x: Tensor, y: Tensor, *bias: Tensor) -> Value:
+    to.multiplications += to.result.numel() * x.shape[-1]
+    if x.ndim > 2:
+        return to(x).apply("MatMul", to(y))
+    left, right = (to.untransposed.get(to(each), to(each)) for each in (x, y))
+    flags = {"transA": int(left is not to(x)), "transB": int(right is not to(y))}
+    return left.apply("Gemm", right, *map(to, bias), **flags)
+
+
+def _slice(
+    to: Translation,
+    x: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    if x.shape == to.result.shape:
+        return to(x)
+    start, end, step = slice(start, end, step).indices(x.shape[dim])
+    return to(x).apply("Slice", *map(_integers, (start, end, dim, step)))
+
+
+def _pad(to: Translation, value: Value, dim: int, before: int, size: int) -> Value:
+    """Surround `size` entries along one axis with zeros, to the shape of the result."""
+    pads = np.zeros((2, to.result.ndim), np.int64)
+    pads[:, dim] = before, to.result.shape[dim] - before - size
+    return value.apply("Pad", pads.ravel()) if pads.any() else value
+
+
+def _slice_backward(
+    to: Translation, grad: Tensor, shape: list[int], dim: int, start: int, end: int, step: int
+) -> Value:
+    if step != 1:
+        raise NotRecordable("a slice with a step has no translated gradient")
+    return _pad(to, to(grad), dim, slice(start, end).indices(shape[dim])[0], grad.shape[dim])
+
+
+def _select_backward(to: Translation, grad: Tensor, shape: list[int], dim: int, at: int) -> Value:
+    return _pad(to, to(grad).apply("Unsqueeze", _integers(dim)), dim, at % shape[dim], 1)
+
+
+def _split(to: Translation, x: Tensor, sizes: int | list[int], dim: int = 0) -> list[Value]:
+    if isinstance(sizes, int):
+        sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)]
+    if len(sizes) == 1:
+        return [to(x)]
+    return to.graph.apply_many("Split", len(sizes), to(x), _integers(*sizes), axis=dim)
+
+
+def _concatenate(to: Translation, tensors: list[Tensor], dim: int = 0) -> Value:
+    values = [to(tensor) for tensor in tensors if tensor.numel()]
+    return values[0] if len(values) == 1 else to.graph.apply("Concat", *values, axis=dim)
+
+
+def _stack(to: Translation, tensors: list[Tensor], dim: int = 0) -> Value:
+    values = [to(tensor).apply("Unsqueeze", _integers(dim)) for tensor in tensors]
+    return to.graph.apply("Concat", *values, axis=dim)
+
+
+def _clamp(to: Translation, x: Tensor, low: Any = None, high: Any = None) -> Value:
+    if not any(isinstance(bound, Tensor) for bound in (low, high)):
+        return to(x).apply("Clip", *(None if bound is None else to(bound) for bound in (low, high)))
+    value = to(x) if low is None else to(x).apply("Max", to(low))
+    return value if high is None else value.apply("Min", to(high))
+
+
+def _power(to: Translation, x: Tensor, exponent: float) -> Value:
+    if exponent in (1, 2):
+        return to(x) if exponent == 1 else to(x) * to(x)
+    return to(x).apply("Pow", to(exponent))
+
+
+def _silu_backward(to: Translation, grad: Tensor, x: Tensor) -> Value:
+    gate = to(x).apply("Sigmoid")
+    silu = to(x) * gate  # onnxruntime finds both again in the forward pass
+    return to(grad) * (gate + silu - silu * gate)
+
+
+def _sum_along(value: Value, dim: int) -> Value:
+    return value.apply("ReduceSum", _integers(dim), keepdims=1)
+
+
+def _where_above(to: Translation, x: Tensor, bound: float, above: Value, below: Value) -> Value:
+    return to(x).apply("Greater", to(bound)).apply("Where", above, below)
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("_to_copy", "alias", "clone", "detach"), _reshape),
+    **dict.fromkeys(("_unsafe_view", "squeeze", "unsqueeze", "view"), _reshape),
+    **dict.fromkeys(("t", "transpose"), _transpose),
+    **dict.fromkeys(("split", "split_with_sizes"), _split),
+    **dict.fromkeys(("mm", "bmm"), _matrix_product),
+    **{
+        name: _elementwise(name.capitalize())
+        for name in "abs div exp log mul neg reciprocal relu sigmoid sign sqrt tanh".split()  # noqa: SIM905
+    },
+    "maximum": _elementwise("Max"),
+    "minimum": _elementwise("Min"),
+    "sgn": _elementwise("Sign"),
+    **dict.fromkeys(("bitwise_and", "logical_and"), _elementwise("And")),
+    **dict.fromkeys(("bitwise_or", "logical_or"), _elementwise("Or")),
+    **dict.fromkeys(("bitwise_not", "logical_not"), _elementwise("Not")),
+    "add": _additive("Add"),
+    "sub": _additive("Sub"),
+    "eq": _comparison("Equal"),
+    "ge": _comparison("GreaterOrEqual"),
+    "gt": _comparison("Greater"),
+    "le": _comparison("LessOrEqual"),
+    "lt": _comparison("Less"),
+    "amax": _reduction("ReduceMax"),
+    "amin": _reduction("ReduceMin"),
+    "mean": _reduction("ReduceMean"),
+    "sum": _reduction("ReduceSum"),
+    "cat": _concatenate,
+    "clamp": _clamp,
+    "expand": _expand,
+    "pow": _power,
+    "slice": _slice,
+    "stack": _stack,
+    "addmm": lambda to, bias, x, y: _matrix_product(to, x, y, bias),
+    "rsub": lambda to, x, y: to(y) - to(x),
+    "silu": lambda to, x: to(x) * to(x).apply("Sigmoid"),
+    "leaky_relu": lambda to, x, slope=0.01: to(x).apply("LeakyRelu", alpha=slope),
+    "_softmax": lambda to, x, dim, _: to(x).apply("Softmax", axis=dim),
+    "_log_softmax": lambda to, x, dim, _: to(x).apply("LogSoftmax", axis=dim),
+    "where": lambda to, test, x, y: to.value(test).apply("Where", to(x), to(y)),
+    "masked_fill": lambda to, x, test, fill: to.value(test).apply("Where", to(fill), to(x)),
+    "permute": lambda to, x, axes: to(x).apply("Transpose", perm=[axis % x.ndim for axis in axes]),
+    "select": lambda to, x, dim, at: (
+        _reshape(to, x)
+        if x.shape[dim] == 1
+        else to(x).apply("Gather", np.array(at, np.int64), axis=dim)
+    ),
+    "unbind": lambda to, x, dim=0: [
+        part.reshape(*to.result.shape) for part in _split(to, x, 1, dim)
+    ],
+    "argmax": lambda to, x, dim, keepdim=False: to.value(x).apply(
+        "ArgMax", axis=dim, keepdims=int(keepdim)
+    ),
+    "gather": lambda to, x, dim, index: to(x).apply("GatherElements", to.value(index), axis=dim),
+    "scatter_add": lambda to, x, dim, index, y: to(x).apply(
+        "ScatterElements", to.value(index), to(y), axis=dim, reduction="add"
+    ),
+    # The operations that autograd's own formulas are made of.
+    "select_backward": _select_backward,
+    "silu_backward": _silu_backward,
+    "slice_backward": _slice_backward,
+    "sigmoid_backward": lambda to, grad, y: to(grad) * (to(y) - to(y) * to(y)),
+    "tanh_backward": lambda to, grad, y: to(grad) - to(grad) * to(y) * to(y),
+    "threshold_backward": lambda to, grad, x, bound: _where_above(to, x, bound, to(grad), to(0)),
+    "leaky_relu_backward": lambda to, grad, x, slope, _: _where_above(
+        to, x, 0, to(grad), to(grad) * to(slope)
+    ),
+    "_softmax_backward_data": lambda to, grad, y, dim, _: (
+        to(y) * (to(grad) - _sum_along(to(grad) * to(y), dim))
+    ),
+    "_log_softmax_backward_data": lambda to, grad, y, dim, _: (
+        to(grad) - to(y).apply("Exp") * _sum_along(to(grad), dim)
+    ),
+}

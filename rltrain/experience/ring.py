@@ -1,0 +1,153 @@
+"""One behaviour's experience: a ring of rows, each an observation linked to the agent's next.
+
+Rows have numbers that only grow; a row's slot is its number modulo the capacity. A decision
+waits in its agent's seat, outside the ring, until its outcome is known. Links call that place
+`~seat`, a negative number, and the seats lie at the end of the array, where it points.
+"""
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from rltrain.experience.roster import extended
+from rltrain.specs import Array, BehaviorSpec
+
+Data = TypeVar("Data", Array, Tensor)
+
+
+class Rows(NamedTuple, Generic[Data]):
+    """Columns of rows. Their leading axes are those of the row numbers that were gathered."""
+
+    observations: tuple[Data, ...]
+    mask: Data  # true where a choice is allowed
+    memory: Data  # the policy's, before this observation
+    critic_memory: Data
+    continuous: Data  # this and the next three are the policy's `Choice`
+    discrete: Data
+    sample: Data
+    log_prob: Data
+    reward: Data  # for this row's action
+    group_reward: Data
+    age: Data  # the decisions before this one in its episode
+    final: Data  # the last observation of an episode: no action, and no next row
+    terminal: Data  # final, and the episode truly ended
+    next: Data  # the number of the agent's next row
+
+
+class Ring:
+    def __init__(
+        self, spec: BehaviorSpec, capacity: int, *, memory: int, sample: int, log_prob: int
+    ) -> None:
+        """The keywords give the widths of the policy's columns."""
+        self._sensors = [f"observation_{n}" for n in range(len(spec.observations))]
+        sensors = zip(self._sensors, spec.observations, strict=True)
+        self.layout = np.dtype(
+            [
+                ("next", np.int64),
+                ("discrete", np.int64, (len(spec.actions.branches),)),
+                ("continuous", np.float32, (spec.actions.continuous_size,)),
+                ("sample", np.float32, (sample,)),
+                ("log_prob", np.float32, (log_prob,)),
+                ("memory", np.float32, (memory,)),
+                ("critic_memory", np.float32, (memory,)),
+                ("reward", np.float32),
+                ("group_reward", np.float32),
+                ("age", np.int32),
+                *((name, sensor.dtype, sensor.shape) for name, sensor in sensors),
+                ("mask", bool, (spec.actions.mask_size,)),
+                ("final", bool),
+                ("terminal", bool),
+            ],
+            align=True,
+        )
+        self.count = 0  # rows ever added
+        self.oldest = 0  # the first row that is still held
+        self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
+        self._previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
+        self._allocate(capacity, seats=0)
+
+    def slots(self, numbers: Array) -> Array:
+        """Where rows lie in `columns`."""
+        return np.minimum(numbers, numbers % self.capacity)  # leaves the seats' numbers alone
+
+    def gather(self, numbers: Array) -> Rows[Array]:
+        return self._named(self._bytes[self.slots(numbers)].view(self.layout))
+
+    def reserve(self, seats: int) -> None:
+        self._previous = extended(self._previous + 1, seats) - 1
+        self._move(self.capacity, seats)
+
+    def wait(
+        self,
+        seats: Array,
+        observations: Sequence[Array],
+        mask: Array,
+        memory: Array,
+        age: Array,
+        choice: Sequence[Array],
+    ) -> None:
+        """Note these agents' decisions."""
+        columns, places = self.columns, ~seats
+        targets = (*columns.observations, columns.mask, columns.memory, columns.age)
+        targets += (columns.continuous, columns.discrete, columns.sample, columns.log_prob)
+        for column, values in zip(targets, (*observations, mask, memory, age, *choice), strict=True):
+            if values.size:
+                column[places] = values
+
+    def complete(self, seats: Array, reward: Array, group_reward: Array) -> None:
+        """Move these agents' waiting decisions into the ring, now that their outcome is known."""
+        columns, places = self.columns, ~seats
+        columns.reward[places], columns.group_reward[places] = reward, group_reward
+        columns.next[places] = places
+        self._append(seats)
+
+    def finish(
+        self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
+    ) -> None:
+        """After `complete`, close these agents' episodes with their last observations."""
+        columns, places = self.columns, ~seats
+        for column, values in zip(columns.observations, observations, strict=True):
+            column[places] = values
+        columns.mask[places], columns.memory[places] = True, memory
+        columns.terminal[places] = terminal
+        columns.age[places] += 1
+        self.cut_off(seats)
+
+    def cut_off(self, seats: Array) -> None:
+        """Close these agents' episodes at their waiting observations."""
+        self.columns.final[~seats] = True
+        self._append(seats[self._previous[seats] >= 0])
+        self._previous[seats] = -1
+        self._bytes[~seats] = self._blank
+
+    def _append(self, seats: Array) -> None:
+        count = self.count + len(seats)
+        if self.needed_from is not None and count - self.needed_from > self.capacity:
+            self._move(3 * (count - self.needed_from) // 2, self.seats)
+        numbers, previous = np.arange(self.count, count), self._previous[seats]
+        linked = previous >= self.oldest
+        self.columns.next[previous[linked] % self.capacity] = numbers[linked]
+        self._bytes[numbers % self.capacity] = self._bytes[~seats]
+        self._previous[seats] = numbers
+        self.count, self.oldest = count, max(self.oldest, count - self.capacity)
+
+    def _allocate(self, capacity: int, seats: int) -> None:
+        table = np.zeros(capacity + seats, self.layout)
+        self.capacity, self.seats, self.columns = capacity, seats, self._named(table)
+        # Whole rows are copied as plain bytes, which is many times faster than field by field.
+        self._bytes = table.view((np.void, self.layout.itemsize))
+        self._blank = np.zeros((), self._bytes.dtype)
+
+    def _move(self, capacity: int, seats: int) -> None:
+        old, old_capacity = self._bytes, self.capacity
+        self._allocate(capacity, seats)
+        held = np.arange(max(self.oldest, self.count - capacity), self.count)
+        for numbers in np.array_split(held, 16):  # in parts, to need little memory besides
+            self._bytes[numbers % capacity] = old[numbers % old_capacity]
+        self._bytes[len(self._bytes) - (len(old) - old_capacity) :] = old[old_capacity:]
+
+    def _named(self, table: Array) -> Rows[Array]:
+        observations = tuple([table[name] for name in self._sensors])
+        return Rows(observations, *[table[name] for name in Rows._fields[1:]])

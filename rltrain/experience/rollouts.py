@@ -1,0 +1,134 @@
+"""Fresh experience for on-policy learners: each closed trajectory is handed over once."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from rltrain.experience.ring import Ring, Rows
+from rltrain.specs import Array
+
+CHUNK = 512  # rows given to a network at a time, which bounds the memory that images take
+
+
+class Rollout:
+    """N decisions in whole trajectories. What is computed about them is in the same order."""
+
+    def __init__(self, ring: Ring, numbers: Array, closes: Array, sequence_length: int) -> None:
+        self.ring, self.numbers, self.sequence_length = ring, numbers, sequence_length
+        self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
+        self.terminal = ring.columns.terminal[ring.slots(self.following)]  # [N]
+        # The rows that need a value: the decisions, then those that are only bootstrapped from.
+        places = numbers.searchsorted(self.following).clip(max=len(numbers) - 1)
+        outside = numbers[places] != self.following
+        places[outside] = len(numbers) + np.arange(outside.sum())
+        self.states = np.concatenate([numbers, self.following[outside]])
+        self.next_state = places  # [N] index into `states`
+        self.successor = np.where(closes, -1, places)  # [N] within the trajectory, or -1
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def transitions(self) -> Iterator[tuple[Rows[Array], Rows[Array]]]:
+        """All decisions in order, with the rows that follow them, a chunk [1, B] at a time."""
+        for start in range(0, len(self), CHUNK):
+            part = np.s_[None, start : start + CHUNK]
+            yield self.ring.gather(self.numbers[part]), self.ring.gather(self.following[part])
+
+    def estimate(self, critic: Callable[..., list[Array]]) -> tuple[Array, Array]:
+        """The values of the decisions, and of the rows that follow them.
+
+        The critic maps (count, observations, memory) to values and the next memory. That is
+        left in each agent's next row, where training and later rollouts find it.
+        """
+        ring, order, values = self.ring, [], []
+        for places in self._in_order_of_time():
+            rows = ring.gather(self.states[places])
+            value, memory = critic(len(places), rows.observations, rows.critic_memory)
+            decided = places < len(self)
+            ring.columns.critic_memory[ring.slots(rows.next[decided])] = memory[decided]
+            order.append(places)
+            values.append(value)
+        value = np.concatenate(values)[np.concatenate(order).argsort()]
+        return value[: len(self)], value[self.next_state]
+
+    def _in_order_of_time(self) -> Iterator[Array]:
+        """Batches of states, each after the ones whose memory it needs."""
+        recurrent = self.ring.columns.critic_memory.shape[-1] > 0
+        followers = self.next_state if recurrent else self.next_state[:0]
+        wave = np.setdiff1d(np.arange(len(self.states)), followers, assume_unique=True)
+        while len(wave):
+            yield from np.split(wave, range(CHUNK, len(wave), CHUNK))
+            wave = followers[wave[wave < len(followers)]]
+
+    def minibatches(
+        self, batch_size: int, epochs: int, random: np.random.Generator
+    ) -> Iterator[tuple[Rows[Array], Array, Array]]:
+        """Shuffled sequences, [T, B]: their rows, their places among the N, and which are real.
+
+        Padding repeats a sequence's last row, and counts toward the batch size.
+        """
+        places, valid = self._sequences()
+        width = max(1, batch_size // self.sequence_length)
+        count = max(1, places.shape[1] // width)
+        for _ in range(epochs):
+            for batch in np.resize(random.permutation(places.shape[1]), (count, width)):
+                part = places[:, batch]
+                yield self.ring.gather(self.numbers[part]), part, valid[:, batch]
+
+    def _sequences(self) -> tuple[Array, Array]:
+        """Cut each trajectory into pieces of the sequence length."""
+        last, distance = _chain_ends(self.successor)
+        length = np.bincount(last)[last]
+        places = [np.flatnonzero((length - 1 - distance) % self.sequence_length == 0)]
+        for _ in range(1, self.sequence_length):
+            successor = self.successor[places[-1]]
+            places.append(np.where(successor < 0, places[-1], successor))
+        grid = np.stack(places)
+        return grid, np.diff(grid, axis=0, prepend=-1).astype(bool).astype(np.float32)
+
+
+class Rollouts:
+    """Watches a ring for trajectories that close, at the time horizon or the episode's end."""
+
+    def __init__(self, ring: Ring, buffer_size: int, horizon: int, sequence_length: int) -> None:
+        self.ring, self.buffer_size = ring, buffer_size
+        self.horizon, self.sequence_length = horizon, sequence_length
+        ring.needed_from = self._counted = self._taken = ring.count
+        self._closed = 0  # rows in closed trajectories, with the padding of their last sequences
+        self._open = np.zeros(0, np.int64)  # the rows that the last rollout left behind
+
+    def take_if_full(self) -> Rollout | None:
+        """The closed trajectories, once they hold more than `buffer_size` rows."""
+        ring, columns = self.ring, self.ring.columns
+        slots = np.arange(self._counted, ring.count) % ring.capacity
+        self._counted = ring.count
+        position = columns.age[slots] % self.horizon
+        at_horizon = position == self.horizon - 1
+        length = np.where(columns.final[slots], position, at_horizon * self.horizon)
+        self._closed += int((length + -length % self.sequence_length).sum())
+        return self._take() if self._closed > self.buffer_size else None
+
+    def _take(self) -> Rollout:
+        ring, columns = self.ring, self.ring.columns
+        fresh = np.arange(self._taken, ring.count)
+        numbers = np.concatenate([self._open, fresh[~columns.final[ring.slots(fresh)]]])
+        following = columns.next[ring.slots(numbers)]
+        at_horizon = (columns.age[ring.slots(numbers)] + 1) % self.horizon == 0
+        closes = at_horizon | columns.final[ring.slots(following)]
+        # An agent that has gone silent must not make the ring grow for ever.
+        patience = 4 * (self.buffer_size + ring.seats * self.horizon)
+        closes |= (following < 0) & (numbers < ring.count - patience)
+        last, _ = _chain_ends(np.where(closes | (following < 0), -1, numbers.searchsorted(following)))
+        closed = closes[last]
+        self._open, self._taken, self._closed = numbers[~closed], ring.count, 0
+        ring.needed_from = int(self._open.min(initial=ring.count))
+        return Rollout(ring, numbers[closed], closes[closed], self.sequence_length)
+
+
+def _chain_ends(successor: Array) -> tuple[Array, Array]:
+    """For each link of chains that end in -1: its chain's last link, and how far that is."""
+    last = np.where(successor < 0, np.arange(len(successor)), successor)
+    distance = (successor >= 0).astype(np.int64)
+    while (further := distance[last]).any():
+        distance, last = distance + further, last[last]
+    return last, distance

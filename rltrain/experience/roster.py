@@ -1,0 +1,47 @@
+"""Seats: small numbers that index whatever is kept about each agent."""
+
+import numpy as np
+
+from rltrain.specs import Array, copy_of
+
+_NOBODY = np.iinfo(np.int64).max  # sorts last, so that every search lands on an entry
+
+
+def extended(array: Array, length: int) -> Array:
+    """The array, with rows of zeros added up to `length`."""
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+
+
+class Roster:
+    """Gives agents their seats. A seat may pass to another agent once its own is not playing."""
+
+    def __init__(self) -> None:
+        self.playing = np.zeros(0, bool)  # by seat: the agent awaits the outcome of a decision
+        self._agents = np.array([_NOBODY])  # sorted
+        self._seats = np.array([-1])  # of those agents
+
+    def seats(self, agents: Array) -> Array:
+        places = self._agents.searchsorted(agents)
+        unknown = self._agents[places] != agents
+        if np.count_nonzero(unknown):
+            self._admit(agents[unknown], present=places[~unknown])
+            places = self._agents.searchsorted(agents)
+        return self._seats[places]
+
+    def playing_in(self, copies: Array) -> Array:
+        """The seats of the agents that are playing in these copies of the environment."""
+        seats = self._seats[:-1][np.isin(copy_of(self._agents[:-1]), copies)]
+        return seats[self.playing[seats]]
+
+    def _admit(self, newcomers: Array, present: Array) -> None:
+        staying = self.playing[self._seats[:-1]]
+        staying[present] = True
+        agents, seats = self._agents[:-1][staying], self._seats[:-1][staying]
+        if len(seats) + len(newcomers) > len(self.playing):
+            self.playing = extended(self.playing, 2 * (len(seats) + len(newcomers)))
+        free = np.ones(len(self.playing), bool)
+        free[seats] = False
+        agents = np.concatenate([agents, newcomers, [_NOBODY]])
+        seats = np.concatenate([seats, np.flatnonzero(free)[: len(newcomers)], [-1]])
+        order = agents.argsort(kind="stable")
+        self._agents, self._seats = agents[order], seats[order]

@@ -1,0 +1,78 @@
+"""From preprocessed observations to features: encoders, dense layers, then memory."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.config.behavior import NetworkSettings
+from rltrain.errors import UsageError
+from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
+from rltrain.networks.layers import LSTM, HyperLayer, perceptron
+from rltrain.networks.visual import visual_encoder
+from rltrain.specs import ObservationSpec
+
+
+class Encoder(nn.Module):
+    """Joins all sensors into one vector: in their order, with the entity lists last."""
+
+    def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
+        super().__init__()
+        width, kind = settings.hidden_units, settings.vis_encode_type
+        self.lists = [n for n, spec in enumerate(specs) if len(spec.shape) == 2]
+        self.others = [n for n in range(len(specs)) if n not in self.lists]
+        self.goals = [n for n, spec in enumerate(specs) if spec.is_goal]
+        if not set(self.goals) <= set(self.others):
+            raise UsageError("An entity list cannot be a goal. Give that sensor the default type.")
+        self.sensors = nn.ModuleList(
+            visual_encoder(spec, kind, width) if len(spec.shape) == 3 else nn.Identity()
+            for spec in specs
+        )
+        sizes = [width if len(spec.shape) == 3 else spec.shape[-1] for spec in specs]
+        own_size, list_sizes = sum(sizes[n] for n in self.others), [sizes[n] for n in self.lists]
+        self.entities = EntityEncoder(own_size, list_sizes) if self.lists else None
+        self.size = own_size + (ENTITY_WIDTH if self.lists else 0)
+        self.goal_size = sum(sizes[n] for n in self.goals)
+        if not self.size:
+            raise UsageError("Its agents observe nothing. Give them a sensor.")
+
+    def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """[B, *shape] each -> [B, size], and the encoded goals."""
+        encoded = [sensor(each) for sensor, each in zip(self.sensors, observations, strict=True)]
+        nothing = encoded[0].new_zeros(len(encoded[0]), 0)
+        joined = torch.cat([nothing, *(encoded[n] for n in self.others)], -1)
+        if self.entities is not None:
+            lists = [encoded[n] for n in self.lists]
+            joined = torch.cat([joined, self.entities(joined, lists)], -1)
+        return joined, [encoded[n] for n in self.goals]
+
+
+class Body(nn.Module):
+    """Takes sequences. Without an LSTM they are one step long and the memory is empty."""
+
+    def __init__(
+        self, specs: Sequence[ObservationSpec], settings: NetworkSettings, extra_size: int = 0
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(specs, settings)
+        inputs, width = self.encoder.size + extra_size, settings.hidden_units
+        goal_size = self.encoder.goal_size if settings.goal_conditioning_type == "hyper" else 0
+        depth = max(1, settings.num_layers) - bool(goal_size)
+        self.layers = perceptron(inputs, width, depth)
+        self.hyper = HyperLayer(width if depth else inputs, width, goal_size) if goal_size else None
+        self.memory_size = settings.memory.memory_size if settings.memory else 0
+        self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
+        self.size = self.memory_size // 2 or width
+
+    def forward(
+        self,
+        inputs: Sequence[Tensor],  # [T, B, *shape] for each sensor
+        memory: Tensor,  # [B, memory_size] before the first step
+        *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
+    ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
+        encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
+        features = self.layers(torch.cat([encoded, *(each.flatten(0, 1) for each in extra)], -1))
+        if self.hyper is not None:
+            features = self.hyper(features, torch.cat(goals, -1))
+        features = features.unflatten(0, inputs[0].shape[:2])
+        return (features, memory) if self.lstm is None else self.lstm(features, memory)

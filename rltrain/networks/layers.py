@@ -1,0 +1,81 @@
+"""Building blocks, initialised as in ML-Agents, since tuned learning rates depend on that."""
+
+import math
+import warnings
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
+    """A layer with normal weights, or Xavier's without `std`. It may have no outputs."""
+    with warnings.catch_warnings(action="ignore"):  # torch remarks on empty layers
+        layer = nn.Linear(inputs, outputs, bias)
+    if std is None:
+        nn.init.xavier_uniform_(layer.weight)
+    else:
+        nn.init.normal_(layer.weight, std=std)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def scaled_dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    return dense(inputs, outputs, std=gain / math.sqrt(inputs))
+
+
+def perceptron(inputs: int, width: int, depth: int, gain: float = 1.0) -> nn.Sequential:
+    """`depth` dense layers, each followed by Swish."""
+    layers = (scaled_dense(*sizes, gain) for sizes in pairwise([inputs] + [width] * depth))
+    return nn.Sequential(*(part for layer in layers for part in (layer, nn.SiLU())))
+
+
+def layer_norm(x: Tensor) -> Tensor:
+    centered = x - x.mean(-1, keepdim=True)
+    return centered / (centered.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+
+
+class HyperLayer(nn.Module):
+    """A dense layer with Swish whose weights are made from a goal (Ha et al. 2017)."""
+
+    def __init__(self, inputs: int, width: int, goal_size: int) -> None:
+        super().__init__()
+        self.inputs, self.width = inputs, width
+        self.goal_layers = perceptron(goal_size, width, 2)
+        self.weights = dense(width, inputs * width)
+        bound = 1 / math.sqrt(width * inputs)
+        nn.init.uniform_(self.weights.weight, -bound, bound)
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, goal: Tensor) -> Tensor:  # [B, inputs], [B, goal] -> [B, width]
+        weights = self.weights(layer_norm(self.goal_layers(goal))).view(-1, self.inputs, self.width)
+        return nn.functional.silu(torch.bmm(x[:, None], weights)[:, 0] + self.bias)
+
+
+class LSTM(nn.Module):
+    """One layer, whose memory is the hidden state followed by the cell state.
+
+    It is spelt out because torch's fused form cannot be captured.
+    """
+
+    def __init__(self, inputs: int, memory_size: int) -> None:
+        super().__init__()
+        self.width = width = memory_size // 2
+        # The gates lie in torch's order: input, forget, candidate, output.
+        self.input, self.recurrent = dense(inputs, 4 * width), dense(width, 4 * width, bias=False)
+        with torch.no_grad():
+            for gate in (*self.input.weight.chunk(4), *self.recurrent.weight.chunk(4)):
+                nn.init.xavier_uniform_(gate)
+            self.input.bias[width : 2 * width] = 2  # begin by remembering
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[T, B, inputs], [B, memory_size] -> [T, B, width], [B, memory_size]"""
+        hidden, cell = memory.split(self.width, -1)
+        outputs = []
+        for gates in self.input(x).unbind():
+            admit, keep, candidate, emit = (gates + self.recurrent(hidden)).split(self.width, -1)
+            cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+            hidden = emit.sigmoid() * cell.tanh()
+            outputs.append(hidden)
+        return torch.stack(outputs), torch.cat([hidden, cell], -1)

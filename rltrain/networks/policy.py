@@ -1,0 +1,96 @@
+"""Policies: small objects that turn observations into actions, and can be copied."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.config.behavior import NetworkSettings
+from rltrain.maths.distributions import Distribution, best_choices
+from rltrain.networks.body import Body
+from rltrain.networks.layers import scaled_dense
+from rltrain.networks.preprocessing import Preprocessor
+from rltrain.specs import Array, BehaviorSpec
+
+Data = TypeVar("Data", Array, Tensor)
+
+ACTION_RANGE = 3.0  # a Gaussian sample of this size is a full action
+
+
+class Choice(NamedTuple, Generic[Data]):
+    """An action, and what the policy knew when it took it."""
+
+    continuous: Data  # [B, A] in [-1, 1], as the environment gets it
+    discrete: Data  # [B, branches]
+    sample: Data  # [B, sample_size] the action as it was drawn, if learning needs that
+    log_prob: Data  # [B, log_prob_size]
+
+
+class Policy(nn.Module, ABC):
+    """All chance enters as noise, a row for each agent. Zero noise gives the best action."""
+
+    noise_size: int
+    sample_size = log_prob_size = 0
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.spec = spec
+        self.preprocess = Preprocessor(spec.observations, settings.normalize)
+        self.body = Body(spec.observations, settings)
+        self.noise_size = spec.actions.continuous_size + spec.actions.mask_size
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def decide(
+        self, observations: Sequence[Tensor], mask: Tensor, memory: Tensor, noise: Tensor
+    ) -> tuple[Tensor, ...]:
+        """One step for a batch of agents: their next memory, then the fields of a `Choice`."""
+        features, memory = self.body([x[None] for x in self.preprocess(observations)], memory)
+        return memory, *self.choose(features[0], mask, noise)
+
+    @abstractmethod
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]: ...
+
+    def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
+        """Noise like each agent's `previous` row, which is zero as an episode begins.
+
+        Here it is normal for continuous actions, and Gumbel for choices: the largest of
+        logits plus Gumbel noise is a sample of their softmax.
+        """
+        count, actions = len(previous), self.spec.actions
+        normal = random.standard_normal((count, actions.continuous_size))
+        return np.concatenate([normal, random.gumbel(size=(count, actions.mask_size))], 1)
+
+    def split_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        size = self.spec.actions.continuous_size
+        return noise[..., :size], noise[..., size:]
+
+
+class GaussianPolicy(Policy):
+    """A Gaussian whose spread is learned but the same everywhere, and a softmax per branch."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__(spec, settings)
+        actions = spec.actions
+        self.mean = scaled_dense(self.body.size, actions.continuous_size, gain=0.2)
+        self.log_std = nn.Parameter(torch.zeros(actions.continuous_size))
+        self.logits = scaled_dense(self.body.size, actions.mask_size, gain=0.1)
+        self.sample_size = actions.continuous_size
+        self.log_prob_size = actions.continuous_size + len(actions.branches)
+
+    def distribution(self, features: Tensor, mask: Tensor) -> Distribution:
+        mean, logits = self.mean(features), self.logits(features)
+        return Distribution.masked(mean, self.log_std, logits, mask, self.spec.actions.branches)
+
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+        distribution, (normal, gumbel) = self.distribution(features, mask), self.split_noise(noise)
+        sample = distribution.mean + distribution.log_std.exp() * normal
+        scores = torch.cat([gumbel[..., :0], *distribution.branches], -1) + gumbel
+        discrete = best_choices(scores, mask, self.spec.actions.branches)
+        continuous = sample.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
+        return Choice(continuous, discrete, sample, distribution.log_prob(sample, discrete))

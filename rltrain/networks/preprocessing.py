@@ -1,0 +1,64 @@
+"""What happens to observations before any weight sees them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.specs import Array, ObservationSpec
+
+CLIP = 5.0
+
+
+class Normalizer(nn.Module):
+    """Standardises each feature by running statistics, which start as one sample of N(0, 1)."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(1))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.variance.sqrt()).clamp(-CLIP, CLIP)
+
+    def update(self, batch: Tensor) -> None:  # [B, size]
+        """Welford's update for a batch. In place, since captured functions read the buffers."""
+        deviation = batch.double() - self.mean
+        count = self.count + len(batch)
+        shift = deviation.sum(0) / count
+        squares = self.variance.double() * self.count + (deviation * (deviation - shift)).sum(0)
+        self.variance.copy_(squares / count)
+        self.mean += shift
+        self.count.copy_(count)
+
+
+class BytesToUnit(nn.Module):
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels / 255
+
+
+class Preprocessor(nn.Module):
+    """Turns stored observations into inputs. An actor and its critics share one."""
+
+    def __init__(self, specs: Sequence[ObservationSpec], normalize: bool) -> None:
+        super().__init__()
+
+        def stage(spec: ObservationSpec) -> nn.Module:
+            if spec.dtype == "uint8":
+                return BytesToUnit()
+            return Normalizer(*spec.shape) if normalize and len(spec.shape) == 1 else nn.Identity()
+
+        self.stages = nn.ModuleList(map(stage, specs))
+
+    def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
+        return [stage(each) for stage, each in zip(self.stages, observations, strict=True)]
+
+    def update(self, observations: Sequence[Array]) -> None:  # [B, *shape] each
+        for stage, batch in zip(self.stages, observations, strict=True):
+            if isinstance(stage, Normalizer):
+                stage.update(torch.from_numpy(batch.copy()).to(stage.mean.device))
