@@ -1,0 +1,1 @@
+"""The small tasks that ship with rltrain."""

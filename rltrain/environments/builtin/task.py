@@ -1,0 +1,83 @@
+"""What a built-in task implements: one copy of a small world, written agent by agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rltrain.environments.parameter_draws import ParameterDraws
+from rltrain.specs import BehaviorSpec
+
+
+class Report(NamedTuple):
+    """One agent's request for an action, or the end of its episode."""
+
+    behavior: str
+    agent: int  # unique among the living agents of this copy
+    observations: Sequence[ArrayLike]
+    reward: float = 0.0
+    kind: Literal["decision", "ended", "interrupted"] = "decision"
+    mask: Sequence[bool] | None = None  # None allows everything
+    team: int = 0
+    group: int = 0  # 0 for an agent on its own
+    group_reward: float = 0.0
+
+
+class Action(NamedTuple):
+    continuous: list[float]
+    discrete: list[int]
+
+
+class Keyword(NamedTuple):
+    """One of a task's `env_kwargs`."""
+
+    default: Any
+    expected: str
+    accepts: Callable[[Any], bool]
+
+
+def whole_number(default: int | None, low: int, high: int) -> Keyword:
+    expected = f"a whole number from {low} to {high}"
+    return Keyword(default, expected, lambda value: type(value) is int and low <= value <= high)
+
+
+def switch(default: bool) -> Keyword:
+    return Keyword(default, "true or false", lambda value: isinstance(value, bool))
+
+
+def list_of(default: Sequence[Any], item: Keyword, shortest: int, longest: int) -> Keyword:
+    def accepts(value: Any) -> bool:
+        fits = isinstance(value, list | tuple) and shortest <= len(value) <= longest
+        return fits and all(map(item.accepts, value))
+
+    length = shortest if shortest == longest else f"{shortest} to {longest}"
+    return Keyword(default, f"a list of {length} items, each {item.expected}", accepts)
+
+
+class Task(ABC):
+    KEYWORDS: ClassVar[Mapping[str, Keyword]]
+    PARAMETERS: ClassVar[Sequence[str]] = ()  # the environment parameters that it reads
+
+    def __init__(
+        self, keywords: Mapping[str, Any], random: np.random.Generator, parameters: ParameterDraws
+    ) -> None:
+        self.keywords = keywords  # checked, and complete with defaults
+        self.random = random
+        self.parameters = parameters
+
+    @abstractmethod
+    def specs(self) -> dict[str, BehaviorSpec]: ...
+
+    @abstractmethod
+    def start(self) -> Iterable[Report]:
+        """Forget every agent and begin afresh."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[int, Action]) -> Iterable[Report]:
+        """Move on, given an action for each agent that asked for one."""
+
+    @abstractmethod
+    def replace(self, agent: int) -> Iterable[Report]:
+        """Remove an agent whose episode is over, by its report or by `max_episode_steps`."""

@@ -1,0 +1,148 @@
+"""Copies of a Gymnasium environment, stepped in lockstep in this process."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rltrain.config.parameters import Sampler
+from rltrain.environments import gym_registry
+from rltrain.environments.interface import Environment, News
+from rltrain.environments.parameter_draws import ParameterDraws
+from rltrain.environments.seeds import seed_for
+from rltrain.environments.spaces import Spaces
+from rltrain.environments.user_code import failure
+from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
+
+logger = logging.getLogger(__name__)
+
+
+class GymEnvironment(Environment):
+    """Each copy holds one agent, which starts anew in the step that ends its episode.
+
+    `copies` are the numbers that these copies have in the whole run.
+    """
+
+    def __init__(
+        self,
+        env_id: str,
+        keywords: Mapping[str, Any],
+        *,
+        copies: Sequence[int],
+        seed: int,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self._name = f"gym:{env_id}"
+        self._copies = copies
+        found = gym_registry.find(env_id, self._name)
+        if max_episode_steps is not None:
+            keywords = {**keywords, "max_episode_steps": max_episode_steps}
+        self._envs: list[gymnasium.Env[Any, Any]] = []
+        try:
+            for _ in copies:
+                self._envs.append(gym_registry.make(found, keywords, self._name))
+            first = self._envs[0]
+            self._spaces = Spaces(first.observation_space, first.action_space, self._name)
+        except BaseException:
+            self.close()
+            raise
+
+        self._behavior = re.sub(r"[^\w-]", "_", found.id)
+        spec = self._spaces.spec
+        self.specs = {self._behavior: spec}
+        self._unused_seeds = {row: seed_for(seed, copy) for row, copy in enumerate(copies)}
+        self._parameters = [ParameterDraws(seed, copy) for copy in copies]
+
+        # The parts of a step that never change.
+        self._agents = identify(copies, 0)
+        self._no_groups = np.zeros(len(copies), np.int64)
+        self._no_rewards = np.zeros(len(copies), np.float32)
+        self._all_allowed = np.ones((len(copies), spec.actions.mask_size), bool)
+        self._no_endings = Endings.empty(spec)
+        self._news = News(())
+
+    def reset(self) -> None:
+        abandoned = self._copies if self._news.steps else ()
+        raw, infos = zip(*map(self._start_episode, range(len(self._envs))), strict=True)
+        decisions = self._decisions(self._spaces.observations(raw), self._no_rewards, raw, infos)
+        self._news = News([Steps(self._behavior, 0, self._no_endings, decisions)], abandoned)
+
+    def poll(self) -> News:
+        return self._news
+
+    def send(self, actions: Sequence[Actions]) -> None:
+        moves = self._spaces.actions(actions[0])
+        raw, earned, infos = [], [], []
+        ended, interrupted = [], []
+        try:
+            for row, env in enumerate(self._envs):
+                observation, reward, terminated, truncated, info = env.step(moves[row])
+                raw.append(observation)
+                earned.append(float(reward))
+                infos.append(info)
+                if terminated or truncated:
+                    ended.append(row)
+                    interrupted.append(not terminated)
+        except Exception as error:
+            raise failure(self._name, f"in `step` of copy {self._copies[row]}", error) from error
+
+        # Converted before any reset, since an environment may write into its last observation.
+        observations, rewards = self._spaces.observations(raw), np.array(earned, np.float32)
+        endings = self._no_endings
+        if ended:
+            rows = np.array(ended)
+            endings = Endings(
+                self._agents[rows],
+                tuple([sensor.take(rows, 0) for sensor in observations]),
+                rewards[rows],
+                self._no_groups[rows],
+                self._no_rewards[rows],
+                np.array(interrupted),
+            )
+            for row in ended:
+                raw[row], infos[row] = self._start_episode(row)
+            firsts = self._spaces.observations([raw[row] for row in ended])
+            for sensor, first in zip(observations, firsts, strict=True):
+                sensor[rows] = first
+            rewards[rows] = 0
+        decisions = self._decisions(observations, rewards, raw, infos)
+        self._news = News([Steps(self._behavior, 0, endings, decisions)])
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        for draws in self._parameters:
+            draws.update(parameters)
+
+    def close(self) -> None:
+        while self._envs:
+            try:
+                self._envs.pop().close()
+            except Exception as error:  # which must not hide the reason for closing
+                logger.warning(failure(self._name, "in `close`", error))
+
+    def _start_episode(self, row: int) -> tuple[Any, dict[str, Any]]:
+        seed, options = self._unused_seeds.pop(row, None), self._parameters[row].draw() or None
+        try:
+            observation, info = self._envs[row].reset(seed=seed, options=options)
+        except Exception as error:
+            raise failure(self._name, f"in `reset` of copy {self._copies[row]}", error) from error
+        return observation, info
+
+    def _decisions(
+        self,
+        observations: tuple[Array, ...],
+        rewards: Array,
+        raw: Sequence[Any],
+        infos: Sequence[dict[str, Any]],
+    ) -> Decisions:
+        masks = self._spaces.masks(raw, infos)
+        return Decisions(
+            self._agents,
+            observations,
+            rewards,
+            self._no_groups,
+            self._no_rewards,
+            self._all_allowed if masks is None else masks,
+        )

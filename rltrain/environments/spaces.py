@@ -1,0 +1,299 @@
+"""Gymnasium's spaces as sensors and actions, converted a batch at a time.
+
+A nested space is a list of leaves, each found by a path of keys and positions. Leaves are plain
+data, so an exported model can carry the very description that training used.
+"""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from rltrain.errors import RunError, UsageError
+from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
+
+logger = logging.getLogger(__name__)
+
+MASK_KEY = "action_mask"
+METADATA_VERSION = 1
+SMALLEST_IMAGE_SIDE = 5
+MOST_CHOICES = 1_000_000  # in one discrete space
+LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
+
+Keys: TypeAlias = tuple[str | int, ...]
+Countable: TypeAlias = Discrete[Any] | MultiDiscrete[Any] | MultiBinary
+Leaf: TypeAlias = Box[Any] | Countable
+
+
+class Spaces:
+    """One behaviour's spaces. `owner` names the environment in messages."""
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], owner: str) -> None:
+        self._owner = owner
+        self._action_space = action_space
+        self._mask_is_observed = (
+            isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
+        )
+        self._sensors = [
+            _Sensor(path, leaf, owner)
+            for path, leaf in _leaves(observation_space, f"{owner}: observation")
+            if path[:1] != (MASK_KEY,)
+        ]
+        if not self._sensors:
+            raise UsageError(f"{owner} observes nothing but its {MASK_KEY}. Add an observation.")
+
+        self._controls: list[_Range | _Choice] = []
+        continuous_size = 0
+        branches: list[int] = []
+        for path, leaf in _leaves(action_space, f"{owner}: action"):
+            if isinstance(leaf, Box):
+                self._controls.append(_Range(path, leaf, continuous_size, owner))
+                continuous_size += leaf.low.size
+            else:
+                self._controls.append(_Choice(path, leaf, len(branches)))
+                branches += _choices(leaf)[1].tolist()
+
+        metadata = {
+            "version": METADATA_VERSION,
+            "observations": [sensor.describe() for sensor in self._sensors],
+            "actions": [control.describe() for control in self._controls],
+        }
+        self.spec = BehaviorSpec(
+            tuple(sensor.spec for sensor in self._sensors),
+            ActionSpec(continuous_size, tuple(branches)),
+            {"gymnasium": metadata},
+        )
+        self._branch_starts = np.cumsum([0, *branches[:-1]])
+
+    def observations(self, batch: Sequence[Any]) -> tuple[Array, ...]:
+        """A new array [B, *shape] for each sensor."""
+        return tuple([sensor.read(batch) for sensor in self._sensors])
+
+    def actions(self, actions: Actions) -> list[Any]:
+        """A member of the action space for each row."""
+        return _nest(self._action_space, (control.write(actions) for control in self._controls))
+
+    def masks(self, batch: Sequence[Any], infos: Sequence[dict[str, Any]]) -> Array | None:
+        """The allowed choices, [B, mask_size], or None if no agent was given a mask."""
+        holders = batch if self._mask_is_observed else infos
+        masks = None
+        for row, holder in enumerate(holders):
+            if MASK_KEY in holder and holder[MASK_KEY] is not None:
+                if masks is None:
+                    masks = np.ones((len(batch), self.spec.actions.mask_size), bool)
+                masks[row] = self._flat_mask(holder[MASK_KEY])
+        if masks is not None and not np.logical_or.reduceat(masks, self._branch_starts, 1).all():
+            raise RunError(
+                f"{self._owner} gave an {MASK_KEY} that forbids every choice of an action. "
+                "Allow one (1 means allowed), or end the episode."
+            )
+        return masks
+
+    def _flat_mask(self, mask: Any) -> Array:
+        flat = np.concatenate(mask, axis=None) if isinstance(mask, tuple | list) else np.ravel(mask)
+        actions = self.spec.actions
+        if len(flat) != actions.mask_size:
+            raise RunError(
+                f"{self._owner} gave an {MASK_KEY} of size {len(flat)}, but its actions have "
+                f"{actions.mask_size} choices, in branches of {list(actions.branches)}. "
+                "Give one value for each choice, in one array or in a tuple of arrays."
+            )
+        return flat
+
+
+class _Sensor:
+    """One leaf of an observation space."""
+
+    def __init__(self, path: Keys, space: Leaf, owner: str) -> None:
+        self._path, self._space, self._owner = path, space, owner
+        self._shape: tuple[int, ...] = space.shape or ()
+        self._encoding: Literal["flat", "one_hot", "image"] = "flat"
+        name = _name("observation", path)
+        self.spec = ObservationSpec(name, (math.prod(self._shape),))
+        if isinstance(space, Discrete | MultiDiscrete):
+            self._encoding = "one_hot"
+            self._starts, self._sizes = _choices(space)
+            self._offsets = np.cumsum(self._sizes) - self._sizes
+            self.spec = ObservationSpec(name, (int(self._sizes.sum()),))
+        elif isinstance(space, Box) and (axes := _image_axes(space)):
+            self._encoding, self._axes = "image", axes
+            *channels, height, width = (self._shape[axis] for axis in axes)
+            shape = (math.prod(channels), height, width)
+            self.spec = ObservationSpec(name, shape, "uint8" if _is_pixels(space) else "float32")
+        self._dtype = np.dtype(np.int64 if self._encoding == "one_hot" else self.spec.dtype)
+
+    def read(self, batch: Sequence[Any]) -> Array:
+        try:
+            for key in self._path:
+                batch = [each[key] for each in batch]
+            values = np.array(batch, self._dtype)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise self._misfit(f"cannot be read ({type(error).__name__}: {error})") from error
+        if values.shape[1:] != self._shape:
+            raise self._misfit(f"has shape {values.shape[1:]} in place of {self._shape}")
+
+        if self._encoding == "one_hot":
+            return self._one_hot(values.reshape(len(batch), -1) - self._starts)
+        if self._encoding == "image":
+            values = np.ascontiguousarray(values.transpose(0, *(axis + 1 for axis in self._axes)))
+        return values.reshape(-1, *self.spec.shape)
+
+    def _one_hot(self, choices: Array) -> Array:
+        if ((choices < 0) | (choices >= self._sizes)).any():
+            raise self._misfit("is out of range")
+        vectors = np.zeros((len(choices), *self.spec.shape), np.float32)
+        vectors[np.arange(len(choices))[:, None], choices + self._offsets] = 1
+        return vectors
+
+    def _misfit(self, fault: str) -> RunError:
+        return RunError(
+            f"{self._owner}: {self.spec.name} {fault}. "
+            f"Make `reset` and `step` return what the observation space declares: {self._space}."
+        )
+
+    def describe(self) -> dict[str, Any]:
+        common = {"path": list(self._path), "shape": list(self._shape), "encoding": self._encoding}
+        if self._encoding == "one_hot":
+            return common | {"starts": self._starts.tolist(), "sizes": self._sizes.tolist()}
+        if self._encoding == "image":
+            divisor = 255 if self.spec.dtype == "uint8" else 1
+            return common | {"axes": list(self._axes), "divisor": divisor}
+        return common
+
+
+class _Range:
+    """A Box in an action space, steered by some of the continuous actions."""
+
+    def __init__(self, path: Keys, space: Box[Any], first: int, owner: str) -> None:
+        self._path, self._space = path, space
+        self._columns = slice(first, first + space.low.size)
+        self._whole = not np.issubdtype(space.dtype, np.floating)
+        low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+        no_floor = ~np.ravel(space.bounded_below) | (low < -LARGEST_BOUND)
+        no_ceiling = ~np.ravel(space.bounded_above) | (high > LARGEST_BOUND)
+        if (no_floor | no_ceiling).any():
+            logger.warning(
+                f"{owner}: {_name('action', path)} is unbounded, so only a range of width 2 is "
+                "used: -1 to 1, or the one next to its finite bound. Give the Box finite bounds."
+            )
+        self._low = np.where(no_floor, np.where(no_ceiling, -1, high - 2), low).clip(low, high)
+        self._high = np.where(no_ceiling, self._low + 2, high).clip(low, high)
+        self._centre = (self._low + self._high) / 2
+        # Half a unit more gives the outermost integers as wide a share as the others.
+        self._radius = (self._high - self._low + self._whole) / 2
+
+    def write(self, actions: Actions) -> list[Any]:
+        values = actions.continuous[:, self._columns] * self._radius + self._centre
+        if self._whole:
+            values = np.rint(values)
+        return _members(np.minimum(np.maximum(values, self._low), self._high), self._space)
+
+    def describe(self) -> dict[str, Any]:
+        return _describe_control(self._path, self._space, "continuous", self._columns) | {
+            "centre": self._centre.tolist(),
+            "radius": self._radius.tolist(),
+            "round": self._whole,
+            "low": self._low.tolist(),
+            "high": self._high.tolist(),
+        }
+
+
+class _Choice:
+    """A discrete leaf of an action space, steered by some of the branches."""
+
+    def __init__(self, path: Keys, space: Countable, first: int) -> None:
+        self._path, self._space = path, space
+        self._starts, _ = _choices(space)
+        self._columns = slice(first, first + len(self._starts))
+        self._is_single = isinstance(space, Discrete)
+
+    def write(self, actions: Actions) -> list[Any]:
+        if self._is_single:
+            start = self._starts.item()
+            return [start + choice for choice in actions.discrete[:, self._columns.start].tolist()]
+        return _members(actions.discrete[:, self._columns] + self._starts, self._space)
+
+    def describe(self) -> dict[str, Any]:
+        common = _describe_control(self._path, self._space, "discrete", self._columns)
+        return common | {"starts": self._starts.tolist()}
+
+
+def _describe_control(path: Keys, space: Leaf, source: str, columns: slice) -> dict[str, Any]:
+    return {
+        "path": list(path),
+        "shape": list(space.shape or ()),
+        "dtype": str(space.dtype),
+        "source": source,
+        "columns": [columns.start, columns.stop],
+    }
+
+
+def _leaves(space: Space[Any], root: str, path: Keys = ()) -> Iterator[tuple[Keys, Leaf]]:
+    where = _name(root, path)
+    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple):
+        raise UsageError(
+            f"{where} is a {type(space).__name__} space, which rltrain cannot learn with. Wrap the "
+            "environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+    if (len(space) if isinstance(space, Dict | Tuple) else math.prod(space.shape or ())) == 0:
+        raise UsageError(f"{where} is an empty {type(space).__name__} space. Leave it out.")
+    if isinstance(space, Dict | Tuple):
+        children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        for key, child in children:
+            yield from _leaves(child, root, (*path, key))
+    elif not isinstance(space, Box) and _choices(space)[1].sum(dtype=float) > MOST_CHOICES:
+        raise UsageError(f"{where} has over {MOST_CHOICES:,} choices. Split it, or use a Box.")
+    else:
+        yield path, space
+
+
+def _name(root: str, path: Keys) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+def _nest(space: Space[Any], leaves: Iterator[list[Any]]) -> list[Any]:
+    """Turn a batch of values for each leaf into a batch of members of the whole space."""
+    children = getattr(space, "spaces", None)
+    if children is None:
+        return next(leaves)
+    if isinstance(children, tuple):
+        return list(zip(*[_nest(child, leaves) for child in children], strict=True))
+    rows = zip(*[_nest(child, leaves) for child in children.values()], strict=True)
+    return [dict(zip(children, row, strict=True)) for row in rows]
+
+
+def _members(rows: Array, space: Leaf) -> list[Any]:
+    values = rows.astype(space.dtype).reshape(-1, *space.shape or ())
+    return [values[row, ...] for row in range(len(values))]  # arrays, even of rank 0
+
+
+def _choices(space: Countable) -> tuple[Array, Array]:
+    """The lowest value and the number of values, for each element of a discrete space."""
+    if isinstance(space, MultiBinary):
+        return np.zeros(math.prod(space.shape), np.int64), np.full(math.prod(space.shape), 2)
+    sizes = space.n if isinstance(space, Discrete) else space.nvec
+    return np.ravel(space.start).astype(np.int64), np.ravel(sizes).astype(np.int64)
+
+
+def _is_pixels(space: Box[Any]) -> bool:
+    return bool(space.dtype == np.uint8 and (space.low == 0).all() and (space.high == 255).all())
+
+
+def _image_axes(space: Box[Any]) -> tuple[int, ...] | None:
+    """The order of axes that ends with height and width, if the Box is an image or a grid."""
+    shape = space.shape
+    candidates: list[tuple[int, ...]] = []
+    if len(shape) == 3:
+        last, first = (2, 0, 1), (0, 1, 2)
+        candidates = [first, last] if shape[0] != shape[1] == shape[2] else [last, first]
+    elif len(shape) == 2 and _is_pixels(space):  # grey
+        candidates = [(0, 1)]
+    elif len(shape) == 4 and _is_pixels(space):  # a stack of frames, each with channels last
+        candidates = [(0, 3, 1, 2)]
+    for axes in candidates:
+        if min(shape[axes[-2]], shape[axes[-1]]) >= SMALLEST_IMAGE_SIDE:
+            return axes
+    return None
