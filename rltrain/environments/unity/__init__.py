@@ -1,0 +1,1 @@
+"""Unity, as the Editor or as builds, over the protocol of ML-Agents."""

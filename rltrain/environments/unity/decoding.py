@@ -1,0 +1,127 @@
+"""One behaviour's records, from the wire or a demonstration, as specs and batches."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from rltrain.environments.unity.messages import Message
+from rltrain.environments.unity.sensors import Sensor
+from rltrain.errors import RunError
+from rltrain.specs import ActionSpec, Array, BehaviorSpec, Decisions, Endings, identify
+
+logger = logging.getLogger(__name__)
+
+
+def split_brain_name(brain_name: str) -> tuple[str, int]:
+    """Part `Striker?team=1` into the behaviour and its team."""
+    behavior, separator, team = brain_name.rpartition("?team=")
+    if separator and team.removeprefix("-").isdecimal():
+        return behavior, int(team)
+    return brain_name, 0
+
+
+def read_action_spec(brain: Message) -> ActionSpec:
+    spec = brain.action_spec
+    if spec.continuous_size or spec.branch_count:
+        return ActionSpec(spec.continuous_size, tuple(spec.branch_sizes))
+    if brain.deprecated_is_continuous:
+        return ActionSpec(continuous_size=sum(brain.deprecated_action_sizes))
+    return ActionSpec(branches=tuple(brain.deprecated_action_sizes))
+
+
+class Decoder:
+    """Learns a behaviour's spec from its `BrainParameters` and one `AgentInfo` record.
+
+    `package_major` settles an image's layout only where the record leaves it open.
+    """
+
+    def __init__(
+        self,
+        brain: Message,
+        first: Message,
+        *,
+        package_major: int = 3,
+        float_image_order: str = "hwc",
+    ):
+        self.behavior, self.team = split_brain_name(brain.brain_name)
+        actions = read_action_spec(brain)
+        if actions.continuous_size < 0 or any(size < 1 for size in actions.branches):
+            raise RunError(
+                f"Behaviour {self.behavior!r} has {actions.continuous_size} continuous actions and "
+                f"branches of {list(actions.branches)} choices. Correct its Behavior Parameters."
+            )
+        self._sensors = []
+        for index, observation in enumerate(first.observations):
+            name = observation.name or f"observation {index}"
+            with self._blaming(name):
+                self._sensors.append(Sensor(observation, name, package_major, float_image_order))
+        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
+        self._no_decisions, self._no_endings = Decisions.empty(self.spec), Endings.empty(self.spec)
+        self._branch_starts = np.cumsum((0, *actions.branches))[:-1]
+        self._warned_of_mask = False
+
+    def decisions(self, records: Sequence[Message], copies: Sequence[int]) -> Decisions:
+        """Batch records, given the environment copy that each came from."""
+        if not records:
+            return self._no_decisions
+        return Decisions(*self._agents(records, copies), mask=self.masks(records))
+
+    def endings(self, records: Sequence[Message], copies: Sequence[int]) -> Endings:
+        if not records:
+            return self._no_endings
+        interrupted = np.array([record.max_step_reached for record in records])
+        return Endings(*self._agents(records, copies), interrupted=interrupted)
+
+    def observations(self, records: Sequence[Message]) -> tuple[Array, ...]:
+        """Give [B, *shape] for each sensor, of one record or more."""
+        rows = [record.observations[:] for record in records]
+        if counts := set(map(len, rows)) - {len(self._sensors)}:
+            raise RunError(
+                f"Behaviour {self.behavior!r} has agents with {len(self._sensors)} sensors and "
+                f"with {min(counts)}. Give agents that differ a Behavior Name of their own."
+            )
+        batches = []
+        for sensor, column in zip(self._sensors, zip(*rows, strict=True), strict=True):
+            with self._blaming(sensor.spec.name):
+                batches.append(sensor.decode(column))
+        return tuple(batches)
+
+    def masks(self, records: Sequence[Message]) -> Array:  # [B, mask_size], true where allowed
+        size = self.spec.actions.mask_size
+        if not size:
+            return np.ones((len(records), 0), bool)
+        # Unity sends no mask until an agent first forbids something.
+        rows = (bytes(record.action_mask[:]) for record in records)
+        forbidden = b"".join(row if len(row) == size else bytes(size) for row in rows)
+        allowed = ~np.frombuffer(forbidden, bool).reshape(-1, size)
+        has_choice = np.logical_or.reduceat(allowed, self._branch_starts, axis=1)
+        if not has_choice.all():
+            allowed |= ~has_choice.repeat(self.spec.actions.branches, axis=1)
+            if not self._warned_of_mask:
+                self._warned_of_mask = True
+                logger.warning(
+                    "An agent of %r forbade every action of a branch. All of them are allowed "
+                    "whenever that happens; check its WriteDiscreteActionMask.",
+                    self.behavior,
+                )
+        return allowed
+
+    def _agents(
+        self, records: Sequence[Message], copies: Sequence[int]
+    ) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
+        local_ids = np.array([[each.id for each in records], [each.group_id for each in records]])
+        agent, group = identify(copies, local_ids)
+        group[local_ids[1] == 0] = 0
+        reward = np.array([each.reward for each in records], np.float32)
+        group_reward = np.array([each.group_reward for each in records], np.float32)
+        return agent, self.observations(records), reward, group, group_reward
+
+    @contextmanager
+    def _blaming(self, sensor: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, DecodeError) as error:
+            raise RunError(f"Behaviour {self.behavior!r}: sensor {sensor!r} {error}.") from error

@@ -1,0 +1,65 @@
+"""Unity's compressed images: several RGB PNG files end to end, reduced to a sensor's channels."""
+
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+
+import numpy as np
+from PIL import Image
+
+from rltrain.specs import Array
+
+_SIGNATURE_SIZE = 8
+_CHUNK_OVERHEAD = 12  # length, type and checksum
+
+
+def decode_pngs(data: bytes, shape: tuple[int, ...], mapping: Sequence[int]) -> Array:
+    """Give [C, H, W] uint8. `mapping`, unless empty, names each colour plane's channel, or -1.
+
+    Raises ValueError, with a text that reads on from the sensor's name.
+    """
+    channels, height, width = shape
+    planes = np.concatenate([_read(file, width, height) for file in _split(data)])
+    if not mapping:
+        if channels == 1:
+            return _mean(planes[:3])[None]
+        if len(planes) < channels:
+            raise ValueError(f"has {channels} channels but sent {len(planes)} colour planes")
+        return planes[:channels]
+    if len(planes) > len(mapping) or len(set(mapping) & set(range(channels))) < channels:
+        raise ValueError(
+            f"sent the channel mapping {list(mapping)}, "
+            f"which does not make {channels} channels of {len(planes)} colour planes"
+        )
+    # Unity can send too few files for the oldest, black frames of a stack.
+    black = np.zeros((len(mapping) - len(planes), height, width), np.uint8)
+    planes, targets = np.concatenate([black, planes]), np.array(mapping)
+    return np.stack([_mean(planes[targets == channel]) for channel in range(channels)])
+
+
+def _split(data: bytes) -> Iterator[bytes]:
+    """Walk the chunks, since a file's signature can also occur inside its pixels."""
+    start, end = 0, _SIGNATURE_SIZE
+    while end + _CHUNK_OVERHEAD <= len(data):
+        kind = data[end + 4 : end + 8]
+        end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
+        if kind == b"IEND":
+            yield data[start:end]
+            start, end = end, end + _SIGNATURE_SIZE
+    if not data or start != len(data):
+        raise ValueError("sent data that is not whole PNG files")
+
+
+def _read(file: bytes, width: int, height: int) -> Array:  # [3, H, W]
+    try:
+        image = Image.open(BytesIO(file), formats=["PNG"])
+        if image.size != (width, height):
+            raise ValueError(f"is {width}x{height} but sent a {image.width}x{image.height} image")
+        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError("sent a damaged PNG file") from error
+
+
+def _mean(planes: Array) -> Array:
+    if len(planes) == 1:
+        return planes[0]
+    return planes.mean(axis=0, dtype=np.float32).round().astype(np.uint8)

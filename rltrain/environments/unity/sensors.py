@@ -1,0 +1,90 @@
+"""One sensor's observations, from Unity's messages to an array."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rltrain.environments.unity.images import decode_pngs
+from rltrain.environments.unity.messages import (
+    GOAL,
+    PLAIN,
+    PNG,
+    SPATIAL,
+    VARIABLE_LENGTH,
+    Floats,
+    Message,
+)
+from rltrain.specs import Array, ObservationSpec
+
+
+class Sensor:
+    """Learns a sensor's form from one observation, and holds all later ones to it.
+
+    Raises ValueError, with a text that reads on from the sensor's name.
+    """
+
+    def __init__(self, first: Message, name: str, package_major: int, float_image_order: str):
+        self._declared = list(first.shape)
+        self._compression = first.compression_type
+        self.spec = ObservationSpec(
+            name,
+            _channels_first_shape(first, package_major),
+            dtype="uint8" if self._compression == PNG else "float32",
+            is_goal=first.observation_type == GOAL,
+        )
+        self._byte_count = 4 * math.prod(self.spec.shape)
+        # Unity writes an image's floats channels last, whichever way it declares the shape.
+        self._transposed = len(self.spec.shape) == 3 and float_image_order == "hwc"
+
+    def decode(self, observations: Sequence[Message]) -> Array:  # [B, *shape]
+        for each in observations:
+            if each.shape[:] != self._declared:
+                raise ValueError(f"has the shape {each.shape} here and {self._declared} elsewhere")
+            if each.compression_type != self._compression:
+                raise ValueError("is compressed for some agents only")
+        if self._compression == PNG:
+            return self._decode_images(observations)
+        return self._decode_floats(observations)
+
+    def _decode_images(self, observations: Sequence[Message]) -> Array:
+        shape = self.spec.shape
+        return np.array(
+            [
+                decode_pngs(each.compressed_data, shape, each.channel_mapping)
+                for each in observations
+            ]
+        )
+
+    def _decode_floats(self, observations: Sequence[Message]) -> Array:
+        rows = [each.float_data.data for each in observations]
+        if set(map(len, rows)) != {self._byte_count}:
+            rows = [self._repack(each.float_data) for each in observations]
+        values = np.frombuffer(bytearray().join(rows), "<f4")
+        if not self._transposed:
+            return values.reshape(len(rows), *self.spec.shape)
+        channels, height, width = self.spec.shape
+        return values.reshape(len(rows), height, width, channels).transpose(0, 3, 1, 2).copy()
+
+    def _repack(self, float_data: Message) -> bytes:
+        """Read floats that came one by one, which protobuf allows, or refuse a wrong count."""
+        values = np.array(Floats.FromString(float_data.SerializeToString()).data, "<f4")
+        if values.nbytes != self._byte_count:
+            raise ValueError(f"has the shape {self._declared} but sent {len(values)} numbers")
+        return values.tobytes()
+
+
+def _channels_first_shape(observation: Message, package_major: int) -> tuple[int, ...]:
+    shape, properties = tuple(observation.shape), list(observation.dimension_properties)
+    is_vector = len(shape) == 1 and shape[0] >= 0
+    is_list = len(shape) == 2 and min(shape) > 0 and properties[:1] == [VARIABLE_LENGTH]
+    is_image = len(shape) == 3 and min(shape) > 0
+    if not (is_vector or is_list or is_image):
+        raise ValueError(f"has the shape {list(shape)}, so is no vector, entity list or image")
+    if observation.compression_type and not (is_image and observation.compression_type == PNG):
+        raise ValueError("is compressed, but not as a PNG image")
+    if not is_image or properties == [PLAIN, SPATIAL, SPATIAL]:
+        return shape
+    if properties in ([], [SPATIAL, SPATIAL, PLAIN]) or package_major < 3:
+        return shape[2], shape[0], shape[1]
+    return shape
