@@ -38,12 +38,10 @@ class GymEnvironment(Environment):
         self._name = f"gym:{env_id}"
         self._copies = copies
         found = gym_registry.find(env_id, self._name)
-        if max_episode_steps is not None:
-            keywords = {**keywords, "max_episode_steps": max_episode_steps}
         self._envs: list[gymnasium.Env[Any, Any]] = []
         try:
             for _ in copies:
-                self._envs.append(gym_registry.make(found, keywords, self._name))
+                self._envs.append(gym_registry.make(found, keywords, max_episode_steps, self._name))
             first = self._envs[0]
             self._spaces = Spaces(first.observation_space, first.action_space, self._name)
         except BaseException:

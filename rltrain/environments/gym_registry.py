@@ -36,10 +36,11 @@ def find(env_id: str, owner: str) -> registration.EnvSpec:
 
 
 def make(
-    found: registration.EnvSpec, keywords: Mapping[str, Any], owner: str
+    found: registration.EnvSpec, keywords: Mapping[str, Any], time_limit: int | None, owner: str
 ) -> gymnasium.Env[Any, Any]:
+    limit = {} if time_limit is None else {"max_episode_steps": time_limit}
     try:
-        return gymnasium.make(found, **keywords)
+        return gymnasium.make(found, **{**keywords, **limit})
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         extra = _EXTRAS.get(str(found.entry_point).rpartition(".")[0])
         fix = f'Run: pip install "gymnasium[{extra}]"' if extra else str(error)
@@ -52,8 +53,10 @@ def make(
             raise UsageError(
                 f"env_settings.env_kwargs: {owner} takes no {unknown[1]!r}.{hint}"
             ) from error
-        given = f" with env_kwargs {dict(keywords)}" if keywords else ""
-        raise failure(owner, f"to start{given}", error) from error
+        if keywords and isinstance(error, AssertionError | LookupError | TypeError | ValueError):
+            when = f"to start. Check env_settings.env_kwargs, which are {dict(keywords)}"
+            raise UsageError(str(failure(owner, when, error))) from error
+        raise failure(owner, "to start", error) from error
 
 
 def _keywords_of(found: registration.EnvSpec) -> list[str]:

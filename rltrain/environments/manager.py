@@ -25,7 +25,7 @@ def open_environment(
     chosen = settings.env_settings
     if is_unity(chosen.env):
         if chosen.env is not None:
-            _refuse_likely_typo(chosen.env)
+            refuse_likely_typo(chosen.env)
         from rltrain.environments.unity.environment import UnityEnvironment
 
         return UnityEnvironment(settings, log_folder=log_folder, side_channels=side_channels)
@@ -52,10 +52,10 @@ def _adapter(kind: str) -> Callable[..., Environment]:
     raise UsageError("PettingZoo is not available yet. Use gym:ID, builtin:NAME or a Unity build.")
 
 
-def _refuse_likely_typo(env: str) -> None:
+def refuse_likely_typo(env: str) -> None:
     """Stop at a name that leads to no file and looks like another kind of environment."""
     path = Path(env)
-    if any(path.parent.glob(f"{glob.escape(path.stem)}.*")) or path.exists():  # suffix optional
+    if path.exists() or any(path.parent.glob(f"{glob.escape(path.name)}.*")):  # as in Game.exe
         return
     from rltrain.environments.builtin.environment import TASKS
 

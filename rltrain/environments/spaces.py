@@ -6,7 +6,7 @@ data, so an exported model can carry the very description that training used.
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -26,14 +26,16 @@ LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands fo
 Keys: TypeAlias = tuple[str | int, ...]
 Countable: TypeAlias = Discrete[Any] | MultiDiscrete[Any] | MultiBinary
 Leaf: TypeAlias = Box[Any] | Countable
+Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
 class Spaces:
     """One behaviour's spaces. `owner` names the environment in messages."""
 
+    actions: Writer  # gives a member of the action space for each row
+
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], owner: str) -> None:
         self._owner = owner
-        self._action_space = action_space
         self._mask_is_observed = (
             isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
         )
@@ -45,21 +47,23 @@ class Spaces:
         if not self._sensors:
             raise UsageError(f"{owner} observes nothing but its {MASK_KEY}. Add an observation.")
 
-        self._controls: list[_Range | _Choice] = []
+        controls: list[_Range | _Choice] = []
         continuous_size = 0
         branches: list[int] = []
         for path, leaf in _leaves(action_space, f"{owner}: action"):
             if isinstance(leaf, Box):
-                self._controls.append(_Range(path, leaf, continuous_size, owner))
+                controls.append(_Range(path, leaf, continuous_size, owner))
                 continuous_size += leaf.low.size
             else:
-                self._controls.append(_Choice(path, leaf, len(branches)))
+                controls.append(_Choice(path, leaf, len(branches)))
                 branches += _choices(leaf)[1].tolist()
+
+        self.actions = _nest(action_space, iter(controls))
 
         metadata = {
             "version": METADATA_VERSION,
             "observations": [sensor.describe() for sensor in self._sensors],
-            "actions": [control.describe() for control in self._controls],
+            "actions": [control.describe() for control in controls],
         }
         self.spec = BehaviorSpec(
             tuple(sensor.spec for sensor in self._sensors),
@@ -72,16 +76,12 @@ class Spaces:
         """A new array [B, *shape] for each sensor."""
         return tuple([sensor.read(batch) for sensor in self._sensors])
 
-    def actions(self, actions: Actions) -> list[Any]:
-        """A member of the action space for each row."""
-        return _nest(self._action_space, (control.write(actions) for control in self._controls))
-
     def masks(self, batch: Sequence[Any], infos: Sequence[dict[str, Any]]) -> Array | None:
         """The allowed choices, [B, mask_size], or None if no agent was given a mask."""
         holders = batch if self._mask_is_observed else infos
         masks = None
         for row, holder in enumerate(holders):
-            if MASK_KEY in holder and holder[MASK_KEY] is not None:
+            if holder and holder.get(MASK_KEY) is not None:
                 if masks is None:
                     masks = np.ones((len(batch), self.spec.actions.mask_size), bool)
                 masks[row] = self._flat_mask(holder[MASK_KEY])
@@ -93,7 +93,8 @@ class Spaces:
         return masks
 
     def _flat_mask(self, mask: Any) -> Array:
-        flat = np.concatenate(mask, axis=None) if isinstance(mask, tuple | list) else np.ravel(mask)
+        parts = mask if isinstance(mask, tuple | list) and mask else [mask]
+        flat = np.concatenate(parts, axis=None)
         actions = self.spec.actions
         if len(flat) != actions.mask_size:
             raise RunError(
@@ -139,7 +140,7 @@ class _Sensor:
             return self._one_hot(values.reshape(len(batch), -1) - self._starts)
         if self._encoding == "image":
             values = np.ascontiguousarray(values.transpose(0, *(axis + 1 for axis in self._axes)))
-        return values.reshape(-1, *self.spec.shape)
+        return values if self._shape == self.spec.shape else values.reshape(-1, *self.spec.shape)
 
     def _one_hot(self, choices: Array) -> Array:
         if ((choices < 0) | (choices >= self._sizes)).any():
@@ -179,6 +180,7 @@ class _Range:
                 f"{owner}: {_name('action', path)} is unbounded, so only a range of width 2 is "
                 "used: -1 to 1, or the one next to its finite bound. Give the Box finite bounds."
             )
+        low, high = low[None], high[None]  # NumPy is quickest when a lone copy's shapes match
         self._low = np.where(no_floor, np.where(no_ceiling, -1, high - 2), low).clip(low, high)
         self._high = np.where(no_ceiling, self._low + 2, high).clip(low, high)
         self._centre = (self._low + self._high) / 2
@@ -186,18 +188,18 @@ class _Range:
         self._radius = (self._high - self._low + self._whole) / 2
 
     def write(self, actions: Actions) -> list[Any]:
-        values = actions.continuous[:, self._columns] * self._radius + self._centre
+        values = actions.continuous[:, self._columns].astype(float) * self._radius + self._centre
         if self._whole:
             values = np.rint(values)
         return _members(np.minimum(np.maximum(values, self._low), self._high), self._space)
 
     def describe(self) -> dict[str, Any]:
         return _describe_control(self._path, self._space, "continuous", self._columns) | {
-            "centre": self._centre.tolist(),
-            "radius": self._radius.tolist(),
+            "centre": self._centre[0].tolist(),
+            "radius": self._radius[0].tolist(),
             "round": self._whole,
-            "low": self._low.tolist(),
-            "high": self._high.tolist(),
+            "low": self._low[0].tolist(),
+            "high": self._high[0].tolist(),
         }
 
 
@@ -208,13 +210,13 @@ class _Choice:
         self._path, self._space = path, space
         self._starts, _ = _choices(space)
         self._columns = slice(first, first + len(self._starts))
-        self._is_single = isinstance(space, Discrete)
+        self._start = int(space.start) if isinstance(space, Discrete) else None  # gives ints
 
     def write(self, actions: Actions) -> list[Any]:
-        if self._is_single:
-            start = self._starts.item()
-            return [start + choice for choice in actions.discrete[:, self._columns.start].tolist()]
-        return _members(actions.discrete[:, self._columns] + self._starts, self._space)
+        if self._start is None:
+            return _members(actions.discrete[:, self._columns] + self._starts, self._space)
+        column = self._columns.start
+        return [self._start + row[column] for row in actions.discrete.tolist()]
 
     def describe(self) -> dict[str, Any]:
         common = _describe_control(self._path, self._space, "discrete", self._columns)
@@ -241,8 +243,7 @@ def _leaves(space: Space[Any], root: str, path: Keys = ()) -> Iterator[tuple[Key
     if (len(space) if isinstance(space, Dict | Tuple) else math.prod(space.shape or ())) == 0:
         raise UsageError(f"{where} is an empty {type(space).__name__} space. Leave it out.")
     if isinstance(space, Dict | Tuple):
-        children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-        for key, child in children:
+        for key, child in _children(space).items():
             yield from _leaves(child, root, (*path, key))
     elif not isinstance(space, Box) and _choices(space)[1].sum(dtype=float) > MOST_CHOICES:
         raise UsageError(f"{where} has over {MOST_CHOICES:,} choices. Split it, or use a Box.")
@@ -254,19 +255,30 @@ def _name(root: str, path: Keys) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
 
 
-def _nest(space: Space[Any], leaves: Iterator[list[Any]]) -> list[Any]:
-    """Turn a batch of values for each leaf into a batch of members of the whole space."""
-    children = getattr(space, "spaces", None)
-    if children is None:
-        return next(leaves)
-    if isinstance(children, tuple):
-        return list(zip(*[_nest(child, leaves) for child in children], strict=True))
-    rows = zip(*[_nest(child, leaves) for child in children.values()], strict=True)
-    return [dict(zip(children, row, strict=True)) for row in rows]
+def _nest(space: Space[Any], controls: Iterator[_Range | _Choice]) -> Writer:
+    """Join the controls, which come in the order of the leaves, as the space nests them."""
+    if not isinstance(space, Dict | Tuple):
+        return next(controls).write
+    children = _children(space)
+    writers = [_nest(child, controls) for child in children.values()]
+
+    def write(actions: Actions) -> list[Any]:
+        rows = zip(*[writer(actions) for writer in writers], strict=True)
+        if isinstance(space, Tuple):
+            return list(rows)
+        return [dict(zip(children, row, strict=True)) for row in rows]
+
+    return write
+
+
+def _children(space: Dict | Tuple) -> dict[Any, Space[Any]]:
+    return space.spaces if isinstance(space, Dict) else dict(enumerate(space.spaces))
 
 
 def _members(rows: Array, space: Leaf) -> list[Any]:
-    values = rows.astype(space.dtype).reshape(-1, *space.shape or ())
+    values = rows.astype(space.dtype)
+    if values.shape[1:] != space.shape:
+        values = values.reshape(-1, *space.shape or ())
     return [values[row, ...] for row in range(len(values))]  # arrays, even of rank 0
 
 

@@ -15,14 +15,17 @@ def import_user_module(name: str, owner: str) -> ModuleType:
     """Import an installed module or, failing that, one in the working directory."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    absent = UsageError(
+        f"{owner}: there is no module {name!r}. Install it, or run from the folder that holds it. "
+        "Write it as in `import`, without `.py`."
+    )
+    if name.startswith("."):
+        raise absent
     try:
         return importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(
-                f"{owner}: there is no module {name!r}. Install it, or run from the folder that "
-                "holds it. Write it as in `import`, without `.py`."
-            ) from error
+            raise absent from error
         raise failure(owner, f"while importing {name}", error) from error
 
 

@@ -1,0 +1,50 @@
+import pytest
+
+from rltrain.environments.manager import is_unity, refuse_likely_typo
+from rltrain.errors import UsageError
+from tests.environments.helpers import opened
+
+
+@pytest.mark.parametrize(
+    ("env", "keywords", "fix"),
+    [
+        ("CartPole-v1", {}, "Did you mean 'gym:CartPole-v1'"),
+        ("my_module:Task-v0", {}, "Did you mean 'gym:my_module:Task-v0'"),
+        ("gymnasium:CartPole-v1", {}, "Did you mean 'gym:CartPole-v1'"),
+        ("built-in:simple", {}, "Did you mean 'builtin:simple'"),
+        ("simple", {}, "Did you mean 'builtin:simple'"),
+        ("builtin:simpel", {}, "Did you mean 'simple'"),
+        ("builtin:", {}, "The tasks are simple, memory"),
+        ("gym:cartpole-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("gym:LunarLander-v2", {}, "Did you mean 'LunarLander-v3'"),
+        ("gym:", {}, "gym:my_module:MyTask-v0"),
+        ("gym:absent.module:Task-v0", {}, "no module 'absent.module'"),
+        ("gym:./tasks.py:Task-v0", {}, "as in `import`"),
+        ("gym:Pendulum-v1", {"render_mod": None}, "takes no 'render_mod'.*'render_mode'"),
+        ("gym:Pendulum-v1", {"wind": 1}, "It takes: render_mode, g"),
+        ("gym:FrozenLake-v1", {"map_name": "9x9"}, "(?s)env_kwargs, which are.*KeyError: '9x9'"),
+        ("pettingzoo:mpe2.simple_spread_v3", {}, "not available yet"),
+        ("builtin:simple", {"brances": 1}, "env_kwargs.brances.*Did you mean 'branches'"),
+        ("builtin:simple", {"branches": "two", "goal": 1}, "whole number.*\n.*true or false"),
+        ("builtin:simple", {"image_shape": [20, 20]}, "a list of 3 items"),
+        ("builtin:simple", {"vectors": 0}, "vectors, images or entity_lists"),
+        ("builtin:simple", {"continuous": 0}, "continuous or branches"),
+        ("builtin:crowd", {"agents": 10**9}, "from 1 to 10000"),
+    ],
+)
+def test_a_mistake_gets_its_likely_fix(env, keywords, fix):
+    with pytest.raises(UsageError, match=fix):
+        opened(env, **keywords)
+
+
+@pytest.mark.parametrize("env", ["Game-v2", "Game-v2.x86_64", r"C:\Builds\Game", "builds/Game", ""])
+def test_a_path_is_left_to_unity(env, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "Game-v2.x86_64").touch()
+    assert is_unity(env)
+    refuse_likely_typo(env)
+
+
+def test_only_the_editor_and_paths_are_unity():
+    assert is_unity(None)
+    assert not any(map(is_unity, ["gym:CartPole-v1", "builtin:simple", "pettingzoo:game"]))
