@@ -4,6 +4,8 @@ A nested space is a list of leaves, each found by a path of keys and positions. 
 data, so an exported model can carry the very description that training used.
 """
 
+from __future__ import annotations  # older Gymnasium's spaces take no type arguments
+
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +26,8 @@ MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
 
 Keys: TypeAlias = tuple[str | int, ...]
-Countable: TypeAlias = Discrete[Any] | MultiDiscrete[Any] | MultiBinary
-Leaf: TypeAlias = Box[Any] | Countable
+Countable: TypeAlias = "Discrete[Any] | MultiDiscrete[Any] | MultiBinary"
+Leaf: TypeAlias = "Box[Any] | Countable"
 Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
@@ -271,7 +273,7 @@ def _nest(space: Space[Any], controls: Iterator[_Range | _Choice]) -> Writer:
     return write
 
 
-def _children(space: Dict | Tuple) -> dict[Any, Space[Any]]:
+def _children(space: Dict | Tuple[Any]) -> dict[Any, Space[Any]]:
     return space.spaces if isinstance(space, Dict) else dict(enumerate(space.spaces))
 
 
