@@ -40,10 +40,8 @@ class Batch:
         return bool(decisions)
 
     def steps(self) -> Steps:
-        decoder = self._decoder
-        endings = decoder.endings(self._endings, self._ending_copies)
-        decisions = decoder.decisions(self._decisions, self._decision_copies)
-        return Steps(decoder.behavior, decoder.team, endings, decisions)
+        copies = self._ending_copies + self._decision_copies
+        return self._decoder.steps(self._endings, self._decisions, copies)
 
     def deal(self, actions: Actions) -> None:
         for player, brain_name, rows in self._askers:

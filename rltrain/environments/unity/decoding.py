@@ -1,16 +1,14 @@
 """One behaviour's records, from the wire or a demonstration, as specs and batches."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from rltrain.environments.unity.messages import Message
 from rltrain.environments.unity.sensors import Sensor
 from rltrain.errors import RunError
-from rltrain.specs import ActionSpec, Array, BehaviorSpec, Decisions, Endings, identify
+from rltrain.specs import ActionSpec, Array, BehaviorSpec, Decisions, Endings, Steps, identify
 
 logger = logging.getLogger(__name__)
 
@@ -56,24 +54,37 @@ class Decoder:
         self._sensors = []
         for index, observation in enumerate(first.observations):
             name = observation.name or f"observation {index}"
-            with self._blaming(name):
+            try:
                 self._sensors.append(Sensor(observation, name, package_major, float_image_order))
+            except ValueError as error:
+                raise self._blame(name, error) from error
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
-        self._no_decisions, self._no_endings = Decisions.empty(self.spec), Endings.empty(self.spec)
         self._branch_starts = np.cumsum((0, *actions.branches))[:-1]
         self._warned_of_mask = False
 
-    def decisions(self, records: Sequence[Message], copies: Sequence[int]) -> Decisions:
-        """Batch records, given the environment copy that each came from."""
-        if not records:
-            return self._no_decisions
-        return Decisions(*self._agents(records, copies), mask=self.masks(records))
+    def steps(
+        self, endings: list[Message], decisions: list[Message], copies: Sequence[int]
+    ) -> Steps:
+        """Batch one record or more. `copies` tells where each came from, the endings first."""
+        records, split = endings + decisions, len(endings)
+        local_ids = np.array([[each.id for each in records], [each.group_id for each in records]])
+        identities = identify(copies, local_ids)
+        agent, group = identities[0], identities[1] * (local_ids[1] != 0)
+        reward = np.array([each.reward for each in records], np.float32)
+        group_reward = np.array([each.group_reward for each in records], np.float32)
+        observations = self.observations(records)
 
-    def endings(self, records: Sequence[Message], copies: Sequence[int]) -> Endings:
-        if not records:
-            return self._no_endings
-        interrupted = np.array([record.max_step_reached for record in records])
-        return Endings(*self._agents(records, copies), interrupted=interrupted)
+        def part(rows: slice) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
+            seen = tuple([sensor[rows] for sensor in observations])
+            return agent[rows], seen, reward[rows], group[rows], group_reward[rows]
+
+        interrupted = np.array([each.max_step_reached for each in endings], bool)
+        return Steps(
+            self.behavior,
+            self.team,
+            Endings(*part(slice(split)), interrupted),
+            Decisions(*part(slice(split, None)), self.masks(decisions)),
+        )
 
     def observations(self, records: Sequence[Message]) -> tuple[Array, ...]:
         """Give [B, *shape] for each sensor, of one record or more."""
@@ -85,8 +96,10 @@ class Decoder:
             )
         batches = []
         for sensor, column in zip(self._sensors, zip(*rows, strict=True), strict=True):
-            with self._blaming(sensor.spec.name):
+            try:
                 batches.append(sensor.decode(column))
+            except ValueError as error:
+                raise self._blame(sensor.spec.name, error) from error
         return tuple(batches)
 
     def masks(self, records: Sequence[Message]) -> Array:  # [B, mask_size], true where allowed
@@ -109,19 +122,5 @@ class Decoder:
                 )
         return allowed
 
-    def _agents(
-        self, records: Sequence[Message], copies: Sequence[int]
-    ) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
-        local_ids = np.array([[each.id for each in records], [each.group_id for each in records]])
-        agent, group = identify(copies, local_ids)
-        group[local_ids[1] == 0] = 0
-        reward = np.array([each.reward for each in records], np.float32)
-        group_reward = np.array([each.group_reward for each in records], np.float32)
-        return agent, self.observations(records), reward, group, group_reward
-
-    @contextmanager
-    def _blaming(self, sensor: str) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, DecodeError) as error:
-            raise RunError(f"Behaviour {self.behavior!r}: sensor {sensor!r} {error}.") from error
+    def _blame(self, sensor: str, error: Exception) -> RunError:
+        return RunError(f"Behaviour {self.behavior!r}: sensor {sensor!r} {error}.")

@@ -24,7 +24,7 @@ _CAUSES_OF_SILENCE = {
     Phase.AWAITED: "Has its first scene an agent? If it loads slowly, raise --timeout-wait.",
     Phase.GREETED: "Its ML-Agents package may have failed in the handshake.",
     Phase.STARTING: _NO_AGENT,
-    Phase.RUNNING: "It hangs, or no agent asks for a decision. If it is slow, raise --timeout-wait.",
+    Phase.RUNNING: "It hangs, or no agent wants a decision. If only slow, raise --timeout-wait.",
 }
 
 

@@ -68,6 +68,8 @@ class Sensor:
 
     def _repack(self, float_data: Message) -> bytes:
         """Read floats that came one by one, which protobuf allows, or refuse a wrong count."""
+        if len(float_data.data) % 4:
+            raise ValueError("sent part of a number")
         values = np.array(Floats.FromString(float_data.SerializeToString()).data, "<f4")
         if values.nbytes != self._byte_count:
             raise ValueError(f"has the shape {self._declared} but sent {len(values)} numbers")
