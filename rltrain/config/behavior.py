@@ -1,5 +1,7 @@
 """The settings of one behaviour. A step is one decision by one of its agents."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from collections.abc import Mapping
 from typing import Any, Literal
 

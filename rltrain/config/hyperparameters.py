@@ -1,5 +1,7 @@
 """Each trainer's own settings, and the table of trainers."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from itertools import pairwise
 from typing import Literal
 

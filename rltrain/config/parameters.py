@@ -1,5 +1,7 @@
 """Environment parameters: each is a curriculum of lessons, and each lesson's value a sampler."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from typing import Literal
 
 from attrs import NOTHING, frozen

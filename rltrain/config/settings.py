@@ -1,5 +1,7 @@
 """The settings of a whole run."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from collections.abc import Mapping
 from typing import Any, Literal
 

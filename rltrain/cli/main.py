@@ -1,0 +1,39 @@
+"""The `rltrain` command."""
+
+import io
+import logging
+import sys
+from typing import Any
+
+import click
+
+from rltrain.cli.check import check
+from rltrain.cli.convert_config import convert_config
+from rltrain.cli.run import run
+from rltrain.errors import RltrainError
+from rltrain.logs import show_logs
+
+logger = logging.getLogger(__name__)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # Results are UTF-8 on any code page, so that a redirected config can be read again.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        show_logs(debug=False)
+        try:
+            return super().invoke(ctx)
+        except RltrainError as error:
+            logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
+            ctx.exit(error.exit_status)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, check, convert_config],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="rltrain", prog_name="rltrain")
+def main() -> None:
+    """Train reinforcement-learning agents from a YAML file, in Unity or Gymnasium."""

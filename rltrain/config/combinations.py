@@ -1,0 +1,88 @@
+"""Settings that are fine alone, and cannot work or will surprise together."""
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.findings import Findings, suggest
+from rltrain.config.hyperparameters import ReplaySettings
+from rltrain.config.names import check_folder_name
+from rltrain.config.nodes import Node
+from rltrain.config.parameters import ParameterSettings
+from rltrain.config.settings import RunSettings
+
+
+def check_combinations(settings: RunSettings, root: Node, findings: Findings) -> None:
+    _check_names(root.at("behaviors"), findings)
+    if settings.default_settings:
+        _check_behavior(settings.default_settings, root.at("default_settings"), findings)
+    for name, behavior in settings.behaviors.items():
+        _check_behavior(behavior, root.at("behaviors", name), findings)
+    for name, parameter in settings.environment_parameters.items():
+        _check_lessons(parameter, root.at("environment_parameters", name), root, findings)
+
+
+def _check_names(behaviors: Node, findings: Findings) -> None:
+    folders: dict[str, str] = {}
+    for name, node in behaviors.entries.items():
+        if reason := check_folder_name(name):
+            findings.error(node, reason)
+        elif (other := folders.setdefault(name.lower(), name)) != name:
+            findings.error(node, f"would share a folder with {other} on Windows and macOS")
+        elif name == "default":
+            findings.warn(node, "is an ordinary behaviour; for a fallback, use default_settings")
+
+
+def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) -> None:
+    batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
+    batch_node = node.at("hyperparameters", "batch_size")
+    buffer_node = node.at("hyperparameters", "buffer_size")
+    length_node = node.at("network_settings", "memory", "sequence_length")
+    if not findings.blames(node.at("trainer_type"), node.at("hyperparameters"), batch_node):
+        memory = behavior.network_settings.memory
+        if memory and memory.sequence_length > batch and not findings.blames(length_node):
+            findings.error(
+                length_node,
+                f"{memory.sequence_length} is above batch_size, {batch}; "
+                "a batch must hold at least one sequence",
+            )
+        if batch > buffer and not findings.blames(buffer_node):
+            excess = f"{batch} is above buffer_size, {buffer}"
+            if isinstance(behavior.hyperparameters, ReplaySettings):
+                findings.error(batch_node, f"{excess}, so no batch could ever be drawn")
+            else:
+                findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
+
+    if behavior.even_checkpoints:
+        interval = node.get("checkpoint_interval")
+        if behavior.keep_checkpoints <= 0:
+            findings.error(node.at("even_checkpoints"), "needs keep_checkpoints of at least 1")
+        elif interval and interval.value != behavior.checkpoint_interval:
+            findings.warn(interval, f"even_checkpoints makes it {behavior.checkpoint_interval}")
+
+    patient = behavior.stop and behavior.stop.patience
+    if patient and not behavior.evaluation and not node.get("evaluation"):
+        findings.error(node.at("stop", "patience"), "counts evaluations; add `evaluation: {}`")
+
+    for name in behavior.reward_signals:
+        if signal_memory := node.at("reward_signals", name, "network_settings").get("memory"):
+            findings.warn(signal_memory, "is ignored: a reward signal has no memory")
+
+
+def _check_lessons(
+    parameter: ParameterSettings, node: Node, root: Node, findings: Findings
+) -> None:
+    written = node.at("curriculum").items  # none, if the parameter is a bare number or sampler
+    names = root.at("behaviors").entries
+    for lesson, lesson_node in zip(parameter.curriculum, written, strict=False):
+        criteria, place = lesson.completion_criteria, lesson_node.at("completion_criteria")
+        if lesson_node is written[-1]:
+            if criteria:
+                findings.warn(place, "is ignored: the last lesson never ends")
+        elif place.value is None:
+            findings.error(lesson_node, "every lesson but the last needs completion_criteria")
+        elif criteria:
+            if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
+                cause = f"progress runs from 0 to 1, so {criteria.threshold} cannot be a threshold"
+                findings.error(place.at("threshold"), cause)
+            if criteria.behavior not in names and not root.get("default_settings"):
+                cause = f"no behaviour is named {criteria.behavior}, so the lesson would never end"
+                hint = suggest(criteria.behavior, names)
+                findings.error(place.at("behavior"), f"{cause}; {hint}")

@@ -1,0 +1,1 @@
+"""Every older generation of ML-Agents' files, brought to today's layout."""

@@ -1,0 +1,151 @@
+"""Settings from any generation of file, and back to plain data."""
+
+import itertools
+import logging
+import random
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.combinations import check_combinations
+from rltrain.config.findings import Findings
+from rltrain.config.legacy.upgrade import upgrade
+from rltrain.config.nodes import Node
+from rltrain.config.overrides import apply_overrides
+from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings
+from rltrain.config.settings import RunSettings
+from rltrain.config.settings_reader import SettingsReader
+from rltrain.config.yaml_text import format_yaml, read_file
+
+logger = logging.getLogger(__name__)
+
+Source = str | Path | Mapping[str, Any] | None
+
+_SAMPLER_NAMES = {kind: name for name, kind in SAMPLERS.items()}
+
+
+def load_settings(
+    source: Source,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    curriculum: str | Path | None = None,
+    sampler: str | Path | None = None,
+) -> RunSettings:
+    """Read a file or its data, raising one `UsageError` that lists everything wrong with it.
+
+    `overrides` maps dotted paths, in today's layout, to values that beat the file's.
+    `behaviors.*.` reaches every behaviour, and `default_settings`.
+    """
+    settings, _ = _load(source, overrides or {}, curriculum, sampler)
+    return _choose_start(settings, overrides or {})
+
+
+def convert_config(
+    source: Source, *, curriculum: str | Path | None = None, sampler: str | Path | None = None
+) -> str:
+    """The config as YAML in today's format, saying no more than it must."""
+    _, tidy_tree = _load(source, {}, curriculum, sampler)
+    return format_yaml(tidy_tree.plain())
+
+
+def _load(
+    source: Source,
+    overrides: Mapping[str, Any],
+    curriculum: str | Path | None,
+    sampler: str | Path | None,
+) -> tuple[RunSettings, Node]:
+    findings = Findings()
+    reader = SettingsReader(findings)
+    if source is None:
+        logger.warning("No config file was given, so PPO's built-in settings are used.")
+        source = {"default_settings": {}}
+    if isinstance(source, Mapping):
+        root = Node(None, "settings").holding(source)
+    else:
+        root = read_file(source, findings)
+    upgrade(root, curriculum, sampler, reader)
+    root = apply_overrides(root, overrides, findings)
+    settings = reader.read(root, RunSettings)
+    check_combinations(settings, root, findings)
+    findings.log_remarks()
+    findings.raise_errors()
+    return settings, root
+
+
+def _choose_start(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
+    """Of resume and initialize_from, an override beats the file, and resume wins a tie."""
+    start = settings.checkpoint_settings
+    if not (start.resume and start.initialize_from):
+        return settings
+    typed = {
+        key for key in ("resume", "initialize_from") if f"checkpoint_settings.{key}" in overrides
+    }
+    if typed == {"initialize_from"}:
+        ignored, start = "resume", attrs.evolve(start, resume=False)
+    else:
+        ignored, start = "initialize_from", attrs.evolve(start, initialize_from=None)
+    logger.warning("Both resume and initialize_from are set, so %s is ignored.", ignored)
+    return attrs.evolve(settings, checkpoint_settings=start)
+
+
+def with_seeds(settings: RunSettings) -> RunSettings:
+    """Replace every seed of -1: the run's by a draw, the samplers' by counting on from it."""
+    seed = settings.env_settings.seed
+    if seed == -1:
+        seed = random.SystemRandom().randrange(10_000)
+    seeds = itertools.count(seed)
+
+    def seeded(lesson: Lesson) -> Lesson:
+        if lesson.value.seed != -1:
+            return lesson
+        return attrs.evolve(lesson, value=attrs.evolve(lesson.value, seed=next(seeds) % 2**31))
+
+    return attrs.evolve(
+        settings,
+        env_settings=attrs.evolve(settings.env_settings, seed=seed),
+        environment_parameters={
+            name: ParameterSettings(curriculum=tuple(map(seeded, parameter.curriculum)))
+            for name, parameter in settings.environment_parameters.items()
+        },
+    )
+
+
+def to_plain(settings: Any) -> Any:
+    """Any settings object as dicts, lists and scalars, laid out as in a file."""
+    if isinstance(settings, Mapping):
+        return {key: to_plain(value) for key, value in settings.items()}
+    if isinstance(settings, tuple | list):
+        return [to_plain(item) for item in settings]
+    if not attrs.has(type(settings)):
+        return settings
+    plain = to_plain(attrs.asdict(settings, recurse=False))
+    if type(settings) in _SAMPLER_NAMES:
+        return {"sampler_type": _SAMPLER_NAMES[type(settings)], "sampler_parameters": plain}
+    if isinstance(settings, RunSettings) and not settings.environment_parameters:
+        plain["environment_parameters"] = None  # as ML-Agents writes it
+    return plain
+
+
+def dump_yaml(settings: RunSettings) -> str:
+    """Every setting written out, as a file that loads back to equal settings."""
+    return format_yaml(to_plain(settings))
+
+
+def behavior_from_plain(plain: Mapping[str, Any]) -> BehaviorSettings:
+    return _from_plain(plain, BehaviorSettings)
+
+
+def settings_from_plain(plain: Mapping[str, Any]) -> RunSettings:
+    return _from_plain(plain, RunSettings)
+
+
+def _from_plain(plain: Mapping[str, Any], kind: type) -> Any:
+    findings = Findings()
+    settings = SettingsReader(findings).read_or(
+        Node(None, "saved settings").holding(plain), kind, None
+    )
+    findings.raise_errors()
+    return settings

@@ -1,0 +1,180 @@
+"""The places where ML-Agents' format is more than a map of fields."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+import attrs
+
+from rltrain.config import behavior, parameters, settings
+from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
+from rltrain.config.findings import Findings, suggest
+from rltrain.config.hyperparameters import (
+    HYPERPARAMETERS,
+    PLANNED_TRAINERS,
+    Hyperparameters,
+    Schedule,
+)
+from rltrain.config.nodes import Node
+from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, ParameterSettings, Sampler
+from rltrain.config.reader import Reader, Refused
+from rltrain.config.settings import EnvSettings, RunSettings
+
+# ML-Agents passes over unknown keys in these blocks, so working files hold some.
+_LENIENT = (
+    behavior.NetworkSettings,
+    behavior.MemorySettings,
+    behavior.SelfPlaySettings,
+    behavior.CloningSettings,
+    parameters.CompletionCriteria,
+    settings.TorchSettings,
+)
+
+# Where to send a key that turns up in the wrong block.
+_HOMES: dict[str, type] = {
+    "the top level": RunSettings,
+    "a behaviour": BehaviorSettings,
+    "hyperparameters": Hyperparameters,
+    **{f"{name}'s hyperparameters": kind for name, kind in HYPERPARAMETERS.items()},
+    "network_settings": behavior.NetworkSettings,
+    "network_settings.memory": behavior.MemorySettings,
+    "reward_signals.extrinsic": RewardSignalSettings,
+    "env_settings": EnvSettings,
+    "engine_settings": settings.EngineSettings,
+    "checkpoint_settings": settings.CheckpointSettings,
+}
+
+
+class SettingsReader(Reader):
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self.default_node: Node | None = None
+        self.hook(lambda kind: kind is RunSettings, self._run)
+        self.hook(lambda kind: kind is EnvSettings, self._environment)
+        self.hook(lambda kind: kind is BehaviorSettings, self._behavior)
+        self.hook(lambda kind: kind == Mapping[str, RewardSignalSettings], self._signals)
+        self.hook(lambda kind: kind == Schedule, self._schedule)
+        self.hook(lambda kind: kind is ParameterSettings, self._parameter)
+        self.hook(lambda kind: kind is Lesson, self._lesson)
+        self.hook(lambda kind: kind == Sampler, self._sampler)
+
+    def unknown_key(self, node: Node, key: str, kind: type) -> None:
+        homes = [name for name, home in _HOMES.items() if key in attrs.fields_dict(home)]
+        if key == "use_recurrent":
+            hint = "memory is turned on by network_settings.memory"
+        elif homes:
+            hint = f"it belongs in {homes[0]}"
+        else:
+            hint = suggest(key, attrs.fields_dict(kind))
+        if kind in _LENIENT:
+            self.findings.warn(node, f"unknown key, ignored; {hint}")
+        else:
+            self.findings.error(node, f"unknown key; {hint}")
+
+    def _run(self, node: Node, kind: Any) -> RunSettings:
+        self.default_node = node.get("default_settings")
+        defaults = self.read_or(self.default_node, BehaviorSettings, None)
+        behaviors: dict[str, BehaviorSettings] = {}
+        with suppress(Refused):
+            for name, child in self.entries(node.get("behaviors") or node.holding({})).items():
+                with suppress(Refused):
+                    behaviors[name] = self.read(child, BehaviorSettings, defaults)
+        values = {}
+        with suppress(Refused):
+            block = node.get("environment_parameters") or node.holding({})
+            for name, child in self.entries(block).items():
+                with suppress(Refused):
+                    values[name] = self._parameter(child, ParameterSettings, name)
+        return self.block(
+            node,
+            kind,
+            default_settings=defaults,
+            behaviors=behaviors,
+            environment_parameters=values,
+        )
+
+    def _environment(self, node: Node, kind: Any) -> EnvSettings:
+        entries = self.entries(node)
+        if node.get("env") and node.get("env_path"):
+            self.findings.error(entries["env_path"], "is another name for env; give only one")
+        env = self.read_or(node.get("env") or node.get("env_path"), str, None)
+        env_path = {key: entries.pop(key) for key in ["env_path"] if key in entries}
+        result = self.block(node, kind, env=env)
+        node.value = env_path | entries  # the tidy tree keeps the name that ML-Agents knows
+        return result
+
+    def _behavior(self, node: Node, kind: Any) -> BehaviorSettings:
+        entries, defaults = self.entries(node), node.inherited
+        trainer = defaults.trainer_type if defaults else "ppo"
+        try:
+            if written := node.get("trainer_type"):
+                trainer = self._trainer(written)
+            elif node.get("hyperparameters") and not defaults:  # ML-Agents insists on it
+                node.value = {"trainer_type": node.holding(trainer)} | entries
+            block = node.get("hyperparameters") or node.holding({})
+            inherited = defaults and self._inherited_hyperparameters(defaults, trainer)
+            hyperparameters = self.read(block, HYPERPARAMETERS[trainer], inherited)
+        except Refused:
+            hyperparameters = HYPERPARAMETERS[trainer]()
+        return self.block(node, kind, trainer_type=trainer, hyperparameters=hyperparameters)
+
+    def _trainer(self, node: Node) -> str:
+        name = self.read(node, str)
+        if name in PLANNED_TRAINERS and name not in HYPERPARAMETERS:
+            available = ", ".join(HYPERPARAMETERS)
+            self.refuse(node, f"the trainer {name} is not available yet; choose from {available}")
+        return self.choice(node, HYPERPARAMETERS)
+
+    def _inherited_hyperparameters(self, defaults: BehaviorSettings, trainer: str) -> Any:
+        """All that apply, but one trainer's built-in defaults never replace another's."""
+        assert self.default_node is not None
+        written = self.default_node.at("hyperparameters").entries
+        own = attrs.fields_dict(HYPERPARAMETERS[trainer])
+        values = {
+            name: getattr(defaults.hyperparameters, name)
+            for name, field in attrs.fields_dict(type(defaults.hyperparameters)).items()
+            if name in own and (name in written or field.default == own[name].default)
+        }
+        return SimpleNamespace(**values)
+
+    def _signals(self, node: Node, _: Any) -> dict[str, RewardSignalSettings]:
+        entries, inherited = self.entries(node), node.inherited or {}
+
+        def read_signal(name: str, child: Node) -> tuple[str, RewardSignalSettings]:
+            if name not in REWARD_SIGNALS:
+                self.refuse(child, f"unknown reward signal; {suggest(name, REWARD_SIGNALS)}")
+            return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
+
+        return inherited | dict(self.each(read_signal, entries.items()))
+
+    def _schedule(self, node: Node, _: Any) -> Any:
+        if isinstance(node.value, list):
+            return self.read(node, tuple[tuple[int, float], ...])
+        return self.choice(node, ("linear", "constant"))
+
+    def _parameter(self, node: Node, kind: Any, name: str = "") -> ParameterSettings:
+        if node.is_map and not {"sampler_type", "sampler_parameters"} & node.entries.keys():
+            return self.block(node, kind)
+        return ParameterSettings(curriculum=(Lesson(name=name, value=self.read(node, Sampler)),))
+
+    def _lesson(self, node: Node, kind: Any) -> Lesson:
+        if (name := node.at("name")).text == "None":  # a fair name for a first lesson
+            name.value = name.text
+        return self.block(node, kind)
+
+    def _sampler(self, node: Node, _: Any) -> Sampler:
+        if not node.is_map:
+            return ConstantSampler(value=self.read(node, float))
+        keys = ("sampler_type", "sampler_parameters")
+        for key in [key for key in node.entries if key not in keys]:
+            self.findings.warn(node.entries.pop(key), f"unknown key, ignored; {suggest(key, keys)}")
+        if missing := [key for key in keys if key not in node.entries]:
+            self.refuse(node, f"a sampler needs {' and '.join(missing)}")
+        kind = SAMPLERS[self.choice(node.at("sampler_type"), SAMPLERS)]
+        sampler = self.read(node.at("sampler_parameters"), kind)
+        if isinstance(sampler, parameters.UniformSampler) and sampler.min_value > sampler.max_value:
+            low, high = (node.at("sampler_parameters", key) for key in ("min_value", "max_value"))
+            if not self.findings.blames(low, high):
+                self.refuse(low, f"{sampler.min_value} is above max_value, {sampler.max_value}")
+        return sampler

@@ -1,0 +1,151 @@
+"""YAML text to nodes, within limits, and plain data back to text."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rltrain.config.findings import Findings
+from rltrain.config.nodes import MAX_DEPTH, Node
+from rltrain.errors import UsageError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 50_000  # with aliases expanded
+
+_TAG = "tag:yaml.org,2002:"
+_TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
+_UNTYPED = {_TAG + name for name in ("str", "timestamp", "value", "merge", "seq", "map")}
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        inline = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence(_TAG + "seq", data, flow_style=inline)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+# To YAML 1.1, `1e-3` and `None` are text. The dumper learns them too, to quote text like them.
+for _dialect in (_Loader, _Dumper):
+    _exponent = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+    _dialect.add_implicit_resolver(_TAG + "float", _exponent, list("-+.0123456789"))
+    _dialect.add_implicit_resolver(_TAG + "null", re.compile("^None$"), ["N"])
+
+
+def format_yaml(plain: Any) -> str:
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def read_file(path: str | Path, findings: Findings) -> Node:
+    """Read a YAML or JSON file whose top level is a map."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path}: a config can be at most {MAX_BYTES:,} bytes long")
+    if Path(path).suffix.lower() == ".json":
+        data = data.replace(b"\t", b" ")  # JSON may be indented with tabs, and YAML may not
+    root = parse(data, Node(None, str(path)), findings, numbered=True)
+    if root.value is None or root.value == {}:
+        raise UsageError(f"{path}: the file is empty: it holds no settings")
+    if not root.is_map:
+        raise UsageError(f"{path}: expected settings as `key: value` lines")
+    return root
+
+
+def parse(data: str | bytes, root: Node, findings: Findings, *, numbered: bool = False) -> Node:
+    """Fill `root` from YAML. Only a file's nodes are `numbered` with their lines."""
+    try:
+        document = yaml.compose(data, _Loader)
+    except yaml.reader.ReaderError as error:
+        line = len(data[: error.position + 1].splitlines())
+        where = f"{root.source}:{line}" if numbered else root.place
+        raise UsageError(f"{where}: not plain text ({error.reason}); save it as UTF-8") from error
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"{root.source}:{mark.line + 1}" if numbered and mark else root.place
+        raise UsageError(f"{where}: not valid YAML: {_explain(error)}") from error
+    except RecursionError:
+        raise UsageError(f"{root.place}: nested more than {MAX_DEPTH} deep") from None
+    except (ValueError, OverflowError) as error:  # an escape that names no character
+        raise UsageError(f"{root.place}: not valid YAML: {error}") from error
+    return root if document is None else _Expansion(findings, numbered).fill(root, document)
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    if r"'\t'" in problem:
+        return "it has a tab here; use spaces"
+    if "escape" in problem:
+        return f"{problem}; put a path with backslashes in single quotes"
+    if error.context and error.context_mark:
+        problem = f"{error.context} at line {error.context_mark.line + 1}, {problem}"
+    return f"{problem}; check the indentation, and that each colon has a space after it"
+
+
+class _Expansion:
+    """Copies a YAML graph into a tree, so that no two places share an aliased block."""
+
+    def __init__(self, findings: Findings, numbered: bool) -> None:
+        self.findings = findings
+        self.numbered = numbered
+        self.count = 0
+        self.constructor = yaml.constructor.SafeConstructor()
+
+    def fill(self, node: Node, written: yaml.Node, depth: int = 0) -> Node:
+        self.count += 1
+        if self.count > MAX_VALUES:
+            raise UsageError(f"{node.source}: over {MAX_VALUES:,} values, with aliases expanded")
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{node.place}: nested more than {MAX_DEPTH} deep")
+        if written.tag not in _TYPED | _UNTYPED:
+            raise UsageError(f"{node.place}: only plain values are read, not the tag {written.tag}")
+        if isinstance(written, yaml.MappingNode):
+            node.value = self.entries(node, written, depth + 1)
+        elif isinstance(written, yaml.SequenceNode):
+            node.value = [
+                self.fill(node.below(index, self.line(item)), item, depth + 1)
+                for index, item in enumerate(written.value)
+            ]
+        else:
+            node.value, node.text = self.scalar(written), written.value
+        return node
+
+    def entries(self, node: Node, written: yaml.MappingNode, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in written.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise UsageError(f"{node.below('?', self.line(key)).place}: a key must be a name")
+            if key.tag == _TAG + "merge":
+                blocks = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for block in reversed(blocks):  # the first one wins
+                    copy = self.fill(node.holding(None), block, depth)
+                    if not copy.is_map:
+                        self.findings.error(node.below("<<", self.line(key)), "merges only maps")
+                    merged |= copy.entries
+                continue
+            if type(number := self.scalar(key)) is int and re.fullmatch(r"0|-?[1-9]\d*", key.value):
+                node.number_keys |= {str(number)}
+            child = node.below(key.value, self.line(key))
+            if earlier := own.get(key.value):
+                self.findings.warn(child, f"repeats the key of line {earlier.line}; this one wins")
+            own[key.value] = self.fill(child, value, depth)
+        return merged | own
+
+    def scalar(self, written: yaml.Node) -> Any:
+        if written.tag in _TYPED:
+            with suppress(ValueError, LookupError, OverflowError):  # such as `0x_`: left as text
+                return self.constructor.yaml_constructors[written.tag](self.constructor, written)
+        return written.value
+
+    def line(self, written: yaml.Node) -> int:
+        return written.start_mark.line + 1 if self.numbered else 0
