@@ -43,6 +43,11 @@ class BehaviorSpec:
     # Plain data that an exported model carries along, such as the map to a Gymnasium space.
     metadata: Mapping[str, Any] = field(factory=dict, eq=False)
 
+    def __str__(self) -> str:
+        shapes = ", ".join(str(list(sensor.shape)) for sensor in self.observations)
+        size, branches = self.actions.continuous_size, list(self.actions.branches)
+        return f"observations {shapes}, {size} continuous actions and branches {branches}"
+
 
 def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:
     """Name agents or groups across a run, by environment copy and their int32 id within it."""

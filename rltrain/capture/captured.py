@@ -7,12 +7,12 @@ So a function is recorded once for each shape of its arguments, and onnxruntime 
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnxruntime
-import psutil
 import torch
 from torch import Tensor
 
@@ -37,6 +37,7 @@ class Captured(Generic[Result]):
     """
 
     enabled = True  # off, every function runs as plain torch: the reference for tests
+    threads = 1  # the most that one call may use
 
     def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
         self.function, self.device = function, device
@@ -58,7 +59,8 @@ class Captured(Generic[Result]):
             except NotRecordable as reason:
                 logger.debug("%s runs as plain torch: %s.", self.function.__qualname__, reason)
                 self._recordable = False
-        return self.function(*tensors)
+        with torch_threads(1 if self._recordable else self.threads):
+            return self.function(*tensors)
 
     def _tensor(self, leaf: Any) -> Tensor:
         tensor = leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf, order="C"))
@@ -74,17 +76,16 @@ class Replay(Generic[Result]):
         with Recording(translation):
             result = function(*arguments)
         self._result: Result = map_leaves(lambda like: like.new_zeros(like.shape), result)
-        outputs = {}
-        pairs = zip(_leaves(result), _leaves(self._result), strict=True)
-        for name, (tensor, buffer) in ((f"out{n}", pair) for n, pair in enumerate(pairs)):
+        outputs: dict[str, Tensor] = {}
+        for tensor, buffer in zip(_leaves(result), _leaves(self._result), strict=True):
             if tensor.numel():
-                signature = tensor.shape, dtype_of(tensor)
+                name, signature = f"out{len(outputs)}", (tensor.shape, dtype_of(tensor))
                 translation.graph.output(name, signature, translation.value(tensor))
                 outputs[name] = buffer
 
         self._session = open_session(
             translation.graph.model(OPSET).SerializeToString(),
-            threads=translation.multiplications // MULTIPLICATIONS_PER_THREAD,
+            min(Captured.threads, translation.multiplications // MULTIPLICATIONS_PER_THREAD),
         )
         self._binding = self._session.io_binding()
         self._inputs = translation.inputs  # onnxruntime holds only their addresses
@@ -130,10 +131,20 @@ class RowWise:
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures are raised anyway
-    options.intra_op_num_threads = max(1, min(threads, psutil.cpu_count(logical=False) or 1))
+    options.intra_op_num_threads = max(1, threads)
     # Between calls the cores belong to the environments.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

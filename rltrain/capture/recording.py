@@ -33,7 +33,9 @@ class Recording(TorchDispatchMode):
         returned = func(*args, **kwargs)
         results, translation = _tensors(returned), self.translation
         operands = [] if name in CONSTANT_MAKERS else _tensors(args)
-        if results and any(all(map(translation.is_constant, side)) for side in (operands, results)):
+        if isinstance(returned, int | float):
+            raise NotRecordable("a tensor is read as a number")
+        if all(map(translation.is_constant, operands)) or not any(map(Tensor.numel, results)):
             translation.add_constants(results)
         elif name in RULES:
             translation.add(results, RULES[name], args, kwargs)

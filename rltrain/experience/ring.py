@@ -92,7 +92,9 @@ class Ring:
         columns, places = self.columns, ~seats
         targets = (*columns.observations, columns.mask, columns.memory, columns.age)
         targets += (columns.continuous, columns.discrete, columns.sample, columns.log_prob)
-        for column, values in zip(targets, (*observations, mask, memory, age, *choice), strict=True):
+        for column, values in zip(
+            targets, (*observations, mask, memory, age, *choice), strict=True
+        ):
             if values.size:
                 column[places] = values
 

@@ -13,8 +13,11 @@ CHUNK = 512  # rows given to a network at a time, which bounds the memory that i
 class Rollout:
     """N decisions in whole trajectories. What is computed about them is in the same order."""
 
-    def __init__(self, ring: Ring, numbers: Array, closes: Array, sequence_length: int) -> None:
+    def __init__(
+        self, ring: Ring, numbers: Array, closes: Array, sequence_length: int, least_size: int
+    ) -> None:
         self.ring, self.numbers, self.sequence_length = ring, numbers, sequence_length
+        self.least_size = least_size  # of any rollout of the run; larger batches shrink to it
         self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
         self.terminal = ring.columns.terminal[ring.slots(self.following)]  # [N]
         # The rows that need a value: the decisions, then those that are only bootstrapped from.
@@ -68,7 +71,7 @@ class Rollout:
         Padding repeats a sequence's last row, and counts toward the batch size.
         """
         places, valid = self._sequences()
-        width = max(1, batch_size // self.sequence_length)
+        width = max(1, min(batch_size, self.least_size) // self.sequence_length)
         count = max(1, places.shape[1] // width)
         for _ in range(epochs):
             for batch in np.resize(random.permutation(places.shape[1]), (count, width)):
@@ -118,11 +121,15 @@ class Rollouts:
         # An agent that has gone silent must not make the ring grow for ever.
         patience = 4 * (self.buffer_size + ring.seats * self.horizon)
         closes |= (following < 0) & (numbers < ring.count - patience)
-        last, _ = _chain_ends(np.where(closes | (following < 0), -1, numbers.searchsorted(following)))
+        last, _ = _chain_ends(
+            np.where(closes | (following < 0), -1, numbers.searchsorted(following))
+        )
         closed = closes[last]
         self._open, self._taken, self._closed = numbers[~closed], ring.count, 0
         ring.needed_from = int(self._open.min(initial=ring.count))
-        return Rollout(ring, numbers[closed], closes[closed], self.sequence_length)
+        return Rollout(
+            ring, numbers[closed], closes[closed], self.sequence_length, self.buffer_size
+        )
 
 
 def _chain_ends(successor: Array) -> tuple[Array, Array]:

@@ -1,0 +1,31 @@
+"""The algorithms, by `trainer_type`."""
+
+import zlib
+
+import numpy as np
+import torch
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.ppo import PPO
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.errors import UsageError
+from rltrain.specs import BehaviorSpec
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "ppo": PPO,
+}
+
+
+def build_algorithm(
+    name: str, spec: BehaviorSpec, settings: BehaviorSettings, seed: int, device: torch.device
+) -> Algorithm:
+    """All of a behaviour's randomness follows from its name and the run's seed."""
+    random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    try:
+        if not (spec.actions.continuous_size or spec.actions.branches):
+            raise UsageError("Its agents have no actions, so there is nothing to learn.")
+        with torch.random.fork_rng(devices=[]), device:
+            torch.manual_seed(int(random.integers(2**63)))
+            return ALGORITHMS[settings.trainer_type](spec, settings, random)
+    except UsageError as error:
+        raise UsageError(f"Behavior {name!r}: {error}") from None

@@ -1,0 +1,147 @@
+"""A run's checkpoints, and the manifest that commits them.
+
+Numbered files are written first and the manifest last, so a kill at any moment leaves a
+manifest whose files are whole. Everything else in the folder is derived from those.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cattrs
+import torch
+from attrs import Factory, define, frozen
+
+from rltrain.errors import UsageError
+from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
+from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+@frozen
+class Record:
+    steps: int
+    reward: float | None
+    creation_time: float
+    lasting: bool  # otherwise it serves only until the next one
+
+
+@define
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    seed: int | None = None
+    seconds: float = 0.0
+    lessons: dict[str, int] = Factory(dict)
+    checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
+
+
+class Entry(NamedTuple):
+    """One behaviour's part in a commit."""
+
+    checkpoint: Checkpoint
+    reward: float | None
+    lasting: bool
+
+
+class Archive:
+    def __init__(self, folder: RunFolder, resume: bool) -> None:
+        self.folder = folder
+        self.manifest = _read_manifest(folder.manifest) if resume else Manifest()
+
+    def path(self, behavior: str, steps: int, suffix: str) -> Path:
+        return self.folder.of(behavior) / f"{behavior}-{steps}{suffix}"
+
+    def newest(self, behavior: str) -> tuple[Checkpoint, Path] | None:
+        """The behaviour's newest checkpoint that can still be read."""
+        records = self.manifest.checkpoints.get(behavior, [])
+        while records:
+            path = self.path(behavior, records[-1].steps, ".pt")
+            try:
+                return read_checkpoint(path), path
+            except UsageError as error:
+                if len(records) == 1:
+                    raise
+                logger.warning("%s Falling back on the one before.", error)
+                records.pop()
+        return None
+
+    def commit(self, entries: Sequence[Entry]) -> None:
+        """Save these behaviours, together with the run-wide state in `manifest`."""
+        written, outdated = {}, []
+        for checkpoint, reward, lasting in entries:
+            name, steps = checkpoint.behavior, checkpoint.progress["steps"]
+            written[name] = checkpoint.to_bytes()
+            write_bytes(self.path(name, steps, ".pt"), written[name])
+            before = self.manifest.checkpoints.get(name, [])
+            lasting |= any(each.lasting and each.steps == steps for each in before)
+            records = [each for each in before if each.lasting and each.steps != steps]
+            records.append(Record(steps, reward, time.time(), lasting))
+            if (keep := checkpoint.settings.keep_checkpoints) > 0:
+                records = records[-(keep + (not lasting)) :]
+            self.manifest.checkpoints[name] = records
+            gone = {each.steps for each in before} - {each.steps for each in records}
+            outdated += [
+                self.path(name, each, suffix) for each in gone for suffix in (".pt", ".onnx")
+            ]
+        write_json(self.folder.manifest, cattrs.unstructure(self.manifest))
+
+        for name, data in written.items():
+            write_bytes(self.folder.of(name) / "checkpoint.pt", data)
+        write_json(self.folder.logs / "training_status.json", self._training_status())
+        for path in outdated:
+            path.unlink(missing_ok=True)
+
+    def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
+        """Put the export beside its checkpoint, and where users look for the latest."""
+        latest = self.folder.path / f"{behavior}.onnx"
+        for path in (self.path(behavior, steps, ".onnx"), latest):
+            write_bytes(path, model)
+        return latest
+
+    def _training_status(self) -> Mapping[str, Any]:
+        """The manifest in ML-Agents' terms, for tools that read its file."""
+        status: dict[str, dict[str, Any]] = {
+            name: {"lesson_num": number} for name, number in self.manifest.lessons.items()
+        }
+        for name, records in self.manifest.checkpoints.items():
+            listed = [
+                {
+                    "steps": record.steps,
+                    "file_path": str(self.path(name, record.steps, ".onnx")),
+                    "reward": record.reward,
+                    "creation_time": record.creation_time,
+                    "auxillary_file_paths": [str(self.path(name, record.steps, ".pt"))],  # sic
+                }
+                for record in records
+            ]
+            final = listed[-1] | {"file_path": str(self.folder.path / f"{name}.onnx")}
+            status.setdefault(name, {}).update(checkpoints=listed, final_checkpoint=final)
+        status["metadata"] = {
+            "stats_format_version": "0.3.0",
+            "rltrain_version": version("rltrain"),
+            "torch_version": str(torch.__version__),
+        }
+        return status
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format_version"] != FORMAT_VERSION:
+            raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
+        return cattrs.structure(content, Manifest)
+    except FileNotFoundError:
+        return Manifest()
+    except (OSError, ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
+        raise UsageError(
+            f"{path} is damaged. Delete it to resume from each behavior's checkpoint.pt; "
+            "lessons then start again."
+        ) from error

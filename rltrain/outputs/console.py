@@ -1,0 +1,69 @@
+"""What a run shows: a line for each summary, and in a terminal a live bar for each behaviour."""
+
+import logging
+import sys
+import time
+from typing import Any, Self
+
+import numpy as np
+from rich import progress
+from rich.console import Console as RichConsole
+
+from rltrain.outputs.statistics import Statistics
+
+logger = logging.getLogger(__name__)
+
+REFRESH_SECONDS = 0.25
+
+
+class Console:
+    def __init__(self) -> None:
+        self._start = self._refreshed = time.monotonic()
+        self._tasks: dict[str, progress.TaskID] = {}
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.completed:,.0f} steps"),
+            progress.TextColumn("reward {task.fields[reward]}"),
+            progress.TextColumn("{task.fields[speed]:,.0f} steps/s"),
+            progress.TimeRemainingColumn(),
+            console=RichConsole(stderr=True),
+            auto_refresh=False,  # a thread would take turns with the training loop
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not sys.stderr.isatty(),
+        )
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def refresh_due(self) -> bool:
+        if self._bars.disable or time.monotonic() < self._refreshed + REFRESH_SECONDS:
+            return False
+        self._refreshed = time.monotonic()
+        return True
+
+    def show(self, name: str, steps: int, total: int | None, reward: float | None) -> None:
+        if name not in self._tasks:
+            self._tasks[name] = self._bars.add_task(name, True, total, steps, reward="-", speed=0)
+        task = self._tasks[name]
+        speed, shown = self._bars.tasks[task].speed or 0, "-" if reward is None else f"{reward:.2f}"
+        self._bars.update(task, completed=steps, reward=shown, speed=speed, refresh=True)
+
+    def summarize(self, name: str, step: int, statistics: Statistics, learning: bool) -> None:
+        """ML-Agents' line, word for word, since users' scripts read it."""
+        parts = [name, f"Step: {step}", f"Time Elapsed: {time.monotonic() - self._start:.3f} s"]
+        if returns := statistics.histograms.get("Environment/Cumulative Reward"):
+            parts += [
+                f"Mean Reward: {np.mean(returns):.3f}",
+                f"Std of Reward: {np.std(returns):.3f}",
+            ]
+        else:
+            parts.append("No episode was completed since last summary")
+        parts.append("Training" if learning else "Not Training")
+        logger.info("%s.", ". ".join(parts))

@@ -1,0 +1,32 @@
+"""Values gathered between two summaries."""
+
+from collections.abc import Mapping, Sequence
+
+from rltrain.specs import Aggregation
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self.histograms: dict[str, list[float]] = {}
+        self._totals: dict[str, tuple[float, int]] = {}  # a sum, and what to divide it by
+
+    def add(self, tag: str, values: Sequence[float], aggregation: Aggregation = "mean") -> None:
+        total, count = self._totals.get(tag, (0.0, 0))
+        if aggregation == "latest":
+            self._totals[tag] = values[-1], 1
+        else:
+            count = 1 if aggregation == "sum" else count + len(values)
+            self._totals[tag] = total + sum(values), count
+        if aggregation == "histogram":
+            self.histograms.setdefault(tag, []).extend(values)
+
+    def add_means(self, values: Mapping[str, float]) -> None:
+        for tag, value in values.items():
+            self.add(tag, (value,))
+
+    def scalars(self) -> dict[str, float]:
+        return {tag: total / count for tag, (total, count) in self._totals.items()}
+
+    def clear(self) -> None:
+        self.histograms.clear()
+        self._totals.clear()

@@ -1,0 +1,126 @@
+"""Playing a policy for a changing crowd of agents."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rltrain.capture.captured import RowWise, map_leaves
+from rltrain.experience.ring import Ring
+from rltrain.experience.roster import Roster, extended
+from rltrain.networks.policy import Policy
+from rltrain.specs import Actions, Array, Decisions, Endings, Steps
+
+
+class Episodes(NamedTuple):
+    """Episodes that have just finished."""
+
+    reward: Array  # [B] the return of the agent's own rewards
+    group_reward: Array  # [B]
+    length: Array  # [B] in decisions
+    serial: Array  # [B] how many episodes this actor had begun before
+
+
+class Actor:
+    """Keeps each agent's memory and score, and writes its experience to a ring if given one.
+
+    Without a random generator it takes the best actions.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        random: np.random.Generator | None,
+        report: Callable[[Episodes], None],
+        ring: Ring | None = None,
+    ) -> None:
+        self.policy, self.random, self.report, self.ring = policy, random, report, ring
+        self.steps = 0  # decisions whose outcome is known
+        self.begun = 0  # episodes
+        self._decide = RowWise(policy.decide, policy.device)
+        self._roster = Roster()
+        self._agents = np.zeros(  # by seat; zero as an episode begins
+            0,
+            [
+                ("reward", np.float64),
+                ("group_reward", np.float64),
+                ("length", np.int64),
+                ("serial", np.int64),
+                ("memory", np.float32, (policy.body.memory_size,)),
+                ("noise", np.float32, (policy.noise_size,)),
+            ],
+        )
+
+    def step(self, steps: Steps) -> Actions:
+        if len(steps.endings.agent):
+            self._end(steps.endings)
+        if len(steps.decisions.agent):
+            return self._act(steps.decisions)
+        return Actions.zeros(self.policy.spec.actions, 0)
+
+    def abandon(self, copies: Sequence[int]) -> Array:
+        """Cut off the open episodes of these copies, unscored, and return their serials."""
+        seats = self._roster.playing_in(np.asarray(copies))
+        serials = self._agents["serial"][seats]
+        if self.ring:
+            self.ring.cut_off(seats)
+        self._release(seats)
+        return serials
+
+    def _act(self, decisions: Decisions) -> Actions:
+        seats = self._seats(decisions.agent)
+        agents, playing = self._agents, self._roster.playing[seats]
+        if np.count_nonzero(playing) == len(seats):
+            self._pay(seats, decisions.reward, decisions.group_reward)
+        else:  # what an agent is paid before its first decision is not its doing
+            self._pay(seats[playing], decisions.reward[playing], decisions.group_reward[playing])
+            self._begin(seats[~playing])
+
+        memory, noise = agents["memory"][seats], agents["noise"][seats]
+        if self.random:
+            noise = agents["noise"][seats] = self.policy.draw_noise(self.random, noise, self.steps)
+        observations, mask = decisions.observations, decisions.mask
+        agents["memory"][seats], *choice = self._decide(
+            len(seats), observations, mask, memory, noise
+        )
+        if self.ring:
+            self.ring.wait(seats, observations, mask, memory, agents["length"][seats], choice)
+        return Actions(*choice[:2])
+
+    def _end(self, endings: Endings) -> None:
+        seats = self._seats(endings.agent)
+        playing = self._roster.playing[seats]
+        if not playing.all():
+            seats, endings = seats[playing], map_leaves(lambda column: column[playing], endings)
+        self._pay(seats, endings.reward, endings.group_reward)
+        ended = self._agents[seats]
+        if self.ring:
+            self.ring.finish(seats, endings.observations, ended["memory"], ~endings.interrupted)
+        self._release(seats)
+        if len(seats):
+            self.report(Episodes(*(ended[name] for name in Episodes._fields)))
+
+    def _pay(self, seats: Array, reward: Array, group_reward: Array) -> None:
+        self.steps += len(seats)
+        self._agents["reward"][seats] += reward
+        self._agents["group_reward"][seats] += group_reward
+        self._agents["length"][seats] += 1
+        if self.ring:
+            self.ring.complete(seats, reward, group_reward)
+
+    def _seats(self, agents: Array) -> Array:
+        seats, size = self._roster.seats(agents), len(self._roster.playing)
+        if size > len(self._agents):
+            self._agents = extended(self._agents, size)
+            if self.ring:
+                self.ring.reserve(size)
+        return seats
+
+    def _begin(self, seats: Array) -> None:
+        self._roster.playing[seats] = True
+        self._agents["serial"][seats] = self.begun + np.arange(len(seats))
+        self.begun += len(seats)
+
+    def _release(self, seats: Array) -> None:
+        self._roster.playing[seats] = False
+        self._agents[seats] = 0

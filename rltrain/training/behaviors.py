@@ -1,0 +1,30 @@
+"""Matching the behaviours of an environment to the entries of a config."""
+
+import difflib
+from collections.abc import Collection
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.settings import RunSettings
+from rltrain.environments.manager import is_unity
+from rltrain.errors import UsageError
+
+
+def entry_for(
+    behavior: str, present: Collection[str], settings: RunSettings
+) -> tuple[str, BehaviorSettings]:
+    """The name under which one of the `present` behaviours is trained, and its settings."""
+    entries = settings.behaviors
+    if behavior in entries:
+        return behavior, entries[behavior]
+    if len(entries) == len(present) == 1 and not is_unity(settings.env_settings.env):
+        return next(iter(entries.items()))
+    if settings.default_settings:
+        return behavior, settings.default_settings
+    nearest = difflib.get_close_matches(behavior, entries, 1)
+    raise UsageError(
+        f"The config has no settings for the behavior {behavior!r}.\n"
+        f"  In the environment: {', '.join(map(repr, present))}\n"
+        f"  In the config: {', '.join(map(repr, entries)) or 'none'}\n"
+        + (f"Rename {nearest[0]!r} to match" if nearest else "Add an entry under `behaviors`")
+        + ", or add `default_settings`."
+    )

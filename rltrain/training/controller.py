@@ -1,0 +1,84 @@
+"""The one loop."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from rltrain.environments.interface import Environment, News
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.recorder import Recorder
+from rltrain.training.trainer import Trainer
+
+
+class Controller:
+    def __init__(
+        self,
+        environment: Environment,
+        make_trainer: Callable[[str], Trainer],
+        curriculum: Curriculum,
+        recorder: Recorder,
+    ) -> None:
+        self.environment, self.make_trainer = environment, make_trainer
+        self.curriculum, self.recorder = curriculum, recorder
+        self.trainers: dict[str, Trainer] = {}  # by the environment's names
+        self.finished: dict[Trainer, str] = {}  # and why
+        self.seconds = dict.fromkeys(("environment", "acting", "learning", "recording"), 0.0)
+
+    def run(self, stop: threading.Event) -> str:
+        """Train until every behaviour is finished or a stop is requested, and say which."""
+        environment, seconds, clock = self.environment, self.seconds, time.perf_counter
+        self._admit_behaviors()
+        environment.set_parameters(self.curriculum.samplers(list(self.curriculum.lessons)))
+        environment.reset()
+        while not (self.trainers and len(self.finished) == len(self.trainers)):
+            if stop.is_set():
+                return "interrupted"
+            began = clock()
+            news = environment.poll()
+            polled = clock()
+            self._take_in(news)
+            actions = [self.trainers[steps.behavior].act(steps) for steps in news.steps]
+            acted = clock()
+            environment.send(actions)
+            sent = clock()
+            for trainer in self.trainers.values():
+                if trainer.learning:
+                    trainer.learn()
+                self._follow(trainer)
+            learned = clock()
+            self.recorder.record()
+
+            seconds["environment"] += polled - began + sent - acted
+            seconds["acting"] += acted - polled
+            seconds["learning"] += learned - sent
+            seconds["recording"] += clock() - learned
+        return list(self.finished.values())[-1]
+
+    def _take_in(self, news: News) -> None:
+        if len(self.environment.specs) > len(self.trainers):
+            self._admit_behaviors()
+        for trainer in self.trainers.values():
+            if news.abandoned:
+                trainer.abandon(news.abandoned)
+            for tag, value, aggregation in news.statistics:
+                trainer.statistics.add(tag, (value,), aggregation)
+
+    def _admit_behaviors(self) -> None:
+        names = [name for name in self.environment.specs if name not in self.trainers]
+        if newcomers := {name: self.make_trainer(name) for name in names}:
+            self.trainers |= newcomers
+            self.recorder.add(list(newcomers.values()))
+            for trainer in newcomers.values():
+                self._follow(trainer)
+
+    def _follow(self, trainer: Trainer) -> None:
+        """Move lessons on, and end the behaviour's training when its time has come."""
+        progress = trainer.steps / max(1, trainer.settings.max_steps)
+        returns, trainer.new_returns = trainer.new_returns, []
+        if met := self.curriculum.advance(trainer.name, progress, returns):
+            self.environment.set_parameters(self.curriculum.samplers(list(met)))
+            if any(criteria.require_reset for criteria in met.values()):
+                self.environment.reset()
+        if trainer.learning and trainer.steps >= trainer.settings.max_steps:
+            trainer.stop_learning()
+            self.finished[trainer] = "max_steps"

@@ -1,0 +1,70 @@
+"""Moving each environment parameter through its lessons."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import attrs
+
+from rltrain.config.parameters import CompletionCriteria, ParameterSettings, Sampler
+
+logger = logging.getLogger(__name__)
+
+
+class Curriculum:
+    def __init__(
+        self, parameters: Mapping[str, ParameterSettings], lessons: Mapping[str, int]
+    ) -> None:
+        """`lessons` holds the numbers reached so far, if the run is resumed."""
+        self._curricula = {name: each.curriculum for name, each in parameters.items()}
+        self.lessons = {
+            name: min(lessons.get(name, 0), len(curriculum) - 1)
+            for name, curriculum in self._curricula.items()
+        }
+        lengths: dict[str, int] = {}
+        for lesson in (each for curriculum in self._curricula.values() for each in curriculum):
+            if criteria := lesson.completion_criteria:
+                longest = max(lengths.get(criteria.behavior, 1), criteria.min_lesson_length)
+                lengths[criteria.behavior] = longest
+        # Each watched behaviour's latest returns, since the last change of any lesson.
+        self._returns = {name: deque[float](maxlen=length) for name, length in lengths.items()}
+        self._measures: dict[str, float] = {}  # by parameter
+
+    def samplers(self, names: Sequence[str]) -> dict[str, Sampler]:
+        """The present values of these parameters, announced as they are handed out."""
+        lessons = {name: self._curricula[name][self.lessons[name]] for name in names}
+        for name, lesson in lessons.items():
+            values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
+            shown = ", ".join(f"{key} {value}" for key, value in values.items())
+            logger.info("Parameter '%s' is in lesson '%s': %s.", name, lesson.name, shown)
+        return {name: lesson.value for name, lesson in lessons.items()}
+
+    def advance(
+        self, behavior: str, progress: float, returns: Sequence[float]
+    ) -> dict[str, CompletionCriteria]:
+        """Take in a behaviour's news. Return the criteria that were met, by parameter."""
+        if behavior not in self._returns:
+            return {}
+        window = self._returns[behavior]
+        window += returns
+        met = {}
+        for name, curriculum in self._curricula.items():
+            criteria = curriculum[self.lessons[name]].completion_criteria
+            if criteria is None or self.lessons[name] == len(curriculum) - 1:
+                continue
+            if criteria.behavior != behavior or len(window) < criteria.min_lesson_length:
+                continue
+            if criteria.measure == "progress":
+                self._measures[name] = progress
+            elif returns:
+                mean, weight = fmean(window), 0.25 * criteria.signal_smoothing
+                self._measures[name] = mean + weight * (self._measures.get(name, mean) - mean)
+            if self._measures.get(name, criteria.threshold) > criteria.threshold:
+                met[name] = criteria
+                self.lessons[name] += 1
+        if met:
+            self._measures.clear()
+            for each in self._returns.values():
+                each.clear()
+        return met

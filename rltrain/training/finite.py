@@ -1,0 +1,45 @@
+"""Stopping at NaN and infinity, with their source named."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from rltrain.errors import RunError
+from rltrain.specs import Array, BehaviorSpec, Steps
+
+
+class Diverged(RunError):
+    """Learning has left the finite numbers, so the weights in memory must not be saved."""
+
+    def __init__(self, source: str, behavior: str, step: int) -> None:
+        super().__init__(
+            f"{source} of {behavior!r} became NaN or infinite at step {step}. The last checkpoint "
+            "was kept. Lower learning_rate, set network_settings.normalize, or scale down large "
+            "rewards, then resume."
+        )
+
+
+def is_finite(array: Array) -> bool:
+    # The dot product is the quickest test, but can overflow on finite numbers.
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
+
+
+def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> None:
+    for batch in (steps.endings, steps.decisions):
+        if not len(batch.agent):
+            continue
+        for place, array in enumerate((batch.reward, batch.group_reward, *batch.observations)):
+            if array.dtype != np.uint8 and not is_finite(array):
+                sensors = (f"observation {sensor.name!r}" for sensor in spec.observations)
+                source = ("reward", "group reward", *sensors)[place]
+                raise RunError(
+                    f"The environment sent NaN or infinity in the {source} of {behavior!r}, at step "
+                    f"{step}. Look there for a division by zero or for physics that blew up."
+                )
+
+
+def check_statistics(statistics: Mapping[str, float], behavior: str, step: int) -> None:
+    for tag, value in statistics.items():
+        if not math.isfinite(value):
+            raise Diverged(tag, behavior, step)

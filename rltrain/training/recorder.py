@@ -1,0 +1,138 @@
+"""Writing down how a run goes: summaries and checkpoints, each when it is due."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from rltrain.config.loading import dump_yaml, to_plain
+from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_text import format_yaml
+from rltrain.outputs.archive import Archive, Entry
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.console import Console
+from rltrain.outputs.curves import Curves
+from rltrain.outputs.files import write_bytes, write_json
+from rltrain.training.finite import Diverged
+from rltrain.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+VERSION = {"format_version": 1}  # of summary.json and timers.json
+
+
+class Interval:
+    """Tells when a count has passed another multiple of a period."""
+
+    def __init__(self, period: int, start: int) -> None:
+        self.period, self.reached = period, start // period * period
+
+    def passed(self, count: int) -> bool:
+        if count < self.reached + self.period:
+            return False
+        self.reached = count // self.period * self.period
+        return True
+
+
+class Recorder:
+    def __init__(
+        self, settings: RunSettings, archive: Archive, console: Console, lessons: dict[str, int]
+    ) -> None:
+        self.settings, self.archive, self.console = settings, archive, console
+        archive.manifest.lessons = lessons  # the curriculum's own, so always current
+        self._origin = time.monotonic() - archive.manifest.seconds
+        self.curves: dict[Trainer, Curves] = {}
+        self._summaries: dict[Trainer, Interval] = {}
+        self._checkpoints: dict[Trainer, Interval] = {}
+
+    @property
+    def seconds(self) -> float:
+        """Over all launches of the run."""
+        return time.monotonic() - self._origin
+
+    def add(self, trainers: Collection[Trainer]) -> None:
+        """Begin recording. Nothing is written until a run has got this far."""
+        folder, mode = self.archive.folder, self.settings.checkpoint_settings
+        if not self.curves:
+            if not mode.resume:
+                folder.forget_results()
+            if not (mode.inference and mode.resume):
+                # Without these two switches, the file repeats the run under any other id.
+                mode = attrs.evolve(mode, resume=False, force=False)
+                text = dump_yaml(attrs.evolve(self.settings, checkpoint_settings=mode))
+                write_bytes(folder.configuration, text.encode())
+        for trainer in trainers:
+            settings, steps = trainer.settings, trainer.steps
+            text = format_yaml(to_plain(settings))
+            self.curves[trainer] = Curves(folder.of(trainer.name), steps, text)
+            self._summaries[trainer] = Interval(settings.summary_freq, steps)
+            if not mode.inference:
+                self._checkpoints[trainer] = Interval(settings.checkpoint_interval, steps)
+        self.save()  # so that a kill from here on leaves something to resume
+
+    def record(self) -> None:
+        """Write whatever is due."""
+        for trainer, summaries in self._summaries.items():
+            if summaries.passed(trainer.steps):
+                self._summarize(trainer, summaries.reached)
+        if due := [each for each, saves in self._checkpoints.items() if saves.passed(each.steps)]:
+            self.save(lasting=due)
+        if self.console.refresh_due():
+            for trainer in self._summaries:
+                total = trainer.settings.max_steps if trainer.learning else None
+                self.console.show(trainer.name, trainer.steps, total, trainer.mean_reward)
+
+    def _summarize(self, trainer: Trainer, step: int) -> None:
+        for name, number in self.archive.manifest.lessons.items():
+            trainer.statistics.add(f"Environment/Lesson Number/{name}", [number], "latest")
+        self.curves[trainer].write(trainer.statistics, step)
+        training = trainer in self._checkpoints and step <= trainer.settings.max_steps
+        self.console.summarize(trainer.name, step, trainer.statistics, training)
+        trainer.statistics.clear()
+
+    def save(self, lasting: Collection[Trainer] = ()) -> None:
+        """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
+        if trainers := list(self._checkpoints):
+            self.archive.manifest.seconds = self.seconds
+            self.archive.commit(
+                [
+                    Entry(self.checkpoint(each), each.mean_reward, each in lasting)
+                    for each in trainers
+                ]
+            )
+
+    def checkpoint(self, trainer: Trainer) -> Checkpoint:
+        state = trainer.modules.state_dict()
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise Diverged("A weight", trainer.name, trainer.steps)
+        return Checkpoint(
+            behavior=trainer.name,
+            spec=trainer.spec,
+            settings=trainer.settings,
+            env_settings=self.settings.env_settings,
+            state=state,
+            progress=trainer.progress(),
+        )
+
+    def conclude(self, reason: str, seconds: Mapping[str, float]) -> dict[str, Any]:
+        """Write where this launch's time went, and the run's summary, which is returned."""
+        for curves in self.curves.values():
+            curves.close()
+        behaviors = {
+            trainer.name: {
+                "steps": trainer.steps,
+                "episodes": trainer.episodes,
+                "gradient_steps": trainer.algorithm.gradient_steps,
+                "mean_reward": trainer.mean_reward,
+            }
+            for trainer in self._summaries
+        }
+        summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
+        if behaviors:
+            parts = {name: {"total": total, "self": total} for name, total in seconds.items()}
+            timers = {"name": "root", "total": sum(seconds.values()), "children": parts}
+            write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
+            write_json(self.archive.folder.summary, summary | VERSION)
+        return summary

@@ -1,0 +1,108 @@
+"""A whole training run."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
+
+import attrs
+
+from rltrain.algorithms.base import OnPolicyAlgorithm
+from rltrain.algorithms.table import ALGORITHMS, build_algorithm
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.loading import with_seeds
+from rltrain.config.settings import RunSettings
+from rltrain.environments.interface import Environment, EnvironmentClosed
+from rltrain.environments.manager import open_environment
+from rltrain.errors import RltrainError, UsageError
+from rltrain.outputs.archive import Archive
+from rltrain.outputs.console import Console
+from rltrain.outputs.folder import claim_folder
+from rltrain.rewards.table import SIGNALS
+from rltrain.training.behaviors import entry_for
+from rltrain.training.controller import Controller
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.finite import Diverged
+from rltrain.training.hardware import choose_device, computing_threads
+from rltrain.training.interrupts import stop_requests
+from rltrain.training.on_policy import OnPolicyTrainer
+from rltrain.training.recorder import Recorder
+from rltrain.training.restoring import restore
+from rltrain.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str, Any]:
+    """Train until the run is finished or stopped, and return its summary."""
+    with ExitStack() as stack:
+        stop = stack.enter_context(stop_requests())
+        stack.enter_context(computing_threads(settings.torch_settings))
+        folder = stack.enter_context(claim_folder(settings.checkpoint_settings))
+        archive = Archive(folder, settings.checkpoint_settings.resume)
+        if settings.env_settings.seed < 0 and archive.manifest.seed is not None:
+            settings = _with_seed(settings, archive.manifest.seed)
+        settings = with_seeds(settings)
+        archive.manifest.seed = seed = settings.env_settings.seed
+
+        # A resumed run must not meet the episodes of its beginning again.
+        steps = sum(records[-1].steps for records in archive.manifest.checkpoints.values())
+        environment = open_environment(
+            _with_seed(settings, (seed + steps) % 2**31),
+            log_folder=folder.logs,
+            side_channels=side_channels,
+        )
+        stack.enter_context(closing(environment))
+
+        curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
+        recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)
+        make_trainer = partial(_make_trainer, environment, settings, archive)
+        controller = Controller(environment, make_trainer, curriculum, recorder)
+        try:
+            reason = controller.run(stop)
+        except (EnvironmentClosed, KeyboardInterrupt):
+            reason = "interrupted"
+        except Exception as error:
+            with suppress(RltrainError):  # the first failure is the one to tell
+                if not isinstance(error, Diverged):
+                    recorder.save()
+            with suppress(RltrainError):
+                recorder.conclude("error", controller.seconds)
+            raise
+        recorder.save(lasting=controller.trainers.values())
+        logger.info("Stopped because: %s. The results are in %s.", reason, folder.path)
+        return recorder.conclude(reason, controller.seconds)
+
+
+def _with_seed(settings: RunSettings, seed: int) -> RunSettings:
+    return attrs.evolve(settings, env_settings=attrs.evolve(settings.env_settings, seed=seed))
+
+
+def _make_trainer(
+    environment: Environment, run: RunSettings, archive: Archive, behavior: str
+) -> Trainer:
+    name, settings = entry_for(behavior, environment.specs, run)
+    spec = environment.specs[behavior]
+    _refuse_the_unavailable(name, settings)
+    device = choose_device(run.torch_settings, spec)
+    algorithm = build_algorithm(name, spec, settings, run.env_settings.seed, device)
+    assert isinstance(algorithm, OnPolicyAlgorithm)
+    trainer = OnPolicyTrainer(name, algorithm)
+    logger.info("%s: %s on %s, with %s.", name, settings.trainer_type, device, spec)
+    restore(trainer, run.checkpoint_settings, archive)
+    if run.checkpoint_settings.inference:
+        trainer.stop_learning()
+    return trainer
+
+
+def _refuse_the_unavailable(name: str, settings: BehaviorSettings) -> None:
+    blocks = ("self_play", "behavioral_cloning", "evaluation", "stop")
+    missing = [block for block in blocks if getattr(settings, block)]
+    missing += [f"reward_signals.{each}" for each in settings.reward_signals if each not in SIGNALS]
+    if settings.trainer_type not in ALGORITHMS:
+        missing.append(f"trainer_type {settings.trainer_type}")
+    if missing:
+        raise UsageError(f"Behavior {name!r}: this rltrain cannot train {', '.join(missing)} yet.")
+    if settings.threaded:
+        logger.warning("Behavior %r: `threaded` has no effect yet.", name)
