@@ -65,7 +65,9 @@ def describe_type(kind: Any) -> str:
 def describe_default(default: Any) -> str:
     if default is attrs.NOTHING:
         return "required"
-    return "" if isinstance(default, attrs.Factory) else f"`{json.dumps(default)}`".replace('"', "")
+    if hasattr(default, "factory"):  # a block, or a value whose meaning gives its default
+        return ""
+    return f"`{default if isinstance(default, str) else json.dumps(default)}`"
 
 
 def table(kind: type) -> Iterator[str]:

@@ -84,6 +84,10 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
     if r"'\t'" in problem:
         return "it has a tab here; use spaces"
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
+    if found := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, found.end()) + 1
+        return f"{problem}; line {line} has a no-break space, as text from a web page often does"
     if "escape" in problem:
         return f"{problem}; put a path with backslashes in single quotes"
     if error.context and error.context_mark:

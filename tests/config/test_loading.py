@@ -153,6 +153,7 @@ def lessons(first):
         ("- a", "key: value"),
         ("behaviours: {A: {trainer_type: ppo}}", "did you mean behaviors?"),
         ("behaviors:\n\tA: {}", "c.yaml:2: not valid YAML: it has a tab"),
+        ("debug:\xa0no\nbehaviors: {}", "line 1 has a no-break space"),
         ('env_settings: {env: "C:\\Users"}', "single quotes"),
         ("debug: !!python/object/apply:print [1]", "only plain values"),
         ("debug: &a [*a]", "nested more than 32"),

@@ -230,7 +230,7 @@ class _Section:
             if modern:
                 self.findings.warn(node, "dropped where steps per update are given")
             else:
-                message = f"became {estimate:g} steps per update; multiply by the number of agents"
+                message = "became steps per update, as for one agent; multiply by their number"
                 self.findings.warn(node, message)
         return modern or estimate
 
