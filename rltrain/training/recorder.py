@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -10,11 +11,13 @@ import attrs
 from rltrain.config.loading import dump_yaml, to_plain
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
+from rltrain.errors import RunError
 from rltrain.outputs.archive import Archive, Entry
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import Curves
 from rltrain.outputs.files import write_bytes, write_json
+from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
 from rltrain.training.trainer import Trainer
 
@@ -46,6 +49,7 @@ class Recorder:
         self.curves: dict[Trainer, Curves] = {}
         self._summaries: dict[Trainer, Interval] = {}
         self._checkpoints: dict[Trainer, Interval] = {}
+        self._models: dict[Trainer, Path | None] = {}  # None while the export fails
 
     @property
     def seconds(self) -> float:
@@ -94,14 +98,28 @@ class Recorder:
 
     def save(self, lasting: Collection[Trainer] = ()) -> None:
         """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
-        if trainers := list(self._checkpoints):
+        entries = {
+            each: Entry(self.checkpoint(each), each.mean_reward, each in lasting)
+            for each in self._checkpoints
+        }
+        if entries:
             self.archive.manifest.seconds = self.seconds
-            self.archive.commit(
-                [
-                    Entry(self.checkpoint(each), each.mean_reward, each in lasting)
-                    for each in trainers
-                ]
-            )
+            self.archive.commit(list(entries.values()))
+        for trainer, entry in entries.items():
+            self._export(trainer, entry.checkpoint)
+
+    def _export(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        try:
+            model = checked_model(checkpoint, trainer.policy, trainer.latest)
+            self._models[trainer] = self.archive.add_model(trainer.name, trainer.steps, model)
+        except RunError as error:
+            if self._models.get(trainer, True):
+                logger.warning(
+                    "%s\nThe checkpoints are safe, and each save tries again. Until then, "
+                    "%s.onnx is missing or out of date; `rltrain export` makes it afterwards.",
+                    *(error, trainer.name),
+                )
+            self._models[trainer] = None
 
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
         state = trainer.modules.state_dict()
@@ -120,6 +138,9 @@ class Recorder:
         """Write where this launch's time went, and the run's summary, which is returned."""
         for curves in self.curves.values():
             curves.close()
+        for trainer, path in self._models.items():
+            if path:
+                logger.info("The model of %s is %s.", trainer.name, path)
         behaviors = {
             trainer.name: {
                 "steps": trainer.steps,

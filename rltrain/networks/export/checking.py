@@ -1,0 +1,54 @@
+"""Running an exported model beside its policy."""
+
+import copy
+
+import numpy as np
+import torch
+
+from rltrain.capture.captured import open_session
+from rltrain.errors import RunError
+from rltrain.networks.export.model import model_inputs
+from rltrain.networks.policy import Policy
+from rltrain.specs import Array, Decisions, ObservationSpec
+
+ROWS = 8  # made up, and at most as many real ones
+TOLERANCE = 1e-4  # of the mean error: large observations can magnify rounding in a few numbers
+TIE = 1e-3  # choices whose scores are this close are equally right
+
+
+def check_model(model: bytes, policy: Policy, real: Decisions) -> None:
+    """Raise `RunError` unless the model's best actions and next memory are the policy's."""
+    policy = copy.deepcopy(policy).cpu()  # a GPU rounds more coarsely
+    random, actions = np.random.default_rng(0), policy.spec.actions
+    observations = [
+        np.concatenate([seen[:ROWS], _made_up(sensor, random)])
+        for seen, sensor in zip(real.observations, policy.spec.observations, strict=True)
+    ]
+    mask = np.concatenate([real.mask[:ROWS], random.random((ROWS, actions.mask_size)) < 0.8])
+    memory = random.uniform(-1, 1, (len(mask), policy.body.memory_size)).astype(np.float32)
+
+    session = open_session(model)
+    results = session.run(None, model_inputs(observations, mask, memory))
+    outputs = {each.name: value for each, value in zip(session.get_outputs(), results, strict=True)}
+
+    # The only noise is a nudge towards the model's choices, which settles near-ties its way.
+    noise = torch.zeros(len(mask), policy.noise_size)
+    if actions.branches:
+        columns = outputs["deterministic_discrete_actions"] + np.cumsum((0, *actions.branches[:-1]))
+        policy.split_noise(noise)[1].scatter_(1, torch.from_numpy(columns), TIE)
+    with torch.no_grad():
+        tensors = [torch.from_numpy(each) for each in observations]
+        decided = policy.decide(tensors, torch.from_numpy(mask), torch.from_numpy(memory), noise)
+
+    names = "recurrent_out", "deterministic_continuous_actions", "deterministic_discrete_actions"
+    for name, expected in zip(names, decided, strict=False):
+        if expected.numel():
+            error = np.abs(outputs[name].reshape(expected.shape) - expected.numpy()).mean()
+            if not error <= TOLERANCE:
+                raise RunError(f"The model's {name} are off the policy's by {error:.2g}.")
+
+
+def _made_up(sensor: ObservationSpec, random: np.random.Generator) -> Array:
+    values = random.random((ROWS, *sensor.shape), np.float32)
+    values[0] = 0  # what Unity gives for an agent that has just ended
+    return (values * 255 if sensor.dtype == "uint8" else values).astype(sensor.dtype)

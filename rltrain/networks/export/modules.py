@@ -1,0 +1,217 @@
+"""The ONNX form of each kind of module. Shapes are those of its `forward`, for a single step."""
+
+import math
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.capture.graph import Value, element_type
+from rltrain.networks.attention import (
+    HEADS,
+    HIDDEN_SCORE,
+    PADDING_BELOW,
+    EntityEncoder,
+    SetAttention,
+)
+from rltrain.networks.body import Body, Encoder
+from rltrain.networks.layers import LSTM, HyperLayer
+from rltrain.networks.preprocessing import CLIP, BytesToUnit, Normalizer
+from rltrain.networks.visual import ResidualBlock
+from rltrain.specs import Array, ObservationSpec
+
+
+def array(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True).astype(np.float32, copy=False)
+
+
+def concatenate(parts: Sequence[Value], axis: int = 1) -> Value:
+    return parts[0].apply("Concat", *parts[1:], axis=axis)
+
+
+def part(x: Value, start: int, size: int, axis: int = 1) -> Value:
+    return x.apply("Slice", starts=[start], ends=[start + size], axes=[axis])
+
+
+def complement(flags: Value) -> Value:
+    return flags * -1 + 1  # Unity's importer may swap the sides of `1 - flags`
+
+
+@singledispatch
+def translate(module: nn.Module, *inputs: Any) -> Any:
+    """Add to the inputs' graph what the module computes."""
+    raise NotImplementedError(f"{type(module).__name__} has no ONNX form")
+
+
+@translate.register(nn.Identity)
+@translate.register(BytesToUnit)  # Unity gives pixels from 0 to 1
+def _unchanged(module: nn.Module, x: Value) -> Value:
+    return x
+
+
+@translate.register
+def _normalizer(module: Normalizer, x: Value) -> Value:
+    standard = (x - array(module.mean)) / array(module.variance.sqrt())
+    return standard.apply("Clip", min=-CLIP, max=CLIP)
+
+
+@translate.register
+def _sequence(layers: nn.Sequential, x: Value) -> Value:
+    for n, layer in enumerate(layers):
+        flattens = isinstance(layer, nn.Flatten)
+        x = x.reshape(-1, layers[n + 1].in_features) if flattens else translate(layer, x)
+    return x
+
+
+@translate.register
+def _dense(layer: nn.Linear, x: Value) -> Value:
+    bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+    return x.apply("Gemm", array(layer.weight), array(bias), alpha=1.0, beta=1.0, transB=1)
+
+
+def _dense_by_member(layer: nn.Module, members: Value) -> Value:  # Gemm takes only matrices
+    assert isinstance(layer, nn.Linear)
+    return members.apply("MatMul", array(layer.weight.T)) + array(layer.bias)
+
+
+@translate.register
+def _swish(_: nn.SiLU, x: Value) -> Value:
+    return x * x.apply("Sigmoid")
+
+
+@translate.register
+def _relu(_: nn.ReLU, x: Value) -> Value:
+    return x.apply("Relu")
+
+
+@translate.register
+def _leaky_relu(layer: nn.LeakyReLU, x: Value) -> Value:
+    return x.apply("LeakyRelu", alpha=layer.negative_slope)
+
+
+@translate.register
+def _convolution(layer: nn.Conv2d, x: Value) -> Value:
+    assert layer.bias is not None
+    window = {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": layer.padding * 2}
+    weights = array(layer.weight), array(layer.bias)
+    return x.apply("Conv", *weights, dilations=[1, 1], group=1, **window)
+
+
+@translate.register
+def _pooling(layer: nn.MaxPool2d, x: Value) -> Value:
+    kernel, stride = [layer.kernel_size] * 2, [layer.stride] * 2
+    return x.apply("MaxPool", kernel_shape=kernel, strides=stride, pads=[0] * 4)
+
+
+@translate.register
+def _residual(block: ResidualBlock, x: Value) -> Value:
+    return x + translate(block.layers, x)
+
+
+def _layer_norm(x: Value, last_axis: int) -> Value:
+    centered = x - x.apply("ReduceMean", axes=[last_axis], keepdims=1)
+    variance = (centered * centered).apply("ReduceMean", axes=[last_axis], keepdims=1)
+    return centered / (variance + 1e-5).apply("Sqrt")
+
+
+@translate.register
+def _hyper(layer: HyperLayer, x: Value, goal: Value) -> Value:
+    weights = translate(layer.weights, _layer_norm(translate(layer.goal_layers, goal), 1))
+    row = x.apply("Unsqueeze", axes=[1])
+    product = row.apply("MatMul", weights.reshape(-1, layer.inputs, layer.width))
+    return translate(nn.SiLU(), product.apply("Squeeze", axes=[1]) + array(layer.bias))
+
+
+@translate.register
+def _lstm(layer: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
+    """The memory is [B, 1, memory_size], as Unity holds it."""
+
+    def reordered(gates: Tensor) -> Array:
+        admit, keep, candidate, emit = gates.chunk(4)
+        return array(torch.cat([admit, emit, keep, candidate])[None])
+
+    def swapped(value: Value) -> Value:  # the operator has time first, then the batch
+        return value.apply("Transpose", perm=[1, 0, 2])
+
+    width, bias = layer.width, reordered(layer.input.bias)
+    memory = swapped(memory)  # before it is cut, or Barracuda takes an obsolete path
+    outputs, hidden, cell = x.graph.apply_many(
+        "LSTM",
+        3,
+        swapped(x.reshape(-1, 1, layer.input.in_features)),
+        reordered(layer.input.weight),
+        reordered(layer.recurrent.weight),
+        np.concatenate([bias, np.zeros_like(bias)], 1),
+        None,
+        part(memory, 0, width, axis=2),
+        part(memory, width, width, axis=2),
+        hidden_size=width,
+    )
+    features = swapped(outputs.apply("Squeeze", axes=[1])).reshape(-1, width)
+    return features, swapped(concatenate([hidden, cell], axis=2))
+
+
+@translate.register
+def _attention(block: SetAttention, members: Value, absent: Value, count: int) -> Value:
+    """`absent` is [B, count], with 1 for padding."""
+    x, width, present = _layer_norm(members, 2), block.width, complement(absent)
+    query, key, value = (
+        _dense_by_member(layer, x)
+        .reshape(-1, count, HEADS, width // HEADS)
+        .apply("Transpose", perm=[0, 2, 1, 3])
+        for layer in (block.query, block.key, block.value)
+    )
+    # Scaling here keeps the key's two transposes from being merged into one that Unity lacks.
+    scores = query.apply("MatMul", (key / math.sqrt(width)).apply("Transpose", perm=[0, 1, 3, 2]))
+    hidden = absent.reshape(-1, 1, 1, count)
+    attention = (scores * complement(hidden) + hidden * HIDDEN_SCORE).apply("Softmax", axis=3)
+    heard = attention.apply("MatMul", value).apply("Transpose", perm=[0, 2, 1, 3])
+    y = _layer_norm(x + _dense_by_member(block.output, heard.reshape(-1, count, width)), 2)
+    total = (y * present.reshape(-1, count, 1)).apply("ReduceSum", axes=[1], keepdims=0)
+    return total / (present.apply("ReduceSum", axes=[1], keepdims=1) + 1e-7)
+
+
+@translate.register
+def _entities(
+    encoder: EntityEncoder, own: Sequence[Value], lists: Sequence[Value], counts: Sequence[int]
+) -> Value:
+    members = list(map(_dense_by_member, encoder.entities, lists))
+    if encoder.own is not None:
+        agent = translate(encoder.own, concatenate(own))
+        for n, layer in enumerate(encoder.own_parts):
+            share = translate(layer, agent).reshape(-1, 1, encoder.attention.width)
+            members[n] += concatenate([share] * counts[n])  # Unity lacks a sound Expand
+    sizes = concatenate([(each * each).apply("ReduceSum", axes=[2], keepdims=0) for each in lists])
+    absent = sizes.apply("Less", PADDING_BELOW).apply("Cast", to=element_type(np.float32))
+    embedded = translate(nn.SiLU(), concatenate(members))
+    return translate(encoder.attention, embedded, absent, sum(counts))
+
+
+@translate.register
+def _encoder(
+    encoder: Encoder, inputs: Sequence[Value], specs: Sequence[ObservationSpec]
+) -> tuple[Value, list[Value]]:
+    encoded = list(map(translate, encoder.sensors, inputs))
+
+    def filled(numbers: Sequence[int]) -> list[Value]:  # an empty sensor is left unconnected
+        return [encoded[n] for n in numbers if all(specs[n].shape)]
+
+    parts = filled(encoder.others)
+    if encoder.entities is not None:
+        counts = [specs[n].shape[0] for n in encoder.lists]
+        parts = [*parts, translate(encoder.entities, parts, filled(encoder.lists), counts)]
+    return concatenate(parts), filled(encoder.goals)
+
+
+@translate.register
+def _body(
+    body: Body, inputs: Sequence[Value], specs: Sequence[ObservationSpec], memory: Value
+) -> tuple[Value, Value]:
+    encoded, goals = translate(body.encoder, inputs, specs)
+    features = translate(body.layers, encoded)
+    if body.hyper is not None:
+        features = translate(body.hyper, features, concatenate(goals))
+    return (features, memory) if body.lstm is None else translate(body.lstm, features, memory)

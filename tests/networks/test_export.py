@@ -1,0 +1,185 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rltrain.capture.captured import open_session
+from rltrain.config.behavior import MemorySettings, NetworkSettings
+from rltrain.errors import RunError
+from rltrain.networks.export.checking import check_model
+from rltrain.networks.export.model import export_policy, model_inputs
+from rltrain.networks.policy import GaussianPolicy
+from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
+
+VECTOR = ObservationSpec("vector", (5,))
+EMPTY = ObservationSpec("empty", (0,))
+GOAL = ObservationSpec("goal", (2,), is_goal=True)
+PIXELS = ObservationSpec("pixels", (3, 36, 40), "uint8")
+GRID = ObservationSpec("grid", (2, 6, 5), is_goal=True)
+FRIENDS, FOES = ObservationSpec("friends", (4, 3)), ObservationSpec("foes", (2, 6))
+HYBRID = ActionSpec(2, (3, 1, 4))
+MEMORY = MemorySettings(memory_size=12)
+
+NETWORKS = {
+    "continuous": ([VECTOR], ActionSpec(3), {"normalize": True}),
+    "discrete": ([VECTOR, VECTOR], ActionSpec(0, (4,)), {}),
+    "memory": ([VECTOR], HYBRID, {"memory": MEMORY}),
+    "empty sensor": ([EMPTY, VECTOR], HYBRID, {"normalize": True}),
+    "lists alone": ([FRIENDS, EMPTY, FOES], HYBRID, {}),
+    "goal alone": ([GOAL], HYBRID, {"num_layers": 1}),
+    "plain goal": ([VECTOR, GOAL], HYBRID, {"goal_conditioning_type": "none"}),
+    "everything": (
+        [FRIENDS, GOAL, GRID, VECTOR, FOES],
+        HYBRID,
+        {"memory": MEMORY, "normalize": True, "vis_encode_type": "match3"},
+    ),
+    **{
+        kind: ([PIXELS, VECTOR], HYBRID, {"vis_encode_type": kind})
+        for kind in ("simple", "nature_cnn", "resnet", "match3", "fully_connected")
+    },
+}
+
+# Those that ML-Agents' own models hold, and so all of Unity's engines run.
+OPERATORS = """Add ArgMax Cast Clip Concat Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log MatMul
+MaxPool Mul Multinomial RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax
+Sqrt Squeeze Sub Transpose Unsqueeze"""
+
+
+def make_policy(sensors, actions, settings):
+    """With no bias or statistic left at a value that would hide a fault."""
+    torch.manual_seed(0)
+    spec = BehaviorSpec(tuple(sensors), actions)
+    policy = GaussianPolicy(spec, NetworkSettings(hidden_units=8, **settings))
+    for name, tensor in policy.state_dict().items():
+        if name.endswith("variance"):
+            tensor.uniform_(0.01, 2)
+        elif tensor.is_floating_point():
+            tensor += torch.randn_like(tensor) * (0.3 if tensor.numel() < 500 else 0.05)
+    return policy
+
+
+def draw_inputs(policy, count):
+    random, observations = np.random.default_rng(1), []
+    for sensor in policy.spec.observations:
+        shape = (count, *sensor.shape)
+        values = random.integers(256, size=shape) if sensor is PIXELS else random.normal(size=shape)
+        if len(sensor.shape) == 2:
+            values *= random.random((*shape[:2], 1)) < 0.5
+        values[0] = 0
+        observations.append(values.astype(sensor.dtype))
+    mask = random.random((count, policy.spec.actions.mask_size)) < 0.7
+    return observations, mask, random.normal(size=(count, policy.body.memory_size)).astype("f4")
+
+
+def run(policy, *inputs):
+    session = open_session(export_policy(policy, {}))
+    names = [each.name for each in session.get_outputs()]
+    return dict(zip(names, session.run(None, model_inputs(*inputs)), strict=True))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_model_decides_as_its_policy_does(name):
+    policy = make_policy(*NETWORKS[name])
+    observations, mask, memory = inputs = draw_inputs(policy, 16)
+    with torch.no_grad():
+        memory, continuous, discrete, *_ = policy.decide(
+            [torch.from_numpy(each) for each in observations],
+            torch.from_numpy(mask),
+            torch.from_numpy(memory),
+            torch.zeros(16, policy.noise_size),
+        )
+    expected = {
+        "recurrent_out": memory[:, None],
+        "deterministic_continuous_actions": continuous,
+        "deterministic_discrete_actions": discrete,
+    }
+    outputs = run(policy, *inputs)
+    for output, value in expected.items():
+        assert (output in outputs) == bool(value.numel())
+        if value.numel():
+            assert_allclose(outputs[output], value, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_model_has_a_form_that_unity_imports(name):
+    policy = make_policy(*NETWORKS[name])
+    data = export_policy(policy, {})
+    check_model(data, policy, Decisions.empty(policy.spec))
+    model = onnx.load_from_string(data)
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.ir_version, [each.version for each in model.opset_import]) == (4, [9])
+    assert {node.op_type for node in model.graph.node} <= set(OPERATORS.split())
+    sensors = [each.name for each in model.graph.input if each.name.startswith("obs_")]
+    assert sensors == [f"obs_{n}" for n in range(len(policy.spec.observations))]
+
+
+def test_the_constants_describe_the_policy_even_when_all_inputs_are_zero():
+    policy = make_policy(*NETWORKS["memory"])
+    outputs = run(policy, [np.zeros((1, 5))], np.zeros((1, 8)), np.zeros((1, 12)))
+    constants = {name: each.tolist() for name, each in outputs.items() if "actions" not in name}
+    del constants["recurrent_out"]
+    assert constants == {
+        "version_number": [3],
+        "memory_size": [12],
+        "continuous_action_output_shape": [2],
+        "discrete_action_output_shape": [[3, 1, 4]],
+    }
+    assert outputs["discrete_actions"].dtype == np.int64
+    assert all(np.isfinite(each).all() for each in outputs.values())
+
+
+def fixed_policy(logits):
+    """Whatever it sees, its mean is 0.6 and its deviation 0.3, before the division by 3."""
+    policy = make_policy([VECTOR], ActionSpec(1, (len(logits),)), {})
+    with torch.no_grad():
+        for layer, bias in ((policy.mean, [0.6]), (policy.logits, logits)):
+            layer.weight.zero_()
+            layer.bias.copy_(torch.tensor(bias))
+        policy.log_std.fill_(np.log(0.3))
+    return policy
+
+
+def test_sampled_actions_follow_the_distribution_and_the_mask():
+    count = 40_000  # the tolerances are over six standard errors
+    mask = np.tile([True, False, True], (count, 1))
+    policy = fixed_policy(np.log([1, 100, 3]))
+    outputs = run(policy, [np.zeros((count, 5))], mask, np.zeros((count, 0)))
+    actions = outputs["continuous_actions"]
+    assert_allclose([actions.mean(), actions.std()], [0.2, 0.1], atol=0.004)
+    shares = np.bincount(outputs["discrete_actions"][:, 0]) / count
+    assert_allclose(shares, [0.25, 0, 0.75], atol=0.015)
+    assert shares[1] == 0
+    assert_array_equal(outputs["deterministic_discrete_actions"], 2)
+
+
+@pytest.mark.parametrize(
+    ("weight", "output"),
+    [
+        ("mean.bias", "continuous_actions"),
+        ("logits.bias", "discrete_actions"),
+        ("body.lstm.recurrent.weight", "recurrent_out"),  # which zero memory would not show
+    ],
+)
+def test_the_check_finds_a_wrong_model(weight, output):
+    policy = make_policy(*NETWORKS["memory"])
+    model = export_policy(policy, {})
+    policy.state_dict()[weight].neg_()
+    with pytest.raises(RunError, match=output):
+        check_model(model, policy, Decisions.empty(policy.spec))
+
+
+def test_the_check_uses_the_real_observations():
+    policy = make_policy([VECTOR], ActionSpec(3), {"normalize": True})
+    policy.preprocess.stages[0].mean.fill_(1000)  # so that all made-up inputs are clipped alike
+    model, nothing = export_policy(policy, {}), Decisions.empty(policy.spec)
+    policy.preprocess.stages[0].mean.fill_(1001)
+    check_model(model, policy, nothing)
+    real = nothing._replace(observations=(np.full((1, 5), 1000, "f4"),), mask=np.ones((1, 0), bool))
+    with pytest.raises(RunError):
+        check_model(model, policy, real)
+
+
+def test_the_check_lets_a_near_tie_fall_either_way():
+    model, policy = export_policy(fixed_policy([1.0, 1.0001]), {}), fixed_policy([1.0001, 1.0])
+    check_model(model, policy, Decisions.empty(policy.spec))
