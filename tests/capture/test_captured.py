@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
+
+CPU = torch.device("cpu")
+CALLS = PLAIN_CALLS + 4
+
+
+def replayed(function):
+    """Capture a function of two matrices, and hold each call to the plain result."""
+    captured, random = Captured(function, CPU), np.random.default_rng(0)
+    for _ in range(CALLS):
+        arguments = 2 * random.standard_normal((2, 3, 4), np.float32)
+        expected = function(*map(torch.from_numpy, arguments))
+        assert_close(captured(*arguments), expected, rtol=1e-4, atol=1e-5)
+    return captured
+
+
+SMOOTH = {
+    "arithmetic": lambda x, y: (2 - x) * y.sub(x, alpha=3) / (1 + y.abs()) + 1 / (1 + x**2),
+    "functions": lambda x, y: x.tanh() * y.sigmoid().log() + x.exp().sqrt() + y.relu() ** 3,
+    "activations": lambda x, y: torch.nn.functional.silu(x) * torch.nn.functional.leaky_relu(y),
+    "softmax": lambda x, y: x.softmax(0) * y.log_softmax(-1),
+    "products": lambda x, y: (x.t() @ y).t() @ y.T @ x,
+    "batched": lambda x, y: x[:, :, None] @ y[:, None],
+    "pieces": lambda x, y: torch.cat([x[:, -2:], y[:, :0], y.split(3, 1)[1]], -1)[-1],
+    "stacks": lambda x, y: torch.stack([*x.unbind(), y[1]], -1)[None].permute(2, 0, 1),
+    "reductions": lambda x, y: x.sum(0) * y.mean() + y.mean(-1, keepdim=True) * x.amax(0),
+    "bounds": lambda x, y: x.clamp(-1, 1) * y.clamp(min=0),
+    "extremes": lambda x, y: x.minimum(y) + 2 * x.maximum(y),
+    "masks": lambda x, y: torch.where((x > 0) & ~(y <= 1), x, 0.5) + y.masked_fill(x < y, 2),
+    "gathers": lambda x, y: x.gather(1, y.argmax(1, keepdim=True)),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_a_replay_gives_the_values_and_gradients_of_torch(name):
+    def with_gradients(x, y):
+        x, y = x.detach().requires_grad_(), y.detach().requires_grad_()
+        result = SMOOTH[name](x, y)
+        return result, *torch.autograd.grad(result.square().sum(), (x, y), materialize_grads=True)
+
+    assert replayed(with_gradients).replays
+
+
+AWKWARD = {
+    "no translation": lambda x, y: x.cumsum(0) + y,
+    "in place": lambda x, y: x.clone().add_(y),
+    "a branch on data": lambda x, y: x if x.sum() > 0 else y,
+    "integers against fractions": lambda x, y: (x.argmax(0) < 0.5) | (x.argmax(0) >= y),
+    "a keyword": lambda x, y: x.div(y, rounding_mode="floor"),
+    "a product of masks": lambda x, y: (x > 0) * (y > 0),
+    "no axis": lambda x, y: x.argmax(),
+    "an argument, twice": lambda x, y: (y, y),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_what_is_hard_to_record_still_gives_the_right_result(name):
+    replayed(AWKWARD[name])
+
+
+def test_random_numbers_are_not_frozen():
+    captured = Captured(lambda x: x + torch.rand(1), CPU)
+    assert len({captured(0.0).item() for _ in range(CALLS)}) == CALLS
+
+
+@pytest.mark.parametrize("first", [1.0, 1])
+def test_numbers_and_weights_are_read_at_each_call(first):
+    weight = torch.ones(2)
+    captured = Captured(lambda x, scale: x * weight * scale, CPU)
+    for _ in range(CALLS):
+        captured(np.ones(2), first)
+    weight[1] = 6
+    assert captured.replays
+    assert captured(np.ones(2), 0.5).tolist() == [0.5, 3]
+
+
+def test_batches_of_any_size_share_a_few_recordings_and_keep_their_results():
+    rowwise = RowWise(lambda x: (2 * x,), CPU)
+    batches = [np.arange(count, dtype=np.float32) for count in range(33, 65) for _ in range(3)]
+    results = [rowwise(len(batch), batch)[0] for batch in batches]
+    assert [each.tolist() for each in results] == [(2 * each).tolist() for each in batches]
+    assert 0 < len(rowwise.captured.replays) <= 4

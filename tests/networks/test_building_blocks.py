@@ -1,0 +1,102 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+from rltrain.config.hyperparameters import PPOSettings
+from rltrain.networks.attention import EntityEncoder, SetAttention
+from rltrain.networks.layers import LSTM
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.preprocessing import Normalizer, Preprocessor
+from rltrain.specs import ObservationSpec
+from tests.support import ENTITIES, IMAGE, VECTOR, shake
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_the_normalizer_starts_from_one_imagined_sample():
+    normalizer = Normalizer(1)
+    normalizer.update(torch.tensor([[1.0], [2], [3]]))
+    # n = 4, mean 1.5, and the sum of squares is 6.
+    outputs = normalizer(torch.tensor([[3.0], [100], [-100]]))
+    assert outputs[:, 0].tolist() == pytest.approx([1.2247, 5, -5], abs=1e-4)
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8))
+def test_the_normalizer_does_not_depend_on_how_rows_are_batched(sizes):
+    rows, normalizer = 50 + 3 * torch.randn(sum(sizes), 2), Normalizer(2)
+    for batch in rows.split(sizes):
+        normalizer.update(batch)
+    variance, mean = torch.var_mean(torch.cat([torch.zeros(1, 2), rows]), 0, correction=0)
+    assert_close(normalizer(rows), (rows - mean) / (variance + 1 / (len(rows) + 1)).sqrt())
+
+
+def test_only_vectors_are_normalized_and_only_bytes_are_scaled():
+    specs = [VECTOR, ENTITIES, ObservationSpec("grid", (1, 5, 5)), IMAGE]
+    batch = [torch.full((3, *spec.shape), 51, dtype=getattr(torch, spec.dtype)) for spec in specs]
+    preprocess = Preprocessor(specs, normalize=True)
+    preprocess.update([each.numpy() for each in batch])
+    values = [each.unique().item() for each in preprocess(batch)]
+    assert values == pytest.approx([3**-0.5, 51, 51, 0.2], rel=1e-3)
+
+
+def test_adam_matches_torch():
+    ours = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+    theirs = copy.deepcopy(ours)
+    optimizer = Optimizer(ours.parameters(), PPOSettings())
+    adam = torch.optim.Adam(theirs.parameters())
+    for step in range(1, 20):
+        x, rate = torch.randn(5, 3), 0.1 / step
+        optimizer.apply_gradient(optimizer.gradient(ours(x).square().mean()), rate)
+        adam.param_groups[0]["lr"] = rate
+        adam.zero_grad()
+        theirs(x).square().mean().backward()
+        adam.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_lstm_matches_torch():
+    ours, theirs = LSTM(3, memory_size=8), nn.LSTM(3, 4)
+    shake(ours)
+    theirs.load_state_dict(
+        {
+            "weight_ih_l0": ours.input.weight,
+            "weight_hh_l0": ours.recurrent.weight,
+            "bias_ih_l0": ours.input.bias,
+            "bias_hh_l0": torch.zeros(16),
+        }
+    )
+    x, memory = torch.randn(6, 2, 3), torch.randn(2, 8)
+    outputs, (hidden, cell) = theirs(x, memory[None].chunk(2, -1))
+    assert_close(ours(x, memory), (outputs, torch.cat([hidden[0], cell[0]], -1)))
+
+
+def test_attention_matches_torch_with_scores_divided_by_the_root_of_the_whole_width():
+    attention, members = SetAttention(16), torch.randn(5, 16)
+    shake(attention)
+    x = nn.functional.layer_norm(members, [16])
+    layers = (attention.query, attention.key, attention.value)
+    heads = (layer(x).view(5, 4, 4).transpose(0, 1) for layer in layers)
+    mixed = nn.functional.scaled_dot_product_attention(*heads, scale=1 / 4)
+    y = nn.functional.layer_norm(x + attention.output(mixed.transpose(0, 1).flatten(1)), [16])
+    assert_close(attention(members[None], torch.ones(1, 5, dtype=torch.bool))[0], y.mean(0))
+
+
+@pytest.mark.parametrize("own_size", [0, 3])
+def test_entities_count_but_their_order_and_padding_do_not(own_size):
+    encoder = EntityEncoder(own_size, [2, 3])
+    own, first, second = torch.randn(1, own_size), 1 + torch.rand(1, 3, 2), torch.randn(1, 2, 3)
+    padded = torch.cat([torch.zeros(1, 1, 2), first.flip(1), torch.full((1, 2, 2), 0.07)], 1)
+
+    encoded = encoder(own, [first, second])
+
+    assert_close(encoder(own, [padded, second.flip(1)]), encoded)
+    assert not encoder(own, [first[:, :2], second]).allclose(encoded, atol=1e-2)
+    assert not encoder(own, [0 * first, 0 * second]).any()
