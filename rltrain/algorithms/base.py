@@ -1,16 +1,18 @@
 """What trainers ask of an algorithm."""
 
 from abc import ABC, abstractmethod
+from typing import Generic, NamedTuple
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import Schedule
+from rltrain.experience.ring import Data, Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.schedules import LEARNING_RATE_FLOOR, scheduled
 from rltrain.networks.policy import Policy
-from rltrain.specs import Array, BehaviorSpec
+from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 
 class Algorithm(nn.Module, ABC):
@@ -25,6 +27,21 @@ class Algorithm(nn.Module, ABC):
         self.spec, self.settings, self.random = spec, settings, random
         self.signals = [name.capitalize() for name in settings.reward_signals]  # as in the tags
         self.gradient_steps = 0
+
+    @staticmethod
+    def suits(actions: ActionSpec) -> bool:
+        return True
+
+    def learning_rate(
+        self, step: int, start: float | None = None, schedule: Schedule | None = None
+    ) -> float:
+        """An optimiser's rate. What it has no setting for is as for the policy."""
+        hyper = self.settings.hyperparameters
+        if schedule is None:
+            schedule = hyper.learning_rate_schedule
+            if start is not None and not isinstance(schedule, str):
+                schedule = "constant"  # a list holds the policy's own rates
+        return self.scheduled(hyper.learning_rate if start is None else start, schedule, step)
 
     def scheduled(
         self, start: float, schedule: Schedule, step: int, floor: float = LEARNING_RATE_FLOOR
@@ -42,3 +59,20 @@ class OnPolicyAlgorithm(Algorithm):
         step: int,
     ) -> dict[str, float]:
         """Update from fresh experience, and return statistics by tag."""
+
+
+class Transitions(NamedTuple, Generic[Data]):
+    """B sequences of T steps. Without memory, T is 1."""
+
+    rows: Rows[Data]  # [T, B]
+    following: Rows[Data]  # [T, B] n steps later, or the episode's last row if that comes first
+    reward: Data  # [T, B, S] the discounted sum on the way there
+    discount: Data  # [T, B, S] of the value there; zero after a true ending
+    valid: Data  # [T, B] zero for padding
+    importance: Data  # [B] makes up for a sampler's preferences
+
+
+class ReplayAlgorithm(Algorithm):
+    @abstractmethod
+    def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
+        """Take a gradient step. Return the [T, B] errors, as priorities, and statistics by tag."""

@@ -34,7 +34,7 @@ class PPO(OnPolicyAlgorithm):
         self.policy = GaussianPolicy(spec, network)
         body = self.policy.body if self.hyper.shared_critic else Body(spec.observations, network)
         self.critic = ValueCritic(body, len(self.signals))
-        self.optimizer = Optimizer(self.parameters())
+        self.optimizer = Optimizer(self.parameters(), self.hyper)
         self._estimate = RowWise(self.estimate, self.policy.device)
         self._gradient = Captured(self.gradient, self.policy.device)
 
@@ -42,7 +42,7 @@ class PPO(OnPolicyAlgorithm):
         self, rollout: Rollout, reward: Array, discount: Array, step: int
     ) -> dict[str, float]:
         hyper = self.hyper
-        learning_rate = self.scheduled(hyper.learning_rate, hyper.learning_rate_schedule, step)
+        learning_rate = self.learning_rate(step)
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.recording import Recording
-from rltrain.capture.translation import OPSET, NotRecordable, Translation, dtype_of
+from rltrain.capture.translation import OPSET, NotRecordable, Translation, numpy_type, signature
 from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ MULTIPLICATIONS_PER_THREAD = 8_000_000  # below this, waking a thread costs more
 
 
 class Captured(Generic[Result]):
-    """A function of tensors that is called with arrays and numbers, and soon runs recorded.
+    """A function of tensors that is called with arrays and floats, and soon runs recorded.
 
     Arguments and results may be nested in tuples. The function changes nothing, draws no random
     numbers and does not branch on data. It may read tensors such as weights, which are read again
@@ -43,6 +43,7 @@ class Captured(Generic[Result]):
         self.function, self.device = function, device
         self.replays: dict[Any, Replay[Result]] = {}
         self._recordable = device.type == "cpu" and self.enabled
+        self._plain_threads = 1
         self._calls: Counter[Any] = Counter()
 
     def __call__(self, *arguments: Any) -> Result:
@@ -53,40 +54,43 @@ class Captured(Generic[Result]):
         tensors = map_leaves(self._tensor, arguments)
         self._calls[shapes] += 1
         if self._recordable and self._calls[shapes] > PLAIN_CALLS:
+            translation = Translation()
             try:
-                self.replays[shapes] = Replay(self.function, tensors)
+                self.replays[shapes] = Replay(self.function, tensors, translation)
                 return self.replays[shapes](leaves)
             except NotRecordable as reason:
                 logger.debug("%s runs as plain torch: %s.", self.function.__qualname__, reason)
-                self._recordable = False
-        with torch_threads(1 if self._recordable else self.threads):
+                self._recordable, self._plain_threads = False, _threads_for(translation)
+        with torch_threads(self._plain_threads):
             return self.function(*tensors)
 
     def _tensor(self, leaf: Any) -> Tensor:
-        tensor = leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf, order="C"))
+        tensor = torch.from_numpy(np.array(leaf, getattr(leaf, "dtype", float), order="C"))
         dtype = torch.get_default_dtype() if tensor.is_floating_point() else tensor.dtype
-        return tensor.to(self.device, dtype, copy=tensor is leaf)
+        return tensor.to(self.device, dtype)
 
 
 class Replay(Generic[Result]):
     """One recording, bound to the memory of its arguments, weights and results."""
 
-    def __init__(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> None:
-        translation = Translation()
+    def __init__(
+        self, function: Callable[..., Result], arguments: tuple[Any, ...], translation: Translation
+    ) -> None:
         with Recording(translation):
             result = function(*arguments)
         self._result: Result = map_leaves(lambda like: like.new_zeros(like.shape), result)
         outputs: dict[str, Tensor] = {}
         for tensor, buffer in zip(_leaves(result), _leaves(self._result), strict=True):
             if tensor.numel():
-                name, signature = f"out{len(outputs)}", (tensor.shape, dtype_of(tensor))
-                translation.graph.output(name, signature, translation.value(tensor))
+                name = f"out{len(outputs)}"
+                translation.graph.output(name, signature(tensor), translation.value(tensor))
                 outputs[name] = buffer
 
-        self._session = open_session(
-            translation.graph.model(OPSET).SerializeToString(),
-            min(Captured.threads, translation.multiplications // MULTIPLICATIONS_PER_THREAD),
-        )
+        model = translation.graph.model(OPSET).SerializeToString()
+        try:
+            self._session = open_session(model, _threads_for(translation))
+        except Exception as error:  # its errors share no narrower base
+            raise NotRecordable(f"onnxruntime refuses the graph: {error}") from error
         self._binding = self._session.io_binding()
         self._inputs = translation.inputs  # onnxruntime holds only their addresses
         for bind, tensors in (
@@ -94,7 +98,7 @@ class Replay(Generic[Result]):
             (self._binding.bind_output, outputs),
         ):
             for name, tensor in tensors.items():
-                bind(name, "cpu", 0, dtype_of(tensor).type, tensor.shape, tensor.data_ptr())
+                bind(name, "cpu", 0, numpy_type(tensor.dtype).type, tensor.shape, tensor.data_ptr())
         needed = translation.graph.needed()
         used = {id(tensor) for name, tensor in translation.inputs.items() if name in needed}
         self._buffers = [
@@ -128,10 +132,14 @@ class RowWise:
         return [tensor.numpy(force=True)[:count].copy() for tensor in self.captured(*arguments)]
 
 
+def _threads_for(translation: Translation) -> int:
+    return max(1, min(Captured.threads, translation.multiplications // MULTIPLICATIONS_PER_THREAD))
+
+
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures are raised anyway
-    options.intra_op_num_threads = max(1, threads)
+    options.intra_op_num_threads = threads
     # Between calls the cores belong to the environments.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

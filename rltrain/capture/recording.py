@@ -19,6 +19,7 @@ class Recording(TorchDispatchMode):
     def __init__(self, translation: Translation) -> None:
         super().__init__()
         self.translation = translation
+        self._unshared: set[int] = set()  # results that nothing has looked at yet
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -28,11 +29,16 @@ class Recording(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
-        if name.endswith("_") or torch.Tag.nondeterministic_seeded in func.tags:
+        # Autograd's formulas overwrite their own scratch tensors, which no one else can notice.
+        overwrites = name.endswith("_") and id(args[0]) not in self._unshared
+        if overwrites or torch.Tag.nondeterministic_seeded in func.tags:
             raise NotRecordable(f"{name} is not a pure operation")
+        name = name.removesuffix("_")
         returned = func(*args, **kwargs)
         results, translation = _tensors(returned), self.translation
         operands = [] if name in CONSTANT_MAKERS else _tensors(args)
+        self._unshared.difference_update(map(id, _tensors(args)))
+        self._unshared.update(() if func.is_view else map(id, results))
         if isinstance(returned, int | float):
             raise NotRecordable("a tensor is read as a number")
         if all(map(translation.is_constant, operands)) or not any(map(Tensor.numel, results)):

@@ -1,18 +1,21 @@
 """The ONNX equivalent of each torch operation that the networks and losses use."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from rltrain.capture.graph import Graph, Value, element_type
+from rltrain.capture.graph import Graph, Signature, Value, element_type
 from rltrain.specs import Array
 
 OPSET = 17
 
 # Takes the translation, then the arguments of torch's operation. Gives a value for each result.
 Rule = Callable[..., Value | list[Value]]
+Pair = list[int]  # for height and width
 
 
 class NotRecordable(Exception):
@@ -46,33 +49,42 @@ class Translation:
         self, results: Sequence[Tensor], rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         self.result = results[0]
-        made = rule(self, *args, **kwargs)
+        try:
+            made = rule(self, *args, **kwargs)
+        except TypeError as error:
+            raise NotRecordable(f"an operation has untranslated arguments: {error}") from error
         for tensor, value in zip(results, made if isinstance(made, list) else [made], strict=True):
             self._values[id(tensor)] = tensor, value
+            self._constants.pop(id(tensor), None)  # in case it was overwritten
 
     def value(self, tensor: Tensor) -> Value:
         if id(tensor) not in self._values:
             if self.is_constant(tensor):
                 value = self.graph.constant(tensor.numpy(force=True))
             elif tensor.is_contiguous():
-                value = self.graph.input(f"in{len(self.inputs)}", (tensor.shape, dtype_of(tensor)))
+                value = self.graph.input(f"in{len(self.inputs)}", signature(tensor))
                 self.inputs[value.name] = tensor
             else:
                 raise NotRecordable("an input is not contiguous")
             self._values[id(tensor)] = tensor, value
         return self._values[id(tensor)][1]
 
-    def __call__(self, operand: Tensor | float, like: Tensor | None = None) -> Value:
-        """An operand in the type of `like`, by default the result's: ONNX promotes nothing."""
-        dtype = dtype_of(self.result if like is None else like)
+    def __call__(self, operand: Tensor | float, dtype: torch.dtype | None = None) -> Value:
+        """An operand in a given type, by default the result's: ONNX promotes nothing."""
+        dtype = dtype or self.result.dtype
         if not isinstance(operand, Tensor):
-            return self.graph.constant(np.array(operand, dtype))
-        value = self.value(operand)
-        return value if dtype_of(operand) == dtype else value.apply("Cast", to=element_type(dtype))
+            return self.graph.constant(np.array(operand, numpy_type(dtype)))
+        if operand.dtype == dtype:
+            return self.value(operand)
+        return self.value(operand).apply("Cast", to=element_type(numpy_type(dtype)))
 
 
-def dtype_of(tensor: Tensor) -> np.dtype[Any]:
-    return np.dtype(str(tensor.dtype).removeprefix("torch."))
+def signature(tensor: Tensor) -> Signature:
+    return tensor.shape, numpy_type(tensor.dtype)
+
+
+def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    return np.dtype(str(dtype).removeprefix("torch."))
 
 
 def _integers(*numbers: int) -> Array:
@@ -90,7 +102,11 @@ def _additive(operator: str) -> Rule:
 
 
 def _comparison(operator: str) -> Rule:
-    return lambda to, x, y: to.value(x).apply(operator, to(y, like=x))
+    def rule(to: Translation, x: Tensor, y: Tensor | float) -> Value:
+        common = torch.result_type(x, y)
+        return to(x, common).apply(operator, to(y, common))
+
+    return rule
 
 
 def _reduction(operator: str) -> Rule:
@@ -205,6 +221,26 @@ def _silu_backward(to: Translation, grad: Tensor, x: Tensor) -> Value:
     return to(grad) * (gate + silu - silu * gate)
 
 
+def _convolution(
+    to: Translation,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    stride: Pair,
+    padding: Pair,
+    *rest: Any,
+) -> Value:
+    """Its gradient is left untranslated on purpose: torch computes that twice as fast."""
+    if rest != ([1, 1], False, [0, 0], 1):
+        raise NotRecordable("a convolution is dilated, transposed or grouped")
+    to.multiplications += to.result.numel() * math.prod(weight.shape[1:])
+    return to(x).apply("Conv", to(weight), to(bias), strides=stride, pads=padding * 2)
+
+
+def _max_pool(to: Translation, x: Tensor, kernel: Pair, stride: Pair) -> list[Value]:
+    return to.graph.apply_many("MaxPool", 2, to(x), kernel_shape=kernel, strides=stride)
+
+
 def _sum_along(value: Value, dim: int) -> Value:
     return value.apply("ReduceSum", _integers(dim), keepdims=1)
 
@@ -242,7 +278,9 @@ RULES: dict[str, Rule] = {
     "sum": _reduction("ReduceSum"),
     "cat": _concatenate,
     "clamp": _clamp,
+    "convolution": _convolution,
     "expand": _expand,
+    "max_pool2d_with_indices": _max_pool,
     "pow": _power,
     "slice": _slice,
     "stack": _stack,

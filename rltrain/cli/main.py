@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from typing import Any
 
@@ -9,6 +10,9 @@ import click
 
 from rltrain.cli.check import check
 from rltrain.cli.convert_config import convert_config
+from rltrain.cli.evaluate import evaluate
+from rltrain.cli.export import export
+from rltrain.cli.inspect import inspect
 from rltrain.cli.run import run
 from rltrain.errors import RltrainError
 from rltrain.logs import show_logs
@@ -21,6 +25,8 @@ class _Commands(click.Group):
         # Results are UTF-8 on any code page, so that a redirected config can be read again.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        # Torch's threads would otherwise spin, and crawl whenever an environment needs their core.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         show_logs(debug=False)
         try:
             return super().invoke(ctx)
@@ -31,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, check, convert_config],
+    commands=[run, check, convert_config, evaluate, export, inspect],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrain", prog_name="rltrain")

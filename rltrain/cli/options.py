@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -9,6 +11,8 @@ from rltrain.config.nodes import Node
 from rltrain.config.yaml_text import parse
 from rltrain.errors import UsageError
 from rltrain.logs import show_logs
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 PATH = click.Path(path_type=Path)
 
@@ -50,3 +54,20 @@ debug_option = click.option(
     callback=lambda _, __, debug: show_logs(debug),
     help="Log in detail, and show tracebacks.",
 )
+
+
+def playing_options(command: Command) -> Command:
+    """Where, and for how long, a saved model plays."""
+    options = [
+        click.option(
+            "--env",
+            help="The environment. By default the Python one that the model was trained in, "
+            "or else the Unity Editor.",
+        ),
+        click.option("--episodes", type=click.IntRange(1, 10**6), default=10, show_default=True),
+        click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True),
+        click.option("--no-graphics", is_flag=True, help="Run a Unity build without rendering."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -165,6 +165,7 @@ class BehaviorSettings:
     behavioral_cloning: CloningSettings | None = setting(None, "Cloning of demonstrations.")
     evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
     stop: StopSettings | None = setting(None, "Early stopping.")
+    model_graphs: bool = setting(False, "Write each loss's graph once, as DOT text.")
 
     def __attrs_post_init__(self) -> None:
         if self.even_checkpoints and self.keep_checkpoints > 0:

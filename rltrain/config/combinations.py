@@ -2,7 +2,7 @@
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import ReplaySettings
+from rltrain.config.hyperparameters import DQNSettings, ReplaySettings
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import ParameterSettings
@@ -49,6 +49,11 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
                 findings.error(batch_node, f"{excess}, so no batch could ever be drawn")
             else:
                 findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
+
+    hyper = behavior.hyperparameters
+    if isinstance(hyper, DQNSettings) and hyper.value_min >= hyper.value_max:
+        place = node.at("hyperparameters", "value_min")
+        findings.error(place, f"{hyper.value_min} must be below value_max, {hyper.value_max}")
 
     if behavior.even_checkpoints:
         interval = node.get("checkpoint_interval")

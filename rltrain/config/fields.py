@@ -38,6 +38,12 @@ def setting(
     return attrs.field(default=default, validator=validate, metadata=metadata)
 
 
+def redefault(base: type, name: str, default: Any) -> Any:
+    """A field of a base class again, with another default."""
+    field = attrs.fields_dict(base)[name]
+    return attrs.field(default=default, validator=field.validator, metadata=field.metadata)
+
+
 def derived(rule: Callable[[Any], Any]) -> Any:
     """A default worked out from the fields above it."""
     return attrs.Factory(rule, takes_self=True)

@@ -5,9 +5,9 @@
 from itertools import pairwise
 from typing import Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from rltrain.config.fields import derived, setting
+from rltrain.config.fields import derived, redefault, setting
 
 # A list holds (step, value) pairs, ascending from step 0.
 Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
@@ -27,16 +27,52 @@ def _like_learning_rate(settings: "Hyperparameters") -> Schedule:
     return "constant" if settings.learning_rate_schedule == "constant" else "linear"
 
 
+def _own_rate(of: str) -> float | None:
+    return setting(None, f"Step size of {of}; null is `learning_rate`.", minimum=0)
+
+
+def _own_schedule() -> Schedule | None:
+    return setting(None, "Its schedule; null is `learning_rate_schedule`.", check=_check_schedule)
+
+
+def _below_one(value: float) -> str | None:
+    return None if value < 1 else f"must be below 1, not {value}"
+
+
+@frozen(kw_only=True)
+class OptimizerSettings:
+    """The optimiser of every network of a trainer."""
+
+    type: Literal["adam", "rmsprop"] = setting("adam", "The method.")
+    beta1: float = setting(0.9, "Adam's decay of the gradient.", minimum=0, check=_below_one)
+    beta2: float = setting(0.999, "Adam's decay of its square.", minimum=0, check=_below_one)
+    decay: float = setting(0.99, "RMSprop's decay of the square.", minimum=0, check=_below_one)
+    epsilon: float = setting(1e-8, "Added to the root of that square.", above=0)
+
+
+@frozen(kw_only=True)
+class PrioritySettings:
+    """How prioritised replay weighs steps."""
+
+    alpha: float = setting(0.6, "Exponent of the error; 0 is uniform.", minimum=0, maximum=1)
+    beta: float = setting(
+        0.4, "Exponent of the importance weights; rises to 1 over the run.", minimum=0, maximum=1
+    )
+    epsilon: float = setting(1e-6, "Added to each error, so that no step is forgotten.", above=0)
+
+
 @frozen(kw_only=True)
 class Hyperparameters:
     """What every trainer has."""
 
     batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
     buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
-    learning_rate: float = setting(3e-4, "Adam's step size, at the start.", minimum=0)
+    learning_rate: float = setting(3e-4, "The optimiser's step size, at the start.", minimum=0)
     learning_rate_schedule: Schedule = setting(
         "linear", "`linear` reaches 1e-10 at `max_steps`.", check=_check_schedule
     )
+    optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
+    max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
 
 
 @frozen(kw_only=True)
@@ -75,10 +111,10 @@ class POCASettings(OnPolicySettings):
 class ReplaySettings(Hyperparameters):
     """What the trainers that learn from a replay buffer share."""
 
-    batch_size: int = setting(128, "Steps in one gradient update.", minimum=1)
+    batch_size: int = redefault(Hyperparameters, "batch_size", 128)
     buffer_size: int = setting(50000, "Steps that the replay buffer holds.", minimum=1)
-    learning_rate_schedule: Schedule = setting(
-        "constant", "`linear` reaches 1e-10 at `max_steps`.", check=_check_schedule
+    learning_rate_schedule: Schedule = redefault(
+        Hyperparameters, "learning_rate_schedule", "constant"
     )
     buffer_init_steps: int = setting(0, "Steps gathered before the first update.", minimum=0)
     tau: float = setting(0.005, "How far targets move in an update.", minimum=0, maximum=1)
@@ -89,6 +125,10 @@ class ReplaySettings(Hyperparameters):
         above=0,
     )
     save_replay_buffer: bool = setting(False, "Keep the replay buffer with the checkpoint.")
+    n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
+    prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
+    priority: PrioritySettings = setting(Factory(PrioritySettings), "Its constants.")
+    value_loss: Literal["squared", "huber"] = setting("squared", "The loss of value estimates.")
 
 
 @frozen(kw_only=True)
@@ -96,16 +136,109 @@ class SACSettings(ReplaySettings):
     """Soft actor-critic."""
 
     init_entcoef: float = setting(1.0, "The entropy coefficient, at the start.", minimum=0)
+    critic_learning_rate: float | None = _own_rate("the critics")
+    critic_learning_rate_schedule: Schedule | None = _own_schedule()
+    entcoef_learning_rate: float | None = _own_rate("the entropy coefficients")
+    entcoef_learning_rate_schedule: Schedule | None = _own_schedule()
+
+
+@frozen(kw_only=True)
+class DQNSettings(ReplaySettings):
+    """Deep Q-learning, for discrete actions."""
+
+    batch_size: int = redefault(ReplaySettings, "batch_size", 64)
+    buffer_size: int = redefault(ReplaySettings, "buffer_size", 100000)
+    learning_rate: float = redefault(ReplaySettings, "learning_rate", 1e-3)
+    buffer_init_steps: int = redefault(ReplaySettings, "buffer_init_steps", 1000)
+    steps_per_update: float = redefault(ReplaySettings, "steps_per_update", 4.0)
+    reward_signal_steps_per_update: float = redefault(  # again, to follow what it is derived from
+        ReplaySettings,
+        "reward_signal_steps_per_update",
+        derived(lambda self: self.steps_per_update),
+    )
+    max_grad_norm: float | None = redefault(ReplaySettings, "max_grad_norm", 10.0)
+    value_loss: Literal["squared", "huber"] = redefault(ReplaySettings, "value_loss", "huber")
+    mode: Literal["vanilla", "fixed_target", "double"] = setting(
+        "double", "No target network; one that chooses and judges; one that only judges."
+    )
+    target_update_interval: int | None = setting(
+        None, "Updates between copies to the target network; null moves it by `tau`.", minimum=1
+    )
+    exploration_initial_eps: float = setting(
+        1.0, "Chance of a random action at the start.", minimum=0, maximum=1
+    )
+    exploration_final_eps: float = setting(0.05, "That chance in the end.", minimum=0, maximum=1)
+    exploration_fraction: float = setting(
+        0.1, "The share of `max_steps` over which it falls.", minimum=0, maximum=1
+    )
+    dueling: bool = setting(False, "Estimate a state's value apart from its actions' advantages.")
+    noisy: bool = setting(False, "Explore by learned noise in the last two layers.")
+    noisy_std: float = setting(0.5, "The size of that noise, at the start.", above=0)
+    atoms: int = setting(
+        1, "Above 1, learn a distribution of returns on this many points.", minimum=1, maximum=1000
+    )
+    value_min: float = setting(-100.0, "The lowest atom: no discounted return should lie below.")
+    value_max: float = setting(100.0, "The highest atom: none should lie above.")
+
+
+@frozen(kw_only=True)
+class RainbowSettings(DQNSettings):
+    """DQN with all of its parts switched on."""
+
+    n_step: int = redefault(DQNSettings, "n_step", 3)
+    prioritized_replay: bool = redefault(DQNSettings, "prioritized_replay", True)
+    exploration_initial_eps: float = redefault(DQNSettings, "exploration_initial_eps", 0.0)
+    exploration_final_eps: float = redefault(DQNSettings, "exploration_final_eps", 0.0)
+    dueling: bool = redefault(DQNSettings, "dueling", True)
+    noisy: bool = redefault(DQNSettings, "noisy", True)
+    atoms: int = redefault(DQNSettings, "atoms", 51)
+
+
+@frozen(kw_only=True)
+class DDPGSettings(ReplaySettings):
+    """Deep deterministic policy gradient. Noise is on the scale of actions from -1 to 1."""
+
+    buffer_size: int = redefault(ReplaySettings, "buffer_size", 100000)
+    learning_rate: float = redefault(ReplaySettings, "learning_rate", 1e-3)
+    buffer_init_steps: int = redefault(ReplaySettings, "buffer_init_steps", 1000)
+    critic_learning_rate: float | None = _own_rate("the critics")
+    critic_learning_rate_schedule: Schedule | None = _own_schedule()
+    noise: Literal["normal", "uniform", "clipped_normal", "ornstein_uhlenbeck"] = setting(
+        "normal", "What is added to continuous actions to explore."
+    )
+    noise_scale: float = setting(0.1, "Its deviation; for `uniform`, its bound.", minimum=0)
+    noise_clip: float = setting(0.5, "The bound of `clipped_normal`.", minimum=0)
+    noise_theta: float = setting(
+        0.15, "How far `ornstein_uhlenbeck` returns to zero in a step.", minimum=0, maximum=1
+    )
+    q_increase_rate: float = setting(1.0, "Weight of errors that raise a value.", minimum=0)
+    q_decrease_rate: float = setting(
+        1.0, "Weight of errors that lower one. Below the other, learning is hysteretic.", minimum=0
+    )
+    twin_critics: bool = setting(False, "Bootstrap from the lesser of two critics.")
+    target_noise: float = setting(0.0, "Deviation of the noise on target actions.", minimum=0)
+    target_noise_clip: float = setting(0.5, "The bound of that noise.", minimum=0)
+    policy_delay: int = setting(1, "Critic updates per update of actor and targets.", minimum=1)
+
+
+@frozen(kw_only=True)
+class TD3Settings(DDPGSettings):
+    """DDPG with twin critics, smoothed targets and a delayed actor."""
+
+    twin_critics: bool = redefault(DDPGSettings, "twin_critics", True)
+    target_noise: float = redefault(DDPGSettings, "target_noise", 0.2)
+    policy_delay: int = redefault(DDPGSettings, "policy_delay", 2)
 
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOSettings,
     "poca": POCASettings,
     "sac": SACSettings,
+    "dqn": DQNSettings,
+    "rainbow": RainbowSettings,
+    "ddpg": DDPGSettings,
+    "td3": TD3Settings,
 }
 
 # Known by name, so that asking for one is not taken for a typing slip. The table above wins.
-PLANNED_TRAINERS = (
-    *("a2c", "a3c", "acer", "dqn", "rainbow"),
-    *("ddpg", "td3", "maddpg", "apex_dqn", "apex_ddpg"),
-)
+PLANNED_TRAINERS = ("a2c", "a3c", "acer", "maddpg", "apex_dqn", "apex_ddpg")

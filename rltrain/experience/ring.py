@@ -5,12 +5,14 @@ waits in its agent's seat, outside the ring, until its outcome is known. Links c
 `~seat`, a negative number, and the seats lie at the end of the array, where it points.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 from torch import Tensor
 
+from rltrain.errors import UsageError
 from rltrain.experience.roster import extended
 from rltrain.specs import Array, BehaviorSpec
 
@@ -62,6 +64,12 @@ class Ring:
             ],
             align=True,
         )
+        size, installed = capacity * self.layout.itemsize, psutil.virtual_memory().total
+        if size > installed:
+            raise UsageError(
+                f"A buffer of {capacity:,} steps would take {size / 1e9:,.1f} GB, and this machine "
+                f"has {installed / 1e9:,.1f} GB. Lower hyperparameters.buffer_size."
+            )
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
@@ -124,6 +132,26 @@ class Ring:
         self._previous[seats] = -1
         self._bytes[~seats] = self._blank
 
+    def state(self) -> dict[str, Array]:
+        table = self._bytes.view(self.layout)
+        return {
+            "rows": table[: min(self.count, self.capacity)],
+            "waiting": table[self.capacity :],
+            "previous": self._previous,
+            **{name: np.array(getattr(self, name)) for name in ("count", "oldest", "capacity")},
+        }
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        """Take over the rows of a ring with the same layout. Its open episodes are cut off."""
+        capacity, rows, self._previous = self.capacity, state["rows"], state["previous"].copy()
+        self._allocate(int(state["capacity"]), len(self._previous))
+        self._bytes[: len(rows)] = rows.view(self._bytes.dtype)
+        self._bytes[self.capacity :] = state["waiting"].view(self._bytes.dtype)
+        self.count, self.oldest = int(state["count"]), int(state["oldest"])
+        self.cut_off(np.arange(self.seats))
+        self._previous = self._previous[:0]
+        self._move(capacity, seats=0)
+
     def _append(self, seats: Array) -> None:
         count = self.count + len(seats)
         if self.needed_from is not None and count - self.needed_from > self.capacity:
@@ -145,10 +173,12 @@ class Ring:
     def _move(self, capacity: int, seats: int) -> None:
         old, old_capacity = self._bytes, self.capacity
         self._allocate(capacity, seats)
-        held = np.arange(max(self.oldest, self.count - capacity), self.count)
+        self.oldest = max(self.oldest, self.count - capacity)
+        held = np.arange(self.oldest, self.count)
         for numbers in np.array_split(held, 16):  # in parts, to need little memory besides
             self._bytes[numbers % capacity] = old[numbers % old_capacity]
-        self._bytes[len(self._bytes) - (len(old) - old_capacity) :] = old[old_capacity:]
+        places = ~np.arange(min(seats, len(old) - old_capacity))
+        self._bytes[places] = old[places]
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])

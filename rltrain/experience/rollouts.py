@@ -118,12 +118,12 @@ class Rollouts:
         following = columns.next[ring.slots(numbers)]
         at_horizon = (columns.age[ring.slots(numbers)] + 1) % self.horizon == 0
         closes = at_horizon | columns.final[ring.slots(following)]
-        # An agent that has gone silent must not make the ring grow for ever.
-        patience = 4 * (self.buffer_size + ring.seats * self.horizon)
-        closes |= (following < 0) & (numbers < ring.count - patience)
         last, _ = _chain_ends(
             np.where(closes | (following < 0), -1, numbers.searchsorted(following))
         )
+        # An agent that falls silent, or nearly, must not make the ring grow for ever.
+        patience = 4 * (self.buffer_size + ring.seats * self.horizon)
+        closes[last[numbers < ring.count - patience]] = True
         closed = closes[last]
         self._open, self._taken, self._closed = numbers[~closed], ring.count, 0
         ring.needed_from = int(self._open.min(initial=ring.count))

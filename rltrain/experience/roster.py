@@ -1,5 +1,7 @@
 """Seats: small numbers that index whatever is kept about each agent."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rltrain.specs import Array, copy_of
@@ -28,9 +30,11 @@ class Roster:
             places = self._agents.searchsorted(agents)
         return self._seats[places]
 
-    def playing_in(self, copies: Array) -> Array:
-        """The seats of the agents that are playing in these copies of the environment."""
-        seats = self._seats[:-1][np.isin(copy_of(self._agents[:-1]), copies)]
+    def playing_in(self, copies: Sequence[int] | None) -> Array:
+        """The seats of the agents that are playing in these copies of the environment, or all."""
+        seats = self._seats[:-1]
+        if copies is not None:
+            seats = seats[np.isin(copy_of(self._agents[:-1]), copies)]
         return seats[self.playing[seats]]
 
     def _admit(self, newcomers: Array, present: Array) -> None:

@@ -28,6 +28,18 @@ def chosen(branches: Sequence[Tensor], discrete: Tensor) -> list[Tensor]:
     return [each.gather(-1, discrete[..., n : n + 1]) for n, each in enumerate(branches)]
 
 
+def one_hot(discrete: Tensor, branches: Sequence[int]) -> Tensor:  # [..., sum of the branches]
+    choices = [torch.arange(size, device=discrete.device) for size in branches]
+    parts = [discrete[..., n : n + 1] == each for n, each in enumerate(choices)]
+    return torch.cat([discrete[..., :0].bool(), *parts], -1).to(torch.get_default_dtype())
+
+
+def squashed_log_prob(noise: Tensor, log_std: Tensor, action: Tensor) -> Tensor:  # [...]
+    """Of action = tanh(mean + std * noise) (Haarnoja et al. 2018, eq. 21)."""
+    slope = 1 - action.square() + 1e-6
+    return -(0.5 * noise.square() + LOG_SQRT_TAU + log_std + slope.log()).sum(-1)
+
+
 class Distribution(NamedTuple):
     """Either part may be empty."""
 
@@ -42,11 +54,18 @@ class Distribution(NamedTuple):
         allowed = split_branches(torch.where(mask, logits, FORBIDDEN), sizes)
         return cls(mean, log_std, [branch.log_softmax(-1) for branch in allowed])
 
+    def shifted(self, noise: Tensor) -> Tensor:
+        """The continuous sample to which standard normal noise leads."""
+        return self.mean + self.log_std.exp() * noise
+
     def log_prob(self, sample: Tensor, discrete: Tensor) -> Tensor:  # [..., A + branches]
         """One log-probability for each continuous dimension and each branch."""
         distance = (sample - self.mean) * (-self.log_std).exp()
         gaussian = -0.5 * distance.square() - (self.log_std + LOG_SQRT_TAU)
         return torch.cat([gaussian, *chosen(self.branches, discrete)], -1)
+
+    def flat_log_probs(self) -> Tensor:  # [..., sum of the branches]
+        return torch.cat([self.mean[..., :0], *self.branches], -1)
 
     def branch_entropies(self) -> list[Tensor]:
         return [-(branch.exp() * branch).sum(-1) for branch in self.branches]

@@ -20,3 +20,26 @@ def clipped_policy_loss(
 def masked_mean(loss: Tensor, valid: Tensor) -> Tensor:
     """The mean of [T, B] losses over the steps that are not padding."""
     return (loss * (valid / valid.sum())).sum()
+
+
+def regression_loss(error: Tensor, kind: str) -> Tensor:
+    """Half the squared error; `huber` continues it as a straight line beyond an error of 1."""
+    slope = error.detach().clamp(-1, 1) if kind == "huber" else error.detach()
+    return slope * (error - 0.5 * slope)
+
+
+def hysteretic_target(target: Tensor, value: Tensor, increase: float, decrease: float) -> Tensor:
+    """A target moved toward the value, so that good and bad news count at different rates."""
+    error = target - value.detach()
+    return target + torch.where(error > 0, increase - 1, decrease - 1) * error
+
+
+def project_onto_atoms(
+    moved: Tensor,  # [..., Z] where each atom's mass now lies
+    mass: Tensor,  # [..., Z]
+    atoms: Tensor,  # [Z] evenly spaced
+) -> Tensor:  # [..., Z]
+    """Share each mass between the two atoms beside it (Bellemare et al. 2017, eq. 7)."""
+    spacing = atoms[1] - atoms[0]
+    distance = (moved.clamp(atoms[0], atoms[-1]) / spacing)[..., None] - atoms / spacing
+    return (mass[..., None, :] @ (1 - distance.abs()).relu())[..., 0, :]

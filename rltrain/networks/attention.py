@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rltrain.networks.layers import dense, layer_norm, perceptron
+from rltrain.networks.layers import dense, layer_norm
 
 HEADS = 4
 ENTITY_WIDTH = 128
@@ -48,8 +48,7 @@ class EntityEncoder(nn.Module):
         width = ENTITY_WIDTH
         self.entities = nn.ModuleList(embedding(size, width) for size in entity_sizes)
         # An embedding of (agent, entity) is a sum of two parts; the agent's is computed only once.
-        gain = math.sqrt(0.125 / width)
-        self.own = perceptron(own_size, width, 1, gain) if own_size else None
+        self.own = nn.Sequential(embedding(own_size, width), nn.SiLU()) if own_size else None
         self.own_parts = nn.ModuleList(
             embedding(width, width, bias=False) for _ in entity_sizes if own_size
         )

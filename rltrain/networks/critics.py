@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
+from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.body import Body
-from rltrain.networks.layers import dense
+from rltrain.networks.layers import dense, perceptron
+from rltrain.specs import BehaviorSpec
 
 
 class ValueCritic(nn.Module):
@@ -17,3 +20,35 @@ class ValueCritic(nn.Module):
         """[T, B, *shape] each -> [T, B, S], and the memory after the last step."""
         features, memory = self.body(inputs, memory)
         return self.head(features), memory
+
+
+class ActionCritic(nn.Module):
+    """The value of an action that is given as a vector, for each of some further choices."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        action_size: int,
+        signals: int,
+        choices: int = 1,
+    ) -> None:
+        super().__init__()
+        # An action enters after the memory, which must not hold actions that were never taken.
+        late, width = action_size and settings.memory, settings.hidden_units
+        self.body = Body(spec.observations, settings, 0 if late else action_size)
+        self.late = perceptron(self.body.size + action_size, width, 1) if late else None
+        self.head = dense(width if late else self.body.size, signals * choices)
+        self.outputs = signals, choices
+
+    def forward(self, inputs: Sequence[Tensor], memory: Tensor, action: Tensor) -> Tensor:
+        """[T, B, *shape] each, [B, memory_size], [T, B, action_size] -> [T, B, S, choices]"""
+        if self.late is None:
+            features, _ = self.body(inputs, memory, action)
+        else:
+            features = self.late(torch.cat([self.body(inputs, memory)[0], action], -1))
+        return self.head(features).unflatten(-1, self.outputs)
+
+    def advance(self, inputs: Sequence[Tensor], memory: Tensor, steps: int) -> Tensor:
+        """The memory after the first steps of these sequences."""
+        return self.body([x[:steps] for x in inputs], memory)[1] if self.body.lstm else memory

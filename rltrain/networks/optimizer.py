@@ -1,9 +1,15 @@
-"""Adam over one flat tensor, with computing a gradient kept apart from applying it."""
+"""Optimising one flat tensor of weights, with computing a gradient apart from applying it."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from rltrain.config.hyperparameters import Hyperparameters
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def flatten_weights(weights: list[nn.Parameter]) -> Tensor:
@@ -24,18 +30,30 @@ class Optimizer(nn.Module):
     momentum: Tensor
     squares: Tensor
 
-    def __init__(self, weights: Iterable[nn.Parameter]) -> None:
+    def __init__(self, weights: Iterable[nn.Parameter], hyper: Hyperparameters) -> None:
         super().__init__()
+        self.max_norm, constants = hyper.max_grad_norm, hyper.optimizer
+        self.betas, self.epsilon = (constants.beta1, constants.beta2), constants.epsilon
+        self.watch_loss: Callable[[Tensor], None] | None = None  # is shown the next loss, once
         self.weights = [weight for weight in weights if weight.numel()]
         self.flat = flatten_weights(self.weights)
         self.register_buffer("steps", self.flat.new_zeros((), dtype=torch.float32))
+        if constants.type == "rmsprop":  # Adam without momentum, and long past its bias correction
+            self.betas = 0.0, constants.decay
+            self.steps.fill_(1e9)
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("squares", torch.zeros_like(self.flat))
 
     def gradient(self, loss: Tensor) -> Tensor:
         """The flat gradient for these weights alone. Pure, so that it can be captured."""
+        if self.watch_loss:
+            self.watch_loss(loss)
+            self.watch_loss = None
         parts = torch.autograd.grad(loss, self.weights, retain_graph=True, materialize_grads=True)
-        return torch.cat([part.flatten() for part in parts])
+        gradient = torch.cat([part.flatten() for part in parts])
+        if self.max_norm is None:
+            return gradient
+        return gradient * (self.max_norm / gradient.square().sum().sqrt().clamp(min=self.max_norm))
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         torch._fused_adam_(
@@ -46,10 +64,22 @@ class Optimizer(nn.Module):
             [],
             [self.steps.add_(1)],
             lr=learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-8,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            eps=self.epsilon,
             weight_decay=0.0,
             amsgrad=False,
             maximize=False,
         )
+
+
+class Target(nn.Module, Generic[Network]):
+    """A copy of a network that trails the weights of its optimiser."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.flat = flatten_weights(list(self.network.parameters()))
+
+    def follow(self, optimizer: Optimizer, tau: float) -> None:
+        self.flat.lerp_(optimizer.flat, tau)

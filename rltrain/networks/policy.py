@@ -1,13 +1,14 @@
 """Policies: small objects that turn observations into actions, and can be copied."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.capture.captured import RowWise
 from rltrain.config.behavior import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import Body
@@ -29,10 +30,22 @@ class Choice(NamedTuple, Generic[Data]):
     log_prob: Data  # [B, log_prob_size]
 
 
+class Playable(Protocol):
+    """What playing needs of a policy. An exported model can offer it too."""
+
+    spec: BehaviorSpec
+    memory_size: int
+    noise_size: int
+
+    def decider(self) -> Callable[..., list[Array]]:
+        """`Policy.decide` for arrays, with the number of agents as a first argument."""
+
+    def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array: ...
+
+
 class Policy(nn.Module, ABC):
     """All chance enters as noise, a row for each agent. Zero noise gives the best action."""
 
-    noise_size: int
     sample_size = log_prob_size = 0
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
@@ -40,11 +53,15 @@ class Policy(nn.Module, ABC):
         self.spec = spec
         self.preprocess = Preprocessor(spec.observations, settings.normalize)
         self.body = Body(spec.observations, settings)
+        self.memory_size = self.body.memory_size
         self.noise_size = spec.actions.continuous_size + spec.actions.mask_size
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def decider(self) -> Callable[..., list[Array]]:
+        return RowWise(self.decide, self.device)
 
     def decide(
         self, observations: Sequence[Tensor], mask: Tensor, memory: Tensor, noise: Tensor
@@ -89,8 +106,8 @@ class GaussianPolicy(Policy):
 
     def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
         distribution, (normal, gumbel) = self.distribution(features, mask), self.split_noise(noise)
-        sample = distribution.mean + distribution.log_std.exp() * normal
-        scores = torch.cat([gumbel[..., :0], *distribution.branches], -1) + gumbel
+        sample = distribution.shifted(normal)
+        scores = distribution.flat_log_probs() + gumbel
         discrete = best_choices(scores, mask, self.spec.actions.branches)
         continuous = sample.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
         return Choice(continuous, discrete, sample, distribution.log_prob(sample, discrete))

@@ -8,6 +8,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,10 @@ from attrs import Factory, define, frozen
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
 from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.finding import LATEST, checkpoints_in
 from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.inheriting import back_up, read_lessons
+from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Manifest:
     seconds: float = 0.0
     lessons: dict[str, int] = Factory(dict)
     checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
+    inherited: list[str] = Factory(list)  # behaviours that had a checkpoint.pt before the manifest
 
 
 class Entry(NamedTuple):
@@ -54,19 +59,35 @@ class Entry(NamedTuple):
 class Archive:
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
-        self.manifest = _read_manifest(folder.manifest) if resume else Manifest()
+        self.manifest = Manifest()
+        if resume and folder.manifest.exists():
+            self.manifest = _read_manifest(folder.manifest)
+        elif resume and (found := checkpoints_in(folder.path)):
+            back_up(folder)
+            self.manifest = Manifest(lessons=read_lessons(folder), inherited=list(found))
+
+    @property
+    def behaviors(self) -> list[str]:
+        """Those that can be resumed."""
+        return list(dict.fromkeys([*self.manifest.checkpoints, *self.manifest.inherited]))
 
     def path(self, behavior: str, steps: int, suffix: str) -> Path:
         return self.folder.of(behavior) / f"{behavior}-{steps}{suffix}"
 
-    def newest(self, behavior: str) -> tuple[Checkpoint, Path] | None:
+    def newest(self, behavior: str) -> tuple[Checkpoint | MLAgentsCheckpoint, Path] | None:
         """The behaviour's newest checkpoint that can still be read."""
         records = self.manifest.checkpoints.get(behavior, [])
+        copy = self.folder.of(behavior) / LATEST
+        if not records and behavior in self.manifest.inherited:
+            return read_any_checkpoint(copy), copy
         while records:
             path = self.path(behavior, records[-1].steps, ".pt")
             try:
                 return read_checkpoint(path), path
             except UsageError as error:
+                with suppress(UsageError):
+                    if (twin := read_checkpoint(copy)).progress["steps"] == records[-1].steps:
+                        return twin, copy
                 if len(records) == 1:
                     raise
                 logger.warning("%s Falling back on the one before.", error)
@@ -94,7 +115,7 @@ class Archive:
         write_json(self.folder.manifest, cattrs.unstructure(self.manifest))
 
         for name, data in written.items():
-            write_bytes(self.folder.of(name) / "checkpoint.pt", data)
+            write_bytes(self.folder.of(name) / LATEST, data)
         write_json(self.folder.logs / "training_status.json", self._training_status())
         for path in outdated:
             path.unlink(missing_ok=True)
@@ -138,10 +159,7 @@ def _read_manifest(path: Path) -> Manifest:
         if content["format_version"] != FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
         return cattrs.structure(content, Manifest)
-    except FileNotFoundError:
-        return Manifest()
     except (OSError, ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
         raise UsageError(
-            f"{path} is damaged. Delete it to resume from each behavior's checkpoint.pt; "
-            "lessons then start again."
+            f"{path} is damaged. Delete it to resume from each behavior's checkpoint.pt."
         ) from error

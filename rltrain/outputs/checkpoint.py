@@ -8,16 +8,18 @@ from typing import Any
 import attrs
 import cattrs
 import torch
-from attrs import frozen
+from attrs import Factory, frozen
 from torch import Tensor
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.loading import behavior_from_plain, settings_from_plain, to_plain
+from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.specs import BehaviorSpec
 
 FORMAT_VERSION = 1
+RUN_WIDE = ("env_settings", "environment_parameters")
 
 
 @frozen(kw_only=True)
@@ -26,6 +28,7 @@ class Checkpoint:
     spec: BehaviorSpec
     settings: BehaviorSettings
     env_settings: EnvSettings
+    parameters: Mapping[str, ParameterSettings] = Factory(dict)  # each with its present lesson
     state: Mapping[str, Tensor]  # weights, normalisers and optimisers; the policy's under `policy.`
     progress: Mapping[str, Any]  # counters and random state
 
@@ -36,6 +39,7 @@ class Checkpoint:
             "spec": attrs.asdict(self.spec),
             "settings": to_plain(self.settings),
             "env_settings": to_plain(self.env_settings),
+            "environment_parameters": to_plain(self.parameters),
             "state": dict(self.state),
             "progress": dict(self.progress),
         }
@@ -50,13 +54,13 @@ class Checkpoint:
         if content["format_version"] != FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
         try:
+            run = settings_from_plain({key: content[key] for key in RUN_WIDE})
             return cls(
                 behavior=content["behavior"],
                 spec=cattrs.structure(content["spec"], BehaviorSpec),
                 settings=behavior_from_plain(content["settings"]),
-                env_settings=settings_from_plain(
-                    {"env_settings": content["env_settings"]}
-                ).env_settings,
+                env_settings=run.env_settings,
+                parameters=run.environment_parameters,
                 state=dict(content["state"]),
                 progress=dict(content["progress"]),
             )

@@ -13,10 +13,22 @@ PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain the system's refusals to write there."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror or error}. Check that the disk has room, that "
+            "the folder may be written to, and that no other program holds the file open."
+        ) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -26,11 +38,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise RunError(
-            f"Cannot write {path}: {error.strerror or error}. Check that the disk has room, that "
-            "the folder may be written to, and that no other program holds the file open."
-        ) from error
 
 
 def write_bytes(path: Path, data: bytes) -> None:

@@ -22,7 +22,9 @@ class RunFolder:
 
     def of(self, behavior: str) -> Path:
         if reason := check_folder_name(behavior):
-            raise UsageError(f"The behavior name {behavior!r} {reason}. Rename the behavior.")
+            raise UsageError(f"The behavior name {reason}. Rename the behavior.")
+        if behavior.lower() in (self.logs.name, self.configuration.name):
+            raise UsageError(f"The behavior name {behavior!r} is taken. Rename the behavior.")
         return self.path / behavior
 
     def has_results(self) -> bool:
@@ -31,7 +33,9 @@ class RunFolder:
 
     def forget_results(self) -> None:
         """Remove what would be taken for part of a new run. Numbered checkpoints stay."""
-        for path in (self.manifest, self.summary, *self.path.glob(f"*/{EVENT_FILES}")):
+        patterns = (EVENT_FILES, "checkpoint.pt", "best.pt", "best.onnx")
+        found = [path for pattern in patterns for path in self.path.glob(f"*/{pattern}")]
+        for path in (self.manifest, self.summary, *found):
             path.unlink(missing_ok=True)
 
 

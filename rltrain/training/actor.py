@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rltrain.capture.captured import RowWise, map_leaves
+from rltrain.capture.captured import map_leaves
 from rltrain.experience.ring import Ring
 from rltrain.experience.roster import Roster, extended
-from rltrain.networks.policy import Policy
+from rltrain.networks.policy import Playable
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 
 
@@ -29,15 +29,17 @@ class Actor:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: Playable,
         random: np.random.Generator | None,
         report: Callable[[Episodes], None],
         ring: Ring | None = None,
+        longest: int | None = None,  # steps, after which an episode counts as cut off
     ) -> None:
         self.policy, self.random, self.report, self.ring = policy, random, report, ring
+        self.longest = longest
         self.steps = 0  # decisions whose outcome is known
         self.begun = 0  # episodes
-        self._decide = RowWise(policy.decide, policy.device)
+        self._decide = policy.decider()
         self._roster = Roster()
         self._agents = np.zeros(  # by seat; zero as an episode begins
             0,
@@ -46,7 +48,7 @@ class Actor:
                 ("group_reward", np.float64),
                 ("length", np.int64),
                 ("serial", np.int64),
-                ("memory", np.float32, (policy.body.memory_size,)),
+                ("memory", np.float32, (policy.memory_size,)),
                 ("noise", np.float32, (policy.noise_size,)),
             ],
         )
@@ -55,12 +57,14 @@ class Actor:
         if len(steps.endings.agent):
             self._end(steps.endings)
         if len(steps.decisions.agent):
+            if self.longest:
+                self._cut_off_long_episodes(steps.decisions, self.longest)
             return self._act(steps.decisions)
         return Actions.zeros(self.policy.spec.actions, 0)
 
-    def abandon(self, copies: Sequence[int]) -> Array:
-        """Cut off the open episodes of these copies, unscored, and return their serials."""
-        seats = self._roster.playing_in(np.asarray(copies))
+    def abandon(self, copies: Sequence[int] | None = None) -> Array:
+        """Cut off the open episodes of these copies, or all, unscored. Return their serials."""
+        seats = self._roster.playing_in(copies)
         serials = self._agents["serial"][seats]
         if self.ring:
             self.ring.cut_off(seats)
@@ -99,6 +103,14 @@ class Actor:
         self._release(seats)
         if len(seats):
             self.report(Episodes(*(ended[name] for name in Episodes._fields)))
+
+    def _cut_off_long_episodes(self, decisions: Decisions, longest: int) -> None:
+        """For environments that cannot restart one agent: what follows counts as a new episode."""
+        seats = self._seats(decisions.agent)
+        over = self._agents["length"][seats] + 1 >= longest
+        if np.count_nonzero(over):
+            endings = Endings(*decisions[:-1], interrupted=over)
+            self._end(map_leaves(lambda column: column[over], endings))
 
     def _pay(self, seats: Array, reward: Array, group_reward: Array) -> None:
         self.steps += len(seats)

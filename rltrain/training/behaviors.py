@@ -1,12 +1,15 @@
 """Matching the behaviours of an environment to the entries of a config."""
 
 import difflib
+import logging
 from collections.abc import Collection
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import RunSettings
 from rltrain.environments.manager import is_unity
 from rltrain.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 
 def entry_for(
@@ -19,6 +22,11 @@ def entry_for(
     if len(entries) == len(present) == 1 and not is_unity(settings.env_settings.env):
         return next(iter(entries.items()))
     if settings.default_settings:
+        if unused := [name for name in entries if name not in present]:
+            logger.warning(
+                "%r has no entry in the config, and gets default_settings. Unused so far: %s.",
+                *(behavior, ", ".join(map(repr, unused))),
+            )
         return behavior, settings.default_settings
     nearest = difflib.get_close_matches(behavior, entries, 1)
     raise UsageError(

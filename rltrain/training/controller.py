@@ -1,13 +1,19 @@
 """The one loop."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 
 from rltrain.environments.interface import Environment, News
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.judge import Judge
 from rltrain.training.recorder import Recorder
 from rltrain.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+PHASES = ("environment", "acting", "learning", "evaluating", "recording")
 
 
 class Controller:
@@ -16,19 +22,20 @@ class Controller:
         environment: Environment,
         make_trainer: Callable[[str], Trainer],
         curriculum: Curriculum,
+        judge: Judge,
         recorder: Recorder,
     ) -> None:
         self.environment, self.make_trainer = environment, make_trainer
-        self.curriculum, self.recorder = curriculum, recorder
+        self.curriculum, self.judge, self.recorder = curriculum, judge, recorder
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self.finished: dict[Trainer, str] = {}  # and why
-        self.seconds = dict.fromkeys(("environment", "acting", "learning", "recording"), 0.0)
+        self.seconds = dict.fromkeys(PHASES, 0.0)
 
     def run(self, stop: threading.Event) -> str:
         """Train until every behaviour is finished or a stop is requested, and say which."""
         environment, seconds, clock = self.environment, self.seconds, time.perf_counter
         self._admit_behaviors()
-        environment.set_parameters(self.curriculum.samplers(list(self.curriculum.lessons)))
+        environment.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
         environment.reset()
         while not (self.trainers and len(self.finished) == len(self.trainers)):
             if stop.is_set():
@@ -44,14 +51,20 @@ class Controller:
             for trainer in self.trainers.values():
                 if trainer.learning:
                     trainer.learn()
-                self._follow(trainer)
             learned = clock()
+            for trainer in self.trainers.values():
+                if trainer.learning and (reason := self.judge.verdict(trainer)):
+                    trainer.stop_learning()
+                    self.finished[trainer] = reason
+                self._follow_lessons(trainer)
+            judged = clock()
             self.recorder.record()
 
             seconds["environment"] += polled - began + sent - acted
             seconds["acting"] += acted - polled
             seconds["learning"] += learned - sent
-            seconds["recording"] += clock() - learned
+            seconds["evaluating"] += judged - learned
+            seconds["recording"] += clock() - judged
         return list(self.finished.values())[-1]
 
     def _take_in(self, news: News) -> None:
@@ -67,18 +80,20 @@ class Controller:
         names = [name for name in self.environment.specs if name not in self.trainers]
         if newcomers := {name: self.make_trainer(name) for name in names}:
             self.trainers |= newcomers
+            for trainer in newcomers.values():
+                if trainer.learning:
+                    self.judge.add(trainer, self.trainers)
             self.recorder.add(list(newcomers.values()))
             for trainer in newcomers.values():
-                self._follow(trainer)
+                if trainer.learning and trainer.steps >= trainer.settings.max_steps:
+                    logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
+                    trainer.stop_learning()
+                    self.finished[trainer] = "max_steps"
 
-    def _follow(self, trainer: Trainer) -> None:
-        """Move lessons on, and end the behaviour's training when its time has come."""
+    def _follow_lessons(self, trainer: Trainer) -> None:
         progress = trainer.steps / max(1, trainer.settings.max_steps)
         returns, trainer.new_returns = trainer.new_returns, []
         if met := self.curriculum.advance(trainer.name, progress, returns):
-            self.environment.set_parameters(self.curriculum.samplers(list(met)))
+            self.environment.set_parameters(self.curriculum.samplers(met))
             if any(criteria.require_reset for criteria in met.values()):
                 self.environment.reset()
-        if trainer.learning and trainer.steps >= trainer.settings.max_steps:
-            trainer.stop_learning()
-            self.finished[trainer] = "max_steps"

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 import attrs
@@ -30,15 +30,25 @@ class Curriculum:
         # Each watched behaviour's latest returns, since the last change of any lesson.
         self._returns = {name: deque[float](maxlen=length) for name, length in lengths.items()}
         self._measures: dict[str, float] = {}  # by parameter
+        for name in self.lessons:
+            self._announce(name)
 
-    def samplers(self, names: Sequence[str]) -> dict[str, Sampler]:
-        """The present values of these parameters, announced as they are handed out."""
-        lessons = {name: self._curricula[name][self.lessons[name]] for name in names}
-        for name, lesson in lessons.items():
-            values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
-            shown = ", ".join(f"{key} {value}" for key, value in values.items())
-            logger.info("Parameter '%s' is in lesson '%s': %s.", name, lesson.name, shown)
-        return {name: lesson.value for name, lesson in lessons.items()}
+    def samplers(self, names: Iterable[str]) -> dict[str, Sampler]:
+        return {name: self._curricula[name][self.lessons[name]].value for name in names}
+
+    def _announce(self, name: str) -> None:
+        lesson = self._curricula[name][self.lessons[name]]
+        values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
+        shown = ", ".join(f"{key} {value}" for key, value in values.items())
+        logger.info("Parameter '%s' is in lesson '%s': %s.", name, lesson.name, shown)
+
+    def is_through(self, behavior: str) -> bool:
+        """Whether no lesson is left that this behaviour has to pass."""
+        return not any(
+            lesson.completion_criteria and lesson.completion_criteria.behavior == behavior
+            for name, curriculum in self._curricula.items()
+            for lesson in curriculum[self.lessons[name] : -1]
+        )
 
     def advance(
         self, behavior: str, progress: float, returns: Sequence[float]
@@ -63,6 +73,7 @@ class Curriculum:
             if self._measures.get(name, criteria.threshold) > criteria.threshold:
                 met[name] = criteria
                 self.lessons[name] += 1
+                self._announce(name)
         if met:
             self._measures.clear()
             for each in self._returns.values():

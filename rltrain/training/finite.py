@@ -34,8 +34,8 @@ def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> N
                 sensors = (f"observation {sensor.name!r}" for sensor in spec.observations)
                 source = ("reward", "group reward", *sensors)[place]
                 raise RunError(
-                    f"The environment sent NaN or infinity in the {source} of {behavior!r}, at step "
-                    f"{step}. Look there for a division by zero or for physics that blew up."
+                    f"The environment sent NaN or infinity in the {source} of {behavior!r}, at "
+                    f"step {step}. Look there for a division by zero, or physics that blew up."
                 )
 
 

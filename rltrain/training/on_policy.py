@@ -10,8 +10,10 @@ from rltrain.training.trainer import Trainer
 class OnPolicyTrainer(Trainer):
     algorithm: OnPolicyAlgorithm
 
-    def __init__(self, name: str, algorithm: OnPolicyAlgorithm) -> None:
-        super().__init__(name, algorithm)
+    def __init__(
+        self, name: str, algorithm: OnPolicyAlgorithm, max_episode_steps: int | None
+    ) -> None:
+        super().__init__(name, algorithm, max_episode_steps)
         buffer_size, horizon = self.settings.hyperparameters.buffer_size, self.settings.time_horizon
         self.rollouts = Rollouts(self.ring, buffer_size, horizon, self.sequence_length)
 

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from rltrain.config.loading import dump_yaml, to_plain
+from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
 from rltrain.errors import RunError
@@ -19,6 +20,7 @@ from rltrain.outputs.curves import Curves
 from rltrain.outputs.files import write_bytes, write_json
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
+from rltrain.training.restoring import check_fresh_starts
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class Recorder:
     def add(self, trainers: Collection[Trainer]) -> None:
         """Begin recording. Nothing is written until a run has got this far."""
         folder, mode = self.archive.folder, self.settings.checkpoint_settings
+        check_fresh_starts(trainers, self.curves, self.settings, self.archive)
         if not self.curves:
             if not mode.resume:
                 folder.forget_results()
@@ -91,7 +94,9 @@ class Recorder:
     def _summarize(self, trainer: Trainer, step: int) -> None:
         for name, number in self.archive.manifest.lessons.items():
             trainer.statistics.add(f"Environment/Lesson Number/{name}", [number], "latest")
-        self.curves[trainer].write(trainer.statistics, step)
+        self.curves[trainer].write(
+            step, trainer.statistics.scalars(), trainer.statistics.histograms
+        )
         training = trainer in self._checkpoints and step <= trainer.settings.max_steps
         self.console.summarize(trainer.name, step, trainer.statistics, training)
         trainer.statistics.clear()
@@ -107,6 +112,16 @@ class Recorder:
             self.archive.commit(list(entries.values()))
         for trainer, entry in entries.items():
             self._export(trainer, entry.checkpoint)
+
+    def save_best(self, trainer: Trainer) -> None:
+        checkpoint, folder = self.checkpoint(trainer), self.archive.folder.of(trainer.name)
+        write_bytes(folder / "best.pt", checkpoint.to_bytes())
+        try:
+            write_bytes(
+                folder / "best.onnx", checked_model(checkpoint, trainer.policy, trainer.latest)
+            )
+        except RunError as error:
+            logger.warning("%s\nbest.pt is safe; `rltrain export` makes its model.", error)
 
     def _export(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         try:
@@ -130,6 +145,17 @@ class Recorder:
             spec=trainer.spec,
             settings=trainer.settings,
             env_settings=self.settings.env_settings,
+            parameters={
+                name: ParameterSettings(
+                    curriculum=(
+                        attrs.evolve(
+                            each.curriculum[self.archive.manifest.lessons[name]],
+                            completion_criteria=None,
+                        ),
+                    )
+                )
+                for name, each in self.settings.environment_parameters.items()
+            },
             state=state,
             progress=trainer.progress(),
         )
@@ -151,7 +177,8 @@ class Recorder:
             for trainer in self._summaries
         }
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
-        if behaviors:
+        mode = self.settings.checkpoint_settings
+        if behaviors and not (mode.inference and mode.resume):  # which leaves the run as it was
             parts = {name: {"total": total, "self": total} for name, total in seconds.items()}
             timers = {"name": "root", "total": sum(seconds.values()), "children": parts}
             write_json(self.archive.folder.logs / "timers.json", timers | VERSION)

@@ -2,18 +2,17 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from rltrain.config.loading import to_plain
-from rltrain.config.settings import CheckpointSettings
+from rltrain.config.settings import CheckpointSettings, RunSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.archive import Archive
-from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
-from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.finding import checkpoints_in, find_checkpoint
+from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -26,77 +25,146 @@ STRUCTURE = re.compile(
 
 
 def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) -> None:
-    if settings.resume and _resume(trainer, archive):
+    if settings.resume and (found := archive.newest(trainer.name)):
+        _resume(trainer, *found)
+    elif path := _initial_path(trainer, settings):
+        _load_what_fits(trainer, read_any_checkpoint(path), path)
+        logger.info("Starting %s from the weights in %s.", trainer.name, path)
+
+
+def check_fresh_starts(
+    newcomers: Collection[Trainer], earlier: Collection[Trainer], run: RunSettings, archive: Archive
+) -> None:
+    """Speak up for behaviours that the run to go on from lacks: they are new, or were renamed."""
+    mode = run.checkpoint_settings
+    source = archive.folder.path if mode.resume else _source(mode)
+    if not (source and (mode.resume or checkpoints_in(source))):
         return
-    if path := _initial_path(trainer, settings):
-        _initialize(trainer, read_checkpoint(path), path)
-    elif settings.resume:
-        logger.warning("%s has no checkpoint yet, and starts from the beginning.", trainer.name)
+    saved = archive.behaviors if mode.resume else list(checkpoints_in(source))
+    known = {*run.behaviors, *(each.name for each in (*newcomers, *earlier))}
+    for name in (each.name for each in newcomers if not each.settings.init_path):
+        if name in saved:
+            continue
+        lack = f"{source} has no checkpoint of {name!r}"
+        lack += f", only of {', '.join(map(repr, saved))}" if saved else ""
+        unclaimed = [each for each in saved if each not in known]
+        if mode.resume and unclaimed:
+            raise UsageError(
+                f"Cannot resume: {lack}. If {unclaimed[0]!r} was renamed, change that back, or "
+                f"set `init_path` to its checkpoint. If {name!r} is new, keep an entry for "
+                f"{unclaimed[0]!r} under `behaviors`."
+            )
+        if not mode.resume and name in run.behaviors:
+            raise UsageError(
+                f"{lack}. Set `init_path` to the checkpoint that it should start from."
+            )
+        logger.warning("%s, so it starts from the beginning.", lack)
 
 
-def _resume(trainer: Trainer, archive: Archive) -> bool:
-    copy = archive.folder.of(trainer.name) / "checkpoint.pt"
-    if found := archive.newest(trainer.name):
-        checkpoint, path = found
-    elif copy.exists() and not archive.manifest.checkpoints:
-        checkpoint, path = read_checkpoint(copy), copy
-    else:
-        return False
-    state = trainer.modules.state_dict()
-    if checkpoint.spec != trainer.spec or _shapes(checkpoint.state) != _shapes(state):
+def _source(settings: CheckpointSettings) -> Path | None:
+    run_id = settings.initialize_from
+    return None if run_id is None else Path(settings.results_dir, run_id)
+
+
+def _initial_path(trainer: Trainer, settings: CheckpointSettings) -> Path | None:
+    source, name, path = _source(settings), trainer.name, trainer.settings.init_path
+    if path:
+        # A bare file name means one in that run.
+        bare = Path(path).name == path and path.endswith(".pt")
+        return find_checkpoint(source / name / path if source and bare else Path(path), name)
+    if source and (saved := checkpoints_in(source)):
+        return saved.get(name)
+    return find_checkpoint(source, name) if source else None
+
+
+def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
+    checkpoint = _in_our_terms(saved, trainer)
+    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
         raise UsageError(
             f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
             "start a new run with --initialize-from, which takes the weights that still fit."
         )
-    trainer.modules.load_state_dict(checkpoint.state)
-    trainer.resume(checkpoint.progress)
+    _load_what_fits(trainer, saved, path)
+    trainer.resume({**trainer.progress(), **checkpoint.progress})
     logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
-    return True
 
 
-def _initial_path(trainer: Trainer, settings: CheckpointSettings) -> Path | None:
-    path = trainer.settings.init_path
-    if settings.initialize_from is None:
-        return None if path is None else Path(path)
-    source = RunFolder(Path(settings.results_dir, settings.initialize_from)).of(trainer.name)
-    # A bare file name means one in that run.
-    return source / (path or "checkpoint.pt") if not path or Path(path).name == path else Path(path)
-
-
-def _initialize(trainer: Trainer, checkpoint: Checkpoint, path: Path) -> None:
-    wanted, offered = _shapes(trainer.modules.state_dict()), _shapes(checkpoint.state)
-    fitting = {key for key, shape in wanted.items() if offered.get(key) == shape}
+def _load_what_fits(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
+    checkpoint, name = _in_our_terms(saved, trainer), trainer.name
+    state = trainer.modules.state_dict()  # its tensors are the trainer's own
+    wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
+    # A layer comes over whole or not at all, and an optimiser only with all of its weights.
+    fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
     if wanted != offered:
-        # An optimiser's moments belong to the whole of its weights.
-        fitting = {key for key in fitting if "optimizer" not in key}
-        fresh = sorted({".".join(key.split(".")[:3]) for key in wanted.keys() - fitting})
-        logger.warning(
-            "%s does not fit %s in full: %s. These start afresh: %s.",
-            *(path, trainer.name, _changes(checkpoint, trainer), ", ".join(fresh)),
-        )
-    trainer.modules.load_state_dict({key: checkpoint.state[key] for key in fitting}, strict=False)
-    logger.info("Starting %s from the weights in %s.", trainer.name, path)
+        fresh |= {_layer(key) for key in wanted if "optimizer" in key}
+    fitting = [key for key in wanted if _layer(key) not in fresh]
+    # The policy comes last, since a critic may now share its body.
+    for key in sorted(fitting, key=lambda key: key.startswith("policy.")):
+        state[key].copy_(checkpoint.state[key])
+
+    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
+        logger.warning("%s does not fit %s in full: %s.", path, name, _changes(checkpoint, trainer))
+    parts = sorted({".".join(layer.split(".")[:3]) for layer in fresh})
+    if isinstance(saved, MLAgentsCheckpoint):
+        unknown = trainer.settings.reward_signals.keys() - saved.signals if saved.signals else ()
+        parts += [f"the estimate of {signal} reward" for signal in sorted(unknown)]
+        _warn_of_scrambled_images(trainer)
+    if parts:
+        logger.warning("These parts of %s start afresh: %s.", name, ", ".join(parts))
 
 
-def _shapes(state: Mapping[str, Tensor]) -> dict[str, Any]:
-    return {key: getattr(tensor, "shape", None) for key, tensor in state.items()}
+def _warn_of_scrambled_images(trainer: Trainer) -> None:
+    for sensor in trainer.spec.observations:
+        if len(sensor.shape) == 3 and sensor.shape[0] > 1 and sensor.dtype == "float32":
+            logger.warning(
+                "ML-Agents 1.x takes the floats of the uncompressed image %r to come channel by "
+                "channel. If the policy scores worse here, set env_settings.float_image_order to "
+                "chw, which does the same.",
+                sensor.name,
+            )
+
+
+def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
+    """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
+    states, prefix = (checkpoint.state, trainer.modules.state_dict()), "" if whole else "policy."
+    before, now = (shapes_of(state, prefix) for state in states)
+    return checkpoint.spec == trainer.spec and before == now
+
+
+def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
+    if isinstance(saved, Checkpoint):
+        return saved
+    return saved.to_checkpoint(trainer.spec, trainer.settings)
+
+
+def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Of the tensors whose names begin with `prefix`, bar the empty ones of absent actions."""
+    shapes = {key: getattr(tensor, "shape", ["no tensor"]) for key, tensor in state.items()}
+    return {key: each for key, each in shapes.items() if key.startswith(prefix) and 0 not in each}
+
+
+def _layer(key: str) -> str:
+    return key.rpartition(".")[0]
 
 
 def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
     before, now = (dict(_dotted(to_plain(each.settings))) for each in (checkpoint, trainer))
-    changed = [key for key in before | now if before.get(key) != now.get(key)]
+    changed = [key for key in before | now if before.get(key, "off") != now.get(key, "off")]
     changes = [
-        f"{key} was {before.get(key) or 'off'} and is now {now.get(key) or 'off'}"
+        f"{key} was {before.get(key, 'off')} and is now {now.get(key, 'off')}"
         for key in changed
-        if STRUCTURE.fullmatch(key) and key.rpartition(".")[0] not in changed
+        if STRUCTURE.fullmatch(key) and _layer(key) not in changed
     ]
-    if checkpoint.spec != trainer.spec:
+    if str(checkpoint.spec) != str(trainer.spec):
         changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")
-    return "; ".join(changes) or "its networks have other shapes"
+    elif checkpoint.spec != trainer.spec:
+        changes.append("a sensor's compression changed, or whether it is a goal")
+    return "; ".join(changes) or "the observations had other shapes"
 
 
 def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        yield prefix + key, "on" if isinstance(value, Mapping) or value is True else value
+        is_switch = value is None or isinstance(value, bool | Mapping)
+        yield prefix + key, ("on" if value else "off") if is_switch else value
         if isinstance(value, Mapping):
             yield from _dotted(value, f"{prefix}{key}.")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import attrs
 import numpy as np
 from torch import nn
 
@@ -17,31 +18,44 @@ from rltrain.specs import Actions, Array, Decisions, Steps
 from rltrain.training.actor import Actor, Episodes
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
 
+RECENT = 100  # episodes, over which the mean reward is taken
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
+
+
+@attrs.define
+class Standing:
+    """How a behaviour has done in evaluations, since its lessons last changed."""
+
+    lessons: dict[str, int] = attrs.Factory(dict)
+    best: float | None = None
+    since_best: int = 0  # evaluations
 
 
 class Trainer(ABC):
     """Its kinds differ in when they learn, and from which rows."""
 
-    def __init__(self, name: str, algorithm: Algorithm) -> None:
+    def __init__(self, name: str, algorithm: Algorithm, max_episode_steps: int | None) -> None:
         self.name, self.algorithm, self.policy = name, algorithm, algorithm.policy
         self.spec, self.settings, self.random = algorithm.spec, algorithm.settings, algorithm.random
-        self.signals = [SIGNALS[name](each) for name, each in self.settings.reward_signals.items()]
+        signals = {name: SIGNALS[name](each) for name, each in self.settings.reward_signals.items()}
+        algorithm.add_module("rewards", nn.ModuleDict(signals))  # to be saved along with it
+        self.signals = list(signals.values())
         memory = self.settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
         self.ring = Ring(
             self.spec,
             self.settings.hyperparameters.buffer_size,
-            memory=self.policy.body.memory_size,
+            memory=self.policy.memory_size,
             sample=self.policy.sample_size,
             log_prob=self.policy.log_prob_size,
         )
         random = None if self.settings.network_settings.deterministic else self.random
-        self.actor = Actor(self.policy, random, self._score, self.ring)
+        self.actor = Actor(self.policy, random, self._score, self.ring, max_episode_steps)
         self.statistics = Statistics()
         self.episodes = 0
-        self.returns: deque[float] = deque(maxlen=100)  # of the latest episodes
+        self.returns: deque[float] = deque(maxlen=RECENT)
         self.new_returns: list[float] = []  # until the controller takes them
+        self.standing = Standing()
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self._normalized = 0  # the rows that the normaliser has seen
 
@@ -58,10 +72,13 @@ class Trainer(ABC):
         return fmean(self.returns) if self.returns else None
 
     @property
+    def buffer_bytes(self) -> int:
+        return self.ring.capacity * self.ring.layout.itemsize
+
+    @property
     def modules(self) -> nn.Module:
         """Everything that has weights or optimiser state."""
-        signals = nn.ModuleDict(dict(zip(self.settings.reward_signals, self.signals, strict=True)))
-        return nn.ModuleDict({**dict(self.algorithm.named_children()), "signals": signals})
+        return self.algorithm
 
     def stop_learning(self) -> None:
         """From now on, only act."""
@@ -90,7 +107,7 @@ class Trainer(ABC):
 
     def _update_normalizer(self) -> None:
         ring, seen = self.ring, self._normalized
-        if ring.count - seen > min(self.steps // 2, NORMALIZER_INTERVAL):
+        if ring.count - seen > min(self.steps // 2, ring.capacity // 2, NORMALIZER_INTERVAL):
             rows = ring.gather(np.arange(max(seen, ring.oldest), ring.count))
             self.policy.preprocess.update(rows.observations)
             self._normalized = ring.count
@@ -116,6 +133,10 @@ class Trainer(ABC):
             earned = extrinsic.strength * (episodes.reward + episodes.group_reward)
             add("Policy/Extrinsic Reward", earned.tolist())
 
+    def replay(self) -> dict[str, Array] | None:
+        """The experience that is to be saved with a checkpoint, if any."""
+        return None
+
     def progress(self) -> dict[str, Any]:
         """What a resumed run needs besides the state of `modules`, as plain data."""
         return {
@@ -123,6 +144,7 @@ class Trainer(ABC):
             "episodes": self.episodes,
             "gradient_steps": self.algorithm.gradient_steps,
             "returns": list(self.returns),
+            "standing": attrs.asdict(self.standing),
             "random": self.random.bit_generator.state,
         }
 
@@ -130,4 +152,5 @@ class Trainer(ABC):
         self.actor.steps, self.episodes = progress["steps"], progress["episodes"]
         self.algorithm.gradient_steps = progress["gradient_steps"]
         self.returns += progress["returns"]
+        self.standing = Standing(**progress["standing"])
         self.random.bit_generator.state = progress["random"]

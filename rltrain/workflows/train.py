@@ -4,9 +4,11 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import attrs
+from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.algorithms.table import ALGORITHMS, build_algorithm
@@ -16,9 +18,12 @@ from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RltrainError, UsageError
+from rltrain.networks.optimizer import Optimizer
 from rltrain.outputs.archive import Archive
 from rltrain.outputs.console import Console
+from rltrain.outputs.files import write_bytes
 from rltrain.outputs.folder import claim_folder
+from rltrain.outputs.loss_graph import loss_graph
 from rltrain.rewards.table import SIGNALS
 from rltrain.training.behaviors import entry_for
 from rltrain.training.controller import Controller
@@ -26,6 +31,8 @@ from rltrain.training.curriculum import Curriculum
 from rltrain.training.finite import Diverged
 from rltrain.training.hardware import choose_device, computing_threads
 from rltrain.training.interrupts import stop_requests
+from rltrain.training.judge import Judge
+from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.training.recorder import Recorder
 from rltrain.training.restoring import restore
@@ -58,11 +65,13 @@ def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str,
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
         recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)
         make_trainer = partial(_make_trainer, environment, settings, archive)
-        controller = Controller(environment, make_trainer, curriculum, recorder)
+        judge = stack.enter_context(Judge(settings, curriculum, recorder, stop))
+        controller = Controller(environment, make_trainer, curriculum, judge, recorder)
         try:
-            reason = controller.run(stop)
-        except (EnvironmentClosed, KeyboardInterrupt):
             reason = "interrupted"
+            with suppress(EnvironmentClosed, KeyboardInterrupt):
+                reason = controller.run(stop)
+            recorder.save(lasting=controller.trainers.values())
         except Exception as error:
             with suppress(RltrainError):  # the first failure is the one to tell
                 if not isinstance(error, Diverged):
@@ -70,7 +79,6 @@ def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str,
             with suppress(RltrainError):
                 recorder.conclude("error", controller.seconds)
             raise
-        recorder.save(lasting=controller.trainers.values())
         logger.info("Stopped because: %s. The results are in %s.", reason, folder.path)
         return recorder.conclude(reason, controller.seconds)
 
@@ -83,21 +91,37 @@ def _make_trainer(
     environment: Environment, run: RunSettings, archive: Archive, behavior: str
 ) -> Trainer:
     name, settings = entry_for(behavior, environment.specs, run)
-    spec = environment.specs[behavior]
+    spec, folder = environment.specs[behavior], archive.folder.of(name)
     _refuse_the_unavailable(name, settings)
     device = choose_device(run.torch_settings, spec)
     algorithm = build_algorithm(name, spec, settings, run.env_settings.seed, device)
-    assert isinstance(algorithm, OnPolicyAlgorithm)
-    trainer = OnPolicyTrainer(name, algorithm)
-    logger.info("%s: %s on %s, with %s.", name, settings.trainer_type, device, spec)
+    kind = OnPolicyTrainer if isinstance(algorithm, OnPolicyAlgorithm) else ReplayTrainer
+    trainer = kind(name, algorithm, run.env_settings.max_episode_steps)  # type: ignore[arg-type]
+    logger.info(
+        "%s: %s on %s, with %s. Its buffer takes about %.1f MB.",
+        *(name, settings.trainer_type, device, spec, trainer.buffer_bytes / 1e6),
+    )
+    if settings.model_graphs:
+        _draw_losses(trainer, folder)
     restore(trainer, run.checkpoint_settings, archive)
     if run.checkpoint_settings.inference:
         trainer.stop_learning()
     return trainer
 
 
+def _draw_losses(trainer: Trainer, folder: Path) -> None:
+    def draw(name: str, loss: Tensor) -> None:
+        write_bytes(folder / "graphs" / f"{name}.dot", loss_graph(loss, trainer.modules).encode())
+
+    for name, module in trainer.modules.named_modules():
+        if isinstance(module, Optimizer):
+            module.watch_loss = partial(
+                draw, name.removesuffix("_optimizer").replace("optimizer", "loss")
+            )
+
+
 def _refuse_the_unavailable(name: str, settings: BehaviorSettings) -> None:
-    blocks = ("self_play", "behavioral_cloning", "evaluation", "stop")
+    blocks = ("self_play", "behavioral_cloning")
     missing = [block for block in blocks if getattr(settings, block)]
     missing += [f"reward_signals.{each}" for each in settings.reward_signals if each not in SIGNALS]
     if settings.trainer_type not in ALGORITHMS:

@@ -9,11 +9,15 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from torch import nn
 
 from rltrain.capture.graph import Value, element_type
 from rltrain.maths.distributions import FORBIDDEN
+from rltrain.networks.deterministic_policy import DeterministicPolicy
 from rltrain.networks.export.modules import array, complement, part, translate
+from rltrain.networks.greedy_policy import GreedyPolicy, Stream
 from rltrain.networks.policy import ACTION_RANGE, GaussianPolicy, Policy
+from rltrain.networks.soft_policy import LOG_STD_RANGE, SoftPolicy
 
 
 class Head(NamedTuple):
@@ -38,6 +42,51 @@ def _gaussian(policy: GaussianPolicy, features: Value, mask: Value) -> Head:
     sample = mean + _normal_like(mean) * array(policy.log_std.exp()[None])
     drawn, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
     return Head(scaled(sample), drawn, scaled(mean), best)
+
+
+@head.register
+def _soft(policy: SoftPolicy, features: Value, mask: Value) -> Head:
+    mean, (low, high) = translate(policy.mean, features), LOG_STD_RANGE
+    std = translate(policy.log_std, features).apply("Clip", min=low, max=high).apply("Exp")
+    sample = mean + _normal_like(mean) * std
+    drawn, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
+    return Head(sample.apply("Tanh"), drawn, mean.apply("Tanh"), best)
+
+
+@head.register
+def _deterministic(policy: DeterministicPolicy, features: Value, mask: Value) -> Head:
+    """Noise was only for exploring, so both kinds of output are the best action."""
+    continuous = translate(policy.mean, features).apply("Tanh")
+    _, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
+    return Head(continuous, best, continuous, best)
+
+
+@head.register
+def _greedy(policy: GreedyPolicy, features: Value, mask: Value) -> Head:
+    """Exploration is left out, so both kinds of output are the best choice."""
+
+    def stream(layers: Stream) -> Value:  # without its noise
+        x = features
+        for n, layer in enumerate(layers.layers):
+            x = translate(layer, translate(nn.SiLU(), x) if n else x)
+        return x
+
+    (signals, atoms), choices = policy.outputs, policy.spec.actions.mask_size
+    outputs, scores = stream(policy.advantage), []  # [B, S * Z * C]
+    value = stream(policy.value) if policy.value else None  # [B, S * Z]
+    for signal in range(signals):
+        x = part(outputs, signal * atoms * choices, atoms * choices).reshape(-1, atoms, choices)
+        if value is not None:
+            offset = part(value, signal * atoms, atoms).reshape(-1, atoms, 1)
+            x = x + (offset - x.apply("ReduceMean", axes=[2], keepdims=1))
+        x = x.apply("Transpose", perm=[0, 2, 1]).reshape(-1, atoms)
+        if atoms > 1:
+            x = (x.apply("Softmax", axis=1) * array(policy.atoms[None])).apply(
+                "ReduceSum", axes=[1]
+            )
+        scores.append(x.reshape(-1, choices))
+    _, best = _choices(sum(scores[1:], scores[0]), mask, policy.spec.actions.branches)
+    return Head(features, best, features, best)
 
 
 def _normal_like(x: Value) -> Value:

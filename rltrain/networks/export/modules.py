@@ -61,8 +61,10 @@ def _normalizer(module: Normalizer, x: Value) -> Value:
 @translate.register
 def _sequence(layers: nn.Sequential, x: Value) -> Value:
     for n, layer in enumerate(layers):
-        flattens = isinstance(layer, nn.Flatten)
-        x = x.reshape(-1, layers[n + 1].in_features) if flattens else translate(layer, x)
+        if isinstance(layer, nn.Flatten):  # to a constant size, which the next layer knows
+            x = x.reshape(-1, layers[n + 1].get_parameter("weight").shape[1])
+        else:
+            x = translate(layer, x)
     return x
 
 

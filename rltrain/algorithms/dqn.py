@@ -1,0 +1,93 @@
+"""Deep Q-learning (Mnih et al. 2015), and with all its parts on, Rainbow (Hessel et al. 2018)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.capture.captured import Captured
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.hyperparameters import DQNSettings
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.losses import masked_mean, project_onto_atoms, regression_loss
+from rltrain.networks.greedy_policy import GreedyPolicy
+from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.specs import ActionSpec, Array, BehaviorSpec
+
+
+class DQN(ReplayAlgorithm):
+    policy: GreedyPolicy
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
+    ) -> None:
+        super().__init__(spec, settings, random)
+        assert isinstance(settings.hyperparameters, DQNSettings)
+        self.hyper = hyper = settings.hyperparameters
+        network, signals = settings.network_settings, len(self.signals)
+        self.policy = GreedyPolicy(spec, network, hyper, signals, settings.max_steps)
+        self.target = Target(self.policy)
+        self.optimizer = Optimizer(self.policy.parameters(), hyper)
+        self._gradient = Captured(self.gradient, self.policy.device)
+        self.tags = ("Losses/Value Loss", *(f"Policy/{signal} Value" for signal in self.signals))
+
+    @staticmethod
+    def suits(actions: ActionSpec) -> bool:
+        return not actions.continuous_size
+
+    def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
+        hyper, policy, optimizer = self.hyper, self.policy, self.optimizer
+        gradient, errors, measures = self._gradient(batch, policy.draw_weight_noise(self.random, 3))
+        optimizer.apply_gradient(gradient, rate := self.learning_rate(step))
+        self.gradient_steps += 1
+        if hyper.target_update_interval is None:
+            self.target.follow(optimizer, hyper.tau)
+        elif self.gradient_steps % hyper.target_update_interval == 0:
+            self.target.follow(optimizer, 1.0)
+        statistics = {"Policy/Learning Rate": rate, "Policy/Exploration": policy.exploration(step)}
+        return errors, statistics | dict(zip(self.tags, measures.tolist(), strict=True))
+
+    def gradient(
+        self,
+        batch: Transitions[Tensor],
+        noise: Tensor,  # [3, n] for noisy layers, one draw for each pass through a network
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        policy, rows = self.policy, batch.rows
+        reward, discount = batch.reward[..., None], batch.discount[..., None]  # [T, B, S, 1]
+        features, _ = policy.body(policy.preprocess(rows.observations), rows.memory[0])
+        head = policy.head(features, noise[0])  # [T, B, S, Z, C]
+        predicted = self.of_action(head, rows.discrete)
+        bootstrap = self.bootstrap(batch, noise)
+
+        if self.hyper.atoms == 1:
+            error = predicted - (reward + discount * bootstrap)
+            loss = regression_loss(error, self.hyper.value_loss).mean((-2, -1))
+            priority = error.abs().mean((-2, -1))
+        else:  # the cross-entropy with the moved distribution (Bellemare et al. 2017)
+            target = project_onto_atoms(reward + discount * policy.atoms, bootstrap, policy.atoms)
+            priority = loss = -(target * predicted).sum(-1).mean(-1)
+        total = masked_mean(loss * batch.importance, batch.valid)
+
+        values = self.of_action(policy.values(head)[..., None, :], rows.discrete)[..., 0]
+        measures = [total, *(masked_mean(each, batch.valid) for each in values.unbind(-1))]
+        return self.optimizer.gradient(total), priority.detach(), torch.stack(measures).detach()
+
+    @torch.no_grad()
+    def bootstrap(self, batch: Transitions[Tensor], noise: Tensor) -> Tensor:  # [T, B, S, Z]
+        """The value of the best next action or, with several atoms, its distribution."""
+        rows, mode = batch.following, self.hyper.mode
+        inputs = self.policy.preprocess(rows.observations)
+
+        def look(network: GreedyPolicy, noise: Tensor) -> Tensor:
+            return network.head(network.body(inputs, rows.memory[0])[0], noise)
+
+        judged = look(self.policy if mode == "vanilla" else self.target.network, noise[1])
+        # Choosing with one network and judging with another (van Hasselt et al. 2016).
+        choosing = look(self.policy, noise[2]) if mode == "double" else judged
+        best = self.policy.best(self.policy.values(choosing).sum(-2), rows.mask)
+        return self.of_action(judged if self.hyper.atoms == 1 else judged.exp(), best)
+
+    def of_action(self, head: Tensor, discrete: Tensor) -> Tensor:  # [T, B, S, Z]
+        """The mean, over the branches, of the entries for these choices."""
+        branches = self.spec.actions.branches
+        return (head * (one_hot(discrete, branches) / len(branches))[..., None, None, :]).sum(-1)

@@ -1,0 +1,36 @@
+"""`rltrain eval`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrain.cli.flags import overrides_from
+from rltrain.cli.options import PATH, debug_option, playing_options, set_option
+
+
+@click.command("eval")
+@click.argument("model", type=PATH)
+@playing_options
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@set_option
+@debug_option
+def evaluate(
+    model: Path, episodes: int, seed: int, as_json: bool, overrides: dict[str, Any], **flags: Any
+) -> None:
+    """Score MODEL on whole episodes, without exploration.
+
+    MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents.
+    """
+    from rltrain.workflows.evaluate import evaluate  # imports torch, which takes seconds
+
+    scores = evaluate(
+        model, episodes=episodes, seed=seed, overrides=overrides | overrides_from(flags)
+    )
+    lines = (
+        f"{name}: mean reward {score['mean_reward']:.3f}, deviation {score['std_reward']:.3f}, "
+        f"over {score['episodes']} episodes"
+        for name, score in scores.items()
+    )
+    click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))

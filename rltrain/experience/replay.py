@@ -1,0 +1,141 @@
+"""Drawing batches from a ring for off-policy learners: sequences, with n-step lookahead."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rltrain.experience.ring import Ring, Rows
+from rltrain.experience.sum_tree import SumTree
+from rltrain.specs import Array
+
+
+class Chains(NamedTuple):
+    """Rows of B agents, each followed through time. Past its episode's end a chain stays put."""
+
+    ring: Ring
+    numbers: Array  # [T + n, B]
+
+    def window(self, first: int, length: int) -> Rows[Array]:  # [length, B]
+        return self.ring.gather(self.numbers[first : first + length])
+
+    def moves(self) -> Array:  # [T + n - 1, B]
+        """Where a row is a real transition to the next one."""
+        return self.numbers[1:] != self.numbers[:-1]
+
+
+def follow(ring: Ring, starts: Array, length: int) -> Chains:
+    numbers = np.empty((length, len(starts)), np.int64)
+    numbers[0] = starts
+    for now in range(1, length):
+        rows = numbers[now - 1]
+        slots = ring.slots(rows)
+        ends = ring.columns.final[slots] | (rows < 0)  # a waiting decision has no outcome yet
+        numbers[now] = np.where(ends, rows, ring.columns.next[slots])
+    return Chains(ring, numbers)
+
+
+def n_step(reward: Array, discount: Array, moves: Array, steps: int) -> tuple[Array, Array]:
+    """Fold [T + n - 1, B, S] one-step rewards and discounts into [T, B, S] n-step ones."""
+    length = len(reward) - steps + 1
+    total, factor = reward[:length], discount[:length]
+    for ahead in range(1, steps):
+        part = np.s_[ahead : ahead + length]
+        real = moves[part, :, None]
+        total = total + factor * reward[part] * real
+        factor = np.where(real, factor * discount[part], factor)
+    return total, factor
+
+
+class UniformSampler:
+    """Chooses where sequences start: on the grid that cuts each episode into sequences."""
+
+    bytes_per_row = 0
+
+    def __init__(self, ring: Ring, sequence_length: int, random: np.random.Generator) -> None:
+        self.ring, self.sequence_length, self.random = ring, sequence_length, random
+
+    def draw(self, count: int, progress: float) -> tuple[Array, Array]:
+        """Row numbers and their importance weights. `progress` runs from 0 to 1 over the run."""
+        ring = self.ring
+        # At most half of all rows are final, so this many candidates hold enough that are fit.
+        candidates = self.random.integers(
+            ring.oldest, ring.count, 3 * count * self.sequence_length + 32
+        )
+        best_first = self._unfitness(candidates % ring.capacity).argsort(kind="stable")
+        return candidates[best_first[:count]], np.ones(count, np.float32)
+
+    def _unfitness(self, slots: Array) -> Array:
+        """0 for a row on the grid, 1 for another decision, 2 or more for a final row."""
+        columns = self.ring.columns
+        return np.uint8(2) * columns.final[slots] + (columns.age[slots] % self.sequence_length > 0)
+
+    def update(self, numbers: Array, errors: Array) -> None:
+        """Hear how badly the sequences that were drawn are predicted."""
+
+    def state(self) -> dict[str, Array]:
+        return {}
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        """Called once the ring is loaded."""
+
+
+class PrioritizedSampler(UniformSampler):
+    """Draws sequences in proportion to their error (Schaul et al. 2016)."""
+
+    bytes_per_row = 8
+
+    def __init__(
+        self,
+        ring: Ring,
+        sequence_length: int,
+        random: np.random.Generator,
+        *,
+        alpha: float,
+        beta: float,
+        epsilon: float,
+    ) -> None:
+        super().__init__(ring, sequence_length, random)
+        self.alpha, self.beta, self.epsilon = alpha, beta, epsilon
+        self.priorities = SumTree(ring.capacity)  # by slot
+        self.highest = 1.0
+        self._seen = 0
+
+    def draw(self, count: int, progress: float) -> tuple[Array, Array]:
+        ring = self.ring
+        self._admit_new_rows()
+        if not self.priorities.total:
+            return super().draw(count, progress)
+        slots = self.priorities.find((np.arange(count) + self.random.random(count)) / count)
+        priority, beta = self.priorities[slots], self.beta + (1 - self.beta) * min(progress, 1)
+        weight = (priority.min() / priority) ** beta  # (N P)^-beta, over its largest in the batch
+        return ring.oldest + (slots - ring.oldest) % ring.capacity, weight.astype(np.float32)
+
+    def update(self, numbers: Array, errors: Array) -> None:
+        self._admit_new_rows()
+        held = numbers >= self.ring.oldest
+        slots = numbers[held] % self.ring.capacity
+        priority = (np.abs(errors[held]) + self.epsilon) ** self.alpha
+        self.priorities[slots] = priority * (self.priorities[slots] > 0)
+        self.highest = float(priority.max(initial=self.highest))
+
+    def _admit_new_rows(self) -> None:
+        ring = self.ring
+        if self._seen < ring.count:
+            slots = np.arange(max(self._seen, ring.oldest), ring.count) % ring.capacity
+            self.priorities[slots] = self.highest * (self._unfitness(slots) == 0)
+            self._seen = ring.count
+
+    def state(self) -> dict[str, Array]:
+        self._admit_new_rows()
+        numbers = np.arange(self.ring.oldest, self.ring.count)
+        priorities = self.priorities[numbers % self.ring.capacity]
+        return {"priorities": priorities, "highest": np.array(self.highest)}
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        if "priorities" in state:
+            self.highest = float(state["highest"])
+            self._admit_new_rows()
+            numbers = np.arange(int(state["oldest"]), int(state["count"]))
+            held = numbers >= self.ring.oldest
+            self.priorities[numbers[held] % self.ring.capacity] = state["priorities"][held]

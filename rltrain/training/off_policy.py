@@ -1,0 +1,78 @@
+"""Training on replayed experience."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.config.hyperparameters import ReplaySettings
+from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
+from rltrain.specs import Array
+from rltrain.training.trainer import Trainer
+
+
+class ReplayTrainer(Trainer):
+    algorithm: ReplayAlgorithm
+
+    def __init__(
+        self, name: str, algorithm: ReplayAlgorithm, max_episode_steps: int | None
+    ) -> None:
+        super().__init__(name, algorithm, max_episode_steps)
+        assert isinstance(self.settings.hyperparameters, ReplaySettings)
+        self.hyper = hyper = self.settings.hyperparameters
+        shared = self.ring, self.sequence_length, self.random
+        self.sampler = UniformSampler(*shared)
+        if hyper.prioritized_replay:
+            self.sampler = PrioritizedSampler(*shared, **attrs.asdict(hyper.priority))
+        self._warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
+        self._next_update = float(self._warm_up)  # the step at which it is due
+
+    @property
+    def buffer_bytes(self) -> int:
+        return super().buffer_bytes + self.hyper.buffer_size * self.sampler.bytes_per_row
+
+    def _update(self) -> None:
+        while self.steps >= self._next_update:
+            self._next_update += self.hyper.steps_per_update
+            count = self.hyper.batch_size // self.sequence_length
+            starts, importance = self.sampler.draw(count, self.steps / self.settings.max_steps)
+            batch = self._transitions(starts, importance)
+            errors, statistics = self.algorithm.update(batch, self.steps)
+            self._record(statistics)
+            if self.hyper.prioritized_replay:
+                self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+
+    def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
+        length, ahead = self.sequence_length, self.hyper.n_step
+        chains = follow(self.ring, starts, length + ahead)
+        rows, following, moves = (
+            chains.window(0, length),
+            chains.window(ahead, length),
+            chains.moves(),
+        )
+        # With one step of lookahead, these are all the transitions there are to score.
+        span = length + ahead - 1
+        scored = (
+            (rows, following) if ahead == 1 else (chains.window(0, span), chains.window(1, span))
+        )
+        reward, discount = n_step(*self._rewards(*scored), moves, ahead)
+        valid = moves[:length].astype(np.float32)
+        return Transitions(rows, following, reward, discount, valid, importance)
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        super().resume(progress)
+        self._next_update = self.steps + self._warm_up
+
+    def replay(self) -> dict[str, Array] | None:
+        if not self.hyper.save_replay_buffer:
+            return None
+        return (
+            self.ring.state() | self.sampler.state() | {"next_update": np.array(self._next_update)}
+        )
+
+    def load_replay(self, replay: Mapping[str, Array]) -> None:
+        self.ring.load(replay)
+        self.sampler.load(replay)
+        self._normalized, self._next_update = self.ring.count, float(replay["next_update"])

@@ -1,0 +1,126 @@
+"""Scoring policies on whole episodes, without learning."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from rltrain.config.parameters import Sampler
+from rltrain.environments.interface import Environment
+from rltrain.errors import RunError, UsageError
+from rltrain.networks.policy import Playable
+from rltrain.specs import Actions, Steps
+from rltrain.training.actor import Actor, Episodes
+from rltrain.training.finite import check_steps
+
+logger = logging.getLogger(__name__)
+
+LONGEST_EPISODE = 10_000  # steps, where max_episode_steps sets no limit
+PATIENCE = 50  # steps of the environment that one decision of an awaited agent may take
+
+
+class Tally:
+    """The returns of the first episodes to begin. The first to end would favour short ones."""
+
+    def __init__(self, first_serial: int, count: int) -> None:
+        self.awaited = set(range(first_serial, first_serial + count))
+        self.returns: list[float] = []
+
+    def add(self, episodes: Episodes) -> None:
+        rewards = (episodes.reward + episodes.group_reward).tolist()
+        for serial, reward in zip(episodes.serial.tolist(), rewards, strict=True):
+            if serial in self.awaited:
+                self.awaited.remove(serial)
+                self.returns.append(reward)
+
+    def replace(self, lost: Collection[int], next_serial: int) -> None:
+        """Await episodes that have yet to begin, in place of some that will never end."""
+        missing, first = len(self.awaited.intersection(lost)), max(self.awaited, default=-1) + 1
+        self.awaited.difference_update(lost)
+        self.awaited.update(range(max(first, next_serial), max(first, next_serial) + missing))
+
+
+class Stage:
+    """An environment in which each behaviour takes its best actions, or zeros without a policy."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        policy_for: Callable[[str], Playable | None],
+        max_episode_steps: int | None,
+    ) -> None:
+        self.environment, self.policy_for = environment, policy_for
+        self._longest, self._warn = max_episode_steps or LONGEST_EPISODE, not max_episode_steps
+        self._parameters: Mapping[str, Sampler] = {}
+        self._actors: dict[str, Actor] = {}
+        self._tallies: dict[str, Tally] = {}
+        self._admit_behaviors()
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Sends only what changed, since a sampler that is sent again repeats its draws."""
+        changed = dict(parameters.items() - self._parameters.items())
+        self.environment.set_parameters(changed)
+        self._parameters = parameters
+
+    def play(
+        self, episodes: int, scored: Playable | None, stopped: Callable[[], bool]
+    ) -> dict[str, list[float]] | None:
+        """Returns by behaviour, with group rewards, for one policy or all. None if stopped."""
+        environment, actors, tallies = self.environment, self._actors, self._tallies
+        tallies.clear()
+        self._abandon(None)
+        environment.reset()
+        polls = 0
+        while not tallies or any(tally.awaited for tally in tallies.values()):
+            if stopped():
+                return None
+            news = environment.poll()
+            self._admit_behaviors()
+            for name, actor in actors.items():
+                if name not in tallies and scored in (None, actor.policy):
+                    tallies[name] = Tally(actor.begun, episodes)
+            if news.abandoned:
+                self._abandon(news.abandoned)
+            environment.send([self._answer(steps) for steps in news.steps])
+            if news.steps and (polls := polls + 1) % (PATIENCE * self._longest) == 0:
+                if not any(tally.returns for tally in tallies.values()):
+                    raise RunError(
+                        f"Evaluation saw no episode in {polls} steps of the environment."
+                    )
+                self._abandon(None)  # the agents still awaited have fallen silent
+        return {name: tally.returns for name, tally in tallies.items()}
+
+    def _admit_behaviors(self) -> None:
+        for name, spec in self.environment.specs.items():
+            if name not in self._actors and (policy := self.policy_for(name)):
+                if policy.spec != spec:
+                    raise UsageError(
+                        f"The policy for {name!r} has {policy.spec}, but the environment that is "
+                        f"to evaluate it has {spec}. Check env and env_kwargs."
+                    )
+                self._actors[name] = Actor(
+                    policy, None, partial(self._score, name), None, self._longest
+                )
+
+    def _answer(self, steps: Steps) -> Actions:
+        name, spec = steps.behavior, self.environment.specs[steps.behavior]
+        if name not in self._actors:
+            return Actions.zeros(spec.actions, len(steps.decisions.agent))
+        check_steps(steps, spec, name, self._actors[name].steps)
+        return self._actors[name].step(steps)
+
+    def _abandon(self, copies: Sequence[int] | None) -> None:
+        for name, actor in self._actors.items():
+            lost = actor.abandon(copies).tolist()
+            if name in self._tallies:
+                self._tallies[name].replace(lost, actor.begun)
+
+    def _score(self, name: str, episodes: Episodes) -> None:
+        if self._warn and episodes.length.max() >= self._longest:
+            self._warn = False
+            logger.warning(
+                "An episode of %s was cut off after %d steps of evaluation. Set "
+                "env_settings.max_episode_steps to choose that limit.",
+                *(name, self._longest),
+            )
+        if name in self._tallies:
+            self._tallies[name].add(episodes)

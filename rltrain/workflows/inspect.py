@@ -1,0 +1,90 @@
+"""Describing a file as plain data."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from rltrain.config.loading import to_plain
+from rltrain.errors import UsageError
+from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+from rltrain.training.exporting import METADATA_KEY
+
+Description = dict[str, Any]
+
+
+def _describe_checkpoint(path: Path) -> Description:
+    saved = read_any_checkpoint(path)
+    if isinstance(saved, MLAgentsCheckpoint):
+        return {
+            "written_by": "ML-Agents",
+            "behavior_name": saved.behavior,
+            "trainer_type": saved.trainer_type,
+            "steps": saved.steps,
+            "observations": [{"shape": list(sensor.shape)} for sensor in saved.sensors],
+            "actions": to_plain(saved.actions),
+            "network_settings": to_plain(saved.network_settings),
+        }
+    return {
+        "written_by": "rltrain",
+        "behavior_name": saved.behavior,
+        "trainer_type": saved.settings.trainer_type,
+        "steps": saved.progress["steps"],
+        "observations": to_plain(saved.spec.observations),
+        "actions": to_plain(saved.spec.actions),
+        "network_settings": to_plain(saved.settings.network_settings),
+        "env": saved.env_settings.env,
+        "env_kwargs": to_plain(saved.env_settings.env_kwargs),
+    }
+
+
+def _describe_model(path: Path) -> Description:
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())  # so that no side file is opened
+        opset = max(each.version for each in model.opset_import if not each.domain)
+        texts = {each.key: each.value for each in model.metadata_props}
+        metadata = json.loads(texts.get(METADATA_KEY, "null"))
+        constants = _constant_outputs(model.graph)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (DecodeError, ValueError, TypeError, LookupError) as error:
+        raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
+    weights = {each.name for each in model.graph.initializer}
+    return {
+        "written_by": f"{model.producer_name} {model.producer_version}".strip(),
+        "opset": opset,
+        "inputs": {
+            each.name: _shape(each) for each in model.graph.input if each.name not in weights
+        },
+        "outputs": {each.name: _shape(each) for each in model.graph.output},
+        "constants": constants,
+        "metadata": metadata,
+    }
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int | str]:
+    return [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim]
+
+
+def _constant_outputs(graph: onnx.GraphProto) -> Description:
+    stored = {each.name: each for each in graph.initializer if not each.external_data}
+    for node in graph.node:
+        if node.op_type == "Identity" and node.input[0] in stored:
+            stored[node.output[0]] = stored[node.input[0]]
+    names = [each.name for each in graph.output if each.name in stored]
+    return {name: onnx.numpy_helper.to_array(stored[name]).astype(int).tolist() for name in names}
+
+
+DESCRIBERS: dict[str, Callable[[Path], Description]] = {
+    ".pt": _describe_checkpoint,
+    ".onnx": _describe_model,
+}
+
+
+def describe(path: Path) -> Description:
+    if describer := DESCRIBERS.get(path.suffix.lower()):
+        return describer(path)
+    raise UsageError(f"Cannot inspect {path}. Name a file of one of: {', '.join(DESCRIBERS)}.")

@@ -1,0 +1,115 @@
+"""Loading the policy that a MODEL argument names, without its environment."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from attrs import Factory, frozen
+
+from rltrain.algorithms.table import ALGORITHMS, build_algorithm
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.errors import UsageError
+from rltrain.networks.attention import ENTITY_WIDTH
+from rltrain.networks.policy import Policy
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.finding import checkpoints_in, find_checkpoint
+from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+from rltrain.specs import BehaviorSpec, ObservationSpec
+from rltrain.training.restoring import shapes_of
+
+AXES = {1: ["SIZE"], 2: ["ENTITIES", "FEATURES"], 3: ["CHANNELS", "HEIGHT", "WIDTH"]}
+
+
+class Model(NamedTuple):
+    checkpoint: Checkpoint
+    policy: Policy
+
+
+@frozen
+class SensorHints:
+    """What ML-Agents' checkpoints do not record, by the sensor's number."""
+
+    shapes: Mapping[int, tuple[int, ...]] = Factory(dict)
+    goals: Collection[int] = ()
+
+
+def load_models(path: Path) -> dict[str, Model]:
+    """Every behaviour of a run's folder, or the one of a behaviour's folder or a `.pt`."""
+    models = map(load_model, checkpoints_in(path).values() or [path])
+    return {model.checkpoint.behavior: model for model in models}
+
+
+def load_model(path: Path, behavior: str | None = None, hints: SensorHints | None = None) -> Model:
+    path = find_checkpoint(path, behavior)
+    checkpoint = saved = read_any_checkpoint(path)
+    if isinstance(checkpoint, MLAgentsCheckpoint):
+        checkpoint = _converted(checkpoint, _deduce_spec(checkpoint, hints or SensorHints()))
+    elif hints and hints != SensorHints():
+        raise UsageError(f"{path} records its sensors itself. Leave out --shape and --goal.")
+    fix = "The file is damaged" if saved is checkpoint else "Check --shape and --goal"
+    return Model(checkpoint, _policy(checkpoint, path, fix))
+
+
+def policy_of(saved: Checkpoint | MLAgentsCheckpoint, path: Path, spec: BehaviorSpec) -> Policy:
+    """The saved policy, for an environment whose spec supplies what ML-Agents leaves out."""
+    if isinstance(saved, Checkpoint):
+        return _policy(saved, path, "The file is damaged")
+    return _policy(_converted(saved, spec), path, "Check --env")
+
+
+def _converted(saved: MLAgentsCheckpoint, spec: BehaviorSpec) -> Checkpoint:
+    # POCA's actor is PPO's, as is SAC's without continuous actions.
+    kind = "sac" if "log_std.weight" in saved.policy else "ppo"
+    return saved.to_checkpoint(spec, BehaviorSettings(trainer_type=kind))
+
+
+def _policy(checkpoint: Checkpoint, path: Path, fix: str) -> Policy:
+    if (kind := checkpoint.settings.trainer_type) not in ALGORITHMS:
+        raise UsageError(f"{path} was trained with {kind}, which this rltrain does not have.")
+
+    name, spec, settings = checkpoint.behavior, checkpoint.spec, checkpoint.settings
+    policy = build_algorithm(name, spec, settings, 0, torch.device("cpu")).policy
+    state = policy.state_dict(prefix="policy.")
+    if shapes_of(state) != shapes_of(checkpoint.state, "policy."):
+        raise UsageError(f"The weights in {path} do not fit {spec}. {fix}.")
+    for key in shapes_of(state):
+        state[key].copy_(checkpoint.state[key])
+    return policy
+
+
+def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
+    count = len(saved.sensors)
+    if any(number >= count for number in (*hints.shapes, *hints.goals)):
+        raise UsageError(f"{saved.path} has only the sensors 0 to {count - 1}.")
+    shapes = [hints.shapes.get(n, sensor.shape) for n, sensor in enumerate(saved.sensors)]
+
+    # A lone vector of unknown size fills what the other sensors leave of the first layer.
+    vectors = [shape[0] for shape in shapes if len(shape) == 1]
+    if vectors.count(None) == 1:
+        ranks = [len(shape) for shape in shapes]
+        others = ranks.count(3) * saved.hidden_units + (2 in ranks) * ENTITY_WIDTH
+        rest = saved.encoded_size - others - sum(filter(None, vectors))
+        shapes[shapes.index((None,))] = (max(0, rest),)
+
+    flags = [
+        f"--shape {n}=" + "x".join(_named_where_unknown(shape))
+        for n, shape in enumerate(shapes)
+        if None in shape
+    ]
+    if saved.goal_size and not hints.goals:
+        flags.append("--goal NUMBER (for each sensor that is a goal)")
+    if flags:
+        raise UsageError(
+            f"ML-Agents does not record all shapes of observations in {saved.path}. Add "
+            f"{' '.join(flags)}. `rltrain inspect` shows them in any .onnx of this behavior."
+        )
+    sensors = (
+        ObservationSpec(f"obs_{n}", tuple(size or 0 for size in shape), is_goal=n in hints.goals)
+        for n, shape in enumerate(shapes)
+    )
+    return BehaviorSpec(tuple(sensors), saved.actions)
+
+
+def _named_where_unknown(shape: tuple[int | None, ...]) -> list[str]:
+    return [str(size or axis) for size, axis in zip(shape, AXES[len(shape)], strict=True)]
