@@ -71,6 +71,7 @@ class MLAgentsCheckpoint:
         self.encoded_size = (  # of all sensors together
             _inputs(body, "layers.0") or len(body["hyper.weights.bias"]) // self.hidden_units
         )
+        self.memory_size = 2 * _inputs(body, "lstm.recurrent")
         self.sensors = self._sensors(actor, body)
         self.network_settings = self._network(body)  # those that the weights tell
 
@@ -100,7 +101,8 @@ class MLAgentsCheckpoint:
                 unknown = torch.zeros_like(heads[f"{self.signals[0]}.{part}"])
                 rows = [heads.get(f"{name}.{part}", unknown) for name in settings.reward_signals]
                 state[f"critic.head.{part}"] = torch.cat(rows)
-        network = attrs.evolve(settings.network_settings, **self.network_settings)
+        memory = MemorySettings(memory_size=self.memory_size) if self.memory_size else None
+        network = attrs.evolve(settings.network_settings, memory=memory, **self.network_settings)
         if not self.goal_size and any(sensor.is_goal for sensor in spec.observations):
             network = attrs.evolve(network, goal_conditioning_type="none")
         return Checkpoint(
@@ -116,10 +118,7 @@ class MLAgentsCheckpoint:
         told: dict[str, Any] = {
             "hidden_units": self.hidden_units,
             "num_layers": len(_numbers(r"layers\.(\d+)", body)) + bool(self.goal_size),
-            "memory": None,
         }
-        if width := _inputs(body, "lstm.recurrent"):
-            told["memory"] = MemorySettings(memory_size=2 * width)
         if any(len(sensor.shape) == 1 for sensor in self.sensors):
             told["normalize"] = bool(_within("preprocess.", self.policy))
         if self.goal_size:

@@ -162,8 +162,6 @@ class Recorder:
 
     def conclude(self, reason: str, seconds: Mapping[str, float]) -> dict[str, Any]:
         """Write where this launch's time went, and the run's summary, which is returned."""
-        for curves in self.curves.values():
-            curves.close()
         for trainer, path in self._models.items():
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)

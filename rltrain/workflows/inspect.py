@@ -26,7 +26,8 @@ def _describe_checkpoint(path: Path) -> Description:
             "steps": saved.steps,
             "observations": [{"shape": list(sensor.shape)} for sensor in saved.sensors],
             "actions": to_plain(saved.actions),
-            "network_settings": to_plain(saved.network_settings),
+            "network_settings": saved.network_settings,
+            "memory_size": saved.memory_size,
         }
     return {
         "written_by": "rltrain",
