@@ -141,6 +141,9 @@ class Ring:
             **{name: np.array(getattr(self, name)) for name in ("count", "oldest", "capacity")},
         }
 
+    def could_load(self, state: Mapping[str, Array]) -> bool:
+        return self.state().keys() <= state.keys() and state["rows"].dtype == self.layout
+
     def load(self, state: Mapping[str, Array]) -> None:
         """Take over the rows of a ring with the same layout. Its open episodes are cut off."""
         capacity, rows, self._previous = self.capacity, state["rows"], state["previous"].copy()

@@ -24,6 +24,8 @@ from rltrain.outputs.finding import LATEST, checkpoints_in
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.inheriting import back_up, read_lessons
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+from rltrain.outputs.replay_file import REPLAY, write_replay
+from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ class Entry(NamedTuple):
     checkpoint: Checkpoint
     reward: float | None
     lasting: bool
+    replay: Mapping[str, Array] | None = None
 
 
 class Archive:
@@ -97,11 +100,14 @@ class Archive:
     def commit(self, entries: Sequence[Entry]) -> None:
         """Save these behaviours, together with the run-wide state in `manifest`."""
         written, outdated = {}, []
-        for checkpoint, reward, lasting in entries:
+        for checkpoint, reward, lasting, replay in entries:
             name, steps = checkpoint.behavior, checkpoint.progress["steps"]
             written[name] = checkpoint.to_bytes()
             write_bytes(self.path(name, steps, ".pt"), written[name])
             before = self.manifest.checkpoints.get(name, [])
+            if replay is not None:  # only the newest is kept, since it may take gigabytes
+                write_replay(self.path(name, steps, REPLAY), replay)
+                outdated += [self.path(name, x.steps, REPLAY) for x in before if x.steps != steps]
             lasting |= any(each.lasting and each.steps == steps for each in before)
             records = [each for each in before if each.lasting and each.steps != steps]
             records.append(Record(steps, reward, time.time(), lasting))
@@ -110,7 +116,9 @@ class Archive:
             self.manifest.checkpoints[name] = records
             gone = {each.steps for each in before} - {each.steps for each in records}
             outdated += [
-                self.path(name, each, suffix) for each in gone for suffix in (".pt", ".onnx")
+                self.path(name, each, suffix)
+                for each in gone
+                for suffix in (".pt", ".onnx", REPLAY)
             ]
         write_json(self.folder.manifest, cattrs.unstructure(self.manifest))
 

@@ -50,9 +50,6 @@ class Curves:
             with self._path.open("ab") as file:
                 RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
-    def close(self) -> None:
-        pass
-
 
 def _histogram(samples: Sequence[float]) -> dict[str, Any]:
     values = np.nan_to_num(np.array(samples, np.float32)).astype(float)

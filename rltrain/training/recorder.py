@@ -104,7 +104,7 @@ class Recorder:
     def save(self, lasting: Collection[Trainer] = ()) -> None:
         """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
         entries = {
-            each: Entry(self.checkpoint(each), each.mean_reward, each in lasting)
+            each: Entry(self.checkpoint(each), each.mean_reward, each in lasting, each.replay())
             for each in self._checkpoints
         }
         if entries:

@@ -13,13 +13,16 @@ from rltrain.outputs.archive import Archive
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+from rltrain.outputs.replay_file import REPLAY, read_replay
+from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 # The settings that decide which weights there are.
 STRUCTURE = re.compile(
-    r"trainer_type|hyperparameters\.shared_critic|reward_signals\.\w+(\.use_\w+)?"
+    r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning|self_play"
+    r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics)"
     r"|.*network_settings\.(?!deterministic|memory\.sequence_length).*"
 )
 
@@ -27,6 +30,8 @@ STRUCTURE = re.compile(
 def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) -> None:
     if settings.resume and (found := archive.newest(trainer.name)):
         _resume(trainer, *found)
+        if isinstance(trainer, ReplayTrainer) and not settings.inference:
+            _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))
     elif path := _initial_path(trainer, settings):
         _load_what_fits(trainer, read_any_checkpoint(path), path)
         logger.info("Starting %s from the weights in %s.", trainer.name, path)
@@ -87,6 +92,20 @@ def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
     _load_what_fits(trainer, saved, path)
     trainer.resume({**trainer.progress(), **checkpoint.progress})
     logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
+
+
+def _resume_replay(trainer: ReplayTrainer, path: Path) -> None:
+    refill = "The replay buffer fills again before updates go on."
+    if not trainer.hyper.save_replay_buffer:
+        logger.info("%s does not have save_replay_buffer set. %s", trainer.name, refill)
+        return
+    try:
+        replay = read_replay(path)
+        if not trainer.ring.could_load(replay):
+            raise UsageError(f"{path} does not fit {trainer.name}.")
+        trainer.load_replay(replay)
+    except UsageError as error:
+        logger.warning("%s %s", error, refill)
 
 
 def _load_what_fits(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
