@@ -1,7 +1,10 @@
 from collections import defaultdict
 
+import numpy as np
+
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import open_environment
+from rltrain.specs import Actions
 
 
 def opened(env, *, seed=1, num_envs=1, max_episode_steps=None, **env_kwargs):
@@ -24,17 +27,42 @@ def play(environment, player, polls):
         environment.send([player(steps.decisions) for steps in batches])
 
 
+def statistics(environment, player, polls):
+    """The mean of each statistic while `player` plays."""
+    values = defaultdict(list)
+    environment.reset()
+    for _ in range(polls):
+        news = environment.poll()
+        for tag, value, _ in news.statistics:
+            values[tag].append(value)
+        environment.send([player(steps.decisions) for steps in news.steps])
+    return {tag: np.mean(each) for tag, each in values.items()}
+
+
+def choosing(choose, count, continuous=False):
+    """A player of one branch, or of a continuous action that is cut into `count` parts."""
+
+    def player(decisions):
+        choices = np.array(choose(decisions), np.int64)[:, None]
+        if continuous:
+            return Actions((2 * choices + 1) / count - 1, choices[:, :0])
+        return Actions(np.zeros((len(choices), 0)), choices)
+
+    return player
+
+
 def episodes(batches):
-    """(return, length, interrupted) of each finished episode, by the rules of `Steps`."""
+    """(return with group rewards, length, interrupted) of each episode that finished."""
     finished, rewards = [], defaultdict(list)
     for _, _, endings, decisions in batches:
         for batch in endings, decisions:
             assert len(set(batch.agent.tolist())) == len(batch.agent)
         for agent, last, cut in zip(
-            endings.agent, endings.reward, endings.interrupted, strict=True
+            endings.agent, endings.reward + endings.group_reward, endings.interrupted, strict=True
         ):
             if earlier := rewards.pop(agent, None):
                 finished.append((float(sum(earlier) + last), len(earlier), bool(cut)))
-        for agent, reward in zip(decisions.agent, decisions.reward, strict=True):
+        earned = decisions.reward + decisions.group_reward
+        for agent, reward in zip(decisions.agent, earned, strict=True):
             rewards[agent].append(reward)
     return finished

@@ -7,7 +7,7 @@ from pytest import approx
 from rltrain.config.parameters import ConstantSampler
 from rltrain.errors import RunError
 from rltrain.specs import Actions, ActionSpec
-from tests.environments.helpers import episodes, opened, play
+from tests.environments.helpers import choosing, episodes, opened, play, statistics
 
 
 def cues(decisions):
@@ -173,7 +173,50 @@ def test_crowd_obeys_the_time_limit():
     assert {length for _, length, _ in found} == {2, 3}
 
 
-@pytest.mark.parametrize("task", ["simple", "crowd"])
+SPIRAL = ["NESW".index(way) for way in "NESSWWNNNEEESSSSWWWWNNNNN"]
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_the_way_out_of_sparse(continuous):
+    def player(decisions):
+        way = SPIRAL[decisions.observations[0].argmax()]
+        if continuous:
+            push = [(0.1, 0.2), (0.2, -0.1), (0.1, -0.2), (-0.2, 0.1)][way]
+            return Actions(np.array([push]), np.zeros((1, 0)))
+        return Actions(np.zeros((1, 0)), np.array([[way]]))
+
+    environment = opened("builtin:sparse", continuous=continuous)
+    assert episodes(play(environment, player, 49)) == [(1, 24, False)] * 2
+    assert statistics(environment, player, 49) == {"Sparse/Farthest Cell": 24}
+
+
+def chance_of_leaving(length):
+    """Exactly, for a walker that steps on and back a quarter of the time each."""
+    moves = np.eye(length + 1) / 2 + (np.eye(length + 1, k=1) + np.eye(length + 1, k=-1)) / 4
+    moves[0, 0], moves[length, -2:] = 0.75, (0, 1)
+    return np.linalg.matrix_power(moves, 2 * length)[0, length]
+
+
+def test_chance_hardly_ever_leaves_sparse():
+    environment, random = opened("builtin:sparse", num_envs=100, length=4), np.random.default_rng(0)
+    player = choosing(lambda decisions: random.integers(4, size=len(decisions.agent)), 4)
+    found = episodes(play(environment, player, 250))
+    assert np.mean([total for total, *_ in found]) == approx(chance_of_leaving(4), abs=0.012)
+    assert {episode for episode in found if not episode[0]} == {(0, 8, True)}
+    assert 1 / chance_of_leaving(24) == approx(1.2e6, rel=0.02)
+
+
+def test_an_expert_ends_simple_sooner_than_chance():
+    environment, random = (
+        opened("builtin:simple", num_envs=20, branches=1),
+        np.random.default_rng(0),
+    )
+    player = choosing(lambda decisions: random.integers(2, size=len(decisions.agent)), 2)
+    lengths = [length for _, length, _ in episodes(play(environment, player, 600))]
+    assert min(lengths) == 5 and np.mean(lengths) == approx(5**2, rel=0.1)
+
+
+@pytest.mark.parametrize("task", ["simple", "crowd", "group", "sacrifice"])
 def test_a_seed_repeats_and_another_differs(task):
     def trace(seed):
         environment = opened(f"builtin:{task}", seed=seed, num_envs=2)

@@ -12,8 +12,16 @@ from typing import ClassVar
 
 from attrs import define
 
-from rltrain.environments.builtin.task import Action, Keyword, Report, Task, switch, whole_number
-from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from rltrain.environments.builtin.task import (
+    Action,
+    Keyword,
+    Report,
+    Task,
+    one_of,
+    switch,
+    whole_number,
+)
+from rltrain.specs import BehaviorSpec, ObservationSpec
 
 BEHAVIOR = "Crowd"
 ANSWERS = (2, 6)  # in an episode, at least and at most
@@ -41,7 +49,7 @@ class Crowd(Task):
     }
 
     def specs(self) -> dict[str, BehaviorSpec]:
-        actions = ActionSpec(1) if self.keywords["continuous"] else ActionSpec(branches=(2,))
+        actions = one_of(2, self.keywords["continuous"])
         return {BEHAVIOR: BehaviorSpec((ObservationSpec("cue", (1,)),), actions)}
 
     def start(self) -> Iterator[Report]:
@@ -57,8 +65,7 @@ class Crowd(Task):
     def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
         for agent, action in actions.items():
             member = self._members[agent]
-            says_one = (action.continuous or action.discrete)[0] > 0
-            member.owed = member.cue * (1 if says_one else -1) / member.answers
+            member.owed = member.cue * (1 if action.choice(2) else -1) / member.answers
             member.answered += 1
             self._schedule(agent)
         self._tick = min(self._due)  # ticks at which nobody reports are skipped

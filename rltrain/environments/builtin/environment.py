@@ -9,20 +9,42 @@ import numpy as np
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.builtin.crowd import Crowd
+from rltrain.environments.builtin.duel import Duel
+from rltrain.environments.builtin.group import Group
 from rltrain.environments.builtin.masks import Masks
 from rltrain.environments.builtin.memory import Memory
+from rltrain.environments.builtin.sacrifice import Sacrifice
 from rltrain.environments.builtin.simple import Simple
+from rltrain.environments.builtin.sparse import Sparse
 from rltrain.environments.builtin.task import Action, Report, Task
 from rltrain.environments.hints import did_you_mean
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
 from rltrain.errors import UsageError
-from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps, identify
+from rltrain.specs import (
+    Actions,
+    Array,
+    BehaviorSpec,
+    Decisions,
+    Endings,
+    Statistic,
+    Steps,
+    identify,
+)
 
 logger = logging.getLogger(__name__)
 
-TASKS: dict[str, type[Task]] = {"simple": Simple, "memory": Memory, "masks": Masks, "crowd": Crowd}
+TASKS: dict[str, type[Task]] = {
+    "simple": Simple,
+    "memory": Memory,
+    "masks": Masks,
+    "crowd": Crowd,
+    "group": Group,
+    "sacrifice": Sacrifice,
+    "duel": Duel,
+    "sparse": Sparse,
+}
 
 Rows: TypeAlias = list[tuple[int, Report]]  # each with the number of its copy
 
@@ -71,7 +93,7 @@ class BuiltinEnvironment(Environment):
             for (copy, report), action in zip(rows, each, strict=True):
                 answers[copy][report.agent] = action
         reports = {copy: task.step(answers[copy]) for copy, task in self._tasks.items()}
-        self._news = News(self._batch(reports))
+        self._news = News(self._batch(reports), statistics=self._take_statistics())
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         known = TASKS[self._name].PARAMETERS
@@ -84,6 +106,13 @@ class BuiltinEnvironment(Environment):
 
     def close(self) -> None:
         """A built-in task holds nothing to release."""
+
+    def _take_statistics(self) -> list[Statistic]:
+        statistics = []
+        for task in self._tasks.values():
+            statistics += task.statistics
+            task.statistics.clear()
+        return statistics
 
     def _batch(self, reports: Mapping[int, Iterable[Report]]) -> list[Steps]:
         teams: dict[tuple[str, int], tuple[Rows, Rows]] = defaultdict(lambda: ([], []))

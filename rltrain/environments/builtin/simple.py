@@ -23,11 +23,12 @@ from rltrain.environments.builtin.task import (
     whole_number,
 )
 from rltrain.errors import RunError, UsageError
-from rltrain.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 TIME_PENALTY = 0.01
 PRIZE = 1.06
 ENTITY_LIST_SHAPE = (10, 5)
+VISIBLE_MOVES = 2  # with `memory`; a step makes one move for each action
 WALL = 1 - 1e-6  # ten steps of 0.1 add up to just under 1
 
 _NAME = Keyword(None, "a name", lambda value: isinstance(value, str) and value != "")
@@ -36,6 +37,7 @@ _NAME = Keyword(None, "a name", lambda value: isinstance(value, str) and value !
 @define
 class Walker:
     behavior: str
+    team: int
     goal: int
     step_size: float
     positions: list[float]
@@ -54,7 +56,9 @@ class Simple(Task):
         "image_shape": list_of((3, 20, 20), whole_number(None, 1, 256), 3, 3),
         "entity_lists": whole_number(0, 0, 10),
         "goal": switch(False),
+        "memory": switch(False),
         "behaviors": list_of(["Simple"], _NAME, 1, 100),
+        "teams": whole_number(1, 1, 100),
     }
     PARAMETERS = ("step_size",)
 
@@ -64,7 +68,9 @@ class Simple(Task):
     def start(self) -> Iterator[Report]:
         self._ids = itertools.count()
         self._walkers: dict[int, Walker] = {}
-        return map(self._enter, self.specs())
+        behaviors, teams = list(self.specs()), self.keywords["teams"]
+        for seat in range(max(len(behaviors), teams)):
+            yield self._enter(next(self._ids), behaviors[seat % len(behaviors)], seat % teams)
 
     def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
         for agent, action in actions.items():
@@ -77,33 +83,35 @@ class Simple(Task):
                 for position, move in zip(walker.positions, moves, strict=True)
             ]
             walker.steps += 1
+            report = self._report(agent, -TIME_PENALTY)
             if all(abs(position) >= WALL for position in walker.positions):
                 prize = PRIZE * walker.goal * fmean(walker.positions)
-                yield Report(walker.behavior, agent, self._observe(walker), prize, "ended")
-            else:
-                yield Report(walker.behavior, agent, self._observe(walker), -TIME_PENALTY)
+                report = report._replace(reward=prize, kind="ended")
+            yield report
 
     def replace(self, agent: int) -> Iterator[Report]:
-        yield self._enter(self._walkers.pop(agent).behavior)
+        walker = self._walkers.pop(agent)
+        yield self._enter(next(self._ids), walker.behavior, walker.team)
 
-    def shown(self, walker: Walker) -> int:
-        """The value of every number in the walker's observations."""
-        return walker.goal
+    def _draw_goal(self) -> int:
+        return 1 if self.random.random() < 0.5 else -1
 
-    def _enter(self, behavior: str) -> Report:
+    def _enter(self, agent: int, behavior: str, team: int, goal: int | None = None) -> Report:
         step_size = self.parameters.draw().get("step_size", self.keywords["step_size"])
         if step_size <= 0:
             raise RunError(f"The environment parameter step_size is {step_size}. Keep it above 0.")
         actions = self._spec.actions
         positions = [0.0] * (actions.continuous_size + len(actions.branches))
-        goal = 1 if self.random.random() < 0.5 else -1
-        agent = next(self._ids)
-        walker = self._walkers[agent] = Walker(behavior, goal, step_size, positions)
-        return Report(behavior, agent, self._observe(walker))
+        goal = goal or self._draw_goal()
+        self._walkers[agent] = Walker(behavior, team, goal, step_size, positions)
+        return self._report(agent, 0.0)
 
-    def _observe(self, walker: Walker) -> list[Array]:
-        shown = self.shown(walker)
-        return [np.full(sensor.shape, shown, np.float32) for sensor in self._spec.observations]
+    def _report(self, agent: int, reward: float) -> Report:
+        walker = self._walkers[agent]
+        hidden = self.keywords["memory"] and walker.steps * len(walker.positions) > VISIBLE_MOVES
+        shown = 0 if hidden else walker.goal
+        observations = [np.full(each.shape, shown, np.float32) for each in self._spec.observations]
+        return Report(walker.behavior, agent, observations, reward, team=walker.team)
 
     @cached_property
     def _spec(self) -> BehaviorSpec:

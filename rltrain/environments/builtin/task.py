@@ -1,5 +1,6 @@
 """What a built-in task implements: one copy of a small world, written agent by agent."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.specs import BehaviorSpec
+from rltrain.specs import ActionSpec, BehaviorSpec, Statistic
 
 
 class Report(NamedTuple):
@@ -28,6 +29,17 @@ class Report(NamedTuple):
 class Action(NamedTuple):
     continuous: list[float]
     discrete: list[int]
+
+    def choice(self, count: int) -> int:
+        """The answer to `one_of(count, ...)`."""
+        if self.discrete:
+            return self.discrete[0]
+        return max(math.ceil((self.continuous[0] + 1) / 2 * count) - 1, 0)
+
+
+def one_of(count: int, continuous: bool) -> ActionSpec:
+    """A branch, or a continuous action whose range is cut into `count` equal parts."""
+    return ActionSpec(1) if continuous else ActionSpec(branches=(count,))
 
 
 class Keyword(NamedTuple):
@@ -66,6 +78,7 @@ class Task(ABC):
         self.keywords = keywords  # checked, and complete with defaults
         self.random = random
         self.parameters = parameters
+        self.statistics: list[Statistic] = []  # that have yet to be reported
 
     @abstractmethod
     def specs(self) -> dict[str, BehaviorSpec]: ...
