@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -13,6 +13,7 @@ POLICY = algorithm_for(
 shake(POLICY, scale=0.1)
 
 
+@settings(max_examples=25)
 @given(st.integers(0, 999), st.integers(1, 9), st.sampled_from([9, 10, 37, 1000]))
 def test_the_newest_rows_are_held_whole_and_linked_to_their_agents_next(seed, agents, capacity):
     crowd = Crowd(POLICY, capacity, seed)

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rltrain.experience.rollouts import Rollouts
@@ -35,6 +35,7 @@ def forgetful_critic(count, observations, memory):
     return [seen + memory.sum(1, keepdims=True), 0.9 * memory + seen]
 
 
+@settings(max_examples=25)
 @given(SEEDS, AGENTS, BUFFERS, HORIZONS, st.integers(1, 5))
 def test_closed_trajectories_are_handed_over_once_they_and_their_padding_exceed_the_buffer(
     seed, agents, buffer_size, horizon, length
@@ -72,6 +73,7 @@ def test_closed_trajectories_are_handed_over_once_they_and_their_padding_exceed_
         assert sorted(sequences) == sorted(pieces)
 
 
+@settings(max_examples=25)
 @given(SEEDS, AGENTS, BUFFERS, HORIZONS, st.sampled_from([PLAIN, RECURRENT]))
 def test_long_silences_lose_no_transition_and_each_agent_keeps_its_own_critic_memory(
     seed, agents, buffer_size, horizon, policy

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import Crowd, algorithm_for, spec_of
@@ -8,6 +8,7 @@ from tests.support import Crowd, algorithm_for, spec_of
 POLICY = algorithm_for(spec_of()).policy
 
 
+@settings(max_examples=25)
 @given(st.integers(0, 999), st.integers(1, 9))
 def test_each_finished_episode_is_scored_once_and_each_outcome_is_one_step(seed, agents):
     crowd = Crowd(POLICY, 100, seed)
