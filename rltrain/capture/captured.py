@@ -7,7 +7,7 @@ So a function is recorded once for each shape of its arguments, and onnxruntime 
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -122,6 +122,8 @@ class RowWise:
 
     def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
         self.captured = Captured(torch.no_grad()(function), device)
+        self._tensors: Sequence[Tensor] = ()
+        self._arrays: list[Array] = []
 
     def __call__(self, count: int, *arguments: Any) -> list[Array]:
         # Keep three significant bits: ..., 7, 8, 10, 12, 14, 16, 20, ...
@@ -129,7 +131,9 @@ class RowWise:
         if count % grain:
             rows = np.arange(math.ceil(count / grain) * grain) % count
             arguments = map_leaves(lambda array: array[rows], arguments)
-        return [tensor.numpy(force=True)[:count].copy() for tensor in self.captured(*arguments)]
+        if (tensors := self.captured(*arguments)) is not self._tensors:  # a replay reuses its own
+            self._tensors, self._arrays = tensors, [each.numpy(force=True) for each in tensors]
+        return [array[:count].copy() for array in self._arrays]
 
 
 def _threads_for(translation: Translation) -> int:

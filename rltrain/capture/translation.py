@@ -35,6 +35,7 @@ class Translation:
         self.inputs: dict[str, Tensor] = {}
         self.multiplications = 0  # in matrix products: a measure of the graph's size
         self.untransposed: dict[Value, Value] = {}
+        self._unreshaped: dict[Value, tuple[Value, Sequence[int]]] = {}
         # Both keep their tensors alive, so that no id comes twice.
         self._values: dict[int, tuple[Tensor, Value]] = {}
         self._constants: dict[int, Tensor] = {}
@@ -68,6 +69,15 @@ class Translation:
                 raise NotRecordable("an input is not contiguous")
             self._values[id(tensor)] = tensor, value
         return self._values[id(tensor)][1]
+
+    def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
+        """A value in the shape of the result. Reshaping twice costs one node, or none."""
+        value, shape = self._unreshaped.get(value, (value, shape))
+        if tuple(shape) == tuple(self.result.shape):
+            return value
+        reshaped = value.reshape(*self.result.shape)
+        self._unreshaped[reshaped] = value, shape
+        return reshaped
 
     def __call__(self, operand: Tensor | float, dtype: torch.dtype | None = None) -> Value:
         """An operand in a given type, by default the result's: ONNX promotes nothing."""
@@ -114,6 +124,10 @@ def _reduction(operator: str) -> Rule:
         axes = list(dim or range(x.ndim))
         if to.result.numel() == x.numel():
             return _reshape(to, x)
+        if operator == "ReduceSum" and x.ndim == 2 and axes == [0] and x.is_floating_point():
+            # The gradient of every bias. As a product with ones it takes a fifth of the time.
+            ones = to.graph.constant(np.ones((1, len(x)), numpy_type(to.result.dtype)))
+            return to.reshaped(ones.apply("MatMul", to(x)), (1, x.shape[1]))
         if operator == "ReduceSum":
             return to(x).apply(operator, _integers(*axes), keepdims=int(keepdim))
         return to(x).apply(operator, axes=axes, keepdims=int(keepdim))
@@ -122,7 +136,7 @@ def _reduction(operator: str) -> Rule:
 
 
 def _reshape(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:
-    return to(x) if x.shape == to.result.shape else to(x).reshape(*to.result.shape)
+    return to(x) if x.shape == to.result.shape else to.reshaped(to(x), x.shape)
 
 
 def _expand(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:

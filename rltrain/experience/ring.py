@@ -13,7 +13,7 @@ import psutil
 from torch import Tensor
 
 from rltrain.errors import UsageError
-from rltrain.experience.roster import extended
+from rltrain.experience.roster import Index, extended
 from rltrain.specs import Array, BehaviorSpec
 
 Data = TypeVar("Data", Array, Tensor)
@@ -89,7 +89,7 @@ class Ring:
 
     def wait(
         self,
-        seats: Array,
+        seats: Index,
         observations: Sequence[Array],
         mask: Array,
         memory: Array,
@@ -97,40 +97,38 @@ class Ring:
         choice: Sequence[Array],
     ) -> None:
         """Note these agents' decisions."""
-        columns, places = self.columns, ~seats
-        targets = (*columns.observations, columns.mask, columns.memory, columns.age)
-        targets += (columns.continuous, columns.discrete, columns.sample, columns.log_prob)
+        rows = self.waiting
+        columns = (*rows.observations, rows.mask, rows.memory, rows.age)
+        columns += (rows.continuous, rows.discrete, rows.sample, rows.log_prob)
         for column, values in zip(
-            targets, (*observations, mask, memory, age, *choice), strict=True
+            columns, (*observations, mask, memory, age, *choice), strict=True
         ):
             if values.size:
-                column[places] = values
+                column[seats] = values
 
-    def complete(self, seats: Array, reward: Array, group_reward: Array) -> None:
+    def complete(self, seats: Index, reward: Array, group_reward: Array) -> None:
         """Move these agents' waiting decisions into the ring, now that their outcome is known."""
-        columns, places = self.columns, ~seats
-        columns.reward[places], columns.group_reward[places] = reward, group_reward
-        columns.next[places] = places
+        self.waiting.reward[seats], self.waiting.group_reward[seats] = reward, group_reward
         self._append(seats)
 
     def finish(
         self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
     ) -> None:
         """After `complete`, close these agents' episodes with their last observations."""
-        columns, places = self.columns, ~seats
-        for column, values in zip(columns.observations, observations, strict=True):
-            column[places] = values
-        columns.mask[places], columns.memory[places] = True, memory
-        columns.terminal[places] = terminal
-        columns.age[places] += 1
+        rows = self.waiting
+        for column, values in zip(rows.observations, observations, strict=True):
+            column[seats] = values
+        rows.mask[seats], rows.memory[seats], rows.terminal[seats] = True, memory, terminal
+        rows.age[seats] += 1
         self.cut_off(seats)
 
     def cut_off(self, seats: Array) -> None:
         """Close these agents' episodes at their waiting observations."""
-        self.columns.final[~seats] = True
+        self.waiting.final[seats] = True
         self._append(seats[self._previous[seats] >= 0])
         self._previous[seats] = -1
-        self._bytes[~seats] = self._blank
+        self._waiting_bytes[seats] = self._blank
+        self.waiting.next[seats] = ~seats
 
     def state(self) -> dict[str, Array]:
         table = self._bytes.view(self.layout)
@@ -155,14 +153,14 @@ class Ring:
         self._previous = self._previous[:0]
         self._move(capacity, seats=0)
 
-    def _append(self, seats: Array) -> None:
-        count = self.count + len(seats)
+    def _append(self, seats: Index) -> None:
+        previous = self._previous[seats]
+        count = self.count + len(previous)
         if self.needed_from is not None and count - self.needed_from > self.capacity:
             self._move(3 * (count - self.needed_from) // 2, self.seats)
-        numbers, previous = np.arange(self.count, count), self._previous[seats]
-        linked = previous >= self.oldest
+        numbers, linked = np.arange(self.count, count), previous >= self.oldest
         self.columns.next[previous[linked] % self.capacity] = numbers[linked]
-        self._bytes[numbers % self.capacity] = self._bytes[~seats]
+        self._bytes[numbers % self.capacity] = self._waiting_bytes[seats]
         self._previous[seats] = numbers
         self.count, self.oldest = count, max(self.oldest, count - self.capacity)
 
@@ -172,6 +170,9 @@ class Ring:
         # Whole rows are copied as plain bytes, which is many times faster than field by field.
         self._bytes = table.view((np.void, self.layout.itemsize))
         self._blank = np.zeros((), self._bytes.dtype)
+        by_seat = np.s_[: capacity - 1 : -1]
+        self.waiting, self._waiting_bytes = self._named(table[by_seat]), self._bytes[by_seat]
+        self.waiting.next[:] = ~np.arange(seats)  # a row that leaves will be followed from its seat
 
     def _move(self, capacity: int, seats: int) -> None:
         old, old_capacity = self._bytes, self.capacity

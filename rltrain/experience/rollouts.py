@@ -103,6 +103,8 @@ class Rollouts:
     def take_if_full(self) -> Rollout | None:
         """The closed trajectories, once they hold more than `buffer_size` rows."""
         ring, columns = self.ring, self.ring.columns
+        if (len(self._open) + ring.count - self._taken) * self.sequence_length <= self.buffer_size:
+            return None  # not even if every row were a whole sequence
         slots = np.arange(self._counted, ring.count) % ring.capacity
         self._counted = ring.count
         position = columns.age[slots] % self.horizon

@@ -1,10 +1,13 @@
 """Seats: small numbers that index whatever is kept about each agent."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from rltrain.specs import Array, copy_of
+
+Index: TypeAlias = Array | slice  # of seats
 
 _NOBODY = np.iinfo(np.int64).max  # sorts last, so that every search lands on an entry
 
@@ -21,6 +24,7 @@ class Roster:
         self.playing = np.zeros(0, bool)  # by seat: the agent awaits the outcome of a decision
         self._agents = np.array([_NOBODY])  # sorted
         self._seats = np.array([-1])  # of those agents
+        self._latest: tuple[bytes, Index] = b"", slice(0)
 
     def seats(self, agents: Array) -> Array:
         places = self._agents.searchsorted(agents)
@@ -29,6 +33,17 @@ class Roster:
             self._admit(agents[unknown], present=places[~unknown])
             places = self._agents.searchsorted(agents)
         return self._seats[places]
+
+    def index(self, agents: Array) -> Index:
+        """Like `seats`, but a slice where it can be, which numpy handles many times faster."""
+        if (key := agents.tobytes()) != self._latest[0]:
+            seats = self.seats(agents)
+            run = slice(seats[0], seats[0] + len(seats))
+            self._latest = (
+                key,
+                run if np.array_equal(seats, np.arange(run.start, run.stop)) else seats,
+            )
+        return self._latest[1]
 
     def playing_in(self, copies: Sequence[int] | None) -> Array:
         """The seats of the agents that are playing in these copies of the environment, or all."""
@@ -47,5 +62,6 @@ class Roster:
         free[seats] = False
         agents = np.concatenate([agents, newcomers, [_NOBODY]])
         seats = np.concatenate([seats, np.flatnonzero(free)[: len(newcomers)], [-1]])
+        self._latest = b"", slice(0)
         order = agents.argsort(kind="stable")
         self._agents, self._seats = agents[order], seats[order]

@@ -38,6 +38,7 @@ class Optimizer(nn.Module):
         self.weights = [weight for weight in weights if weight.numel()]
         self.flat = flatten_weights(self.weights)
         self.register_buffer("steps", self.flat.new_zeros((), dtype=torch.float32))
+        self._one = torch.ones_like(self.steps)
         if constants.type == "rmsprop":  # Adam without momentum, and long past its bias correction
             self.betas = 0.0, constants.decay
             self.steps.fill_(1e9)
@@ -62,7 +63,7 @@ class Optimizer(nn.Module):
             [self.momentum],
             [self.squares],
             [],
-            [self.steps.add_(1)],
+            [self.steps.add_(self._one)],
             lr=learning_rate,
             beta1=self.betas[0],
             beta2=self.betas[1],

@@ -7,7 +7,7 @@ import numpy as np
 
 from rltrain.capture.captured import map_leaves
 from rltrain.experience.ring import Ring
-from rltrain.experience.roster import Roster, extended
+from rltrain.experience.roster import Index, Roster, extended
 from rltrain.networks.policy import Playable
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 
@@ -72,23 +72,24 @@ class Actor:
         return serials
 
     def _act(self, decisions: Decisions) -> Actions:
-        seats = self._seats(decisions.agent)
+        seats, count = self._roster.index(decisions.agent), len(decisions.agent)
+        self._make_room()
         agents, playing = self._agents, self._roster.playing[seats]
-        if np.count_nonzero(playing) == len(seats):
+        if np.count_nonzero(playing) == count:
             self._pay(seats, decisions.reward, decisions.group_reward)
         else:  # what an agent is paid before its first decision is not its doing
-            self._pay(seats[playing], decisions.reward[playing], decisions.group_reward[playing])
-            self._begin(seats[~playing])
+            numbers = self._roster.seats(decisions.agent)
+            self._pay(numbers[playing], decisions.reward[playing], decisions.group_reward[playing])
+            self._begin(numbers[~playing])
 
         memory, noise = agents["memory"][seats], agents["noise"][seats]
         if self.random:
             noise = agents["noise"][seats] = self.policy.draw_noise(self.random, noise, self.steps)
         observations, mask = decisions.observations, decisions.mask
-        agents["memory"][seats], *choice = self._decide(
-            len(seats), observations, mask, memory, noise
-        )
+        next_memory, *choice = self._decide(count, observations, mask, memory, noise)
         if self.ring:
             self.ring.wait(seats, observations, mask, memory, agents["length"][seats], choice)
+        agents["memory"][seats] = next_memory
         return Actions(*choice[:2])
 
     def _end(self, endings: Endings) -> None:
@@ -112,8 +113,8 @@ class Actor:
             endings = Endings(*decisions[:-1], interrupted=over)
             self._end(map_leaves(lambda column: column[over], endings))
 
-    def _pay(self, seats: Array, reward: Array, group_reward: Array) -> None:
-        self.steps += len(seats)
+    def _pay(self, seats: Index, reward: Array, group_reward: Array) -> None:
+        self.steps += len(reward)
         self._agents["reward"][seats] += reward
         self._agents["group_reward"][seats] += group_reward
         self._agents["length"][seats] += 1
@@ -121,12 +122,15 @@ class Actor:
             self.ring.complete(seats, reward, group_reward)
 
     def _seats(self, agents: Array) -> Array:
-        seats, size = self._roster.seats(agents), len(self._roster.playing)
-        if size > len(self._agents):
+        seats = self._roster.seats(agents)
+        self._make_room()
+        return seats
+
+    def _make_room(self) -> None:
+        if (size := len(self._roster.playing)) > len(self._agents):
             self._agents = extended(self._agents, size)
             if self.ring:
                 self.ring.reserve(size)
-        return seats
 
     def _begin(self, seats: Array) -> None:
         self._roster.playing[seats] = True

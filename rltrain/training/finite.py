@@ -22,7 +22,7 @@ class Diverged(RunError):
 
 def is_finite(array: Array) -> bool:
     # The dot product is the quickest test, but can overflow on finite numbers.
-    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
+    return not array.size or math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
 def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> None:
