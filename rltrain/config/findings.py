@@ -49,9 +49,10 @@ def _order(node: Node) -> tuple[str, int]:
     return node.source, node.line
 
 
-def suggest(word: str, names: Collection[str]) -> str:
-    """The end of a message: the nearest of `names`, or all of them if none is near."""
+def suggest(word: str, names: Collection[str], otherwise: str = "") -> str:
+    """The end of a message: the nearest of `names`. If none is near, `otherwise` or all of them."""
     by_lower_case = {name.lower(): name for name in names}
     if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[near[0]]}?"
-    return f"choose from {', '.join(names)}" if names else "there is none to choose from"
+    listing = f"choose from {', '.join(names)}" if names else "there is none to choose from"
+    return otherwise or listing

@@ -9,8 +9,19 @@ from attrs import Factory, frozen
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.fields import setting
-from rltrain.config.names import check_run_id
+from rltrain.config.names import check_folder_name, check_run_id
 from rltrain.config.parameters import ParameterSettings
+
+
+@frozen(kw_only=True)
+class AgentSettings:
+    """The role of some PettingZoo agents. What is left out is guessed from their names."""
+
+    behavior: str | None = setting(None, "The behaviour that plays them.", check=check_folder_name)
+    team: int | None = setting(None, "Their side in self-play.", minimum=0, maximum=1_000_000)
+    group: int | None = setting(
+        None, "Agents of one group cooperate; 0 is none.", minimum=0, maximum=1_000_000
+    )
 
 
 @frozen(kw_only=True)
@@ -23,6 +34,9 @@ class EnvSettings:
         "null is the Unity Editor. `env_path` is read as the same.",
     )
     env_kwargs: Mapping[str, Any] = setting(Factory(dict), "Arguments of a Python environment.")
+    agents: Mapping[str, AgentSettings] = setting(
+        Factory(dict), "The `behavior`, `team` and `group` of PettingZoo agents, by name or glob."
+    )
     env_args: tuple[str, ...] | None = setting(None, "Command-line arguments of a Unity build.")
     num_envs: int = setting(1, "Copies of the environment.", minimum=1)
     num_workers: int | None = setting(

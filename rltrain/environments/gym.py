@@ -1,6 +1,5 @@
 """Copies of a Gymnasium environment, stepped in lockstep in this process."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,10 +13,8 @@ from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
-from rltrain.environments.user_code import failure
+from rltrain.environments.user_code import close_all, failure
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
-
-logger = logging.getLogger(__name__)
 
 
 class GymEnvironment(Environment):
@@ -114,11 +111,7 @@ class GymEnvironment(Environment):
             draws.update(parameters)
 
     def close(self) -> None:
-        while self._envs:
-            try:
-                self._envs.pop().close()
-            except Exception as error:  # which must not hide the reason for closing
-                logger.warning(failure(self._name, "in `close`", error))
+        close_all(self._envs, self._name)
 
     def _start_episode(self, row: int) -> tuple[Any, dict[str, Any]]:
         seed, options = self._unused_seeds.pop(row, None), self._parameters[row].draw() or None

@@ -4,10 +4,11 @@ import glob
 import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment
 from rltrain.errors import UsageError
 
@@ -23,6 +24,11 @@ def open_environment(
 ) -> Environment:
     """The settings must hold a drawn seed. Only Unity uses `log_folder` and `side_channels`."""
     chosen = settings.env_settings
+    if chosen.agents and not str(chosen.env).startswith("pettingzoo:"):
+        raise UsageError(
+            "env_settings.agents is only for PettingZoo. Other environments set their own "
+            "behaviors, teams and groups, so remove it."
+        )
     if is_unity(chosen.env):
         if chosen.env is not None:
             refuse_likely_typo(chosen.env)
@@ -31,7 +37,7 @@ def open_environment(
         return UnityEnvironment(settings, log_folder=log_folder, side_channels=side_channels)
 
     kind, _, name = str(chosen.env).partition(":")
-    return _adapter(kind)(
+    return _adapter(kind, chosen)(
         name,
         chosen.env_kwargs,
         copies=range(chosen.num_envs),
@@ -40,7 +46,7 @@ def open_environment(
     )
 
 
-def _adapter(kind: str) -> Callable[..., Environment]:
+def _adapter(kind: str, chosen: EnvSettings) -> Callable[..., Environment]:
     if kind == "gym":
         from rltrain.environments.gym import GymEnvironment
 
@@ -49,7 +55,9 @@ def _adapter(kind: str) -> Callable[..., Environment]:
         from rltrain.environments.builtin.environment import BuiltinEnvironment
 
         return BuiltinEnvironment
-    raise UsageError("PettingZoo is not available yet. Use gym:ID, builtin:NAME or a Unity build.")
+    from rltrain.environments.pettingzoo.environment import PettingZooEnvironment
+
+    return partial(PettingZooEnvironment, agents=chosen.agents)
 
 
 def refuse_likely_typo(env: str) -> None:
@@ -65,6 +73,8 @@ def refuse_likely_typo(env: str) -> None:
         meant = f"{kinds[0]}:{rest}" if kinds else f"gym:{env}"
     elif re.fullmatch(r"([\w-]+/)?[\w.-]+-v\d+", env):
         meant = f"gym:{env}"
+    elif re.fullmatch(r"(\w+\.)+\w+_v\d+", env):
+        meant = f"pettingzoo:{env}"
     elif env in TASKS:
         meant = f"builtin:{env}"
     else:

@@ -1,12 +1,21 @@
 """Importing a user's environment, and telling them where it failed."""
 
 import importlib
+import inspect
+import logging
+import pkgutil
+import re
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from rltrain.errors import RunError, UsageError
+from rltrain.config.findings import suggest
+from rltrain.errors import RltrainError, RunError, UsageError
+
+logger = logging.getLogger(__name__)
 
 _OUR_FOLDER = Path(__file__).parents[1]
 
@@ -15,18 +24,52 @@ def import_user_module(name: str, owner: str) -> ModuleType:
     """Import an installed module or, failing that, one in the working directory."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    absent = UsageError(
-        f"{owner}: there is no module {name!r}. Install it, or run from the folder that holds it. "
-        "Write it as in `import`, without `.py`."
-    )
-    if name.startswith("."):
-        raise absent
+    if not name or name.startswith("."):
+        raise _absent(name, owner)
     try:
         return importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise absent from error
+            raise _absent(name, owner) from error
         raise failure(owner, f"while importing {name}", error) from error
+
+
+def _absent(name: str, owner: str) -> UsageError:
+    package, _, last = name.rpartition(".")
+    folders = getattr(sys.modules.get(package), "__path__", [])
+    siblings = [module.name for module in pkgutil.iter_modules(folders)]
+    advice = (
+        "install it, or run from the folder that holds it. Write it as in `import`, without `.py`."
+    )
+    return UsageError(f"{owner}: there is no module {name!r}; {suggest(last, siblings, advice)}")
+
+
+def start_failure(
+    owner: str, error: Exception, keywords: Mapping[str, Any], find_maker: Callable[[], Any]
+) -> RltrainError:
+    """Why an environment could not be made, which is often one of its keywords."""
+    unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+    if isinstance(error, TypeError) and unknown and unknown[1] in keywords:
+        known = [
+            name
+            for name, each in inspect.signature(find_maker()).parameters.items()
+            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        ]
+        hint = suggest(unknown[1], known, "" if known else "see its documentation")
+        return UsageError(f"env_settings.env_kwargs: {owner} takes no {unknown[1]!r}; {hint}")
+    if keywords and isinstance(error, AssertionError | LookupError | TypeError | ValueError):
+        when = f"to start. Check env_settings.env_kwargs, which are {dict(keywords)}"
+        return UsageError(str(failure(owner, when, error)))
+    return failure(owner, "to start", error)
+
+
+def close_all(envs: list[Any], owner: str) -> None:
+    """Close and remove each of them."""
+    while envs:
+        try:
+            envs.pop().close()
+        except Exception as error:  # which must not hide the reason for closing
+            logger.warning(failure(owner, "in `close`", error))
 
 
 def failure(owner: str, when: str, error: Exception) -> RunError:

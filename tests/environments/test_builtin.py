@@ -83,7 +83,7 @@ def test_step_size_is_a_parameter_and_other_names_draw_one_warning(caplog):
         sampler = ConstantSampler(value=0.5)
         environment.set_parameters({"step_size": sampler, "stepsize": sampler})
     assert returns(environment, follower(environment), 20) == approx(1.05)
-    assert caplog.text.count("Did you mean 'step_size'") == 1
+    assert caplog.text.count("did you mean step_size") == 1
 
 
 def test_max_episode_steps_cuts_off_only_unfinished_episodes():

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rltrain.config.findings import suggest
 from rltrain.config.parameters import Sampler
 from rltrain.environments.builtin.crowd import Crowd
 from rltrain.environments.builtin.duel import Duel
@@ -17,7 +18,6 @@ from rltrain.environments.builtin.sacrifice import Sacrifice
 from rltrain.environments.builtin.simple import Simple
 from rltrain.environments.builtin.sparse import Sparse
 from rltrain.environments.builtin.task import Action, Report, Task
-from rltrain.environments.hints import did_you_mean
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
@@ -60,8 +60,7 @@ class BuiltinEnvironment(Environment):
         max_episode_steps: int | None = None,
     ) -> None:
         if name not in TASKS:
-            hint = did_you_mean(name, TASKS) or f" The tasks are {', '.join(TASKS)}."
-            raise UsageError(f"There is no built-in task {name!r}.{hint}")
+            raise UsageError(f"There is no built-in task {name!r}; {suggest(name, TASKS)}")
         self._name = name
         keywords = _complete(name, keywords)
         self._tasks = {
@@ -99,8 +98,8 @@ class BuiltinEnvironment(Environment):
         known = TASKS[self._name].PARAMETERS
         for name in sorted(parameters.keys() - {*known} - self._unread_parameters):
             self._unread_parameters.add(name)
-            hint = did_you_mean(name, known)
-            logger.warning(f"builtin:{self._name} reads no environment parameter {name!r}.{hint}")
+            hint = suggest(name, known)
+            logger.warning(f"builtin:{self._name} reads no environment parameter {name!r}; {hint}")
         for task in self._tasks.values():
             task.parameters.update(parameters)
 
@@ -147,8 +146,7 @@ def _complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in given.items():
         where = f"env_settings.env_kwargs.{key}"
         if key not in known:
-            hint = did_you_mean(key, known) or f" It takes {', '.join(known)}."
-            faults.append(f"{where}: builtin:{name} has no such keyword.{hint}")
+            faults.append(f"{where}: builtin:{name} has no such keyword; {suggest(key, known)}")
         elif not known[key].accepts(value):
             faults.append(f"{where}: expected {known[key].expected}, but got {value!r}.")
     if faults:

@@ -1,0 +1,157 @@
+"""Copies of a PettingZoo environment, stepped in lockstep in this process."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from rltrain.config.parameters import Sampler
+from rltrain.config.settings import AgentSettings
+from rltrain.environments.interface import Environment, News
+from rltrain.environments.parameter_draws import ParameterDraws
+from rltrain.environments.pettingzoo import loading
+from rltrain.environments.pettingzoo.games import (
+    BrokenRule,
+    Game,
+    ParallelGame,
+    Turn,
+    TurnBasedGame,
+)
+from rltrain.environments.pettingzoo.roles import assign_roles
+from rltrain.environments.seeds import seed_for
+from rltrain.environments.spaces import Spaces
+from rltrain.environments.user_code import close_all, failure
+from rltrain.errors import RunError, UsageError
+from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
+
+Rows: TypeAlias = list[tuple[int, Turn]]  # each with the number of its copy
+
+
+class PettingZooEnvironment(Environment):
+    """`copies` are the numbers that these copies have in the whole run."""
+
+    def __init__(
+        self,
+        module: str,
+        keywords: Mapping[str, Any],
+        *,
+        copies: Sequence[int],
+        seed: int,
+        max_episode_steps: int | None = None,
+        agents: Mapping[str, AgentSettings] | None = None,
+    ) -> None:
+        self._name = f"pettingzoo:{module}"
+        found = loading.find(module, self._name)
+        self._envs: list[Any] = []
+        try:
+            for _ in copies:
+                self._envs.append(loading.make(found, keywords, self._name))
+            self._meet_agents(self._envs[0], agents or {})
+        except BaseException:
+            self.close()
+            raise
+        kind = ParallelGame if loading.is_parallel(self._envs[0]) else TurnBasedGame
+        self._games: dict[int, Game] = {
+            copy: kind(env, seed_for(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
+            for copy, env in zip(copies, self._envs, strict=True)
+        }
+        self._asking: list[Rows] = []  # for each of the steps last reported
+        self._news = News(())
+
+    def reset(self) -> None:
+        abandoned = list(self._games) if self._news.steps else []
+        self._news = News(self._advance(lambda _, game: game.start()), abandoned)
+
+    def poll(self) -> News:
+        return self._news
+
+    def send(self, actions: Sequence[Actions]) -> None:
+        moves: dict[int, dict[Hashable, Any]] = defaultdict(dict)
+        for steps, rows, batch in zip(self._news.steps, self._asking, actions, strict=True):
+            members = self._spaces[steps.behavior].actions(batch)
+            for (copy, turn), move in zip(rows, members, strict=True):
+                moves[copy][turn.agent] = move
+        self._news = News(self._advance(lambda copy, game: game.step(moves[copy])))
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        for game in self._games.values():
+            game.parameters.update(parameters)
+
+    def close(self) -> None:
+        close_all(self._envs, self._name)
+
+    def _meet_agents(self, env: Any, settings: Mapping[str, AgentSettings]) -> None:
+        agents = getattr(env, "possible_agents", ())
+        if not len(agents):
+            raise UsageError(f"{self._name} lists no `possible_agents`. Set them in `__init__`.")
+        try:
+            spaces = {
+                str(each): (env.observation_space(each), env.action_space(each)) for each in agents
+            }
+        except Exception as error:
+            raise failure(self._name, "to give its spaces", error) from error
+        roles = assign_roles(spaces, settings, takes_turns=loading.takes_turns(env))
+        self._roles = dict(zip(agents, roles, strict=True))
+
+        casts: dict[str, dict[str, int]] = defaultdict(dict)
+        for name, role in zip(spaces, roles, strict=True):
+            casts[role.behavior][name] = role.id
+        self._spaces, self.specs = {}, {}
+        for behavior, cast in casts.items():
+            own = Spaces(*spaces[next(iter(cast))], f"{self._name} ({behavior})")
+            metadata = {**own.spec.metadata, "agents": cast}
+            self._spaces[behavior] = own
+            self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
+
+    def _advance(self, move: Callable[[int, Game], list[Turn]]) -> list[Steps]:
+        teams: dict[tuple[str, int], tuple[Rows, Rows]] = defaultdict(lambda: ([], []))
+        for copy, game in self._games.items():
+            try:
+                turns = move(copy, game)
+            except BrokenRule as error:
+                raise RunError(f"{self._name}: {error}") from error
+            except Exception as error:
+                raise failure(self._name, f"in copy {copy}", error) from error
+            for turn in turns:
+                role = self._roles[turn.agent]
+                ending, asking = teams[role.behavior, role.team]
+                (ending if turn.is_last else asking).append((copy, turn))
+        self._asking = [asking for _, asking in teams.values()]
+        return [
+            Steps(
+                behavior, team, self._endings(behavior, ending), self._decisions(behavior, asking)
+            )
+            for (behavior, team), (ending, asking) in teams.items()
+        ]
+
+    def _endings(self, behavior: str, rows: Rows) -> Endings:
+        if not rows:
+            return Endings.empty(self.specs[behavior])
+        interrupted = np.array([not turn.terminated for _, turn in rows])
+        return Endings(*self._columns(behavior, rows), interrupted)
+
+    def _decisions(self, behavior: str, rows: Rows) -> Decisions:
+        if not rows:
+            return Decisions.empty(self.specs[behavior])
+        columns = self._columns(behavior, rows)
+        masks = self._spaces[behavior].masks(
+            [turn.observation for _, turn in rows], [turn.info for _, turn in rows]
+        )
+        if masks is None:
+            masks = np.ones((len(rows), self.specs[behavior].actions.mask_size), bool)
+        return Decisions(*columns, masks)
+
+    def _columns(
+        self, behavior: str, rows: Rows
+    ) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
+        copies, turns = zip(*rows, strict=True)
+        ids, _, _, groups = zip(*[self._roles[turn.agent] for turn in turns], strict=True)
+        return (
+            identify(copies, ids),
+            self._spaces[behavior].observations([turn.observation for turn in turns]),
+            np.array([turn.reward for turn in turns], np.float32),
+            identify(copies, groups) * np.not_equal(groups, 0),
+            np.zeros(len(rows), np.float32),
+        )

@@ -1,0 +1,148 @@
+"""One copy of a PettingZoo environment, as an endless run of decisions and endings."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from rltrain.environments.parameter_draws import ParameterDraws
+
+
+class BrokenRule(Exception):
+    """The environment does something that PettingZoo's interface forbids."""
+
+
+class Turn(NamedTuple):
+    """News of one agent, in the order of PettingZoo's `last`."""
+
+    agent: Hashable
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+    @property
+    def is_last(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Game(ABC):
+    def __init__(self, env: Any, seed: int, parameters: ParameterDraws, limit: int | None) -> None:
+        self.env, self.parameters = env, parameters
+        self._unused_seed: int | None = seed
+        self._limit = limit  # of any one agent's decisions in a game
+        self._possible = set(env.possible_agents)
+
+    def start(self) -> list[Turn]:
+        self._decisions: Counter[Hashable] = Counter()
+        self._playing: dict[Hashable, Any] = {}  # the latest observation of each
+        self._owed: dict[Hashable, float] = {}
+        seed, self._unused_seed = self._unused_seed, None
+        _, asking = self._sort(self._reset(seed, self.parameters.draw() or None))
+        if not asking:
+            raise BrokenRule("No agent is left to act after `reset`.")
+        return list(map(self._ask, asking))
+
+    def step(self, actions: Mapping[Hashable, Any]) -> list[Turn]:
+        """Endings, then decisions. A game that is over is followed at once by the next."""
+        endings, asking = self._sort(self._step(actions))
+        if any(self._decisions[turn.agent] == self._limit for turn in asking):
+            cut, asking = self._sort(
+                turn._replace(truncated=True) for turn in self._everyone(asking)
+            )
+            endings += cut
+        if asking:
+            return endings + list(map(self._ask, asking))
+        if self._playing:
+            raise BrokenRule(
+                f"{next(iter(self._playing))!r} was taken out of `agents` before its last turn, "
+                "so its last reward is lost. Mark it in `terminations`, and let "
+                "`_was_dead_step` remove it."
+            )
+        return endings + self.start()
+
+    def _sort(self, turns: Iterable[Turn]) -> tuple[list[Turn], list[Turn]]:
+        """The endings of the agents that have played, and the requests for a decision."""
+        endings, asking = [], []
+        for turn in turns:
+            if not turn.is_last:
+                asking.append(turn)
+            elif turn.agent in self._playing:
+                latest = self._playing.pop(turn.agent)
+                # Copied at once, since the environment may write into it when it moves on.
+                last = deepcopy(latest if turn.observation is None else turn.observation)
+                reward = turn.reward + self._owed.pop(turn.agent, 0)
+                endings.append(turn._replace(observation=last, reward=float(reward)))
+        return endings, asking
+
+    def _ask(self, turn: Turn) -> Turn:
+        agent = turn.agent
+        if agent not in self._possible:
+            raise BrokenRule(f"{agent!r} is not in `possible_agents`. List every agent there.")
+        reward = float(turn.reward) + self._owed.pop(agent, 0)
+        if agent not in self._playing:  # a first decision carries no reward, so the next turn does
+            self._owed[agent], reward = reward, 0
+        self._playing[agent] = turn.observation
+        self._decisions[agent] += 1
+        return turn._replace(reward=reward)
+
+    @abstractmethod
+    def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]: ...
+
+    @abstractmethod
+    def _step(self, actions: Mapping[Hashable, Any]) -> Iterator[Turn]: ...
+
+    @abstractmethod
+    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
+        """Where every agent stands now, given those that want a decision."""
+
+
+class ParallelGame(Game):
+    def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        for agent in self.env.agents:
+            yield Turn(agent, observations.get(agent), 0, False, False, infos.get(agent))
+
+    def _step(self, actions: Mapping[Hashable, Any]) -> Iterator[Turn]:
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        present = dict.fromkeys(self.env.agents)
+        for agent in {**actions, **present}:
+            truncated = truncations.get(agent, False)
+            terminated = terminations.get(agent, False) or not (truncated or agent in present)
+            observation, reward = observations.get(agent), rewards.get(agent, 0)
+            yield Turn(agent, observation, reward, terminated, truncated, infos.get(agent))
+
+    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
+        return asking
+
+
+class TurnBasedGame(Game):
+    def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]:
+        self.env.reset(seed=seed, options=options)
+        return self._until_a_decision()
+
+    def _step(self, actions: Mapping[Hashable, Any]) -> Iterator[Turn]:
+        self.env.step(*actions.values())
+        return self._until_a_decision()
+
+    def _until_a_decision(self) -> Iterator[Turn]:
+        env = self.env
+        while env.agents:
+            agent = env.agent_selection
+            yield (turn := Turn(agent, *env.last()))
+            if not turn.is_last:
+                return
+            env.step(None)
+            if agent in env.agents and (env.terminations[agent] or env.truncations[agent]):
+                raise BrokenRule(
+                    f"{agent!r} is still in `agents` after its last turn. "
+                    "Call `_was_dead_step` for it in `step`."
+                )
+
+    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
+        env = self.env
+        for agent in env.agents:
+            reward = env._cumulative_rewards[agent]  # `last` tells only the selected agent's
+            yield Turn(agent, env.observe(agent), reward, env.terminations[agent], False, {})

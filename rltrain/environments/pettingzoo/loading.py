@@ -1,0 +1,56 @@
+"""Making one PettingZoo environment from the name of its module."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from rltrain.environments.user_code import import_user_module, start_failure
+from rltrain.errors import UsageError
+
+
+def find(name: str, owner: str) -> ModuleType:
+    if find_spec("pettingzoo") is None:
+        raise UsageError(f'{owner} needs PettingZoo. Run: pip install "rltrain[pettingzoo]"')
+    module = import_user_module(name, owner)
+    if not any(callable(getattr(module, maker, None)) for maker in ("parallel_env", "env")):
+        raise UsageError(
+            f"{owner}: the module has no function `parallel_env` or `env`. Name one that has, "
+            "as in pettingzoo:pettingzoo.classic.tictactoe_v3."
+        )
+    return module
+
+
+def make(module: ModuleType, keywords: Mapping[str, Any], owner: str) -> Any:
+    try:
+        return _parallel_if_sound(module, keywords)
+    except Exception as error:
+        # The functions mostly hand their **kwargs on to the class, `raw_env`.
+        makers = (getattr(module, name, None) for name in ("raw_env", "parallel_env", "env"))
+        raise start_failure(owner, error, keywords, lambda: next(filter(None, makers))) from error
+
+
+def _parallel_if_sound(module: ModuleType, keywords: Mapping[str, Any]) -> Any:
+    """PettingZoo's converters either refuse a game of turns, or ask everyone at every turn."""
+    if not hasattr(module, "env"):
+        return module.parallel_env(**keywords)
+    if hasattr(module, "parallel_env"):
+        try:
+            env = module.parallel_env(**keywords)
+        except AssertionError as error:
+            if "is_parallelizable" not in str(error):
+                raise
+        else:
+            if not takes_turns(getattr(env, "aec_env", env)):
+                return env
+            env.close()
+    return module.env(**keywords)
+
+
+def is_parallel(env: Any) -> bool:
+    return not hasattr(env, "agent_iter")
+
+
+def takes_turns(env: Any) -> bool:
+    """Whether the world changes at each agent's move, and not only once all have chosen."""
+    return not (is_parallel(env) or getattr(env, "metadata", {}).get("is_parallelizable"))
