@@ -93,6 +93,7 @@ class Crowd:
             self.spec,
             capacity,
             memory=policy.body.memory_size,
+            critic_memory=policy.memory_size,
             sample=policy.sample_size,
             log_prob=policy.log_prob_size,
         )

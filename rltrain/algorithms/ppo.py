@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), in the form that ML-Agents gave it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.capture.captured import Captured, RowWise
 from rltrain.config.behavior import BehaviorSettings
-from rltrain.config.hyperparameters import PPOSettings
+from rltrain.config.hyperparameters import OnPolicySettings, PPOSettings
 from rltrain.experience.ring import Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.losses import clipped_policy_loss, masked_mean
@@ -22,18 +22,74 @@ from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
 
-class PPO(OnPolicyAlgorithm):
+class ProximalAlgorithm(OnPolicyAlgorithm):
+    """The actor's half of PPO, which serves with any critic."""
+
     policy: GaussianPolicy
+    optimizer: Optimizer
+    loss_tags: tuple[str, ...] = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy")
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
     ) -> None:
         super().__init__(spec, settings, random)
-        assert isinstance(settings.hyperparameters, PPOSettings)
-        self.hyper, network = settings.hyperparameters, settings.network_settings
-        self.policy = GaussianPolicy(spec, network)
-        body = self.policy.body if self.hyper.shared_critic else Body(spec.observations, network)
-        self.critic = ValueCritic(body, len(self.signals))
+        assert isinstance(settings.hyperparameters, OnPolicySettings)
+        self.hyper = settings.hyperparameters
+        self.policy = GaussianPolicy(spec, settings.network_settings)
+
+    def policy_losses(
+        self, features: Tensor, rows: Rows[Tensor], advantage: Tensor, valid: Tensor, clip: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The clipped surrogate, and the entropy."""
+        distribution = self.policy.distribution(features, rows.mask)
+        # Each action dimension has a ratio of its own: a joint one would be clipped far sooner.
+        log_prob = distribution.log_prob(rows.sample, rows.discrete)  # [T, B, dimensions]
+        surrogate = clipped_policy_loss(log_prob, rows.log_prob, advantage, clip)
+        return masked_mean(surrogate.mean(-1), valid), masked_mean(distribution.entropy(), valid)
+
+    def optimize(
+        self,
+        rollout: Rollout,
+        gradient_of: Captured[tuple[Tensor, Tensor]],
+        given: Callable[[Array], tuple[object, ...]],  # what else it takes, for some decisions
+        step: int,
+    ) -> dict[str, float]:
+        """Several epochs of minibatches."""
+        hyper, learning_rate = self.hyper, self.learning_rate(step)
+        clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
+        beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
+        totals, updates = self.optimizer.flat.new_zeros(len(self.loss_tags)), 0
+        for rows, at, valid in rollout.minibatches(hyper.batch_size, hyper.num_epoch, self.random):
+            gradient, losses = gradient_of(rows, *given(at), valid, clip, beta)
+            self.optimizer.apply_gradient(gradient, learning_rate)
+            totals += losses
+            updates += 1
+        self.gradient_steps += updates
+        schedules = {
+            "Policy/Learning Rate": learning_rate,
+            "Policy/Epsilon": clip,
+            "Policy/Beta": beta,
+        }
+        return schedules | dict(zip(self.loss_tags, (totals / updates).tolist(), strict=True))
+
+    def means(self, what: str, estimates: Array) -> dict[str, float]:  # [N, S]
+        means = zip(self.signals, estimates.mean(0).tolist(), strict=True)
+        return {f"Policy/{signal} {what}": mean for signal, mean in means}
+
+
+class PPO(ProximalAlgorithm):
+    hyper: PPOSettings
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
+    ) -> None:
+        super().__init__(spec, settings, random)
+        shared, network = self.hyper.shared_critic, settings.network_settings
+        body = self.policy.body if shared else Body(spec.observations, network)
+        self.critic, self.critic_memory_size = (
+            ValueCritic(body, len(self.signals)),
+            body.memory_size,
+        )
         self.optimizer = Optimizer(self.parameters(), self.hyper)
         self._estimate = RowWise(self.estimate, self.policy.device)
         self._gradient = Captured(self.gradient, self.policy.device)
@@ -41,36 +97,15 @@ class PPO(OnPolicyAlgorithm):
     def learn(
         self, rollout: Rollout, reward: Array, discount: Array, step: int
     ) -> dict[str, float]:
-        hyper = self.hyper
-        learning_rate = self.learning_rate(step)
-        clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
-        beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
-
         value, next_value = rollout.estimate(self._estimate)  # [N, S]
         columns = map(torch.from_numpy, (reward, discount, value, next_value, rollout.successor))
-        advantages = generalized_advantage(*columns, lambd=hyper.lambd)
+        advantages = generalized_advantage(*columns, lambd=self.hyper.lambd)
         target = value + advantages.numpy()
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
-
-        totals, updates = self.optimizer.flat.new_zeros(3), 0
-        for rows, at, valid in rollout.minibatches(hyper.batch_size, hyper.num_epoch, self.random):
-            gradient, losses = self._gradient(rows, advantage[at], target[at], valid, clip, beta)
-            self.optimizer.apply_gradient(gradient, learning_rate)
-            totals += losses
-            updates += 1
-        self.gradient_steps += updates
-
-        policy_loss, value_loss, entropy = (totals / updates).tolist()
-        estimates = zip(self.signals, value.mean(0).tolist(), strict=True)
-        return {
-            "Losses/Policy Loss": policy_loss,
-            "Losses/Value Loss": value_loss,
-            "Policy/Entropy": entropy,
-            "Policy/Learning Rate": learning_rate,
-            "Policy/Epsilon": clip,
-            "Policy/Beta": beta,
-            **{f"Policy/{signal} Value Estimate": mean for signal, mean in estimates},
-        }
+        losses = self.optimize(
+            rollout, self._gradient, lambda at: (advantage[at], target[at]), step
+        )
+        return losses | self.means("Value Estimate", value)
 
     def estimate(self, observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
         value, memory = self.critic([x[None] for x in self.policy.preprocess(observations)], memory)
@@ -91,15 +126,9 @@ class PPO(OnPolicyAlgorithm):
             value = self.critic.head(features)
         else:
             value, _ = self.critic(inputs, rows.critic_memory[0])
-        distribution = self.policy.distribution(features, rows.mask)
 
-        # Each action dimension has a ratio of its own: a joint one would be clipped far sooner.
-        log_prob = distribution.log_prob(rows.sample, rows.discrete)  # [T, B, dimensions]
-        surrogate = clipped_policy_loss(log_prob, rows.log_prob, advantage, clip)
-        policy_loss = masked_mean(surrogate.mean(-1), valid)
+        policy_loss, entropy = self.policy_losses(features, rows, advantage, valid, clip)
         value_loss = masked_mean((target - value).square().mean(-1), valid)
-        entropy = masked_mean(distribution.entropy(), valid)
-
         loss = policy_loss + 0.5 * value_loss - beta * entropy
         losses = torch.stack([policy_loss.abs(), value_loss, entropy]).detach()
         return self.optimizer.gradient(loss), losses

@@ -8,6 +8,7 @@ import torch
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.ddpg import DDPG
 from rltrain.algorithms.dqn import DQN
+from rltrain.algorithms.poca import POCA
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.sac import SAC
 from rltrain.config.behavior import BehaviorSettings
@@ -16,6 +17,7 @@ from rltrain.specs import BehaviorSpec
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
+    "poca": POCA,
     "sac": SAC,
     "dqn": DQN,
     "rainbow": DQN,

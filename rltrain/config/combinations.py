@@ -55,6 +55,16 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
         place = node.at("hyperparameters", "value_min")
         findings.error(place, f"{hyper.value_min} must be below value_max, {hyper.value_max}")
 
+    if behavior.trainer_type == "poca" and (width := behavior.network_settings.hidden_units) % 4:
+        cause = f"must divide by 4, the heads of poca's attention, and {width} does not"
+        findings.error(node.at("network_settings", "hidden_units"), cause)
+
+    rated = [("stop", "elo")] if behavior.stop and behavior.stop.elo is not None else []
+    if behavior.evaluation and behavior.evaluation.measure == "elo":
+        rated.append(("evaluation", "measure"))
+    for path in rated if not (behavior.self_play or node.get("self_play")) else ():
+        findings.error(node.at(*path), "there is no rating without self_play")
+
     if behavior.even_checkpoints:
         interval = node.get("checkpoint_interval")
         if behavior.keep_checkpoints <= 0:
@@ -87,6 +97,9 @@ def _check_lessons(
             if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
                 cause = f"progress runs from 0 to 1, so {criteria.threshold} cannot be a threshold"
                 findings.error(place.at("threshold"), cause)
+            watched = names.get(criteria.behavior)
+            if criteria.measure == "elo" and watched and not watched.get("self_play"):
+                findings.error(place.at("measure"), f"{criteria.behavior} has no self_play")
             if criteria.behavior not in names and not root.get("default_settings"):
                 cause = f"no behaviour is named {criteria.behavior}, so the lesson would never end"
                 hint = suggest(criteria.behavior, names)

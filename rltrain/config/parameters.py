@@ -69,8 +69,8 @@ class CompletionCriteria:
     """When a lesson ends."""
 
     behavior: str = setting(NOTHING, "The behaviour to watch.")
-    measure: Literal["reward", "progress"] = setting(
-        "reward", "Mean return of its latest episodes, or its step over `max_steps`."
+    measure: Literal["reward", "progress", "elo"] = setting(
+        "reward", "Mean return of its latest episodes, its step over `max_steps`, or its rating."
     )
     min_lesson_length: int = setting(0, "Episodes that must finish first.", minimum=0)
     signal_smoothing: bool = setting(True, "Blend a quarter of the previous reward measure in.")

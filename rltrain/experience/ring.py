@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rltrain.errors import UsageError
 from rltrain.experience.roster import Index, extended
-from rltrain.specs import Array, BehaviorSpec
+from rltrain.specs import Array, BehaviorSpec, Decisions
 
 Data = TypeVar("Data", Array, Tensor)
 
@@ -32,6 +32,8 @@ class Rows(NamedTuple, Generic[Data]):
     log_prob: Data
     reward: Data  # for this row's action
     group_reward: Data
+    group: Data  # 0 for an agent on its own
+    time: Data  # of the observation, on the ring's clock
     age: Data  # the decisions before this one in its episode
     final: Data  # the last observation of an episode: no action, and no next row
     terminal: Data  # final, and the episode truly ended
@@ -40,20 +42,29 @@ class Rows(NamedTuple, Generic[Data]):
 
 class Ring:
     def __init__(
-        self, spec: BehaviorSpec, capacity: int, *, memory: int, sample: int, log_prob: int
+        self,
+        spec: BehaviorSpec,
+        capacity: int,
+        *,
+        memory: int,
+        critic_memory: int,
+        sample: int,
+        log_prob: int,
     ) -> None:
-        """The keywords give the widths of the policy's columns."""
+        """The keywords give the widths of those columns."""
         self._sensors = [f"observation_{n}" for n in range(len(spec.observations))]
         sensors = zip(self._sensors, spec.observations, strict=True)
         self.layout = np.dtype(
             [
                 ("next", np.int64),
+                ("group", np.int64),
+                ("time", np.int64),
                 ("discrete", np.int64, (len(spec.actions.branches),)),
                 ("continuous", np.float32, (spec.actions.continuous_size,)),
                 ("sample", np.float32, (sample,)),
                 ("log_prob", np.float32, (log_prob,)),
                 ("memory", np.float32, (memory,)),
-                ("critic_memory", np.float32, (memory,)),
+                ("critic_memory", np.float32, (critic_memory,)),
                 ("reward", np.float32),
                 ("group_reward", np.float32),
                 ("age", np.int32),
@@ -70,6 +81,7 @@ class Ring:
                 f"A buffer of {capacity:,} steps would take {size / 1e9:,.1f} GB, and this machine "
                 f"has {installed / 1e9:,.1f} GB. Lower hyperparameters.buffer_size."
             )
+        self.time = 0  # even for a message's endings, odd for its decisions
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
@@ -90,19 +102,18 @@ class Ring:
     def wait(
         self,
         seats: Index,
-        observations: Sequence[Array],
-        mask: Array,
+        decisions: Decisions,
         memory: Array,
         age: Array,
         choice: Sequence[Array],
     ) -> None:
         """Note these agents' decisions."""
         rows = self.waiting
-        columns = (*rows.observations, rows.mask, rows.memory, rows.age)
+        rows.time[seats] = self.time + 1
+        columns = (*rows.observations, rows.mask, rows.group, rows.memory, rows.age)
         columns += (rows.continuous, rows.discrete, rows.sample, rows.log_prob)
-        for column, values in zip(
-            columns, (*observations, mask, memory, age, *choice), strict=True
-        ):
+        given = (*decisions.observations, decisions.mask, decisions.group, memory, age, *choice)
+        for column, values in zip(columns, given, strict=True):
             if values.size:
                 column[seats] = values
 
@@ -120,6 +131,7 @@ class Ring:
             column[seats] = values
         rows.mask[seats], rows.memory[seats], rows.terminal[seats] = True, memory, terminal
         rows.age[seats] += 1
+        rows.time[seats] = self.time
         self.cut_off(seats)
 
     def cut_off(self, seats: Array) -> None:
@@ -136,7 +148,10 @@ class Ring:
             "rows": table[: min(self.count, self.capacity)],
             "waiting": table[self.capacity :],
             "previous": self._previous,
-            **{name: np.array(getattr(self, name)) for name in ("count", "oldest", "capacity")},
+            **{
+                name: np.array(getattr(self, name))
+                for name in ("count", "oldest", "capacity", "time")
+            },
         }
 
     def could_load(self, state: Mapping[str, Array]) -> bool:
@@ -149,6 +164,7 @@ class Ring:
         self._bytes[: len(rows)] = rows.view(self._bytes.dtype)
         self._bytes[self.capacity :] = state["waiting"].view(self._bytes.dtype)
         self.count, self.oldest = int(state["count"]), int(state["oldest"])
+        self.time = int(state["time"])
         self.cut_off(np.arange(self.seats))
         self._previous = self._previous[:0]
         self._move(capacity, seats=0)

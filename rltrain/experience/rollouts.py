@@ -21,8 +21,8 @@ class Rollout:
         self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
         self.terminal = ring.columns.terminal[ring.slots(self.following)]  # [N]
         # The rows that need a value: the decisions, then those that are only bootstrapped from.
-        places = numbers.searchsorted(self.following).clip(max=len(numbers) - 1)
-        outside = numbers[places] != self.following
+        places = self.places(self.following)
+        outside = places < 0
         places[outside] = len(numbers) + np.arange(outside.sum())
         self.states = np.concatenate([numbers, self.following[outside]])
         self.next_state = places  # [N] index into `states`
@@ -31,22 +31,31 @@ class Rollout:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def places(self, numbers: Array) -> Array:
+        """Where these rows are among the N decisions, or -1."""
+        places = self.numbers.searchsorted(numbers).clip(max=len(self) - 1)
+        return np.where(self.numbers[places] == numbers, places, -1)
+
     def transitions(self) -> Iterator[tuple[Rows[Array], Rows[Array]]]:
         """All decisions in order, with the rows that follow them, a chunk [1, B] at a time."""
         for start in range(0, len(self), CHUNK):
             part = np.s_[None, start : start + CHUNK]
             yield self.ring.gather(self.numbers[part]), self.ring.gather(self.following[part])
 
-    def estimate(self, critic: Callable[..., list[Array]]) -> tuple[Array, Array]:
+    def estimate(
+        self, critic: Callable[..., list[Array]], inputs: Callable[[Array], object] | None = None
+    ) -> tuple[Array, Array]:
         """The values of the decisions, and of the rows that follow them.
 
-        The critic maps (count, observations, memory) to values and the next memory. That is
-        left in each agent's next row, where training and later rollouts find it.
+        The critic maps (count, inputs, memory) to values and the next memory. That is left in
+        each agent's next row, where training and later rollouts find it. The inputs are the
+        observations, unless a function gathers others for row numbers.
         """
         ring, order, values = self.ring, [], []
         for places in self._in_order_of_time():
             rows = ring.gather(self.states[places])
-            value, memory = critic(len(places), rows.observations, rows.critic_memory)
+            given = inputs(self.states[places]) if inputs else rows.observations
+            value, memory = critic(len(places), given, rows.critic_memory)
             decided = places < len(self)
             ring.columns.critic_memory[ring.slots(rows.next[decided])] = memory[decided]
             order.append(places)

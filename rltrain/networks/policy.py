@@ -47,6 +47,7 @@ class Policy(nn.Module, ABC):
     """All chance enters as noise, a row for each agent. Zero noise gives the best action."""
 
     sample_size = log_prob_size = 0
+    stochastic = True  # otherwise its noise is only for exploring, and ends with training
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         super().__init__()
@@ -72,6 +73,10 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]: ...
+
+    @abstractmethod
+    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """For cloning: a continuous action on the environment's scale, and the choices' logits."""
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
         """Noise like each agent's `previous` row, which is zero as an episode begins.
@@ -111,3 +116,7 @@ class GaussianPolicy(Policy):
         discrete = best_choices(scores, mask, self.spec.actions.branches)
         continuous = sample.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
         return Choice(continuous, discrete, sample, distribution.log_prob(sample, discrete))
+
+    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        sample = self.mean(features) + self.log_std.exp() * normal
+        return sample / ACTION_RANGE, self.logits(features)

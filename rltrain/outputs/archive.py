@@ -38,6 +38,7 @@ class Record:
     reward: float | None
     creation_time: float
     lasting: bool  # otherwise it serves only until the next one
+    elo: float | None = None
 
 
 @define
@@ -46,6 +47,7 @@ class Manifest:
     seed: int | None = None
     seconds: float = 0.0
     lessons: dict[str, int] = Factory(dict)
+    learning_team: int | None = None  # in self-play
     checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
     inherited: list[str] = Factory(list)  # behaviours that had a checkpoint.pt before the manifest
 
@@ -110,7 +112,8 @@ class Archive:
                 outdated += [self.path(name, x.steps, REPLAY) for x in before if x.steps != steps]
             lasting |= any(each.lasting and each.steps == steps for each in before)
             records = [each for each in before if each.lasting and each.steps != steps]
-            records.append(Record(steps, reward, time.time(), lasting))
+            elo = (checkpoint.progress.get("self_play") or {}).get("rating")
+            records.append(Record(steps, reward, time.time(), lasting, elo))
             if (keep := checkpoint.settings.keep_checkpoints) > 0:
                 records = records[-(keep + (not lasting)) :]
             self.manifest.checkpoints[name] = records
@@ -153,6 +156,8 @@ class Archive:
             ]
             final = listed[-1] | {"file_path": str(self.folder.path / f"{name}.onnx")}
             status.setdefault(name, {}).update(checkpoints=listed, final_checkpoint=final)
+            if records[-1].elo is not None:
+                status[name]["elo"] = records[-1].elo
         status["metadata"] = {
             "stats_format_version": "0.3.0",
             "rltrain_version": version("rltrain"),

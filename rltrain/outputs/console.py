@@ -59,11 +59,14 @@ class Console:
         """ML-Agents' line, word for word, since users' scripts read it."""
         parts = [name, f"Step: {step}", f"Time Elapsed: {time.monotonic() - self._start:.3f} s"]
         if returns := statistics.histograms.get("Environment/Cumulative Reward"):
-            parts += [
-                f"Mean Reward: {np.mean(returns):.3f}",
-                f"Std of Reward: {np.std(returns):.3f}",
-            ]
+            parts.append(f"Mean Reward: {np.mean(returns):.3f}")
+            if shared := statistics.histograms.get("Environment/Group Cumulative Reward"):
+                parts.append(f"Mean Group Reward: {np.mean(shared):.3f}")
+            else:
+                parts.append(f"Std of Reward: {np.std(returns):.3f}")
         else:
             parts.append("No episode was completed since last summary")
         parts.append("Training" if learning else "Not Training")
+        if (rating := statistics.scalars().get("Self-play/ELO")) is not None:
+            parts.append(f"ELO: {rating:.3f}")
         logger.info("%s.", ". ".join(parts))

@@ -19,6 +19,7 @@ class Episodes(NamedTuple):
     group_reward: Array  # [B]
     length: Array  # [B] in decisions
     serial: Array  # [B] how many episodes this actor had begun before
+    endings: Endings
 
 
 class Actor:
@@ -54,6 +55,8 @@ class Actor:
         )
 
     def step(self, steps: Steps) -> Actions:
+        if self.ring:
+            self.ring.time += 2
         if len(steps.endings.agent):
             self._end(steps.endings)
         if len(steps.decisions.agent):
@@ -61,6 +64,9 @@ class Actor:
                 self._cut_off_long_episodes(steps.decisions, self.longest)
             return self._act(steps.decisions)
         return Actions.zeros(self.policy.spec.actions, 0)
+
+    def stop_exploring(self) -> None:
+        self.random, self._agents["noise"] = None, 0
 
     def abandon(self, copies: Sequence[int] | None = None) -> Array:
         """Cut off the open episodes of these copies, or all, unscored. Return their serials."""
@@ -85,10 +91,11 @@ class Actor:
         memory, noise = agents["memory"][seats], agents["noise"][seats]
         if self.random:
             noise = agents["noise"][seats] = self.policy.draw_noise(self.random, noise, self.steps)
-        observations, mask = decisions.observations, decisions.mask
-        next_memory, *choice = self._decide(count, observations, mask, memory, noise)
+        next_memory, *choice = self._decide(
+            count, decisions.observations, decisions.mask, memory, noise
+        )
         if self.ring:
-            self.ring.wait(seats, observations, mask, memory, agents["length"][seats], choice)
+            self.ring.wait(seats, decisions, memory, agents["length"][seats], choice)
         agents["memory"][seats] = next_memory
         return Actions(*choice[:2])
 
@@ -103,7 +110,8 @@ class Actor:
             self.ring.finish(seats, endings.observations, ended["memory"], ~endings.interrupted)
         self._release(seats)
         if len(seats):
-            self.report(Episodes(*(ended[name] for name in Episodes._fields)))
+            rewards = ended["reward"], ended["group_reward"]
+            self.report(Episodes(*rewards, ended["length"], ended["serial"], endings))
 
     def _cut_off_long_episodes(self, decisions: Decisions, longest: int) -> None:
         """For environments that cannot restart one agent: what follows counts as a new episode."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from rltrain.environments.interface import Environment, News
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.judge import Judge
+from rltrain.training.league import League
 from rltrain.training.recorder import Recorder
 from rltrain.training.trainer import Trainer
 
@@ -22,11 +23,13 @@ class Controller:
         environment: Environment,
         make_trainer: Callable[[str], Trainer],
         curriculum: Curriculum,
+        league: League,
         judge: Judge,
         recorder: Recorder,
     ) -> None:
         self.environment, self.make_trainer = environment, make_trainer
         self.curriculum, self.judge, self.recorder = curriculum, judge, recorder
+        self.league = league
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self.finished: dict[Trainer, str] = {}  # and why
         self.seconds = dict.fromkeys(PHASES, 0.0)
@@ -57,6 +60,8 @@ class Controller:
                     trainer.stop_learning()
                     self.finished[trainer] = reason
                 self._follow_lessons(trainer)
+            if self.league.advance():
+                environment.reset()
             judged = clock()
             self.recorder.record()
 
@@ -93,7 +98,7 @@ class Controller:
     def _follow_lessons(self, trainer: Trainer) -> None:
         progress = trainer.steps / max(1, trainer.settings.max_steps)
         returns, trainer.new_returns = trainer.new_returns, []
-        if met := self.curriculum.advance(trainer.name, progress, returns):
+        if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
             self.environment.set_parameters(self.curriculum.samplers(met))
             if any(criteria.require_reset for criteria in met.values()):
                 self.environment.reset()

@@ -1,6 +1,7 @@
 """Moving each environment parameter through its lessons."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -51,7 +52,7 @@ class Curriculum:
         )
 
     def advance(
-        self, behavior: str, progress: float, returns: Sequence[float]
+        self, behavior: str, progress: float, returns: Sequence[float], elo: float | None = None
     ) -> dict[str, CompletionCriteria]:
         """Take in a behaviour's news. Return the criteria that were met, by parameter."""
         if behavior not in self._returns:
@@ -67,6 +68,8 @@ class Curriculum:
                 continue
             if criteria.measure == "progress":
                 self._measures[name] = progress
+            elif criteria.measure == "elo":
+                self._measures[name] = -math.inf if elo is None else elo
             elif returns:
                 mean, weight = fmean(window), 0.25 * criteria.signal_smoothing
                 self._measures[name] = mean + weight * (self._measures.get(name, mean) - mean)

@@ -44,34 +44,43 @@ class Judge(ExitStack):
         """Open a behaviour's own copies at once, so that a mistake shows before it trains."""
         if evaluation := trainer.settings.evaluation:
             self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
-            self._stages[trainer] = self._open(trainer.name, evaluation, trainers)
+            if not _is_rated(trainer, evaluation):
+                self._stages[trainer] = self._open(trainer.name, evaluation, trainers)
 
     def verdict(self, trainer: Trainer) -> str | None:
         """Evaluate if that is due. Give the reason to stop this behaviour, if there is one."""
         settings = trainer.settings
         stop, over = settings.stop or NO_STOP, trainer.steps >= settings.max_steps
         late = stop.minutes is not None and time.monotonic() - self._started > 60 * stop.minutes
-        score = None
-        if settings.evaluation:
-            if self._intervals[trainer].passed(trainer.steps) or over or late:
-                score = self._evaluate(trainer, settings.evaluation)
-        elif stop.reward is not None and trainer.new_returns and len(trainer.returns) == RECENT:
-            score = trainer.mean_reward
+        evaluation, score, evaluated = settings.evaluation, None, False
+        if evaluation and (self._intervals[trainer].passed(trainer.steps) or over or late):
+            score, evaluated = self._evaluate(trainer, evaluation), True
+        if stop.reward is not None and trainer not in self._stages:
+            # Without evaluation episodes, recent training episodes are held to the mark.
+            enough = trainer.new_returns and len(trainer.returns) == RECENT
+            score = trainer.mean_reward if enough else None
         # An early lesson's score says nothing about the real task.
-        if score is not None and self.curriculum.is_through(trainer.name):
-            if stop.reward is not None and score >= stop.reward:
-                logger.info("%s has reached a reward of %.3f.", trainer.name, score)
-                return "reward"
-            if stop.patience and trainer.standing.since_best >= stop.patience:
+        if stop is not NO_STOP and self.curriculum.is_through(trainer.name):
+            for what, value, mark in (
+                ("reward", score, stop.reward),
+                ("rating", trainer.elo, stop.elo),
+            ):
+                if value is not None and mark is not None and value >= mark:
+                    logger.info("%s has reached a %s of %.3f.", trainer.name, what, value)
+                    return "reward"
+            if evaluated and stop.patience and trainer.standing.since_best >= stop.patience:
                 logger.info("%s has not improved in %d evaluations.", trainer.name, stop.patience)
                 return "patience"
         return "max_steps" if over else "minutes" if late else None
 
     def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> float | None:
-        returns = self._returns(trainer, evaluation.episodes)
-        if not returns:
+        if _is_rated(trainer, evaluation):
+            scores = {"ELO": trainer.elo or 0.0}
+        elif returns := self._returns(trainer, evaluation.episodes):
+            scores = {"Mean Reward": fmean(returns), "Std of Reward": pstdev(returns)}
+        else:
             return None
-        score, deviation = fmean(returns), pstdev(returns)
+        score = next(iter(scores.values()))
         if trainer.standing.lessons != self.curriculum.lessons:
             trainer.standing = Standing(dict(self.curriculum.lessons))
         standing = trainer.standing
@@ -79,11 +88,12 @@ class Judge(ExitStack):
         if standing.best is None or score > standing.best:
             standing.best, standing.since_best = score, 0
             self.recorder.save_best(trainer)
-        scalars = {"Evaluation/Mean Reward": score, "Evaluation/Std of Reward": deviation}
+        scalars = {f"Evaluation/{name}": value for name, value in scores.items()}
         self.recorder.curves[trainer].write(trainer.steps, scalars, {})
+        shown = ", ".join(f"{name.lower()} {value:.3f}" for name, value in scores.items())
         logger.info(
-            "%s. Evaluation at step %d: mean reward %.3f, deviation %.3f. The best is %.3f.",
-            *(trainer.name, trainer.steps, score, deviation, standing.best),
+            "%s. Evaluation at step %d: %s. The best is %.3f.",
+            *(trainer.name, trainer.steps, shown, standing.best),
         )
         return score
 
@@ -124,3 +134,7 @@ class Judge(ExitStack):
             lambda behavior: trainers[behavior].policy if behavior in trainers else None,
             own.max_episode_steps,
         )
+
+
+def _is_rated(trainer: Trainer, evaluation: EvaluationSettings) -> bool:
+    return trainer.self_play is not None and evaluation.measure != "reward"

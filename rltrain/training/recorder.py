@@ -94,6 +94,8 @@ class Recorder:
     def _summarize(self, trainer: Trainer, step: int) -> None:
         for name, number in self.archive.manifest.lessons.items():
             trainer.statistics.add(f"Environment/Lesson Number/{name}", [number], "latest")
+        if trainer.elo is not None:
+            trainer.statistics.add("Self-play/ELO", [trainer.elo], "latest")
         self.curves[trainer].write(
             step, trainer.statistics.scalars(), trainer.statistics.histograms
         )

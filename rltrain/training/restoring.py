@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 # The settings that decide which weights there are.
 STRUCTURE = re.compile(
-    r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning|self_play"
+    r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning"
     r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics)"
     r"|.*network_settings\.(?!deterministic|memory\.sequence_length).*"
 )

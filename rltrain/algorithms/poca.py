@@ -1,0 +1,112 @@
+"""Multi-agent posthumous credit assignment (Cohen et al. 2022): PPO's actor, with a team's critic.
+
+An agent's advantage is the team's return, less a baseline that knows everything but its action.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.ppo import ProximalAlgorithm
+from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.experience.ring import Rows
+from rltrain.experience.rollouts import Rollout
+from rltrain.experience.teams import Teams
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.losses import masked_mean
+from rltrain.maths.returns import generalized_advantage, standardized
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.team_critic import TeamCritic
+from rltrain.specs import Array, BehaviorSpec
+
+Team = tuple[Rows[Tensor], Tensor]  # [..., M] rows with the agent's own first, and which are real
+
+
+class POCA(ProximalAlgorithm):
+    loss_tags = (*ProximalAlgorithm.loss_tags, "Losses/Baseline Loss")
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
+    ) -> None:
+        super().__init__(spec, settings, random)
+        self.critic = TeamCritic(spec, settings.network_settings, len(self.signals))
+        self.critic_memory_size = 2 * self.policy.memory_size
+        self.optimizer = Optimizer(self.parameters(), self.hyper)
+        self._estimate = RowWise(self.estimate, self.policy.device)
+        self._gradient = Captured(self.gradient, self.policy.device)
+
+    def learn(
+        self, rollout: Rollout, reward: Array, discount: Array, step: int
+    ) -> dict[str, float]:
+        teams = Teams(rollout)
+        self.critic.largest_team.clamp_(min=teams.size)
+        gather = partial(teams.gather, size=int(self.critic.largest_team))
+        estimates, next_estimates = rollout.estimate(self._estimate, gather)  # [N, 2, S]
+        value, baseline, next_value = estimates[:, 0], estimates[:, 1], next_estimates[:, 0]
+
+        # An agent that left its group goes on where a survivor does.
+        team_reward, following = teams.outcomes()
+        leavers, successor = following != rollout.following, rollout.successor.copy()
+        if leavers.any():
+            heirs = rollout.ring.gather(following := following[leavers])
+            then, _ = self._estimate(len(following), gather(following), heirs.critic_memory)
+            next_value[leavers], successor[leavers] = then[:, 0], rollout.places(following)
+            gammas = [signal.gamma for signal in self.settings.reward_signals.values()]
+            discount[leavers] = np.where(heirs.terminal[:, None], discount[leavers], gammas)
+        for column, (name, signal) in enumerate(self.settings.reward_signals.items()):
+            if name == "extrinsic":
+                reward[:, column] = signal.strength * team_reward
+
+        columns = map(torch.from_numpy, (reward, discount, value, next_value, successor))
+        target = (
+            value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
+        )  # TD(lambda)
+        advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
+
+        def given(at: Array) -> tuple[object, ...]:
+            return gather(rollout.numbers[at]), advantage[at], target[at], baseline[at]
+
+        return (
+            self.optimize(rollout, self._gradient, given, step)
+            | self.means("Value Estimate", value)
+            | self.means("Baseline Estimate", baseline)
+        )
+
+    def judge(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The value and the baseline, [T, B, S], and the critic's next memory."""
+        rows, present = team
+        actions = torch.cat(
+            [rows.continuous, one_hot(rows.discrete, self.spec.actions.branches)], -1
+        )
+        return self.critic(self.policy.preprocess(rows.observations), actions, present, memory)
+
+    def estimate(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor]:
+        value, baseline, memory = self.judge(map_leaves(lambda each: each[None], team), memory)
+        return torch.stack([value[0], baseline[0]], 1), memory
+
+    def gradient(
+        self,
+        rows: Rows[Tensor],  # [T, B]
+        team: Team,  # [T, B, M]
+        advantage: Tensor,  # [T, B, 1]
+        target: Tensor,  # [T, B, S]
+        old_baseline: Tensor,  # [T, B, S]
+        valid: Tensor,  # [T, B] zero for padding
+        clip: Tensor,
+        beta: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
+        policy_loss, entropy = self.policy_losses(features, rows, advantage, valid, clip)
+
+        value, baseline, _ = self.judge(team, rows.critic_memory[0])
+        value_loss = masked_mean((target - value).square().mean(-1), valid)
+        trusted = old_baseline + (baseline - old_baseline).clamp(-clip, clip)
+        errors = torch.maximum((target - baseline).square(), (target - trusted).square())
+        baseline_loss = masked_mean(errors.mean(-1), valid)
+
+        loss = policy_loss + 0.5 * value_loss + 0.25 * baseline_loss - beta * entropy
+        losses = torch.stack([policy_loss.abs(), value_loss, entropy, baseline_loss]).detach()
+        return self.optimizer.gradient(loss), losses

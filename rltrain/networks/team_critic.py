@@ -1,0 +1,62 @@
+"""MA-POCA's critic: attention over the members of a team, M places with the agent's own first."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.config.behavior import NetworkSettings
+from rltrain.networks.attention import SetAttention, embedding
+from rltrain.networks.body import Encoder
+from rltrain.networks.layers import LSTM, dense, perceptron
+from rltrain.specs import BehaviorSpec
+
+
+class TeamCritic(nn.Module):
+    """Gives the team's value, and a baseline that also knows what the groupmates did."""
+
+    largest_team: Tensor
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
+        super().__init__()
+        width, action_size = (
+            settings.hidden_units,
+            spec.actions.continuous_size + spec.actions.mask_size,
+        )
+        self.encoder = Encoder(spec.observations, settings)
+        self.observer = embedding(self.encoder.size, width)
+        self.doer = embedding(self.encoder.size + action_size, width)
+        self.attention = SetAttention(width)
+        self.layers = perceptron(
+            width, width, max(1, settings.num_layers), math.sqrt(0.125 / width)
+        )
+        self.lstm = LSTM(width, settings.memory.memory_size) if settings.memory else None
+        self.head = dense((self.lstm.width if self.lstm else width) + 1, signals)
+        self.register_buffer("largest_team", torch.tensor(1))
+
+    def forward(
+        self,
+        inputs: Sequence[Tensor],  # [T, B, M, *shape] for each sensor
+        actions: Tensor,  # [T, B, M, size]
+        present: Tensor,  # [T, B, M] bool
+        memory: Tensor,  # [B, 2 * memory_size] the value's, then the baseline's
+    ) -> tuple[Tensor, Tensor, Tensor]:  # value and baseline, [T, B, S], and the next memory
+        length, count, _ = present.shape
+        encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
+        encoded = encoded.unflatten(0, present.shape)
+        observers = self.observer(encoded)
+        doers = self.doer(torch.cat([encoded, actions], -1)[:, :, 1:])
+        counterfactual = torch.cat([observers[:, :, :1], doers], 2)
+
+        # Both estimates come from one network, so they pass through it as one batch.
+        members = nn.functional.silu(torch.stack([observers, counterfactual], 2)).flatten(0, 2)
+        present = torch.stack([present, present], 2).flatten(0, 2)
+        features = self.layers(self.attention(members, present))
+        if self.lstm is not None:
+            sequences = features.unflatten(0, (length, -1))
+            features, memory = self.lstm(sequences, memory.reshape(2 * count, -1))
+            features, memory = features.flatten(0, 1), memory.reshape(count, -1)
+        fullness = 2 * present.to(features.dtype).sum(-1, keepdim=True) / self.largest_team - 1
+        estimates = self.head(torch.cat([features, fullness], -1)).unflatten(0, (length, count, 2))
+        return estimates[:, :, 0], estimates[:, :, 1], memory
