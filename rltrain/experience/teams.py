@@ -60,9 +60,9 @@ class Teams:
         first = self._place(self.rollout.numbers)
         own_reward, group_reward = self._rewards
         last, shared = first.copy(), group_reward[first]
-        following = self._next[first]
-        while len(leavers := np.flatnonzero(self._survivor(following) >= 0)):
-            heir = self._survivor(following[leavers])
+        following, heirs = self._next[first], self._heirs()
+        while len(leavers := np.flatnonzero(heirs[following] >= 0)):
+            heir = heirs[following[leavers]]
             following[leavers] = self._next[heir]  # a waiting row is its own next
             leavers, heir = leavers[self._complete[heir]], heir[self._complete[heir]]
             # Both were paid the group's reward for the time that they stood together.
@@ -75,12 +75,25 @@ class Teams:
         since, until = self._end[order].searchsorted([self._start[first], self._end[last]], "right")
         return (paid[until] - paid[since] + shared).astype(np.float32), self._numbers[following]
 
-    def _survivor(self, places: Array) -> Array:
-        """For rows that truly end an episode, the latest row of a groupmate who plays on; or -1."""
-        mates = np.pad(self._mates[places], ((0, 0), (0, 1)), constant_values=-1)
-        mates[self._final[mates] | ~self._terminal[places, None]] = -1
-        latest = np.where(mates < 0, -1, self._start[mates]).argmax(1)
-        return mates[np.arange(len(places)), latest]
+    def _heirs(self) -> Array:
+        """For each row that truly ends an episode, a groupmate's decision that saw more; or -1.
+
+        Best is one who plays on, and then one who was cut off. Last comes one who ended in the
+        same message but was paid a group reward: Unity pays none to an agent that has just left.
+        """
+        decision = np.arange(len(self._next))  # for a final row, the one before it
+        before_final = np.flatnonzero(self._complete & self._final[self._next])
+        decision[self._next[before_final]] = before_final
+        paid = self._rewards[1][decision] != 0
+        sight = np.select(
+            [~self._final, ~self._terminal, paid & (decision != self._next)], [3, 2, 1]
+        )
+        own = np.arange(len(sight))[:, None]
+        candidates = np.concatenate([own, np.where(self._mates < 0, own, self._mates)], 1)
+        latest = self._start[decision[candidates]] - self._start[own]  # within one group's span
+        merit = sight[candidates] * (2 * self.ring.time + 8) + latest
+        best = candidates[own[:, 0], merit.argmax(1)]
+        return np.where(self._terminal & (sight[best] > sight), decision[best], -1)
 
     def _find_mates(self) -> Array:  # [rows, M - 1] places, then -1
         order = self._start.argsort()

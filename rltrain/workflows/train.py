@@ -11,20 +11,18 @@ import attrs
 from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.algorithms.table import ALGORITHMS, build_algorithm
-from rltrain.config.behavior import BehaviorSettings
+from rltrain.algorithms.table import build_algorithm
 from rltrain.config.loading import with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
-from rltrain.errors import RltrainError, UsageError
+from rltrain.errors import RltrainError
 from rltrain.networks.optimizer import Optimizer
 from rltrain.outputs.archive import Archive
 from rltrain.outputs.console import Console
 from rltrain.outputs.files import write_bytes
 from rltrain.outputs.folder import claim_folder
 from rltrain.outputs.loss_graph import loss_graph
-from rltrain.rewards.table import SIGNALS
 from rltrain.training.behaviors import entry_for
 from rltrain.training.controller import Controller
 from rltrain.training.curriculum import Curriculum
@@ -32,6 +30,7 @@ from rltrain.training.finite import Diverged
 from rltrain.training.hardware import choose_device, computing_threads
 from rltrain.training.interrupts import stop_requests
 from rltrain.training.judge import Judge
+from rltrain.training.league import League
 from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.training.recorder import Recorder
@@ -64,9 +63,10 @@ def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str,
 
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
         recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)
-        make_trainer = partial(_make_trainer, environment, settings, archive)
+        league = League(archive.manifest)
+        make_trainer = partial(_make_trainer, environment, settings, archive, league)
         judge = stack.enter_context(Judge(settings, curriculum, recorder, stop))
-        controller = Controller(environment, make_trainer, curriculum, judge, recorder)
+        controller = Controller(environment, make_trainer, curriculum, league, judge, recorder)
         try:
             reason = "interrupted"
             with suppress(EnvironmentClosed, KeyboardInterrupt):
@@ -88,11 +88,12 @@ def _with_seed(settings: RunSettings, seed: int) -> RunSettings:
 
 
 def _make_trainer(
-    environment: Environment, run: RunSettings, archive: Archive, behavior: str
+    environment: Environment, run: RunSettings, archive: Archive, league: League, behavior: str
 ) -> Trainer:
     name, settings = entry_for(behavior, environment.specs, run)
     spec, folder = environment.specs[behavior], archive.folder.of(name)
-    _refuse_the_unavailable(name, settings)
+    if settings.threaded:
+        logger.warning("Behavior %r: `threaded` has no effect yet.", name)
     device = choose_device(run.torch_settings, spec)
     algorithm = build_algorithm(name, spec, settings, run.env_settings.seed, device)
     kind = OnPolicyTrainer if isinstance(algorithm, OnPolicyAlgorithm) else ReplayTrainer
@@ -103,9 +104,12 @@ def _make_trainer(
     )
     if settings.model_graphs:
         _draw_losses(trainer, folder)
+    league.enrol(trainer)
     restore(trainer, run.checkpoint_settings, archive)
     if run.checkpoint_settings.inference:
         trainer.stop_learning()
+    else:
+        trainer.teachers.read_demonstrations(name, run.env_settings.float_image_order)
     return trainer
 
 
@@ -118,15 +122,3 @@ def _draw_losses(trainer: Trainer, folder: Path) -> None:
             module.watch_loss = partial(
                 draw, name.removesuffix("_optimizer").replace("optimizer", "loss")
             )
-
-
-def _refuse_the_unavailable(name: str, settings: BehaviorSettings) -> None:
-    blocks = ("self_play", "behavioral_cloning")
-    missing = [block for block in blocks if getattr(settings, block)]
-    missing += [f"reward_signals.{each}" for each in settings.reward_signals if each not in SIGNALS]
-    if settings.trainer_type not in ALGORITHMS:
-        missing.append(f"trainer_type {settings.trainer_type}")
-    if missing:
-        raise UsageError(f"Behavior {name!r}: this rltrain cannot train {', '.join(missing)} yet.")
-    if settings.threaded:
-        logger.warning("Behavior %r: `threaded` has no effect yet.", name)
