@@ -186,7 +186,7 @@ def test_the_way_out_of_sparse(continuous):
         return Actions(np.zeros((1, 0)), np.array([[way]]))
 
     environment = opened("builtin:sparse", continuous=continuous)
-    assert episodes(play(environment, player, 49)) == [(1, 24, False)] * 2
+    assert episodes(play(environment, player, 49)) == [(approx(1), 24, False)] * 2
     assert statistics(environment, player, 49) == {"Sparse/Farthest Cell": 24}
 
 
@@ -201,8 +201,9 @@ def test_chance_hardly_ever_leaves_sparse():
     environment, random = opened("builtin:sparse", num_envs=100, length=4), np.random.default_rng(0)
     player = choosing(lambda decisions: random.integers(4, size=len(decisions.agent)), 4)
     found = episodes(play(environment, player, 250))
-    assert np.mean([total for total, *_ in found]) == approx(chance_of_leaving(4), abs=0.012)
-    assert {episode for episode in found if not episode[0]} == {(0, 8, True)}
+    assert np.mean([not cut for *_, cut in found]) == approx(chance_of_leaving(4), abs=0.012)
+    unfinished = {(round(total, 5), length) for total, length, cut in found if cut}
+    assert unfinished == {(0, 8), (-0.002, 8), (-0.004, 8), (-0.006, 8)}
     assert 1 / chance_of_leaving(24) == approx(1.2e6, rel=0.02)
 
 

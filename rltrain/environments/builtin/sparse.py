@@ -1,8 +1,10 @@
-"""Find the way out of a spiral corridor, with no reward before the exit.
+"""Find the way out of a spiral corridor, with nothing to gain before the exit.
 
 The agent sees which cell it is in, and steps north, east, south or west. A wall stops it. The
 corridor turns every way, so no liking for one direction leads out. Only the exit ends an episode,
 which leaves an intrinsic reward nothing to gain by dying; any other is cut off.
+Each cell outwards costs a little, which the way back or the exit refunds. Without that, PPO scales
+its critic's errors up into advantages, and they lead it out on some seeds as curiosity would.
 The best return is 1. At the default length, chance finds the exit once in 1.2 million episodes.
 """
 
@@ -26,6 +28,7 @@ BEHAVIOR = "Sparse"
 AGENT = 0
 NORTH, EAST, SOUTH, WEST = range(4)
 STEPS_PER_CELL = 2  # the time limit
+TOLL = 0.002
 LONGEST = 1000
 
 
@@ -51,27 +54,30 @@ class Sparse(Task):
 
     def start(self) -> Iterator[Report]:
         self._cell = self._farthest = self._steps = 0
-        yield self._report()
+        yield self._report(0.0)
 
     def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
-        heading = _heading(actions[AGENT])
+        heading, before = _heading(actions[AGENT]), self._earned()
         if heading == WAY_ON[self._cell]:
             self._cell += 1
         elif self._cell and heading == (WAY_ON[self._cell - 1] + 2) % 4:
             self._cell -= 1
         self._farthest = max(self._farthest, self._cell)
         self._steps += 1
-        yield self._report()
+        yield self._report(self._earned() - before)
 
     def replace(self, agent: int) -> Iterator[Report]:
         self.statistics.append(Statistic("Sparse/Farthest Cell", self._farthest, "mean"))
         return self.start()
 
-    def _report(self) -> Report:
+    def _earned(self) -> float:
+        return 1.0 if self._cell == self.keywords["length"] else -TOLL * self._cell
+
+    def _report(self, reward: float) -> Report:
         length = self.keywords["length"]
-        report = Report(BEHAVIOR, AGENT, [np.arange(length + 1) == self._cell])
+        report = Report(BEHAVIOR, AGENT, [np.arange(length + 1) == self._cell], reward)
         if self._cell == length:
-            return report._replace(reward=1.0, kind="ended")
+            return report._replace(kind="ended")
         if self._steps == STEPS_PER_CELL * length:
             return report._replace(kind="interrupted")
         return report
