@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.algorithms.lookahead import following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import DDPGSettings
@@ -87,7 +88,8 @@ class DDPG(ReplayAlgorithm):
     ) -> Tensor:  # [T, B, S]
         hyper, policy, following = self.hyper, self.target_policy.network, batch.following
         next_inputs = self.policy.preprocess(following.observations)
-        features, _ = policy.body(next_inputs, following.memory[0])
+        memory = following_memory(policy.body, batch, inputs, hyper.n_step)
+        features, _ = policy.body(next_inputs, memory)
         bound = hyper.target_noise_clip
         action = policy.action(
             features, following.mask, (hyper.target_noise * noise).clamp(-bound, bound)
@@ -95,7 +97,7 @@ class DDPG(ReplayAlgorithm):
         values = []
         for critic in self.target_critics.network:
             assert isinstance(critic, ActionCritic)
-            memory = critic.advance(inputs, batch.rows.memory[0], hyper.n_step)
+            memory = following_memory(critic.body, batch, inputs, hyper.n_step)
             values.append(critic(next_inputs, memory, action)[..., 0])
         return batch.reward + batch.discount * reduce(torch.minimum, values)
 

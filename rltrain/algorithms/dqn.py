@@ -1,10 +1,14 @@
 """Deep Q-learning (Mnih et al. 2015), and with all its parts on, Rainbow (Hessel et al. 2018)."""
 
+import logging
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.algorithms.lookahead import following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import DQNSettings
@@ -13,6 +17,10 @@ from rltrain.maths.losses import masked_mean, project_onto_atoms, regression_los
 from rltrain.networks.greedy_policy import GreedyPolicy
 from rltrain.networks.optimizer import Optimizer, Target
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+TOLERATED_OVERFLOW = 1e-3  # of the atoms' range
 
 
 class DQN(ReplayAlgorithm):
@@ -30,6 +38,7 @@ class DQN(ReplayAlgorithm):
         self.optimizer = Optimizer(self.policy.parameters(), hyper)
         self._gradient = Captured(self.gradient, self.policy.device)
         self.tags = ("Losses/Value Loss", *(f"Policy/{signal} Value" for signal in self.signals))
+        self._overflow_limit = TOLERATED_OVERFLOW * (hyper.value_max - hyper.value_min)
 
     @staticmethod
     def suits(actions: ActionSpec) -> bool:
@@ -37,15 +46,24 @@ class DQN(ReplayAlgorithm):
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper, policy, optimizer = self.hyper, self.policy, self.optimizer
-        gradient, errors, measures = self._gradient(batch, policy.draw_weight_noise(self.random, 3))
+        noise = policy.draw_weight_noise(self.random, 3)
+        gradient, errors, measures = self._gradient(batch, noise)
+        overflow, *means = measures.tolist()
         optimizer.apply_gradient(gradient, rate := self.learning_rate(step))
         self.gradient_steps += 1
         if hyper.target_update_interval is None:
             self.target.follow(optimizer, hyper.tau)
         elif self.gradient_steps % hyper.target_update_interval == 0:
             self.target.follow(optimizer, 1.0)
+        if overflow > self._overflow_limit:
+            self._overflow_limit = np.inf  # to say it once
+            logger.warning(
+                "Discounted returns are being cut off at value_min %g and value_max %g. Widen "
+                "those hyperparameters, or lower the reward signal's strength.",
+                *(hyper.value_min, hyper.value_max),
+            )
         statistics = {"Policy/Learning Rate": rate, "Policy/Exploration": policy.exploration(step)}
-        return errors, statistics | dict(zip(self.tags, measures.tolist(), strict=True))
+        return errors, statistics | dict(zip(self.tags, means, strict=True))
 
     def gradient(
         self,
@@ -54,32 +72,39 @@ class DQN(ReplayAlgorithm):
     ) -> tuple[Tensor, Tensor, Tensor]:
         policy, rows = self.policy, batch.rows
         reward, discount = batch.reward[..., None], batch.discount[..., None]  # [T, B, S, 1]
-        features, _ = policy.body(policy.preprocess(rows.observations), rows.memory[0])
+        inputs = policy.preprocess(rows.observations)
+        features, _ = policy.body(inputs, rows.memory[0])
         head = policy.head(features, noise[0])  # [T, B, S, Z, C]
         predicted = self.of_action(head, rows.discrete)
-        bootstrap = self.bootstrap(batch, noise)
+        bootstrap = self.bootstrap(batch, inputs, noise)
 
         if self.hyper.atoms == 1:
             error = predicted - (reward + discount * bootstrap)
             loss = regression_loss(error, self.hyper.value_loss).mean((-2, -1))
-            priority = error.abs().mean((-2, -1))
+            priority, overflow = error.abs().mean((-2, -1)), torch.zeros_like(loss)
         else:  # the cross-entropy with the moved distribution (Bellemare et al. 2017)
-            target = project_onto_atoms(reward + discount * policy.atoms, bootstrap, policy.atoms)
+            moved = reward + discount * policy.atoms
+            target = project_onto_atoms(moved, bootstrap, policy.atoms)
             priority = loss = -(target * predicted).sum(-1).mean(-1)
+            overflow = (moved * bootstrap - policy.atoms * target).sum(-1).abs().mean(-1)
         total = masked_mean(loss * batch.importance, batch.valid)
 
         values = self.of_action(policy.values(head)[..., None, :], rows.discrete)[..., 0]
-        measures = [total, *(masked_mean(each, batch.valid) for each in values.unbind(-1))]
+        measures = [masked_mean(overflow, batch.valid), total]
+        measures += [masked_mean(each, batch.valid) for each in values.unbind(-1)]
         return self.optimizer.gradient(total), priority.detach(), torch.stack(measures).detach()
 
     @torch.no_grad()
-    def bootstrap(self, batch: Transitions[Tensor], noise: Tensor) -> Tensor:  # [T, B, S, Z]
+    def bootstrap(
+        self, batch: Transitions[Tensor], inputs: Sequence[Tensor], noise: Tensor
+    ) -> Tensor:  # [T, B, S, Z]
         """The value of the best next action or, with several atoms, its distribution."""
         rows, mode = batch.following, self.hyper.mode
-        inputs = self.policy.preprocess(rows.observations)
+        next_inputs = self.policy.preprocess(rows.observations)
 
         def look(network: GreedyPolicy, noise: Tensor) -> Tensor:
-            return network.head(network.body(inputs, rows.memory[0])[0], noise)
+            memory = following_memory(network.body, batch, inputs, self.hyper.n_step)
+            return network.head(network.body(next_inputs, memory)[0], noise)
 
         judged = look(self.policy if mode == "vanilla" else self.target.network, noise[1])
         # Choosing with one network and judging with another (van Hasselt et al. 2016).

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.algorithms.lookahead import following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import SACSettings
-from rltrain.experience.ring import Rows
 from rltrain.maths.distributions import one_hot, split_branches, squashed_log_prob
 from rltrain.maths.losses import masked_mean, regression_loss
 from rltrain.networks.critics import ActionCritic
@@ -96,7 +96,7 @@ class SAC(ReplayAlgorithm):
 
         # The actor maximises value plus entropy (eq. 9). As in ML-Agents, to which init_entcoef is
         # tuned, each branch counts in full, and a hybrid action counts its value twice.
-        continuous, probabilities, entropies = self.propose(inputs, rows, noise)
+        continuous, probabilities, entropies = self.propose(inputs, memory, rows.mask, noise)
         twins = (self.mix(each(inputs, memory, continuous), probabilities) for each in self.critics)
         weight = max(1, len(self.branches)) * (bool(self.size) + bool(self.branches))
         worth = weight * torch.minimum(*twins).mean(-1) + (entropies * temperatures).sum(-1)
@@ -125,12 +125,16 @@ class SAC(ReplayAlgorithm):
         self, batch: Transitions[Tensor], inputs: Sequence[Tensor], noise: Tensor
     ) -> Tensor:  # [T, B, S]
         """The reward, plus the lesser target's value of what follows, plus entropy (eq. 3)."""
-        next_inputs = self.policy.preprocess(batch.following.observations)
-        continuous, probabilities, entropies = self.propose(next_inputs, batch.following, noise)
+        next_inputs, mask = (
+            self.policy.preprocess(batch.following.observations),
+            batch.following.mask,
+        )
+        memory = following_memory(self.policy.body, batch, inputs, self.hyper.n_step)
+        continuous, probabilities, entropies = self.propose(next_inputs, memory, mask, noise)
         twins = []
         for critic in self.targets.network:
             assert isinstance(critic, ActionCritic)
-            memory = critic.advance(inputs, batch.rows.memory[0], self.hyper.n_step)
+            memory = following_memory(critic.body, batch, inputs, self.hyper.n_step)
             twins.append(self.mix(critic(next_inputs, memory, continuous), probabilities))
         bonus = (entropies * (self.log_temperatures.exp() * self.shares)).sum(-1, keepdim=True)
         return batch.reward + batch.discount * (torch.minimum(*twins) + bonus)
@@ -141,9 +145,10 @@ class SAC(ReplayAlgorithm):
         continuous = mask.new_zeros(mask.shape[:-1]) - self.size
         return torch.stack([continuous, *(BRANCH_ENTROPY * each.log() for each in allowed)], -1)
 
-    def propose(self, inputs: Sequence[Tensor], rows: Rows[Tensor], noise: Tensor) -> Proposal:
-        features, _ = self.policy.body(inputs, rows.memory[0])
-        distribution = self.policy.distribution(features, rows.mask)
+    def propose(
+        self, inputs: Sequence[Tensor], memory: Tensor, mask: Tensor, noise: Tensor
+    ) -> Proposal:
+        distribution = self.policy.distribution(self.policy.body(inputs, memory)[0], mask)
         continuous = distribution.shifted(noise).tanh()
         log_prob = squashed_log_prob(noise, distribution.log_std, continuous)
         entropies = torch.stack([-log_prob, *distribution.branch_entropies()], -1)

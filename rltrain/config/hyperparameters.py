@@ -157,7 +157,7 @@ class DQNSettings(ReplaySettings):
         derived(lambda self: self.steps_per_update),
     )
     max_grad_norm: float | None = redefault(ReplaySettings, "max_grad_norm", 10.0)
-    value_loss: Literal["squared", "huber"] = redefault(ReplaySettings, "value_loss", "huber")
+    tau: float = redefault(ReplaySettings, "tau", 0.02)
     mode: Literal["vanilla", "fixed_target", "double"] = setting(
         "double", "No target network; one that chooses and judges; one that only judges."
     )
@@ -179,6 +179,9 @@ class DQNSettings(ReplaySettings):
     )
     value_min: float = setting(-100.0, "The lowest atom: no discounted return should lie below.")
     value_max: float = setting(100.0, "The highest atom: none should lie above.")
+    atom_spacing: Literal["even", "logarithmic"] = setting(
+        "even", "`logarithmic` crowds the atoms around zero, to serve small and large returns."
+    )
 
 
 @frozen(kw_only=True)
@@ -192,6 +195,9 @@ class RainbowSettings(DQNSettings):
     dueling: bool = redefault(DQNSettings, "dueling", True)
     noisy: bool = redefault(DQNSettings, "noisy", True)
     atoms: int = redefault(DQNSettings, "atoms", 51)
+    atom_spacing: Literal["even", "logarithmic"] = redefault(
+        DQNSettings, "atom_spacing", "logarithmic"
+    )
 
 
 @frozen(kw_only=True)

@@ -37,9 +37,10 @@ def hysteretic_target(target: Tensor, value: Tensor, increase: float, decrease: 
 def project_onto_atoms(
     moved: Tensor,  # [..., Z] where each atom's mass now lies
     mass: Tensor,  # [..., Z]
-    atoms: Tensor,  # [Z] evenly spaced
+    atoms: Tensor,  # [Z] ascending
 ) -> Tensor:  # [..., Z]
     """Share each mass between the two atoms beside it (Bellemare et al. 2017, eq. 7)."""
-    spacing = atoms[1] - atoms[0]
-    distance = (moved.clamp(atoms[0], atoms[-1]) / spacing)[..., None] - atoms / spacing
-    return (mass[..., None, :] @ (1 - distance.abs()).relu())[..., 0, :]
+    # How much of each mass lies beyond each atom but the last: [..., Z, Z - 1]
+    share = ((moved[..., None] - atoms[:-1]) * (1 / (atoms[1:] - atoms[:-1]))).clamp(0, 1)
+    beyond, total = (mass[..., None, :] @ share)[..., 0, :], mass.sum(-1, keepdim=True)
+    return torch.cat([total, beyond], -1) - torch.cat([beyond, torch.zeros_like(total)], -1)

@@ -48,7 +48,3 @@ class ActionCritic(nn.Module):
         else:
             features = self.late(torch.cat([self.body(inputs, memory)[0], action], -1))
         return self.head(features).unflatten(-1, self.outputs)
-
-    def advance(self, inputs: Sequence[Tensor], memory: Tensor, steps: int) -> Tensor:
-        """The memory after the first steps of these sequences."""
-        return self.body([x[:steps] for x in inputs], memory)[1] if self.body.lstm else memory

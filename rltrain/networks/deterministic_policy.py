@@ -15,6 +15,8 @@ from rltrain.specs import Array, BehaviorSpec
 class DeterministicPolicy(Policy):
     """To the critic, a branch is a vector of probabilities; the environment gets its largest."""
 
+    stochastic = False
+
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, hyper: DDPGSettings) -> None:
         super().__init__(spec, settings)
         self.hyper, self.sample_size = hyper, self.noise_size
@@ -34,6 +36,9 @@ class DeterministicPolicy(Policy):
         continuous, probabilities = self.split_noise(action)
         discrete = best_choices(probabilities, mask, self.spec.actions.branches)
         return Choice(continuous, discrete, action, noise[:, :0])
+
+    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean(features).tanh(), self.logits(features)
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
         hyper, size = self.hyper, self.spec.actions.continuous_size

@@ -15,6 +15,15 @@ from rltrain.networks.policy import Choice, Policy
 from rltrain.specs import Array, BehaviorSpec
 
 OVERRULE = 1e7  # noise of this size decides the choice, though never against a mask
+EVEN_WITHIN = 0.5  # of zero, logarithmic atoms are about evenly spaced
+
+
+def place_atoms(hyper: DQNSettings) -> Tensor:
+    """Logarithmic atoms resolve returns of about 1, and still reach returns of 100."""
+    if hyper.atom_spacing == "even":
+        return torch.linspace(hyper.value_min, hyper.value_max, hyper.atoms)
+    low, high = (math.asinh(end / EVEN_WITHIN) for end in (hyper.value_min, hyper.value_max))
+    return EVEN_WITHIN * torch.linspace(low, high, hyper.atoms).sinh()
 
 
 class Stream(nn.Module):
@@ -42,6 +51,7 @@ class Stream(nn.Module):
 class GreedyPolicy(Policy):
     """Values each choice. An action is worth the mean over its branches."""
 
+    stochastic = False
     atoms: Tensor
 
     def __init__(
@@ -55,7 +65,7 @@ class GreedyPolicy(Policy):
         super().__init__(spec, settings)
         self.hyper, self.exploring_steps = hyper, hyper.exploration_fraction * max_steps
         self.outputs = signals, hyper.atoms
-        self.register_buffer("atoms", torch.linspace(hyper.value_min, hyper.value_max, hyper.atoms))
+        self.register_buffer("atoms", place_atoms(hyper), persistent=False)
         sizes = [self.body.size] + [settings.hidden_units] * (hyper.dueling or hyper.noisy)
         noise_std, size = hyper.noisy_std if hyper.noisy else None, signals * hyper.atoms
         self.advantage = Stream([*sizes, size * spec.actions.mask_size], noise_std)
@@ -63,6 +73,10 @@ class GreedyPolicy(Policy):
         streams = filter(None, (self.advantage, self.value))
         self.weight_noise_size = sum(sum(stream.noise_sizes) for stream in streams)
         self.noise_size += self.weight_noise_size
+        # Distributions begin near zero: stray mass on far atoms would drown small differences.
+        prior = -2 * self.atoms.abs().log1p()[:, None]
+        bias = (self.value or self.advantage).layers[-1].get_parameter("bias")
+        bias.data.view(*self.outputs, -1).copy_(prior - prior.max())
 
     def head(self, features: Tensor, noise: Tensor) -> Tensor:  # [..., S, Z, C]
         """Values if there is one atom, and otherwise log-probabilities of the atoms."""
@@ -83,6 +97,11 @@ class GreedyPolicy(Policy):
         overruling, weight_noise = noise[:, : mask.shape[-1]], noise[:, mask.shape[-1] :]
         scores = self.values(self.head(features, weight_noise)).sum(-2) + overruling
         return Choice(noise[:, :0], self.best(scores, mask), noise[:, :0], noise[:, :0])
+
+    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """Values serve as logits, so the expert's choice is raised above the others."""
+        head = self.head(features, features.new_zeros(self.weight_noise_size))
+        return features[..., :0], self.values(head).sum(-2)
 
     def exploration(self, step: int) -> float:
         """The chance of a random action."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from rltrain.config.parameters import Sampler
-from rltrain.environments.interface import Environment
+from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.policy import Playable
 from rltrain.specs import Actions, Steps
@@ -49,7 +49,7 @@ class Stage:
         max_episode_steps: int | None,
     ) -> None:
         self.environment, self.policy_for = environment, policy_for
-        self._longest, self._warn = max_episode_steps or LONGEST_EPISODE, not max_episode_steps
+        self.longest, self._warn = max_episode_steps or LONGEST_EPISODE, not max_episode_steps
         self._parameters: Mapping[str, Sampler] = {}
         self._actors: dict[str, Actor] = {}
         self._tallies: dict[str, Tally] = {}
@@ -62,32 +62,47 @@ class Stage:
         self._parameters = parameters
 
     def play(
-        self, episodes: int, scored: Playable | None, stopped: Callable[[], bool]
+        self,
+        episodes: int,
+        scored: Playable | None,
+        stopped: Callable[[], bool],
+        watch: Callable[[News, Sequence[Actions]], None] = lambda news, answers: None,
     ) -> dict[str, list[float]] | None:
         """Returns by behaviour, with group rewards, for one policy or all. None if stopped."""
-        environment, actors, tallies = self.environment, self._actors, self._tallies
+        tallies = self._tallies
         tallies.clear()
-        self._abandon(None)
-        environment.reset()
-        polls = 0
+        self._restart()
+        patience = PATIENCE * self.longest
+        idle, awaited = 0, None  # steps of the environment since an awaited episode ended
         while not tallies or any(tally.awaited for tally in tallies.values()):
             if stopped():
                 return None
-            news = environment.poll()
+            news = self.environment.poll()
             self._admit_behaviors()
-            for name, actor in actors.items():
+            for name, actor in self._actors.items():
                 if name not in tallies and scored in (None, actor.policy):
                     tallies[name] = Tally(actor.begun, episodes)
             if news.abandoned:
                 self._abandon(news.abandoned)
-            environment.send([self._answer(steps) for steps in news.steps])
-            if news.steps and (polls := polls + 1) % (PATIENCE * self._longest) == 0:
-                if not any(tally.returns for tally in tallies.values()):
-                    raise RunError(
-                        f"Evaluation saw no episode in {polls} steps of the environment."
-                    )
-                self._abandon(None)  # the agents still awaited have fallen silent
+            answers = [self._answer(steps) for steps in news.steps]
+            watch(news, answers)
+            self.environment.send(answers)
+
+            before, awaited = awaited, {name: len(each.awaited) for name, each in tallies.items()}
+            idle = idle + bool(news.steps) if awaited == before else 0
+            if idle == 2 * patience:
+                silent = ", ".join(name for name, count in awaited.items() if count)
+                raise RunError(
+                    f"Evaluation saw no episode of {silent or 'its behavior'} end in {idle} steps "
+                    "of the environment. Check that its agents ask for decisions."
+                )
+            if idle == patience and news.steps:  # the agents still awaited have fallen silent
+                self._restart()
         return {name: tally.returns for name, tally in tallies.items()}
+
+    def _restart(self) -> None:
+        self._abandon(None)
+        self.environment.reset()
 
     def _admit_behaviors(self) -> None:
         for name, spec in self.environment.specs.items():
@@ -98,7 +113,7 @@ class Stage:
                         f"to evaluate it has {spec}. Check env and env_kwargs."
                     )
                 self._actors[name] = Actor(
-                    policy, None, partial(self._score, name), None, self._longest
+                    policy, None, partial(self._score, name), None, self.longest
                 )
 
     def _answer(self, steps: Steps) -> Actions:
@@ -115,12 +130,12 @@ class Stage:
                 self._tallies[name].replace(lost, actor.begun)
 
     def _score(self, name: str, episodes: Episodes) -> None:
-        if self._warn and episodes.length.max() >= self._longest:
+        if self._warn and episodes.length.max() >= self.longest:
             self._warn = False
             logger.warning(
                 "An episode of %s was cut off after %d steps of evaluation. Set "
                 "env_settings.max_episode_steps to choose that limit.",
-                *(name, self._longest),
+                *(name, self.longest),
             )
         if name in self._tallies:
             self._tallies[name].add(episodes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rltrain.capture.captured import open_session
 from rltrain.errors import UsageError
-from rltrain.networks.export.model import model_inputs
+from rltrain.networks.export.model import UNITY_VERSION, model_inputs
 from rltrain.specs import Array, BehaviorSpec
 
 
@@ -25,6 +25,10 @@ class ExportedPolicy:
             outputs = self._run(zeros)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise UsageError(f"{path} is not a model that Unity's ML-Agents can run.") from error
+        if not np.array_equal(outputs.get("version_number", ()), [UNITY_VERSION]):
+            raise UsageError(
+                f"{path} lacks version_number {UNITY_VERSION}. Export it again, or use its .pt."
+            )
         self.memory_size = shapes.get("recurrent_in", (0,))[-1]
         sensors = [shapes[name] for n in range(len(shapes)) if (name := f"obs_{n}") in shapes]
         size = int(outputs.get("continuous_action_output_shape", np.zeros(1)).sum())
@@ -57,7 +61,8 @@ class ExportedPolicy:
             for name in ("continuous_actions", "discrete_actions")
         )
         memory = outputs.get("recurrent_out", nothing).reshape(memory.shape)
-        return [memory, continuous, discrete.astype(np.int64)]
+        # ML-Agents' SAC leaves its best action unsquashed, and so perhaps out of range.
+        return [memory, continuous.clip(-1, 1), discrete.astype(np.int64)]
 
     def _run(self, inputs: dict[str, Array]) -> dict[str, Array]:
         names = [each.name for each in self._session.get_outputs()]

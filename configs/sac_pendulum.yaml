@@ -1,0 +1,18 @@
+# Soft actor-critic swings a pendulum up. The run evaluates itself, and stops when it is good.
+env_settings:
+  env: gym:Pendulum-v1
+behaviors:
+  Pendulum:
+    trainer_type: sac
+    hyperparameters:
+      learning_rate: 1.0e-3
+      save_replay_buffer: true  # so that --resume goes on without refilling
+    max_steps: 20000
+    summary_freq: 1000
+    evaluation:  # also keeps best.pt and best.onnx
+      interval: 1000
+      episodes: 10
+    stop:  # whichever comes first
+      reward: -180
+      patience: 10  # evaluations without a new best
+      minutes: 10

@@ -1,0 +1,39 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from rltrain.config.hyperparameters import Hyperparameters, OptimizerSettings
+from rltrain.networks.optimizer import Optimizer
+
+METHODS = {
+    "rmsprop": (
+        OptimizerSettings(type="rmsprop", decay=0.9, epsilon=1e-2),
+        lambda weights: torch.optim.RMSprop(weights, 0.1, alpha=0.9, eps=1e-2),
+    ),
+    "adam": (
+        OptimizerSettings(beta1=0.5, beta2=0.8, epsilon=1e-2),
+        lambda weights: torch.optim.Adam(weights, 0.1, (0.5, 0.8), 1e-2),
+    ),
+}
+
+
+@pytest.mark.parametrize("max_norm", [None, 1.0])
+@pytest.mark.parametrize("name", METHODS)
+def test_constants_and_clipping_match_torch(name, max_norm):
+    torch.manual_seed(0)
+    (constants, make), ours = METHODS[name], nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    reference = make(theirs.parameters())
+    hyper = Hyperparameters(optimizer=constants, max_grad_norm=max_norm)
+    optimizer = Optimizer(ours.parameters(), hyper)
+    for scale in (0, 5, 0.01, 2, 0.1):  # gradients of no length, and on both sides of the bound
+        x = torch.randn(4, 3)
+        optimizer.apply_gradient(optimizer.gradient(scale * ours(x).square().sum()), 0.1)
+        reference.zero_grad()
+        (scale * theirs(x).square().sum()).backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or torch.inf)
+        reference.step()
+        assert_close(ours.state_dict(), theirs.state_dict())
