@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from rltrain.config import behavior, parameters, settings
+from rltrain.config import behavior, hyperparameters, parameters, settings
 from rltrain.config.fields import describe_range
 from rltrain.config.hyperparameters import HYPERPARAMETERS
 
@@ -29,6 +29,8 @@ BLOCKS: dict[str, type] = {
     "Top level": settings.RunSettings,
     "`behaviors.NAME` and `default_settings`": behavior.BehaviorSettings,
     **{f"`hyperparameters` of `{name}`": kind for name, kind in HYPERPARAMETERS.items()},
+    "`hyperparameters.optimizer`": hyperparameters.OptimizerSettings,
+    "`hyperparameters.priority`": hyperparameters.PrioritySettings,
     "`network_settings`": behavior.NetworkSettings,
     "`network_settings.memory`": behavior.MemorySettings,
     **{f"`reward_signals.{name}`": kind for name, kind in behavior.REWARD_SIGNALS.items()},
@@ -37,6 +39,7 @@ BLOCKS: dict[str, type] = {
     "`evaluation`": behavior.EvaluationSettings,
     "`stop`": behavior.StopSettings,
     "`env_settings`": settings.EnvSettings,
+    "`env_settings.agents.NAME`": settings.AgentSettings,
     "`engine_settings`": settings.EngineSettings,
     "`checkpoint_settings`": settings.CheckpointSettings,
     "`torch_settings`": settings.TorchSettings,

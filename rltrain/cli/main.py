@@ -13,6 +13,7 @@ from rltrain.cli.convert_config import convert_config
 from rltrain.cli.evaluate import evaluate
 from rltrain.cli.export import export
 from rltrain.cli.inspect import inspect
+from rltrain.cli.record import record
 from rltrain.cli.run import run
 from rltrain.errors import RltrainError
 from rltrain.logs import show_logs
@@ -37,9 +38,9 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, check, convert_config, evaluate, export, inspect],
+    commands=[run, check, convert_config, evaluate, export, record, inspect],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrain", prog_name="rltrain")
 def main() -> None:
-    """Train reinforcement-learning agents from a YAML file, in Unity or Gymnasium."""
+    """Train reinforcement-learning agents from a YAML file, in Unity, Gymnasium or PettingZoo."""

@@ -5,6 +5,8 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 from types import NoneType
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
@@ -125,7 +127,8 @@ class Reader:
         return kind(**values)
 
     def _optional(self, node: Node, kind: Any) -> Any:
-        return None if node.value is None else self.read(node, get_args(kind)[0], node.inherited)
+        present = reduce(or_, (each for each in get_args(kind) if each is not NoneType))
+        return None if node.value is None else self.read(node, present, node.inherited)
 
     def _literal(self, node: Node, kind: Any) -> str:
         return self.choice(node, get_args(kind))

@@ -89,6 +89,12 @@ class Controller:
                 if trainer.learning:
                     self.judge.add(trainer, self.trainers)
             self.recorder.add(list(newcomers.values()))
+            present = [trainer.name for trainer in self.trainers.values()]
+            for name in (each for each in self.curriculum.watched if each not in present):
+                logger.warning(
+                    "A lesson waits for the behavior %r, but so far there is only %s.",
+                    *(name, ", ".join(map(repr, present))),
+                )
             for trainer in newcomers.values():
                 if trainer.learning and trainer.steps >= trainer.settings.max_steps:
                     logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)

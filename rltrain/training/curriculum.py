@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 
 import attrs
@@ -42,6 +42,11 @@ class Curriculum:
         values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
         shown = ", ".join(f"{key} {value}" for key, value in values.items())
         logger.info("Parameter '%s' is in lesson '%s': %s.", name, lesson.name, shown)
+
+    @property
+    def watched(self) -> Collection[str]:
+        """The behaviours on which lessons depend."""
+        return self._returns.keys()
 
     def is_through(self, behavior: str) -> bool:
         """Whether no lesson is left that this behaviour has to pass."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from rltrain.config.loading import to_plain
 from rltrain.environments.manager import is_unity
 from rltrain.errors import RunError
 from rltrain.networks.export.checking import check_model
@@ -28,9 +29,13 @@ def checked_model(checkpoint: Checkpoint, policy: Policy, real: Decisions | None
 
 
 def _label(checkpoint: Checkpoint) -> dict[str, Any]:
-    env = checkpoint.env_settings
+    env = to_plain(checkpoint.env_settings)
     # A build's path is private to this machine, and the model travels with the game.
-    source = {} if is_unity(env.env) else {"env": env.env, "env_kwargs": dict(env.env_kwargs)}
+    source = (
+        {}
+        if is_unity(env["env"])
+        else {key: env[key] for key in ("env", "env_kwargs", "agents") if env[key]}
+    )
     return {
         "format_version": FORMAT_VERSION,
         "behavior": checkpoint.behavior,

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from statistics import fmean, pstdev
 
 import attrs
@@ -12,6 +12,8 @@ import attrs
 from rltrain.config.behavior import EvaluationSettings, StopSettings
 from rltrain.config.settings import RunSettings
 from rltrain.environments.manager import is_unity, open_environment
+from rltrain.errors import UsageError
+from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.playing import Stage
 from rltrain.training.recorder import Interval, Recorder
@@ -44,6 +46,8 @@ class Judge(ExitStack):
         """Open a behaviour's own copies at once, so that a mistake shows before it trains."""
         if evaluation := trainer.settings.evaluation:
             self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
+            if self.settings.checkpoint_settings.resume:
+                self._recall_best(trainer)
             if not _is_rated(trainer, evaluation):
                 self._stages[trainer] = self._open(trainer.name, evaluation, trainers)
 
@@ -72,6 +76,13 @@ class Judge(ExitStack):
                 logger.info("%s has not improved in %d evaluations.", trainer.name, stop.patience)
                 return "patience"
         return "max_steps" if over else "minutes" if late else None
+
+    def _recall_best(self, trainer: Trainer) -> None:
+        """A killed run may have found its best after its last checkpoint."""
+        with suppress(UsageError):
+            best = read_checkpoint(self.recorder.archive.folder.of(trainer.name) / "best.pt")
+            if best.progress["steps"] > trainer.steps:
+                trainer.standing = Standing(**best.progress["standing"])
 
     def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> float | None:
         if _is_rated(trainer, evaluation):

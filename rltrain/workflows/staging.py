@@ -79,7 +79,7 @@ def _settings(
     # Of a build, only what shapes its episodes and observations is taken from the file.
     kept = ["max_episode_steps", "float_image_order"]
     if asked in (None, trained.get("env")) and not is_unity(trained.get("env")):
-        kept += ["env", "env_kwargs", "num_envs"]
+        kept += ["env", "env_kwargs", "agents", "num_envs"]
     env_settings = {key: trained[key] for key in kept if key in trained}
     source = {**origin, "env_settings": env_settings, "default_settings": {}}
     settings = with_seeds(load_settings(source, overrides=overrides))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+from rich import filesize
 from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
@@ -99,8 +100,8 @@ def _make_trainer(
     kind = OnPolicyTrainer if isinstance(algorithm, OnPolicyAlgorithm) else ReplayTrainer
     trainer = kind(name, algorithm, run.env_settings.max_episode_steps)  # type: ignore[arg-type]
     logger.info(
-        "%s: %s on %s, with %s. Its buffer takes about %.1f MB.",
-        *(name, settings.trainer_type, device, spec, trainer.buffer_bytes / 1e6),
+        "%s: %s on %s, with %s. Its buffer takes about %s.",
+        *(name, settings.trainer_type, device, spec, filesize.decimal(trainer.buffer_bytes)),
     )
     if settings.model_graphs:
         _draw_losses(trainer, folder)
