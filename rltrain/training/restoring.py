@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 # The settings that decide which weights there are.
 STRUCTURE = re.compile(
     r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning"
-    r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics)"
+    r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics|sub_policies|visible.*)"
     r"|.*network_settings\.(?!deterministic|memory\.sequence_length).*"
 )
 
@@ -163,7 +163,7 @@ def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _layer(key: str) -> str:
-    return key.rpartition(".")[0]
+    return key.rpartition(".")[0] or key
 
 
 def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
@@ -172,7 +172,7 @@ def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
     changes = [
         f"{key} was {before.get(key, 'off')} and is now {now.get(key, 'off')}"
         for key in changed
-        if STRUCTURE.fullmatch(key) and _layer(key) not in changed
+        if STRUCTURE.fullmatch(key) and key.rpartition(".")[0] not in changed
     ]
     if str(checkpoint.spec) != str(trainer.spec):
         changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")

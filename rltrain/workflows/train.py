@@ -1,7 +1,7 @@
 """A whole training run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from rich import filesize
 from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
+from rltrain.algorithms.maddpg import MADDPG
 from rltrain.algorithms.table import build_algorithm
 from rltrain.config.loading import with_seeds
 from rltrain.config.settings import RunSettings
@@ -32,6 +33,7 @@ from rltrain.training.hardware import choose_device, computing_threads
 from rltrain.training.interrupts import stop_requests
 from rltrain.training.judge import Judge
 from rltrain.training.league import League
+from rltrain.training.multi_agent import CastTrainer, Troupe
 from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.training.recorder import Recorder
@@ -43,6 +45,8 @@ logger = logging.getLogger(__name__)
 
 def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
+    if settings.env_settings.num_workers:
+        logger.warning("`num_workers` has no effect yet: all copies step in this process.")
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         stack.enter_context(computing_threads(settings.torch_settings))
@@ -65,7 +69,8 @@ def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str,
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
         recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)
         league = League(archive.manifest)
-        make_trainer = partial(_make_trainer, environment, settings, archive, league)
+        troupe = Troupe(environment.specs, settings)
+        make_trainer = partial(_make_trainer, environment, settings, archive, league, troupe)
         judge = stack.enter_context(Judge(settings, curriculum, recorder, stop))
         controller = Controller(environment, make_trainer, curriculum, league, judge, recorder)
         try:
@@ -89,16 +94,25 @@ def _with_seed(settings: RunSettings, seed: int) -> RunSettings:
 
 
 def _make_trainer(
-    environment: Environment, run: RunSettings, archive: Archive, league: League, behavior: str
+    environment: Environment,
+    run: RunSettings,
+    archive: Archive,
+    league: League,
+    troupe: Troupe,
+    behavior: str,
 ) -> Trainer:
     name, settings = entry_for(behavior, environment.specs, run)
     spec, folder = environment.specs[behavior], archive.folder.of(name)
     if settings.threaded:
         logger.warning("Behavior %r: `threaded` has no effect yet.", name)
-    device = choose_device(run.torch_settings, spec)
+    device = choose_device(run.torch_settings, troupe.with_all_sensors(behavior))
     algorithm = build_algorithm(name, spec, settings, run.env_settings.seed, device)
-    kind = OnPolicyTrainer if isinstance(algorithm, OnPolicyAlgorithm) else ReplayTrainer
-    trainer = kind(name, algorithm, run.env_settings.max_episode_steps)  # type: ignore[arg-type]
+    kind: Callable[..., Trainer] = ReplayTrainer
+    if isinstance(algorithm, OnPolicyAlgorithm):
+        kind = OnPolicyTrainer
+    elif isinstance(algorithm, MADDPG):
+        kind = partial(CastTrainer, behavior=behavior, troupe=troupe)
+    trainer = kind(name, algorithm, run.env_settings.max_episode_steps)
     logger.info(
         "%s: %s on %s, with %s. Its buffer takes about %s.",
         *(name, settings.trainer_type, device, spec, filesize.decimal(trainer.buffer_bytes)),
