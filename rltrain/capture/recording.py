@@ -10,7 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rltrain.capture.translation import RULES, NotRecordable, Translation
 
 # These take only a shape or a type from their operands, or wrap a literal.
-CONSTANT_MAKERS = {"full_like", "lift_fresh", "new_ones", "new_zeros", "ones_like", "zeros_like"}
+CONSTANT_MAKERS = {
+    *("empty_like", "full_like", "ones_like", "zeros_like"),
+    *("lift_fresh", "new_ones", "new_zeros"),
+}
 
 
 class Recording(TorchDispatchMode):
@@ -33,9 +36,12 @@ class Recording(TorchDispatchMode):
         overwrites = name.endswith("_") and id(args[0]) not in self._unshared
         if overwrites or torch.Tag.nondeterministic_seeded in func.tags:
             raise NotRecordable(f"{name} is not a pure operation")
+        translation = self.translation
+        if name.endswith("_") and not all(map(translation.is_constant, _tensors(args))):
+            translation.value(args[0])  # a constant must be read before it is overwritten
         name = name.removesuffix("_")
         returned = func(*args, **kwargs)
-        results, translation = _tensors(returned), self.translation
+        results = _tensors(returned)
         operands = [] if name in CONSTANT_MAKERS else _tensors(args)
         self._unshared.difference_update(map(id, _tensors(args)))
         self._unshared.update(() if func.is_view else map(id, results))

@@ -32,6 +32,9 @@ SMOOTH = {
     "bounds": lambda x, y: x.clamp(-1, 1) * y.clamp(min=0),
     "extremes": lambda x, y: x.minimum(y) + 2 * x.maximum(y),
     "masks": lambda x, y: torch.where((x > 0) & ~(y <= 1), x, 0.5) + y.masked_fill(x < y, 2),
+    "a gradient": lambda x, y: torch.autograd.grad(
+        torch.nn.functional.silu(x * y).sigmoid().sum(), x, create_graph=True
+    )[0],
     "gathers": lambda x, y: x.gather(1, y.argmax(1, keepdim=True)),
 }
 
