@@ -14,7 +14,7 @@ from rltrain.config.yaml_text import format_yaml
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of YAML.")
 @debug_option
 def inspect(file: Path, as_json: bool) -> None:
-    """Describe FILE: a .pt or an .onnx, of rltrain or of ML-Agents."""
+    """Describe FILE: a .demo, a .pt or an .onnx, of rltrain or of ML-Agents."""
     from rltrain.workflows.inspect import describe  # imports torch, which takes seconds
 
     description = describe(file)

@@ -29,3 +29,7 @@ class SoftPolicy(Policy):
         scores = distribution.flat_log_probs() + gumbel
         discrete = best_choices(scores, mask, self.spec.actions.branches)
         return Choice(distribution.shifted(normal).tanh(), discrete, noise[:, :0], noise[:, :0])
+
+    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        spread = self.log_std(features).clamp(*LOG_STD_RANGE).exp()
+        return (self.mean(features) + spread * normal).tanh(), self.logits(features)

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from rltrain.config.loading import to_plain
+from rltrain.environments.unity.demo_reading import read_demo
 from rltrain.errors import UsageError
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.training.exporting import METADATA_KEY
@@ -79,7 +80,21 @@ def _constant_outputs(graph: onnx.GraphProto) -> Description:
     return {name: onnx.numpy_helper.to_array(stored[name]).astype(int).tolist() for name in names}
 
 
+def _describe_demo(path: Path) -> Description:
+    demo = read_demo(path)
+    return {
+        "behavior_name": demo.brain_name,
+        "pairs": len(demo.done),
+        "done_records": int(demo.done.sum()),
+        "steps": len(demo.steps()),
+        "reward_sum": float(demo.reward.sum(dtype=float)),
+        "observations": to_plain(demo.spec.observations),
+        "actions": to_plain(demo.spec.actions),
+    }
+
+
 DESCRIBERS: dict[str, Callable[[Path], Description]] = {
+    ".demo": _describe_demo,
     ".pt": _describe_checkpoint,
     ".onnx": _describe_model,
 }

@@ -1,0 +1,39 @@
+"""`rltrain record`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrain.cli.flags import overrides_from
+from rltrain.cli.options import PATH, debug_option, playing_options, set_option
+from rltrain.errors import UsageError
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The .demo file to write.")
+@click.option("--behavior", help="Which behavior to record, if several play.")
+@playing_options
+@set_option
+@debug_option
+def record(
+    model: Path,
+    output: Path,
+    behavior: str | None,
+    episodes: int,
+    seed: int,
+    overrides: dict[str, Any],
+    **flags: Any,
+) -> None:
+    """Record MODEL's play, without exploration, as a demonstration to imitate.
+
+    MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents.
+    """
+    if output.suffix.lower() != ".demo":  # which also keeps it from replacing a checkpoint
+        raise UsageError(f"-o {output}: the name must end in .demo.")
+
+    from rltrain.workflows.record import record  # imports torch, which takes seconds
+
+    overrides |= overrides_from(flags)
+    record(model, output, behavior=behavior, episodes=episodes, seed=seed, overrides=overrides)

@@ -1,0 +1,109 @@
+"""What the reward signals that learn have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Generic, NamedTuple
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.config.behavior import BehaviorSettings, NetworkSettings, RewardModelSettings
+from rltrain.experience.demonstrations import Moves
+from rltrain.experience.ring import Data, Rows
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.schedules import scheduled
+from rltrain.networks.body import Body
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.preprocessing import Preprocessor
+from rltrain.rewards.signal import RewardSignal
+from rltrain.specs import Array, BehaviorSpec
+
+
+class Batch(NamedTuple, Generic[Data]):
+    """Steps of the policy."""
+
+    moves: Moves[Data]
+    outcomes: tuple[Data, ...]  # the next observations
+
+    @staticmethod
+    def of(rows: Rows[Array], following: Rows[Array]) -> "Batch[Array]":
+        moves = Moves(rows.observations, rows.continuous, rows.discrete, following.terminal)
+        return Batch(moves, following.observations)
+
+
+class StepBody(Body):
+    """A body without memory, for steps that are in no sequence."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, extra_size: int = 0) -> None:
+        super().__init__(spec.observations, attrs.evolve(settings, memory=None), extra_size)
+
+    def encode(self, inputs: Sequence[Tensor], *extra: Tensor) -> Tensor:  # [B, size]
+        no_memory = inputs[0].new_zeros(len(inputs[0]), 0)
+        features, _ = self([x[None] for x in inputs], no_memory, *(x[None] for x in extra))
+        return features[0]
+
+
+class RewardModel(RewardSignal, ABC):
+    """A signal with networks, a normaliser and an optimiser of its own."""
+
+    optimizer: Optimizer
+    tags: tuple[str, ...]  # of the measures that come with its loss
+
+    def __init__(
+        self,
+        settings: RewardModelSettings,
+        spec: BehaviorSpec,
+        behavior: BehaviorSettings,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(settings)
+        self.settings, self.spec, self.behavior, self.random = settings, spec, behavior, random
+        self.preprocess = Preprocessor(spec.observations, settings.network_settings.normalize)
+        self.action_size = spec.actions.continuous_size + spec.actions.mask_size
+
+    @abstractmethod
+    def score(self, batch: Batch[Tensor]) -> Tensor:  # [B]
+        """The reward, times the strength."""
+
+    @abstractmethod
+    def loss(self, *arguments: Any) -> tuple[Tensor, Sequence[Tensor]]:
+        """Of what `descend` is given. With it come the measures that `tags` names."""
+
+    def reward(self, rows: Rows[Array], following: Rows[Array]) -> Array:  # [T, B]
+        shape, count = rows.reward.shape, rows.reward.size
+        flat = map_leaves(lambda x: x.reshape(count, *x.shape[2:]), Batch.of(rows, following))
+        [reward] = self._score(count, flat)
+        return reward.reshape(shape)
+
+    def update(self, batch: Batch[Array], step: int) -> dict[str, float]:
+        """Take a gradient step on B real steps, and return statistics by tag."""
+        self.preprocess.update(batch.moves.observations)
+        return self.descend(step, batch)
+
+    def descend(self, step: int, *arguments: Any) -> dict[str, float]:
+        gradient, measures = self._gradient(*arguments)
+        start, schedule = self.settings.learning_rate, self.settings.learning_rate_schedule
+        rate = scheduled(start, schedule, step, self.behavior.max_steps)
+        self.optimizer.apply_gradient(gradient, rate)
+        return dict(zip(self.tags, measures.tolist(), strict=True))
+
+    def gradient(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        loss, measures = self.loss(*arguments)
+        return self.optimizer.gradient(loss), torch.stack([*measures]).detach()
+
+    def action(self, moves: Moves[Tensor]) -> Tensor:  # [B, action_size]
+        return torch.cat(
+            [moves.continuous, one_hot(moves.discrete, self.spec.actions.branches)], -1
+        )
+
+    @cached_property
+    def _score(self) -> RowWise:
+        return RowWise(lambda batch: (self.score(batch),), self.optimizer.flat.device)
+
+    @cached_property
+    def _gradient(self) -> Captured[tuple[Tensor, Tensor]]:
+        return Captured(self.gradient, self.optimizer.flat.device)

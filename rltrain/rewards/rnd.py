@@ -1,0 +1,42 @@
+"""Random network distillation (Burda et al. 2019): a reward for observations that are rare.
+
+One network learns to repeat another, which is random and fixed. It errs where it has seen little.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from rltrain.config.behavior import BehaviorSettings, RNDSettings
+from rltrain.networks.optimizer import Optimizer
+from rltrain.rewards.model import Batch, RewardModel, StepBody
+from rltrain.specs import BehaviorSpec
+
+
+class RND(RewardModel):
+    stops_at_endings = False  # or an agent would shun every ending, the good ones too
+    tags = ("Losses/RND Loss",)
+
+    def __init__(
+        self,
+        settings: RNDSettings,
+        spec: BehaviorSpec,
+        behavior: BehaviorSettings,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(settings, spec, behavior, random)
+        self.target = StepBody(spec, settings.network_settings).requires_grad_(False)
+        self.predictor = StepBody(spec, settings.network_settings)
+        self.optimizer = Optimizer(self.predictor.parameters(), behavior.hyperparameters)
+
+    def error(self, batch: Batch[Tensor]) -> Tensor:  # [B]
+        inputs = self.preprocess(batch.moves.observations)
+        return (self.predictor.encode(inputs) - self.target.encode(inputs)).square().sum(-1)
+
+    def score(self, batch: Batch[Tensor]) -> Tensor:
+        return self.strength * self.error(batch)
+
+    def loss(self, batch: Batch[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        loss = self.error(batch).mean()
+        return loss, [loss]

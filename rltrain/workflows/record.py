@@ -1,0 +1,126 @@
+"""Recording a saved policy's play as a demonstration."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from attrs import Factory, define
+
+from rltrain.environments.interface import News
+from rltrain.environments.unity.demo_reading import LIMITS, MOST_BYTES, MOST_RECORDS, decoded_size
+from rltrain.environments.unity.demo_writing import encode_record, write_demo
+from rltrain.errors import RunError, UsageError
+from rltrain.outputs.files import replacing
+from rltrain.specs import Actions, BehaviorSpec, Decisions, Endings, Steps, copy_of
+from rltrain.training.interrupts import stop_requests
+from rltrain.workflows.staging import stage_models
+
+logger = logging.getLogger(__name__)
+
+FRAMING = 8  # bytes, at most, that a record takes in a file besides its own
+
+
+@define(eq=False)
+class Episode:
+    kept: bool
+    records: list[bytes] = Factory(list)
+    length: int = 0  # in decisions
+    last: Actions | None = None
+
+
+class Tape:
+    """Sorts the steps of a crowd into episodes. Like a stage, it keeps the first to begin."""
+
+    def __init__(self, spec: BehaviorSpec, count: int, longest: int) -> None:
+        self.spec, self.count, self.longest = spec, count, longest
+        self.episodes: list[Episode] = []
+        self._open: dict[int, Episode] = {}  # by agent
+        self._records = self._bytes = 0
+
+    def abandon(self, copies: Sequence[int]) -> None:
+        agents = np.fromiter(self._open, np.int64)
+        for agent in agents[np.isin(copy_of(agents), copies)].tolist():
+            if (episode := self._open.pop(agent)).kept:
+                self.episodes.remove(episode)
+
+    def add(self, steps: Steps, actions: Actions) -> None:
+        for row, agent in enumerate(steps.endings.agent.tolist()):
+            if agent in self._open:
+                self._write(self._open.pop(agent), steps.endings, row)
+        decisions = steps.decisions
+        for row, agent in enumerate(decisions.agent.tolist()):
+            if agent in self._open and self._open[agent].length == self.longest:
+                cut_off = Endings(*decisions[:-1], interrupted=decisions.agent == agent)
+                self._write(self._open.pop(agent), cut_off, row)
+            if agent not in self._open:
+                self._open[agent] = Episode(kept=len(self.episodes) < self.count)
+                self.episodes += [self._open[agent]] * self._open[agent].kept
+            episode = self._open[agent]
+            self._write(episode, decisions, row)
+            episode.length += 1
+            episode.last = Actions(actions.continuous[row].copy(), actions.discrete[row].copy())
+
+    def _write(self, episode: Episode, batch: Decisions | Endings, row: int) -> None:
+        if not episode.kept:
+            return
+        episode.records.append(encode_record(self.spec, batch, row, episode.last))
+        self._records += 1
+        self._bytes += max(len(episode.records[-1]) + FRAMING, decoded_size(self.spec))
+        if self._records > MOST_RECORDS or self._bytes > MOST_BYTES:
+            raise UsageError(
+                f"A .demo file may hold {LIMITS}. Lower --episodes, and record several files into "
+                "one folder, each with another --seed."
+            )
+
+
+def record(
+    model: str | Path,
+    output: str | Path,
+    *,
+    behavior: str | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+) -> None:
+    """Play as `evaluate` does, and write one behaviour's episodes to a `.demo` file."""
+    overrides = {"env_settings.seed": seed, **(overrides or {})}
+    tapes: dict[str, Tape] = {}  # of the one behaviour, by the environment's name for it
+    with (
+        replacing(Path(output)) as file,  # first, so that a bad place shows before any play
+        stop_requests() as stop,
+        stage_models(Path(model), overrides, episodes) as (stage, names),
+    ):
+
+        def watch(news: News, answers: Sequence[Actions]) -> None:
+            if behavior is None and len(names) > 1:
+                raise UsageError(
+                    f"{model} plays {_listed(names)}, and a .demo file holds one behavior. "
+                    "Choose it with --behavior."
+                )
+            for tape in tapes.values():
+                tape.abandon(news.abandoned)
+            for steps, actions in zip(news.steps, answers, strict=True):
+                if (name := steps.behavior) in names and behavior in (None, name, names[name]):
+                    if name not in tapes:
+                        tapes[name] = Tape(stage.environment.specs[name], episodes, stage.longest)
+                    tapes[name].add(steps, actions)
+
+        played = stage.play(episodes, None, stop.is_set, watch)
+        if played is None:
+            raise RunError("The recording was interrupted, and nothing was written.")
+        if not tapes:
+            raise UsageError(f"--behavior {behavior}: {model} plays only {_listed(names)}.")
+        [(name, tape)] = tapes.items()
+        mean_reward = fmean(played[name])
+        write_demo(file, name, tape.spec, [each.records for each in tape.episodes], mean_reward)
+    logger.info(
+        "Recorded %d episodes of %s to %s: %d steps, with a mean reward of %.3f.",
+        *(episodes, name, output, sum(each.length for each in tape.episodes), mean_reward),
+    )
+
+
+def _listed(names: Mapping[str, str]) -> str:
+    return ", ".join(map(repr, names.values()))
