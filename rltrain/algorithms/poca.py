@@ -41,29 +41,29 @@ class POCA(ProximalAlgorithm):
     def learn(
         self, rollout: Rollout, reward: Array, discount: Array, step: int
     ) -> dict[str, float]:
-        teams = Teams(rollout)
+        teams, signals = Teams(rollout), self.settings.reward_signals
+        teams.keep_rows()
         self.critic.largest_team.clamp_(min=teams.size)
         gather = partial(teams.gather, size=int(self.critic.largest_team))
         estimates, next_estimates = rollout.estimate(self._estimate, gather)  # [N, 2, S]
         value, baseline, next_value = estimates[:, 0], estimates[:, 1], next_estimates[:, 0]
 
-        # An agent that left its group goes on where a survivor does.
         team_reward, following = teams.outcomes()
-        leavers, successor = following != rollout.following, rollout.successor.copy()
-        if leavers.any():
-            heirs = rollout.ring.gather(following := following[leavers])
-            then, _ = self._estimate(len(following), gather(following), heirs.critic_memory)
-            next_value[leavers], successor[leavers] = then[:, 0], rollout.places(following)
-            gammas = [signal.gamma for signal in self.settings.reward_signals.values()]
-            discount[leavers] = np.where(heirs.terminal[:, None], discount[leavers], gammas)
-        for column, (name, signal) in enumerate(self.settings.reward_signals.items()):
-            if name == "extrinsic":
-                reward[:, column] = signal.strength * team_reward
+        if extrinsic := signals.get("extrinsic"):
+            reward[:, list(signals).index("extrinsic")] = extrinsic.strength * team_reward
+
+        # The return of an agent that left its group goes on through a groupmate's rows.
+        successor, leavers = rollout.successor.copy(), following != rollout.following
+        if len(onward := following[leavers]):
+            rows = rollout.ring.gather(onward)
+            then, _ = self._estimate(len(onward), gather(onward), rows.critic_memory)
+            next_value[leavers], successor[leavers] = then[:, 0], rollout.places(onward)
+            gammas = [signal.gamma for signal in signals.values()]
+            discount[leavers] = np.where(rows.terminal[:, None], discount[leavers], gammas)
 
         columns = map(torch.from_numpy, (reward, discount, value, next_value, successor))
-        target = (
-            value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
-        )  # TD(lambda)
+        # The lambda-return is the value plus GAE.
+        target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
 
         def given(at: Array) -> tuple[object, ...]:
@@ -78,12 +78,12 @@ class POCA(ProximalAlgorithm):
     def judge(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The value and the baseline, [T, B, S], and the critic's next memory."""
         rows, present = team
-        actions = torch.cat(
-            [rows.continuous, one_hot(rows.discrete, self.spec.actions.branches)], -1
-        )
+        choices = one_hot(rows.discrete, self.spec.actions.branches)
+        actions = torch.cat([rows.continuous, choices], -1)
         return self.critic(self.policy.preprocess(rows.observations), actions, present, memory)
 
     def estimate(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for one step, with the value and the baseline together as [B, 2, S]."""
         value, baseline, memory = self.judge(map_leaves(lambda each: each[None], team), memory)
         return torch.stack([value[0], baseline[0]], 1), memory
 

@@ -16,21 +16,17 @@ from rltrain.specs import BehaviorSpec
 class TeamCritic(nn.Module):
     """Gives the team's value, and a baseline that also knows what the groupmates did."""
 
-    largest_team: Tensor
+    largest_team: Tensor  # of the run so far, against which a team's size is measured
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
         super().__init__()
-        width, action_size = (
-            settings.hidden_units,
-            spec.actions.continuous_size + spec.actions.mask_size,
-        )
+        width, depth = settings.hidden_units, max(1, settings.num_layers)
+        action_size = spec.actions.continuous_size + spec.actions.mask_size
         self.encoder = Encoder(spec.observations, settings)
         self.observer = embedding(self.encoder.size, width)
         self.doer = embedding(self.encoder.size + action_size, width)
         self.attention = SetAttention(width)
-        self.layers = perceptron(
-            width, width, max(1, settings.num_layers), math.sqrt(0.125 / width)
-        )
+        self.layers = perceptron(width, width, depth, gain=math.sqrt(0.125 / width))
         self.lstm = LSTM(width, settings.memory.memory_size) if settings.memory else None
         self.head = dense((self.lstm.width if self.lstm else width) + 1, signals)
         self.register_buffer("largest_team", torch.tensor(1))

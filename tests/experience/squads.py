@@ -1,0 +1,118 @@
+"""A crowd whose agents belong to groups, and its teams worked out one agent at a time."""
+
+from dataclasses import dataclass
+from math import inf
+
+from rltrain.experience.ring import Ring
+from rltrain.specs import copy_of, identify
+from tests.support import Crowd, Moment
+
+
+@dataclass(eq=False)
+class Stand:
+    """A moment, for as long as it was its agent's latest."""
+
+    moment: Moment
+    kind: str  # "decided", "waiting", or how the episode closed there
+    before: "Stand | None"
+    after: "Stand | None" = None
+
+    @property
+    def start(self):
+        return self.moment.time
+
+    @property
+    def end(self):
+        return self.after.start if self.after else inf if self.kind == "waiting" else self.start
+
+    def covers(self, time):
+        return self.start == time or self.start < time < self.end
+
+
+def ring_for(policy, capacity):
+    """With room for the two memories of a team's critic."""
+    widths = {"sample": policy.sample_size, "log_prob": policy.log_prob_size}
+    memory = policy.memory_size
+    return Ring(policy.spec, capacity, memory=memory, critic_memory=2 * memory, **widths)
+
+
+class Squads(Crowd):
+    """Each copy has `groups` groups. With `drifting`, agents change group or go alone at times."""
+
+    def __init__(self, policy, capacity, seed=0, groups=1, drifting=0.0):
+        super().__init__(policy, capacity, seed)
+        self.ring = self.actor.ring = ring_for(policy, capacity)
+        self.groups, self.drifting, self._group_of, self._clock = groups, drifting, {}, 0
+
+    def _report(self, agents):
+        (ids, observations, reward, groups, group_reward), moments = super()._report(agents)
+        self._clock += 1
+        for n, (agent, moment) in enumerate(zip(agents, moments, strict=True)):
+            if self.random.random() < self.drifting:
+                self._group_of[agent] = self.random.integers(self.groups + 1)
+            group = self._group_of.get(agent, 1 + agent % self.groups if self.groups else 0)
+            groups[n] = moment.group = identify(copy_of(agent), group) if group else 0
+            moment.time = self._clock
+            group_reward[n] *= self.random.integers(2)
+            if agent in self.playing:
+                self.playing[agent].moments[-2].group_reward = group_reward[n]
+        return (ids, observations, reward, groups, group_reward), moments
+
+
+class Account:
+    """What the squads have done so far."""
+
+    def __init__(self, squads):
+        self.stands = {}
+        for episode in squads.episodes:
+            if episode.end == "abandoned" and len(episode.moments) == 1:
+                continue  # it left no row
+            before = None
+            for moment in episode.moments:
+                kind = (episode.end or "waiting") if moment is episode.moments[-1] else "decided"
+                self.stands[moment.key] = stand = Stand(moment, kind, before)
+                if kind in ("ended", "interrupted"):
+                    moment.group = before.moment.group
+                if before:
+                    before.after = stand
+                before = stand
+
+    def group(self, stand):
+        group = stand.moment.group
+        return [each for each in self.stands.values() if each.moment.group == group != 0] or [stand]
+
+    def mates(self, stand):
+        return [each for each in self.group(stand) if each.covers(stand.start) and each != stand]
+
+    def heirs(self, stand):
+        """The decisions that an end may pass its return through. Equally late ones are as good."""
+        if stand.kind != "ended":
+            return []
+        mates = self.mates(stand)
+        playing = [each for each in mates if each.kind in ("decided", "waiting")]
+        cut_off = [each.before for each in mates if each.kind == "interrupted"]
+        ended = [each.before for each in mates if each.kind == "ended"]
+        paid = [
+            each
+            for each in ended
+            if each.moment.group_reward and not stand.before.moment.group_reward
+        ]
+        best = playing or cut_off or paid
+        return [each for each in best if each.start == max(other.start for other in best)]
+
+    def outcomes(self, first, last=None, shared=None):
+        """Every (reward, following stand) that would be right for a decision."""
+        if last is None:
+            last, shared = first, first.moment.group_reward
+        decided = [each for each in self.group(first) if each.after]
+        own = sum(each.moment.reward for each in decided if first.start < each.end <= last.end)
+        if not (heirs := self.heirs(last.after)):
+            yield own + shared, last.after
+        for heir in heirs:
+            if heir.kind == "waiting":
+                yield own + shared, heir
+            else:
+                told_twice = last.moment.group_reward if heir.start <= last.start else 0
+                yield from self.outcomes(
+                    first, heir, shared + heir.moment.group_reward - told_twice
+                )
