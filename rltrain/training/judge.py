@@ -85,7 +85,7 @@ class Judge(ExitStack):
                 trainer.standing = Standing(**best.progress["standing"])
 
     def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> float | None:
-        if _is_rated(trainer, evaluation):
+        if rated := _is_rated(trainer, evaluation):
             scores = {"ELO": trainer.elo or 0.0}
         elif returns := self._returns(trainer, evaluation.episodes):
             scores = {"Mean Reward": fmean(returns), "Std of Reward": pstdev(returns)}
@@ -96,7 +96,8 @@ class Judge(ExitStack):
             trainer.standing = Standing(dict(self.curriculum.lessons))
         standing = trainer.standing
         standing.since_best += 1
-        if standing.best is None or score > standing.best:
+        # A rating that has not moved, as without past selves to play, says nothing against a model.
+        if standing.best is None or score > standing.best or (rated and score == standing.best):
             standing.best, standing.since_best = score, 0
             self.recorder.save_best(trainer)
         scalars = {f"Evaluation/{name}": value for name, value in scores.items()}

@@ -20,13 +20,31 @@ class Player:
     weights: Mapping[str, Tensor]  # the normaliser's too
     rating: float
 
+    def score(self, result: float, opponent: "Player", weight: float) -> None:
+        """Elo with K = `weight`. The result is 1 for a win, 0.5 for a draw and 0 for a loss."""
+        if opponent is not self:
+            expected = 1 / (1 + 10 ** min((opponent.rating - self.rating) / 400, 100))
+            self.rating += weight * (result - expected)
+            opponent.rating -= weight * (result - expected)
+
+
+@define
+class Opponent:
+    """Plays for a team while another learns, with a frozen copy of a player's weights."""
+
+    policy: Policy
+    actor: Actor
+    player: Player
+
 
 class Rules(Protocol):
     """What is decided across behaviours."""
 
-    def learns(self, team: int) -> bool: ...
+    def hear(self, team: int) -> bool:
+        """Note that a team has reported, and say whether it plays by the policy in training."""
 
-    def opponents(self) -> list[Player]: ...
+    def rivals(self) -> list[Player]:
+        """Whom the learning team faces."""
 
 
 class SelfPlay:
@@ -34,77 +52,66 @@ class SelfPlay:
         self, settings: SelfPlaySettings, learner: Actor, random: np.random.Generator, rules: Rules
     ) -> None:
         assert isinstance(learner.policy, Policy)
-        self.settings, self.learner, self.policy, self.rules = (
-            settings,
-            learner,
-            learner.policy,
-            rules,
-        )
-        self.random = random
+        self.settings, self.learner, self.random, self.rules = settings, learner, random, rules
+        self.policy = learner.policy
         self.latest = Player(self.policy.state_dict(), settings.initial_elo)  # live weights
         self.pool: deque[Player] = deque(maxlen=settings.window)
         self.teams: set[int] = set()  # that this behaviour has been seen in
-        self.playing: dict[int, Player] = {}  # for the teams that do not learn now
+        self.opponents: dict[int, Opponent] = {}  # by team
         self.saved_at = self.led_from = 0  # in the learner's steps
         self._swapped_at = 0  # in the opponents' steps
-        self._actors: dict[int, Actor] = {}
-        self._copies: dict[int, Policy] = {}
 
     @property
     def actors(self) -> list[Actor]:
-        return list(self._actors.values())
+        return [opponent.actor for opponent in self.opponents.values()]
+
+    @property
+    def opponent_steps(self) -> int:
+        return sum(actor.steps for actor in self.actors)
 
     def opponent(self, team: int) -> Actor | None:
-        """Who acts for this team, unless it is the one that learns."""
+        """Who acts for this team, unless the learner does."""
         self.teams.add(team)
         if not self.pool:  # by now the weights are those that the run starts from
             self._take_snapshot()
-        if self.rules.learns(team):
+        if self.rules.hear(team):
             return None
-        if team not in self._actors:
-            random = self.learner.random if self.policy.stochastic else None
-            policy = self._copies[team] = copy.deepcopy(self.policy)
-            self._actors[team] = Actor(policy, random, lambda _: None, None, self.learner.longest)
-        if team not in self.playing:
-            latest = self.random.random() < self.settings.play_against_latest_model_ratio
-            player = self.latest if latest else self.pool[self.random.integers(len(self.pool))]
-            self._copies[team].load_state_dict(player.weights)
-            self.playing[team] = player
-        return self._actors[team]
+        if team not in self.opponents:
+            policy = copy.deepcopy(self.policy)
+            random = self.learner.random if policy.stochastic else None
+            actor = Actor(policy, random, lambda _: None, None, self.learner.longest)
+            self.opponents[team] = Opponent(policy, actor, self._draw_into(policy))
+        return self.opponents[team].actor
 
-    def advance(self) -> None:
-        """Take a snapshot, and have the opponents drawn anew, when either is due."""
-        if self.learner.steps - self.saved_at > self.settings.save_steps:
+    def advance(self, learning: bool) -> None:
+        """Take a snapshot, and draw the opponents anew, when either is due."""
+        if learning and self.learner.steps - self.saved_at > self.settings.save_steps:
             self._take_snapshot()
         if self.opponent_steps - self._swapped_at > self.settings.swap_steps:
             self.swap()
 
     def swap(self) -> None:
-        self.playing.clear()
+        for opponent in self.opponents.values():
+            opponent.player = self._draw_into(opponent.policy)
         self._swapped_at = self.opponent_steps
 
     def rate(self, endings: Endings, still_playing: Array) -> None:
-        """Elo with K = 1, for each learning agent whose game, and group's game, is truly over."""
-        over = ~endings.interrupted & (
-            (endings.group == 0) | ~np.isin(endings.group, still_playing)
-        )
-        results = (np.sign(endings.reward + endings.group_reward)[over] + 1) / 2
-        if opponents := self.rules.opponents():
-            for result in results.tolist():
-                lead = sum(each.rating for each in opponents) / len(opponents) - self.latest.rating
-                change = result - 1 / (1 + 10 ** min(lead / 400, 100))
-                self.latest.rating += change
-                for each in opponents:
-                    each.rating -= change
+        """Count a game for each learning agent that truly ended, with none of its group left."""
+        alone = (endings.group == 0) | ~np.isin(endings.group, still_playing)
+        results = (np.sign(endings.reward + endings.group_reward) + 1) / 2
+        rivals = self.rules.rivals()
+        for result in results[alone & ~endings.interrupted].tolist():
+            for rival in rivals:
+                self.latest.score(result, rival, weight=1 / len(rivals))
 
-    @property
-    def opponent_steps(self) -> int:
-        return sum(actor.steps for actor in self._actors.values())
+    def _draw_into(self, policy: Policy) -> Player:
+        latest = self.random.random() < self.settings.play_against_latest_model_ratio
+        player = self.latest if latest else self.pool[self.random.integers(len(self.pool))]
+        policy.load_state_dict(player.weights)
+        return player
 
     def _take_snapshot(self) -> None:
-        weights = {
-            name: tensor.to("cpu", copy=True) for name, tensor in self.latest.weights.items()
-        }
+        weights = {name: each.to("cpu", copy=True) for name, each in self.latest.weights.items()}
         self.pool.append(Player(weights, self.latest.rating))
         self.saved_at = self.learner.steps
 
