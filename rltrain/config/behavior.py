@@ -7,8 +7,13 @@ from typing import Any, Literal
 
 from attrs import NOTHING, Factory, frozen
 
-from rltrain.config.fields import derived, setting
-from rltrain.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from rltrain.config.fields import derived, redefault, setting
+from rltrain.config.hyperparameters import (
+    HYPERPARAMETERS,
+    Hyperparameters,
+    Schedule,
+    _check_schedule,
+)
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
@@ -56,25 +61,32 @@ class RewardSignalSettings:
 
 
 @frozen(kw_only=True)
-class CuriositySettings(RewardSignalSettings):
+class RewardModelSettings(RewardSignalSettings):
+    """What the signals that learn share."""
+
+    learning_rate: float = setting(3e-4, "Step size of the signal's own networks.", minimum=0)
+    learning_rate_schedule: Schedule = setting(
+        "constant", "Its schedule; `linear` reaches 1e-10 at `max_steps`.", check=_check_schedule
+    )
+
+
+@frozen(kw_only=True)
+class CuriositySettings(RewardModelSettings):
     """A reward for outcomes that a learned model fails to predict."""
 
-    learning_rate: float = setting(3e-4, "Step size of the curiosity model.", minimum=0)
-
 
 @frozen(kw_only=True)
-class RNDSettings(RewardSignalSettings):
+class RNDSettings(RewardModelSettings):
     """A reward for rarely seen observations, by random network distillation."""
 
-    learning_rate: float = setting(1e-4, "Step size of the predictor.", minimum=0)
+    learning_rate: float = redefault(RewardModelSettings, "learning_rate", 1e-4)
 
 
 @frozen(kw_only=True)
-class GAILSettings(RewardSignalSettings):
+class GAILSettings(RewardModelSettings):
     """A reward for behaving like demonstrations."""
 
     demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
-    learning_rate: float = setting(3e-4, "Step size of the discriminator.", minimum=0)
     use_actions: bool = setting(False, "The discriminator sees actions as well as observations.")
     use_vail: bool = setting(False, "Put a variational bottleneck in the discriminator.")
 
@@ -111,9 +123,12 @@ class CloningSettings:
 
     demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
     steps: int = setting(0, "Steps over which cloning fades out; 0 never fades.", minimum=0)
-    strength: float = setting(1.0, "Multiplies the policy's learning rate.", minimum=0)
-    samples_per_update: int = setting(0, "Most steps copied per update; 0 is all.", minimum=0)
-    num_epoch: int | None = setting(None, "Passes per update; null is the trainer's.", minimum=1)
+    strength: float = setting(1.0, "Multiplies the policy's first learning rate.", minimum=0)
+    learning_rate_schedule: Schedule | None = setting(
+        None, "Of that rate; null is `linear` with `steps`, else `constant`.", check=_check_schedule
+    )
+    samples_per_update: int = setting(0, "Most steps copied in one pass; 0 is all.", minimum=0)
+    num_epoch: int | None = setting(None, "Passes per update; null is 3.", minimum=1)
     batch_size: int | None = setting(None, "Steps in a batch; null is the trainer's.", minimum=1)
 
 
@@ -123,6 +138,9 @@ class EvaluationSettings:
 
     interval: int = setting(50000, "Steps between evaluations.", minimum=1)
     episodes: int = setting(10, "Episodes in each.", minimum=1)
+    measure: Literal["reward", "elo"] | None = setting(
+        None, "What the score is. Null is `elo` under self-play, where reward says nothing."
+    )
     env_kwargs: Mapping[str, Any] | None = setting(
         None, "Arguments of the environment; null is the ones used in training."
     )
@@ -133,6 +151,7 @@ class StopSettings:
     """Stop before `max_steps`, at whichever of these comes first."""
 
     reward: float | None = setting(None, "A mean return that is good enough.")
+    elo: float | None = setting(None, "A self-play rating that is good enough.")
     patience: int | None = setting(None, "Evaluations in a row without a new best.", minimum=1)
     minutes: float | None = setting(None, "Minutes of training.", above=0)
 

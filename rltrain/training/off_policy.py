@@ -26,6 +26,7 @@ class ReplayTrainer(Trainer):
         self.sampler = UniformSampler(*shared)
         if hyper.prioritized_replay:
             self.sampler = PrioritizedSampler(*shared, **attrs.asdict(hyper.priority))
+        self._single_steps = UniformSampler(self.ring, 1, self.random)  # for the reward models
         self._warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
         self._next_update = float(self._warm_up)  # the step at which it is due
 
@@ -35,14 +36,27 @@ class ReplayTrainer(Trainer):
 
     def _update(self) -> None:
         while self.steps >= self._next_update:
+            due = self._next_update
             self._next_update += self.hyper.steps_per_update
-            count = self.hyper.batch_size // self.sequence_length
-            starts, importance = self.sampler.draw(count, self.steps / self.settings.max_steps)
-            batch = self._transitions(starts, importance)
-            errors, statistics = self.algorithm.update(batch, self.steps)
-            self._record(statistics)
-            if self.hyper.prioritized_replay:
-                self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+            self._replay_batch()
+            self._teach(due, until=self._next_update)
+
+    def _replay_batch(self) -> None:
+        count = self.hyper.batch_size // self.sequence_length
+        starts, importance = self.sampler.draw(count, self.steps / self.settings.max_steps)
+        batch = self._transitions(starts, importance)
+        errors, statistics = self.algorithm.update(batch, self.steps)
+        self._record(statistics)
+        if self.hyper.prioritized_replay:
+            self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+
+    def _teach(self, since: float, until: float) -> None:
+        """Clone once, and make the updates of the reward models that fall between these steps."""
+        period, size = self.hyper.reward_signal_steps_per_update, self.hyper.batch_size
+        updates = range(int(since // period), int(until // period))
+        batches = (self._single_steps.draw(size, 0)[0] for _ in updates)
+        self._record(self.teachers.update_models(batches, self.steps))
+        self._record(self.teachers.clone(self.steps))
 
     def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
         length, ahead = self.sequence_length, self.hyper.n_step

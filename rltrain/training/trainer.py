@@ -13,10 +13,11 @@ from torch import nn
 from rltrain.algorithms.base import Algorithm
 from rltrain.experience.ring import Ring, Rows
 from rltrain.outputs.statistics import Statistics
-from rltrain.rewards.table import SIGNALS
 from rltrain.specs import Actions, Array, Decisions, Steps
 from rltrain.training.actor import Actor, Episodes
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
+from rltrain.training.self_play import SelfPlay
+from rltrain.training.teachers import Teachers
 
 RECENT = 100  # episodes, over which the mean reward is taken
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
@@ -37,18 +38,19 @@ class Trainer(ABC):
     def __init__(self, name: str, algorithm: Algorithm, max_episode_steps: int | None) -> None:
         self.name, self.algorithm, self.policy = name, algorithm, algorithm.policy
         self.spec, self.settings, self.random = algorithm.spec, algorithm.settings, algorithm.random
-        signals = {name: SIGNALS[name](each) for name, each in self.settings.reward_signals.items()}
-        algorithm.add_module("rewards", nn.ModuleDict(signals))  # to be saved along with it
-        self.signals = list(signals.values())
         memory = self.settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
         self.ring = Ring(
             self.spec,
             self.settings.hyperparameters.buffer_size,
             memory=self.policy.memory_size,
+            critic_memory=algorithm.critic_memory_size,
             sample=self.policy.sample_size,
             log_prob=self.policy.log_prob_size,
+            team=algorithm.team_size,
         )
+        self.teachers = Teachers(algorithm, self.ring)
+        self.signals = self.teachers.signals
         random = None if self.settings.network_settings.deterministic else self.random
         self.actor = Actor(self.policy, random, self._score, self.ring, max_episode_steps)
         self.statistics = Statistics()
@@ -56,6 +58,7 @@ class Trainer(ABC):
         self.returns: deque[float] = deque(maxlen=RECENT)
         self.new_returns: list[float] = []  # until the controller takes them
         self.standing = Standing()
+        self.self_play: SelfPlay | None = None  # the league's to set
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self._normalized = 0  # the rows that the normaliser has seen
 
@@ -72,6 +75,10 @@ class Trainer(ABC):
         return fmean(self.returns) if self.returns else None
 
     @property
+    def elo(self) -> float | None:
+        return self.self_play.latest.rating if self.self_play else None
+
+    @property
     def buffer_bytes(self) -> int:
         return self.ring.capacity * self.ring.layout.itemsize
 
@@ -83,23 +90,28 @@ class Trainer(ABC):
     def stop_learning(self) -> None:
         """From now on, only act."""
         self.actor.ring = None
+        if not self.policy.stochastic:
+            self.actor.stop_exploring()
 
     def act(self, steps: Steps) -> Actions:
         check_steps(steps, self.spec, self.name, self.steps)
         if len(steps.decisions.agent):
             self.latest = steps.decisions
-        actions = self.actor.step(steps)
+        opponent = self.self_play and self.self_play.opponent(steps.team)
+        actions = (opponent or self.actor).step(steps)
         if not is_finite(actions.continuous):
             raise Diverged("An action", self.name, self.steps)
         return actions
 
-    def abandon(self, copies: Sequence[int]) -> None:
-        self.actor.abandon(copies)
+    def abandon(self, copies: Sequence[int] | None) -> None:
+        for actor in (self.actor, *(self.self_play.actors if self.self_play else ())):
+            actor.abandon(copies)
 
     def learn(self) -> None:
         """Do whatever learning is due."""
         if self.settings.network_settings.normalize:
             self._update_normalizer()
+        self.teachers.measure_rewards(self.statistics)
         self._update()
 
     @abstractmethod
@@ -125,9 +137,13 @@ class Trainer(ABC):
     def _score(self, episodes: Episodes) -> None:
         returns, add = episodes.reward.tolist(), self.statistics.add
         self.episodes += len(returns)
-        self.returns += returns
+        self.returns += (episodes.reward + episodes.group_reward).tolist()
         self.new_returns += returns
         add("Environment/Cumulative Reward", returns, "histogram")
+        if self.settings.trainer_type == "poca":
+            add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
+        if self.self_play and self.learning:
+            self.self_play.rate(episodes.endings, still_playing=self.ring.waiting.group)
         add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
         if extrinsic := self.settings.reward_signals.get("extrinsic"):
             earned = extrinsic.strength * (episodes.reward + episodes.group_reward)
@@ -145,6 +161,7 @@ class Trainer(ABC):
             "gradient_steps": self.algorithm.gradient_steps,
             "returns": list(self.returns),
             "standing": attrs.asdict(self.standing),
+            "self_play": self.self_play and self.self_play.state(),
             "random": self.random.bit_generator.state,
         }
 
@@ -154,3 +171,5 @@ class Trainer(ABC):
         self.returns += progress["returns"]
         self.standing = Standing(**progress["standing"])
         self.random.bit_generator.state = progress["random"]
+        if self.self_play and progress["self_play"]:
+            self.self_play.load(progress["self_play"])
