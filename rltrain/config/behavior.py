@@ -12,7 +12,7 @@ from rltrain.config.hyperparameters import (
     HYPERPARAMETERS,
     Hyperparameters,
     Schedule,
-    _check_schedule,
+    check_schedule,
 )
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
@@ -66,7 +66,7 @@ class RewardModelSettings(RewardSignalSettings):
 
     learning_rate: float = setting(3e-4, "Step size of the signal's own networks.", minimum=0)
     learning_rate_schedule: Schedule = setting(
-        "constant", "Its schedule; `linear` reaches 1e-10 at `max_steps`.", check=_check_schedule
+        "constant", "Its schedule; `linear` reaches 1e-10 at `max_steps`.", check=check_schedule
     )
 
 
@@ -125,7 +125,7 @@ class CloningSettings:
     steps: int = setting(0, "Steps over which cloning fades out; 0 never fades.", minimum=0)
     strength: float = setting(1.0, "Multiplies the policy's first learning rate.", minimum=0)
     learning_rate_schedule: Schedule | None = setting(
-        None, "Of that rate; null is `linear` with `steps`, else `constant`.", check=_check_schedule
+        None, "Of that rate; null is `linear` with `steps`, else `constant`.", check=check_schedule
     )
     samples_per_update: int = setting(0, "Most steps copied in one pass; 0 is all.", minimum=0)
     num_epoch: int | None = setting(None, "Passes per update; null is 3.", minimum=1)

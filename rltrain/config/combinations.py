@@ -2,7 +2,7 @@
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import DQNSettings, ReplaySettings
+from rltrain.config.hyperparameters import DQNSettings, MADDPGSettings, ReplaySettings
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import ParameterSettings
@@ -11,12 +11,14 @@ from rltrain.config.settings import RunSettings
 
 def check_combinations(settings: RunSettings, root: Node, findings: Findings) -> None:
     _check_names(root.at("behaviors"), findings)
-    if settings.default_settings:
-        _check_behavior(settings.default_settings, root.at("default_settings"), findings)
-    for name, behavior in settings.behaviors.items():
-        _check_behavior(behavior, root.at("behaviors", name), findings)
+    entries = [(root.at("default_settings"), settings.default_settings)]
+    entries += [(root.at("behaviors", name), each) for name, each in settings.behaviors.items()]
+    for node, behavior in entries:
+        if behavior:
+            _check_behavior(behavior, node, findings)
+            _check_maddpg(behavior, settings.env_settings.env, node, findings)
     for name, parameter in settings.environment_parameters.items():
-        _check_lessons(parameter, root.at("environment_parameters", name), root, findings)
+        _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
 
 
 def _check_names(behaviors: Node, findings: Findings) -> None:
@@ -76,29 +78,45 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
     if patient and not behavior.evaluation and not node.get("evaluation"):
         findings.error(node.at("stop", "patience"), "counts evaluations; add `evaluation: {}`")
 
-    for name in behavior.reward_signals:
-        if signal_memory := node.at("reward_signals", name, "network_settings").get("memory"):
-            findings.warn(signal_memory, "is ignored: a reward signal has no memory")
+
+def _check_maddpg(
+    behavior: BehaviorSettings, env: str | None, node: Node, findings: Findings
+) -> None:
+    if not isinstance(hyper := behavior.hyperparameters, MADDPGSettings):
+        return
+    if not str(env).startswith(("pettingzoo:", "builtin:")):
+        cause = "maddpg needs a fixed cast of agents, which Unity and Gymnasium do not name"
+        findings.error(node.at("trainer_type"), f"{cause}; set a PettingZoo env, or use poca")
+    if behavior.network_settings.memory:
+        cause = "maddpg replays single moments, so it has no memory; stack observations instead"
+        findings.error(node.at("network_settings", "memory"), cause)
+    if behavior.self_play:
+        cause = "maddpg learns from the rows of all sides, and past opponents leave none"
+        findings.error(node.at("self_play"), f"{cause}; for variety, set sub_policies")
+    if hyper.prioritized_replay:
+        cause = "maddpg draws each agent's steps evenly, and keeps no priorities"
+        findings.error(node.at("hyperparameters", "prioritized_replay"), cause)
+    if behavior.behavioral_cloning and hyper.sub_policies > 1:
+        cause = "would teach only the first sub-policy; set sub_policies to 1"
+        findings.error(node.at("behavioral_cloning"), cause)
 
 
 def _check_lessons(
-    parameter: ParameterSettings, node: Node, root: Node, findings: Findings
+    parameter: ParameterSettings, node: Node, settings: RunSettings, root: Node, findings: Findings
 ) -> None:
     written = node.at("curriculum").items  # none, if the parameter is a bare number or sampler
     names = root.at("behaviors").entries
-    for lesson, lesson_node in zip(parameter.curriculum, written, strict=False):
+    for lesson, lesson_node in zip(parameter.curriculum[:-1], written, strict=False):
         criteria, place = lesson.completion_criteria, lesson_node.at("completion_criteria")
-        if lesson_node is written[-1]:
-            if criteria:
-                findings.warn(place, "is ignored: the last lesson never ends")
-        elif place.value is None:
+        if place.value is None:
             findings.error(lesson_node, "every lesson but the last needs completion_criteria")
         elif criteria:
             if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
                 cause = f"progress runs from 0 to 1, so {criteria.threshold} cannot be a threshold"
                 findings.error(place.at("threshold"), cause)
-            watched = names.get(criteria.behavior)
-            if criteria.measure == "elo" and watched and not watched.get("self_play"):
+            watched = settings.behaviors.get(criteria.behavior, settings.default_settings)
+            refused = findings.blames(root.at("behaviors", criteria.behavior, "self_play"))
+            if criteria.measure == "elo" and watched and not (watched.self_play or refused):
                 findings.error(place.at("measure"), f"{criteria.behavior} has no self_play")
             if criteria.behavior not in names and not root.get("default_settings"):
                 cause = f"no behaviour is named {criteria.behavior}, so the lesson would never end"

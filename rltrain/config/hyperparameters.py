@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Literal
 
@@ -13,7 +14,7 @@ from rltrain.config.fields import derived, redefault, setting
 Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
 
 
-def _check_schedule(schedule: Schedule) -> str | None:
+def check_schedule(schedule: Schedule) -> str | None:
     if isinstance(schedule, str):
         return None
     steps = [step for step, _ in schedule]
@@ -32,7 +33,7 @@ def _own_rate(of: str) -> float | None:
 
 
 def _own_schedule() -> Schedule | None:
-    return setting(None, "Its schedule; null is `learning_rate_schedule`.", check=_check_schedule)
+    return setting(None, "Its schedule; null is `learning_rate_schedule`.", check=check_schedule)
 
 
 def _below_one(value: float) -> str | None:
@@ -69,7 +70,7 @@ class Hyperparameters:
     buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
     learning_rate: float = setting(3e-4, "The optimiser's step size, at the start.", minimum=0)
     learning_rate_schedule: Schedule = setting(
-        "linear", "`linear` reaches 1e-10 at `max_steps`.", check=_check_schedule
+        "linear", "`linear` reaches 1e-10 at `max_steps`.", check=check_schedule
     )
     optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
     max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
@@ -83,13 +84,13 @@ class OnPolicySettings(Hyperparameters):
     beta_schedule: Schedule = setting(
         derived(_like_learning_rate),
         "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
-        check=_check_schedule,
+        check=check_schedule,
     )
     epsilon: float = setting(0.2, "How far an update may move the probability ratio.", minimum=0)
     epsilon_schedule: Schedule = setting(
         derived(_like_learning_rate),
         "`linear` ends at 0.1. By default `constant` if the learning rate is, else `linear`.",
-        check=_check_schedule,
+        check=check_schedule,
     )
     lambd: float = setting(0.95, "Lambda of the advantage estimate.", minimum=0, maximum=1)
     num_epoch: int = setting(3, "Passes over the buffer in each round.", minimum=1)
@@ -236,6 +237,32 @@ class TD3Settings(DDPGSettings):
     policy_delay: int = redefault(DDPGSettings, "policy_delay", 2)
 
 
+def _check_visible(lists: Mapping[str, tuple[str, ...]]) -> str | None:
+    blind = [agent for agent, names in lists.items() if agent not in names]
+    return f"the list of {blind[0]} must include {blind[0]} itself" if blind else None
+
+
+@frozen(kw_only=True)
+class MADDPGSettings(DDPGSettings):
+    """DDPG for a fixed cast of agents, each with a critic that sees the others."""
+
+    batch_size: int = redefault(DDPGSettings, "batch_size", 256)
+    buffer_size: int = redefault(DDPGSettings, "buffer_size", 300000)
+    tau: float = redefault(DDPGSettings, "tau", 0.02)
+    steps_per_update: float = redefault(DDPGSettings, "steps_per_update", 12.0)
+    reward_signal_steps_per_update: float = redefault(  # again, to follow what it is derived from
+        DDPGSettings, "reward_signal_steps_per_update", derived(lambda self: self.steps_per_update)
+    )
+    visible: Mapping[str, tuple[str, ...]] = setting(
+        Factory(dict),
+        "By agent, the agents that its critic sees, itself among them. Without a list it sees all.",
+        check=_check_visible,
+    )
+    sub_policies: int = setting(
+        1, "Actors, of which each agent draws one for an episode.", minimum=1, maximum=100
+    )
+
+
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOSettings,
     "poca": POCASettings,
@@ -244,7 +271,8 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "rainbow": RainbowSettings,
     "ddpg": DDPGSettings,
     "td3": TD3Settings,
+    "maddpg": MADDPGSettings,
 }
 
 # Known by name, so that asking for one is not taken for a typing slip. The table above wins.
-PLANNED_TRAINERS = ("a2c", "a3c", "acer", "maddpg", "apex_dqn", "apex_ddpg")
+PLANNED_TRAINERS = ("a2c", "a3c", "acer", "apex_dqn", "apex_ddpg")

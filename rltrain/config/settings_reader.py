@@ -72,6 +72,11 @@ class SettingsReader(Reader):
         else:
             self.findings.error(node, f"unknown key; {hint}")
 
+    def _ignore(self, block: Node, key: str, reason: str) -> None:
+        """Leave a key out of the settings, so that no file written from them warns again."""
+        if block.get(key):
+            self.findings.warn(block.entries.pop(key), f"is ignored: {reason}")
+
     def _run(self, node: Node, kind: Any) -> RunSettings:
         self.default_node = node.get("default_settings")
         defaults = self.read_or(self.default_node, BehaviorSettings, None)
@@ -144,6 +149,7 @@ class SettingsReader(Reader):
         def read_signal(name: str, child: Node) -> tuple[str, RewardSignalSettings]:
             if name not in REWARD_SIGNALS:
                 self.refuse(child, f"unknown reward signal; {suggest(name, REWARD_SIGNALS)}")
+            self._ignore(child.at("network_settings"), "memory", "a reward signal has no memory")
             return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
 
         return inherited | dict(self.each(read_signal, entries.items()))
@@ -155,6 +161,8 @@ class SettingsReader(Reader):
 
     def _parameter(self, node: Node, kind: Any, name: str = "") -> ParameterSettings:
         if node.is_map and not {"sampler_type", "sampler_parameters"} & node.entries.keys():
+            for last in node.at("curriculum").items[-1:]:
+                self._ignore(last, "completion_criteria", "the last lesson never ends")
             return self.block(node, kind)
         return ParameterSettings(curriculum=(Lesson(name=name, value=self.read(node, Sampler)),))
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_text import format_yaml
 from rltrain.environments.manager import is_unity
 from rltrain.errors import UsageError
 
@@ -29,10 +30,12 @@ def entry_for(
             )
         return behavior, settings.default_settings
     nearest = difflib.get_close_matches(behavior, entries, 1)
+    line = format_yaml({behavior: "default"}).strip()
     raise UsageError(
         f"The config has no settings for the behavior {behavior!r}.\n"
         f"  In the environment: {', '.join(map(repr, present))}\n"
         f"  In the config: {', '.join(map(repr, entries)) or 'none'}\n"
         + (f"Rename {nearest[0]!r} to match" if nearest else "Add an entry under `behaviors`")
-        + ", or add `default_settings`."
+        + ", or add `default_settings`.\n"
+        f"In a flat legacy file, add the line `{line}`, or name another section after the colon."
     )

@@ -315,3 +315,30 @@ def test_junk_anywhere_is_refused_or_survives_a_round_trip(overrides):
 def test_the_settings_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "settings_reference.py"))
     assert script["PAGE"].read_text("utf-8") == script["render"](), "run the script again"
+
+
+def test_what_is_ignored_is_told_once_and_not_by_the_saved_settings(load, caplog):
+    settings = load("""
+        behaviors: {A: {reward_signals: {rnd: {network_settings: {memory: {}}}}}}
+        environment_parameters:
+          p: {curriculum: [{name: a, value: 0, completion_criteria: {behavior: A}}]}
+    """)
+    assert load(dump_yaml(settings)) == settings
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == [
+        "a reward signal has no memory",
+        "the last lesson never ends",
+    ]
+
+
+@pytest.mark.parametrize("entries", ["{A: {}}", "{}"])
+def test_a_rated_lesson_needs_self_play_wherever_that_is_set(load, refusal, entries):
+    text = f"""
+        behaviors: {entries}
+        environment_parameters:
+          p:
+            curriculum:
+              - {{name: a, value: 0, completion_criteria: {{behavior: A, measure: elo}}}}
+              - {{name: b, value: 1}}
+        default_settings: """
+    assert load(text + "{self_play: {}}").default_settings.self_play
+    assert refusal(text + "{}").endswith("A has no self_play")

@@ -93,6 +93,17 @@ def test_a_behavior_without_settings_is_refused_with_both_sets_of_names(tmp_path
         Run(tmp_path, behaviors=["A", "B"]).train()
 
 
+def test_a_flat_file_without_a_fallback_trains_with_the_line_that_its_refusal_names(tmp_path):
+    path = tmp_path / "flat.yaml"
+    text = "default: {trainer: ppo, use_recurrent: no, max_steps: 0}\nA: {}\nB: {trainer: sac}\n"
+    path.write_text(text)
+    flags = {"env_settings.env": "gym:CartPole-v1", "checkpoint_settings.results_dir": tmp_path}
+    with pytest.raises(UsageError, match="add the line `CartPole-v1: default`"):
+        rltrain.train(path, overrides=flags)
+    path.write_text(text + "CartPole-v1: default")
+    assert list(rltrain.train(path, overrides=flags)["behaviors"]) == ["CartPole-v1"]
+
+
 def test_a_misspelt_entry_does_not_give_way_to_the_defaults_in_silence(tmp_path, caplog):
     run = Run(tmp_path, behaviors=["Alpha", "Beta"])
     run.config |= {"behaviors": {"Alpah": {}}, "default_settings": behavior(max_steps=0)}

@@ -34,6 +34,7 @@ _RETIRED = {
     **dict.fromkeys(("summary_path", "model_path", "graph_scope", "output_path"), _FILLED_IN),
     "init_path": "it named a TensorFlow model, which cannot be loaded",
 }
+_INCOMPLETE = "it lacks trainer or use_recurrent"
 _CLONING_TRAINERS = ("imitation", "online_bc", "offline_bc")
 _REWARD_RATE = ("reward_signal_steps_per_update", "reward_signal_num_update")
 _ENCODING_SIZES = {"curiosity": 128, "gail": 64, "rnd": 128}
@@ -73,7 +74,7 @@ def upgrade_sections(sections: dict[str, Node], root: Node, reader: Reader) -> N
         findings.warn(
             default,
             "is written into every section, but cannot also serve unlisted behaviours, as "
-            f"{obstacle if fallback else 'it is not complete'}. List each, as in `Name: default`",
+            + (f"{obstacle}. List each, as in `Name: default`" if fallback else _INCOMPLETE),
         )
     behaviors |= root.at("behaviors").entries
     if behaviors:
