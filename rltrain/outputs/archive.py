@@ -19,10 +19,10 @@ from attrs import Factory, define, frozen
 
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
-from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.files import discard, write_bytes, write_json
 from rltrain.outputs.finding import LATEST, checkpoints_in
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.inheriting import back_up, read_lessons
+from rltrain.outputs.inheriting import back_up, read_status
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.outputs.replay_file import REPLAY, write_replay
 from rltrain.specs import Array
@@ -50,6 +50,7 @@ class Manifest:
     learning_team: int | None = None  # in self-play
     checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
     inherited: list[str] = Factory(list)  # behaviours that had a checkpoint.pt before the manifest
+    inherited_ratings: dict[str, float] = Factory(dict)  # which ML-Agents' checkpoints lack
 
 
 class Entry(NamedTuple):
@@ -69,7 +70,8 @@ class Archive:
             self.manifest = _read_manifest(folder.manifest)
         elif resume and (found := checkpoints_in(folder.path)):
             back_up(folder)
-            self.manifest = Manifest(lessons=read_lessons(folder), inherited=list(found))
+            lessons, elo = read_status(folder)
+            self.manifest = Manifest(lessons=lessons, inherited=list(found), inherited_ratings=elo)
 
     @property
     def behaviors(self) -> list[str]:
@@ -129,7 +131,7 @@ class Archive:
             write_bytes(self.folder.of(name) / LATEST, data)
         write_json(self.folder.logs / "training_status.json", self._training_status())
         for path in outdated:
-            path.unlink(missing_ok=True)
+            discard(path)
 
     def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
         """Put the export beside its checkpoint, and where users look for the latest."""

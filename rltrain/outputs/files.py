@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rltrain.errors import RunError
+
+logger = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -47,3 +50,11 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_bytes(path, (json.dumps(data, indent=2) + "\n").encode())
+
+
+def discard(path: Path) -> None:
+    """Remove a file that may as well stay, as it must on Windows while a program has it open."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        logger.warning("Cannot remove %s: %s.", path, error.strerror)

@@ -10,6 +10,8 @@ from rltrain.config.names import check_folder_name
 from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.curves import EVENT_FILES
+from rltrain.outputs.files import discard, writing
+from rltrain.outputs.finding import LATEST
 
 
 class RunFolder:
@@ -33,17 +35,20 @@ class RunFolder:
 
     def forget_results(self) -> None:
         """Remove what would be taken for part of a new run. Numbered checkpoints stay."""
-        patterns = (EVENT_FILES, "checkpoint.pt", "best.pt", "best.onnx")
+        patterns = (LATEST, "best.pt", "best.onnx")
         found = [path for pattern in patterns for path in self.path.glob(f"*/{pattern}")]
         for path in (self.manifest, self.summary, *found):
-            path.unlink(missing_ok=True)
+            with writing(path):
+                path.unlink(missing_ok=True)
+        for path in self.path.glob(f"*/{EVENT_FILES}"):
+            discard(path)  # TensorBoard may hold it, and then hides its points
 
 
 @contextmanager
 def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
     """Hold the run's folder against other runs. The system lets go of it if this one is killed."""
     folder = RunFolder(Path(settings.results_dir, settings.run_id))
-    lock = filelock.FileLock(folder.logs / "lock", blocking=False)
+    lock = filelock.FileLock(folder.logs / "lock", timeout=0)
     try:
         if settings.resume and not folder.path.is_dir():
             raise UsageError(

@@ -25,11 +25,13 @@ def back_up(folder: RunFolder) -> None:
     logger.info("The run's files as they were are kept in %s.", backup)
 
 
-def read_lessons(folder: RunFolder) -> dict[str, int]:
+def read_status(folder: RunFolder) -> tuple[dict[str, int], dict[str, float]]:
+    """The lesson of each parameter, and the rating of each behaviour that has one."""
     path = folder.logs / "training_status.json"
     try:
         entries = json.loads(path.read_bytes()).items()
-        return {name: int(each["lesson_num"]) for name, each in entries if "lesson_num" in each}
+        lessons = {name: int(each["lesson_num"]) for name, each in entries if "lesson_num" in each}
+        return lessons, {name: float(each["elo"]) for name, each in entries if "elo" in each}
     except (OSError, ValueError, TypeError, AttributeError):
-        logger.warning("%s is missing or damaged, so any lessons start again.", path)
-        return {}
+        logger.warning("%s is missing or damaged, so any lessons and ratings start again.", path)
+        return {}, {}

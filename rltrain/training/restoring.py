@@ -29,6 +29,8 @@ STRUCTURE = re.compile(
 
 def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) -> None:
     if settings.resume and (found := archive.newest(trainer.name)):
+        if trainer.self_play and (rating := archive.manifest.inherited_ratings.get(trainer.name)):
+            trainer.self_play.latest.rating = rating  # unless the checkpoint has its own
         _resume(trainer, *found)
         if isinstance(trainer, ReplayTrainer) and not settings.inference:
             _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))

@@ -162,3 +162,11 @@ def test_a_renamed_behavior_is_refused_with_both_names(tmp_path, ours, start):
     with pytest.raises(UsageError, match="no checkpoint of 'B', only of 'A'"):
         run.train(**start)
     assert before.items() <= run.files().items()
+
+
+def test_a_resume_keeps_their_rating(tmp_path):
+    run = Run(tmp_path)
+    Learner().save(run.path)
+    (run.path / "run_logs" / "training_status.json").write_text('{"A": {"elo": 1543.5}}')
+    run.train(resume=True, max_steps=0, self_play={})
+    assert run.checkpoint().progress["self_play"]["rating"] == 1543.5

@@ -124,6 +124,20 @@ def test_a_run_is_replaced_only_by_force(trained, original):
     assert trained.train(resume=True, max_steps=0)["behaviors"]["A"]["steps"] == 30
 
 
+def test_old_files_that_another_program_holds_do_not_end_a_run(trained, monkeypatch, caplog):
+    unlink = Path.unlink
+
+    def unlink_as_on_windows(path, missing_ok):
+        if path.name.startswith("events.") or path.suffix == ".onnx":
+            raise PermissionError(13, "In use")
+        unlink(path, missing_ok)
+
+    monkeypatch.setattr(Path, "unlink", unlink_as_on_windows)
+    trained.train(force=True, max_steps=30, summary_freq=30)
+    assert trained.curve() == [(30, 5)]
+    assert "A-0.onnx: In use" in caplog.text
+
+
 def test_a_missing_run_cannot_be_resumed_or_started_from(tmp_path):
     with pytest.raises(UsageError, match="no run to resume"):
         Run(tmp_path).train(resume=True)
