@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # On Windows, click would take `*`, `%` and `$` in any argument for a shell's patterns.
+        return super().main(*args, windows_expand_args=False, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         # Results are UTF-8 on any code page, so that a redirected config can be read again.
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -31,9 +35,11 @@ class _Commands(click.Group):
         show_logs(debug=False)
         try:
             return super().invoke(ctx)
-        except RltrainError as error:
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (RltrainError, OSError) as error:  # the system's refusals name the path and cause
             logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
-            ctx.exit(error.exit_status)
+            ctx.exit(error.exit_status if isinstance(error, RltrainError) else 1)
 
 
 @click.group(

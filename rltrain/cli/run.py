@@ -9,7 +9,6 @@ import click
 from rltrain.cli.flags import LearnCommand, overrides_from
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option, set_option
 from rltrain.config.loading import load_settings
-from rltrain.errors import UsageError
 from rltrain.logs import show_logs
 
 logger = logging.getLogger(__name__)
@@ -37,11 +36,6 @@ def run(
         overrides["debug"] = True
     settings = load_settings(config, overrides=overrides, curriculum=curriculum, sampler=sampler)
     show_logs(settings.debug)
-    if settings.env_settings.env is None and settings.env_settings.num_envs > 1:
-        raise UsageError(
-            f"num_envs is {settings.env_settings.num_envs}, but the Unity Editor is a single "
-            "environment. Name a build or another environment with --env, or use --num-envs 1."
-        )
 
     from rltrain.workflows.train import train  # imports torch, which takes seconds
 

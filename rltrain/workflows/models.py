@@ -13,7 +13,7 @@ from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH
 from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint
-from rltrain.outputs.finding import checkpoints_in, find_checkpoint
+from rltrain.outputs.finding import find_checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.specs import BehaviorSpec, ObservationSpec
 from rltrain.training.restoring import shapes_of
@@ -32,12 +32,6 @@ class SensorHints:
 
     shapes: Mapping[int, tuple[int, ...]] = Factory(dict)
     goals: Collection[int] = ()
-
-
-def load_models(path: Path) -> dict[str, Model]:
-    """Every behaviour of a run's folder, or the one of a behaviour's folder or a `.pt`."""
-    models = map(load_model, checkpoints_in(path).values() or [path])
-    return {model.checkpoint.behavior: model for model in models}
 
 
 def load_model(path: Path, behavior: str | None = None, hints: SensorHints | None = None) -> Model:

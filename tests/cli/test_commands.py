@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -79,7 +80,6 @@ def test_a_flag_that_is_not_typed_leaves_the_file_alone(rltrain, workflow):
     ("words", "message"),
     [
         ("run --num-envs 0", "--num-envs: must be at least 1"),
-        ("run --num-envs 2", "Name a build"),
         ("run --run-id ../x", "--run-id: '..' would lead out"),
         ("run --set env_settings.sed=1", "--set: env_settings.sed: unknown key; did you mean seed"),
         ("run --set seed", "expected PATH=VALUE"),
@@ -120,3 +120,17 @@ def test_check_stays_light_and_survives_a_windows_code_page(tmp_path):
     imported = {line.rpartition(b"|")[2].strip() for line in result.stderr.splitlines()}
     assert b"cattrs" in imported
     assert not imported & {b"torch", b"numpy", b"gymnasium"}
+
+
+def test_a_refusal_of_the_system_shows_no_traceback(rltrain):
+    result = rltrain("check", LEGACY, "--curriculum", "x" * 300)
+    assert result.exit_code in (1, 2)  # Windows finds no such file
+    assert "x" * 300 in result.stderr
+
+
+def test_arguments_stay_as_typed_on_windows(rltrain, workflow, monkeypatch):
+    Path("a.txt").touch()
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["rltrain", "run", "--env-args", "*.txt"])
+    main(standalone_mode=False)
+    assert workflow.settings.env_settings.env_args == ("*.txt",)

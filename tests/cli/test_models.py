@@ -6,7 +6,6 @@ from click.testing import CliRunner
 
 from rltrain.cli.main import main
 from rltrain.training import exporting
-from rltrain.workflows.models import load_models
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run, behavior
 
@@ -39,11 +38,6 @@ def test_export_gives_the_model_that_the_run_left(command, pair, tmp_path, model
     files = pair.files()
     assert (tmp_path / "out" / "B.onnx").read_bytes() == files["B.onnx"] == files["B/B-100.onnx"]
     assert files["A.onnx"] != files["B.onnx"]
-
-
-def test_a_folder_gives_all_of_its_behaviors(pair):
-    assert list(load_models(pair.path)) == ["A", "B"]
-    assert list(load_models(pair.path / "B")) == ["B"]
 
 
 @pytest.mark.parametrize(
