@@ -95,9 +95,7 @@ class Spaces:
         return masks
 
     def _flat_mask(self, mask: Any) -> Array:
-        parts = mask if isinstance(mask, tuple | list) and mask else [mask]
-        flat = np.concatenate(parts, axis=None)
-        actions = self.spec.actions
+        flat, actions = _flatten(mask), self.spec.actions
         if len(flat) != actions.mask_size:
             raise RunError(
                 f"{self._owner} gave an {MASK_KEY} of size {len(flat)}, but its actions have "
@@ -251,6 +249,13 @@ def _leaves(space: Space[Any], root: str, path: Keys = ()) -> Iterator[tuple[Key
         raise UsageError(f"{where} has over {MOST_CHOICES:,} choices. Split it, or use a Box.")
     else:
         yield path, space
+
+
+def _flatten(mask: Any) -> Array:
+    """Gymnasium nests masks as it does spaces, so their parts differ in size and depth."""
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([_flatten(part) for part in mask])
+    return np.ravel(mask)
 
 
 def _name(root: str, path: Keys) -> str:

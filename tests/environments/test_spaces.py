@@ -196,6 +196,12 @@ def test_masks_come_flat_or_by_branch_and_a_missing_one_allows_all():
     assert converter.masks([0], [{}]) is None
 
 
+def test_masks_nest_as_their_space_does():
+    converter = acting(Tuple([Discrete(2), MultiDiscrete([2, 3])]))
+    mask = np.int8([0, 1]), (np.int8([1, 0]), np.int8([0, 1, 1]))
+    assert_array_equal(converter.masks([0], [{"action_mask": mask}]), [[0, 1, 1, 0, 0, 1, 1]])
+
+
 def test_an_observed_mask_is_no_sensor():
     converter = observing(Dict(board=Box(0, 1, (3,)), action_mask=MultiBinary(2)))
     assert [sensor.name for sensor in converter.spec.observations] == ["observation['board']"]
