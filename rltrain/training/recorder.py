@@ -47,6 +47,8 @@ class Recorder:
     ) -> None:
         self.settings, self.archive, self.console = settings, archive, console
         archive.manifest.lessons = lessons  # the curriculum's own, so always current
+        # Inference saves no weights, so it must leave a trained run as it finds it.
+        self._visiting = settings.checkpoint_settings.inference and archive.folder.has_results()
         self._origin = time.monotonic() - archive.manifest.seconds
         self.curves: dict[Trainer, Curves] = {}
         self._summaries: dict[Trainer, Interval] = {}
@@ -62,18 +64,18 @@ class Recorder:
         """Begin recording. Nothing is written until a run has got this far."""
         folder, mode = self.archive.folder, self.settings.checkpoint_settings
         check_fresh_starts(trainers, self.curves, self.settings, self.archive)
-        if not self.curves:
+        if not (self.curves or self._visiting):
             if not mode.resume:
                 folder.forget_results()
-            if not (mode.inference and mode.resume):
-                # Without these two switches, the file repeats the run under any other id.
-                mode = attrs.evolve(mode, resume=False, force=False)
-                text = dump_yaml(attrs.evolve(self.settings, checkpoint_settings=mode))
-                write_bytes(folder.configuration, text.encode())
+            # Without these two switches, the file repeats the run under any other id.
+            mode = attrs.evolve(mode, resume=False, force=False)
+            text = dump_yaml(attrs.evolve(self.settings, checkpoint_settings=mode))
+            write_bytes(folder.configuration, text.encode())
         for trainer in trainers:
             settings, steps = trainer.settings, trainer.steps
             text = format_yaml(to_plain(settings))
-            self.curves[trainer] = Curves(folder.of(trainer.name), steps, text)
+            place = folder.of(trainer.name) / ("inference" if self._visiting else "")
+            self.curves[trainer] = Curves(place, steps, text)
             self._summaries[trainer] = Interval(settings.summary_freq, steps)
             if not mode.inference:
                 self._checkpoints[trainer] = Interval(settings.checkpoint_interval, steps)
@@ -177,8 +179,7 @@ class Recorder:
             for trainer in self._summaries
         }
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
-        mode = self.settings.checkpoint_settings
-        if behaviors and not (mode.inference and mode.resume):  # which leaves the run as it was
+        if behaviors and not self._visiting:
             parts = {name: {"total": total, "self": total} for name, total in seconds.items()}
             timers = {"name": "root", "total": sum(seconds.values()), "children": parts}
             write_json(self.archive.folder.logs / "timers.json", timers | VERSION)

@@ -199,7 +199,15 @@ def test_inference_ignores_max_steps_and_leaves_the_results_alone(trained, origi
     assert (counts["steps"], counts["gradient_steps"]) == (200, 4)
     before, after = original.files(), trained.files()
     changed = [name for name in after if after[name] != before.get(name)]
-    assert [name for name in changed if "tfevents" not in name and "timers" not in name] == []
+    assert [name for name in changed if "inference" not in str(name)] == []
+
+
+def test_forced_inference_costs_a_trained_run_nothing(trained, original):
+    interrupted = {"env_settings.env_kwargs": {"event": "SIGINT", "at": 10}}
+
+    trained.train(interrupted, force=True, inference=True)
+
+    assert original.files().items() <= trained.files().items()
 
 
 class Payload:
