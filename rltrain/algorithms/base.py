@@ -19,7 +19,7 @@ class Algorithm(nn.Module, ABC):
     """A policy and the means to improve it. Its state dict holds all that it has learned."""
 
     policy: Policy
-    critic_memory_size = 0  # of what it keeps in each row
+    critic_memory_size = team_size = 0  # of what it keeps in each row
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator

@@ -73,14 +73,8 @@ class DDPG(ReplayAlgorithm):
         target = self.bellman_target(batch, inputs, noise)
         # Critics have no memory stored, and start from the policy's.
         values = [critic(inputs, rows.memory[0], rows.sample)[..., 0] for critic in self.critics]
-        rates = hyper.q_increase_rate, hyper.q_decrease_rate
-        errors = torch.cat([each - hysteretic_target(target, each, *rates) for each in values], -1)
-        losses = regression_loss(errors, hyper.value_loss).mean(-1)
-        loss = masked_mean(losses * batch.importance, batch.valid)
-
-        priority = (values[0] - target).abs().mean(-1).detach()
-        measures = [loss, *(masked_mean(each, batch.valid) for each in values[0].unbind(-1))]
-        return self.critic_optimizer.gradient(loss), priority, torch.stack(measures).detach()
+        loss, priority, measures = regress(values, target, batch, hyper)
+        return self.critic_optimizer.gradient(loss), priority, measures
 
     @torch.no_grad()
     def bellman_target(
@@ -109,3 +103,20 @@ class DDPG(ReplayAlgorithm):
         penalty = LOGIT_PENALTY * self.policy.logits(features).square().sum(-1)
         loss = masked_mean(penalty - value, valid)
         return self.actor_optimizer.gradient(loss), loss.detach()
+
+
+def regress(
+    values: Sequence[Tensor],  # [T, B, S] by each twin
+    target: Tensor,
+    batch: Transitions[Tensor],
+    hyper: DDPGSettings,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The critics' loss, the [T, B] priorities, and that loss followed by the mean values."""
+    rates = hyper.q_increase_rate, hyper.q_decrease_rate
+    errors = torch.cat([each - hysteretic_target(target, each, *rates) for each in values], -1)
+    losses = regression_loss(errors, hyper.value_loss).mean(-1)
+    loss = masked_mean(losses * batch.importance, batch.valid)
+
+    priority = (values[0] - target).abs().mean(-1).detach()
+    measures = [loss, *(masked_mean(each, batch.valid) for each in values[0].unbind(-1))]
+    return loss, priority, torch.stack(measures).detach()

@@ -8,6 +8,7 @@ import torch
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.ddpg import DDPG
 from rltrain.algorithms.dqn import DQN
+from rltrain.algorithms.maddpg import MADDPG
 from rltrain.algorithms.poca import POCA
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.sac import SAC
@@ -23,6 +24,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "rainbow": DQN,
     "ddpg": DDPG,
     "td3": DDPG,
+    "maddpg": MADDPG,
 }
 
 

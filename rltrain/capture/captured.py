@@ -59,7 +59,8 @@ class Captured(Generic[Result]):
                 self.replays[shapes] = Replay(self.function, tensors, translation)
                 return self.replays[shapes](leaves)
             except NotRecordable as reason:
-                logger.debug("%s runs as plain torch: %s.", self.function.__qualname__, reason)
+                name = getattr(self.function, "func", self.function).__qualname__  # or a partial's
+                logger.debug("%s runs as plain torch: %s.", name, reason)
                 self._recordable, self._plain_threads = False, _threads_for(translation)
         with torch_threads(self._plain_threads):
             return self.function(*tensors)

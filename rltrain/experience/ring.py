@@ -32,6 +32,8 @@ class Rows(NamedTuple, Generic[Data]):
     log_prob: Data
     reward: Data  # for this row's action
     group_reward: Data
+    agent: Data
+    team: Data  # in a fixed cast, the rows that stood beside this one
     group: Data  # 0 for an agent on its own
     time: Data  # of the observation, on the ring's clock
     age: Data  # the decisions before this one in its episode
@@ -50,6 +52,7 @@ class Ring:
         critic_memory: int,
         sample: int,
         log_prob: int,
+        team: int = 0,
     ) -> None:
         """The keywords give the widths of those columns."""
         self._sensors = [f"observation_{n}" for n in range(len(spec.observations))]
@@ -57,6 +60,8 @@ class Ring:
         self.layout = np.dtype(
             [
                 ("next", np.int64),
+                ("agent", np.int64),
+                ("team", np.int64, (team,)),
                 ("group", np.int64),
                 ("time", np.int64),
                 ("discrete", np.int64, (len(spec.actions.branches),)),
@@ -109,7 +114,7 @@ class Ring:
     ) -> None:
         """Note these agents' decisions."""
         rows = self.waiting
-        rows.time[seats] = self.time + 1
+        rows.time[seats], rows.agent[seats] = self.time + 1, decisions.agent
         columns = (*rows.observations, rows.mask, rows.group, rows.memory, rows.age)
         columns += (rows.continuous, rows.discrete, rows.sample, rows.log_prob)
         given = (*decisions.observations, decisions.mask, decisions.group, memory, age, *choice)
