@@ -105,10 +105,18 @@ def _elementwise(operator: str) -> Rule:
     return lambda to, *operands: to.graph.apply(operator, *map(to, operands))
 
 
-def _additive(operator: str) -> Rule:
-    return lambda to, x, y, alpha=1: to(x).apply(
-        operator, to(y) if alpha == 1 else to(y) * to(alpha)
-    )
+def _arithmetic(operator: str, neutral: float) -> Rule:
+    """Code that serves every case often adds zero or divides by one, which needs no node."""
+
+    def rule(to: Translation, x: Tensor, y: Tensor | float, alpha: float = 1) -> Value:
+        for kept, other in [(x, y), (y, x)][: 2 if operator in ("Add", "Mul") else 1]:
+            fills = isinstance(kept, Tensor) and kept.shape == to.result.shape
+            known = not isinstance(other, Tensor) or to.is_constant(other)
+            if fills and known and alpha == 1 and (torch.as_tensor(other) == neutral).all():
+                return to(kept)
+        return to(x).apply(operator, to(y) if alpha == 1 else to(y) * to(alpha))
+
+    return rule
 
 
 def _comparison(operator: str) -> Rule:
@@ -271,7 +279,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("mm", "bmm"), _matrix_product),
     **{
         name: _elementwise(name.capitalize())
-        for name in "abs div exp log mul neg reciprocal relu sigmoid sign sqrt tanh".split()  # noqa: SIM905
+        for name in "abs exp log neg reciprocal relu sigmoid sign sqrt tanh".split()  # noqa: SIM905
     },
     "maximum": _elementwise("Max"),
     "minimum": _elementwise("Min"),
@@ -279,8 +287,10 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("bitwise_and", "logical_and"), _elementwise("And")),
     **dict.fromkeys(("bitwise_or", "logical_or"), _elementwise("Or")),
     **dict.fromkeys(("bitwise_not", "logical_not"), _elementwise("Not")),
-    "add": _additive("Add"),
-    "sub": _additive("Sub"),
+    "add": _arithmetic("Add", neutral=0),
+    "sub": _arithmetic("Sub", neutral=0),
+    "mul": _arithmetic("Mul", neutral=1),
+    "div": _arithmetic("Div", neutral=1),
     "eq": _comparison("Equal"),
     "ge": _comparison("GreaterOrEqual"),
     "gt": _comparison("Greater"),

@@ -124,7 +124,8 @@ class Actor:
     def _pay(self, seats: Index, reward: Array, group_reward: Array) -> None:
         self.steps += len(reward)
         self._agents["reward"][seats] += reward
-        self._agents["group_reward"][seats] += group_reward
+        if np.count_nonzero(group_reward):  # rarely, and asking is cheaper than adding
+            self._agents["group_reward"][seats] += group_reward
         self._agents["length"][seats] += 1
         if self.ring:
             self.ring.complete(seats, reward, group_reward)
