@@ -38,6 +38,8 @@ def build_algorithm(
             raise UsageError("Its agents have no actions, so there is nothing to learn.")
         suiting = [kind for kind, algorithm in ALGORITHMS.items() if algorithm.suits(spec.actions)]
         if settings.trainer_type not in suiting:
+            if "agents" not in spec.metadata:  # a fixed cast, without which MADDPG is refused too
+                suiting.remove("maddpg")
             raise UsageError(
                 f"{settings.trainer_type} cannot train agents with {spec}. "
                 f"Set trainer_type to one of: {', '.join(suiting)}."

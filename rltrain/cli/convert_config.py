@@ -1,5 +1,6 @@
 """`rltrain convert-config`."""
 
+import logging
 from pathlib import Path
 
 import click
@@ -7,6 +8,8 @@ import click
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option
 from rltrain.config import loading
 from rltrain.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 
 @click.command("convert-config")
@@ -34,3 +37,4 @@ def convert_config(
         raise UsageError(f"{output} exists. Choose another name, or add --force.") from error
     except OSError as error:
         raise UsageError(f"{output}: cannot be written: {error.strerror}") from error
+    logger.info("Wrote %s.", output)

@@ -13,6 +13,7 @@ from rltrain.errors import UsageError
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .demo file to write.")
+@click.option("--force", is_flag=True, help="Overwrite that file if it exists.")
 @click.option("--behavior", help="Which behavior to record, if several play.")
 @playing_options
 @set_option
@@ -21,6 +22,7 @@ def record(
     model: Path,
     output: Path,
     behavior: str | None,
+    force: bool,
     episodes: int,
     seed: int,
     overrides: dict[str, Any],
@@ -32,6 +34,8 @@ def record(
     """
     if output.suffix.lower() != ".demo":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .demo.")
+    if output.exists() and not force:  # it may be someone's own play, which cannot be made again
+        raise UsageError(f"{output} exists. Choose another name, or add --force.")
 
     from rltrain.workflows.record import record  # imports torch, which takes seconds
 

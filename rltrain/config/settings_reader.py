@@ -65,6 +65,8 @@ class SettingsReader(Reader):
             hint = "memory is turned on by network_settings.memory"
         elif homes:
             hint = f"it belongs in {homes[0]}"
+            if issubclass(kind, Hyperparameters) and homes[0].endswith("hyperparameters"):
+                hint += ", so delete it"
         else:
             hint = suggest(key, attrs.fields_dict(kind))
         if kind in _LENIENT:
@@ -118,11 +120,20 @@ class SettingsReader(Reader):
             elif node.get("hyperparameters") and not defaults:  # ML-Agents insists on it
                 node.value = {"trainer_type": node.holding(trainer)} | entries
             block = node.get("hyperparameters") or node.holding({})
+            if written and written.source != block.source:
+                self._ignore_other_trainers_keys(block, trainer)
             inherited = defaults and self._inherited_hyperparameters(defaults, trainer)
             hyperparameters = self.read(block, HYPERPARAMETERS[trainer], inherited)
         except Refused:
             hyperparameters = HYPERPARAMETERS[trainer]()
         return self.block(node, kind, trainer_type=trainer, hyperparameters=hyperparameters)
+
+    def _ignore_other_trainers_keys(self, block: Node, trainer: str) -> None:
+        """So that overriding `trainer_type` alone is enough to try another trainer on a file."""
+        own = attrs.fields_dict(HYPERPARAMETERS[trainer])
+        for key in [key for key in block.entries if key not in own]:
+            if any(key in attrs.fields_dict(other) for other in HYPERPARAMETERS.values()):
+                self._ignore(block, key, f"{trainer} has no such setting")
 
     def _trainer(self, node: Node) -> str:
         name = self.read(node, str)

@@ -19,6 +19,15 @@ def is_unity(env: str | None) -> bool:
     return env is None or not env.startswith(tuple(f"{kind}:" for kind in KINDS))
 
 
+def copies_for_scoring(settings: EnvSettings, episodes: int) -> int:
+    """Only lone agents get more than one copy.
+
+    Scoring counts the first episodes to begin, and across copies of a game those would all be
+    the first player's.
+    """
+    return min(settings.num_envs, episodes) if str(settings.env).startswith("gym:") else 1
+
+
 def open_environment(
     settings: RunSettings, *, log_folder: Path | None = None, side_channels: Sequence[Any] = ()
 ) -> Environment:

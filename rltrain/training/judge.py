@@ -11,7 +11,7 @@ import attrs
 
 from rltrain.config.behavior import EvaluationSettings, StopSettings
 from rltrain.config.settings import RunSettings
-from rltrain.environments.manager import is_unity, open_environment
+from rltrain.environments.manager import copies_for_scoring, open_environment
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.curriculum import Curriculum
@@ -58,7 +58,8 @@ class Judge(ExitStack):
         late = stop.minutes is not None and time.monotonic() - self._started > 60 * stop.minutes
         evaluation, score, evaluated = settings.evaluation, None, False
         if evaluation and (self._intervals[trainer].passed(trainer.steps) or over or late):
-            score, evaluated = self._evaluate(trainer, evaluation), True
+            score = self._evaluate(trainer, evaluation)
+            evaluated = score is not None
         if stop.reward is not None and trainer not in self._stages:
             # Without evaluation episodes, recent training episodes are held to the mark.
             enough = trainer.new_returns and len(trainer.returns) == RECENT
@@ -133,7 +134,7 @@ class Judge(ExitStack):
             env_kwargs=training.env_kwargs
             if evaluation.env_kwargs is None
             else evaluation.env_kwargs,
-            num_envs=1 if is_unity(training.env) else min(training.num_envs, evaluation.episodes),
+            num_envs=copies_for_scoring(training, evaluation.episodes),
             seed=(training.seed + SEED_OFFSET) % 2**31,
         )
         logs = self.recorder.archive.folder.logs / f"{name}-evaluation"

@@ -169,6 +169,12 @@ class Recorder:
         for trainer, path in self._models.items():
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)
+            if reason == "max_steps" and not trainer.algorithm.gradient_steps:
+                logger.warning(
+                    "%s was never updated, so it has learned nothing in this run. Raise max_steps, "
+                    "or lower buffer_size (for a replay learner, buffer_init_steps).",
+                    trainer.name,
+                )
         behaviors = {
             trainer.name: {
                 "steps": trainer.steps,

@@ -12,7 +12,7 @@ import attrs
 from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
-from rltrain.environments.manager import is_unity, open_environment
+from rltrain.environments.manager import copies_for_scoring, is_unity, open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import Playable
@@ -83,7 +83,7 @@ def _settings(
     env_settings = {key: trained[key] for key in kept if key in trained}
     source = {**origin, "env_settings": env_settings, "default_settings": {}}
     settings = with_seeds(load_settings(source, overrides=overrides))
-    copies = min(settings.env_settings.num_envs, episodes)
+    copies = copies_for_scoring(settings.env_settings, episodes)
     return attrs.evolve(settings, env_settings=attrs.evolve(settings.env_settings, num_envs=copies))
 
 
