@@ -106,5 +106,7 @@ class Controller:
         returns, trainer.new_returns = trainer.new_returns, []
         if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
             self.environment.set_parameters(self.curriculum.samplers(met))
+            for each in self.trainers.values():
+                each.returns.clear()  # or the last lesson's would be judged as this one's
             if any(criteria.require_reset for criteria in met.values()):
                 self.environment.reset()

@@ -150,3 +150,18 @@ def test_in_the_editor_training_episodes_stand_in(tmp_path, monkeypatch, caplog)
         (100, pytest.approx(sum(player.report["returns"][20:25]) / 5))
     ]
     assert (run.path / "Sign" / "best.onnx").exists()
+
+
+def test_an_early_lessons_training_episodes_do_not_count_toward_the_mark(tmp_path):
+    run = Run(tmp_path, env=PROBE)
+    criteria = {"behavior": "A", "measure": "progress", "threshold": 0.8, "require_reset": True}
+    lessons = [
+        {"name": "easy", "value": 3, "completion_criteria": criteria},
+        {"name": "hard", "value": 1},
+    ]
+    run.config["environment_parameters"] = {"pay": {"curriculum": lessons}}
+    summary = run.train(stop={"reward": 10}, max_steps=650)
+    assert (summary["stopped_because"], summary["behaviors"]["A"]["mean_reward"]) == (
+        "max_steps",
+        5,
+    )

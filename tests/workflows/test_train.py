@@ -181,5 +181,6 @@ def test_lessons_reach_the_environment_in_order_and_survive_a_resume(tmp_path):
 @pytest.mark.parametrize(("reset", "returns"), [(False, [5, 5, 10, 10]), (True, [5, 10, 10])])
 def test_only_a_reset_abandons_the_episode_under_way(tmp_path, reset, returns):
     run = Run(tmp_path, env=PROBE)
-    run.train(lessons(thresholds=[0.3, 1], measure="progress", require_reset=reset), max_steps=20)
-    assert run.checkpoint().progress["returns"] == returns
+    curriculum = lessons(thresholds=[0.3, 1], measure="progress", require_reset=reset)
+    run.train(curriculum, max_steps=20, summary_freq=1)
+    assert [value for _, value in run.curve()] == returns
