@@ -89,4 +89,7 @@ class ReplayTrainer(Trainer):
     def load_replay(self, replay: Mapping[str, Array]) -> None:
         self.ring.load(replay)
         self.sampler.load(replay)
-        self._normalized, self._next_update = self.ring.count, float(replay["next_update"])
+        self._normalized = self.ring.count
+        # A behaviour that finished before the others went on taking steps, and owes no updates.
+        earliest = self.steps + max(0, self._warm_up - self.ring.count)
+        self._next_update = max(float(replay["next_update"]), earliest)

@@ -10,7 +10,7 @@ import torch
 from rltrain.errors import UsageError
 from rltrain.outputs.replay_file import read_replay
 from rltrain.workflows.models import load_model
-from tests.workflows.runs import Run
+from tests.workflows.runs import Run, behavior
 
 
 def replaying(tmp_path, kind, name="run", env="gym:CartPole-v1", **hyperparameters):
@@ -69,6 +69,18 @@ def test_a_resumed_run_has_its_replay_and_updates_on_without_a_pause(tmp_path, k
     assert (again["priorities"][: len(kept)] == replay["priorities"][-len(kept) :]).all()
 
     assert updates(run.train(resume=True, max_steps=110)) == 31
+
+
+def test_steps_taken_after_finishing_are_not_made_up_for_on_resuming(tmp_path):
+    run = Run(tmp_path, behaviors=["A", "B"], branches=1)
+    hyperparameters = {"batch_size": 8, "steps_per_update": 4, "save_replay_buffer": True}
+    run.config["behaviors"] = {
+        "A": behavior(trainer_type="sac", hyperparameters=hyperparameters, max_steps=20),
+        "B": behavior(),
+    }
+    first = run.train()
+    assert (first["behaviors"]["A"]["steps"], updates(first)) == (100, 4)
+    assert updates(run.train(resume=True, max_steps=108)) == 4 + 3
 
 
 def test_without_its_replay_a_resumed_run_refills_first(tmp_path, caplog):
