@@ -4,9 +4,12 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
+import torch
+
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
+from rltrain.maths.distributions import best_choices
 from rltrain.networks.policy import Playable
 from rltrain.specs import Actions, Steps
 from rltrain.training.actor import Actor, Episodes
@@ -40,7 +43,7 @@ class Tally:
 
 
 class Stage:
-    """An environment in which each behaviour takes its best actions, or zeros without a policy."""
+    """An environment in which each behaviour takes its best actions, or idles without a policy."""
 
     def __init__(
         self,
@@ -119,7 +122,9 @@ class Stage:
     def _answer(self, steps: Steps) -> Actions:
         name, spec = steps.behavior, self.environment.specs[steps.behavior]
         if name not in self._actors:
-            return Actions.zeros(spec.actions, len(steps.decisions.agent))
+            mask = torch.tensor(steps.decisions.mask)
+            first_allowed = best_choices(mask.float(), mask, spec.actions.branches).numpy()
+            return Actions.zeros(spec.actions, len(mask))._replace(discrete=first_allowed)
         check_steps(steps, spec, name, self._actors[name].steps)
         return self._actors[name].step(steps)
 

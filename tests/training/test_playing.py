@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from rltrain.environments.builtin.environment import BuiltinEnvironment
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Decisions, Endings, Steps, identify
@@ -119,3 +120,15 @@ def test_a_stop_request_gives_no_score():
 def test_a_policy_for_other_agents_is_refused():
     with pytest.raises(UsageError, match="Check env and env_kwargs"):
         Stage(Timed([]), lambda behavior: algorithm_for(spec_of()).policy, None)
+
+
+def test_a_behavior_without_a_policy_takes_its_first_allowed_choices():
+    environment, seen = BuiltinEnvironment("masks", {}, copies=range(3), seed=0), []
+
+    def watch(news, answers):
+        for mask, choices in zip(news.steps[0].decisions.mask, answers[0].discrete, strict=True):
+            firsts = [branch.tolist().index(True) for branch in np.split(mask, [3, 7])]
+            seen.append(choices.tolist() == firsts)
+
+    Stage(environment, lambda behavior: None, None).play(1, None, lambda: len(seen) >= 30, watch)
+    assert seen == [True] * 30
