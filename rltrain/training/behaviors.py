@@ -13,22 +13,28 @@ from rltrain.errors import UsageError
 logger = logging.getLogger(__name__)
 
 
+def find_entry(
+    behavior: str, present: Collection[str], settings: RunSettings
+) -> tuple[str, BehaviorSettings | None]:
+    """The name under which one of the `present` behaviours is trained, and any settings for it."""
+    entries = settings.behaviors
+    if len(entries) == len(present) == 1 and not is_unity(settings.env_settings.env):
+        return next(iter(entries.items()))
+    return behavior, entries.get(behavior, settings.default_settings)
+
+
 def entry_for(
     behavior: str, present: Collection[str], settings: RunSettings
 ) -> tuple[str, BehaviorSettings]:
-    """The name under which one of the `present` behaviours is trained, and its settings."""
-    entries = settings.behaviors
-    if behavior in entries:
-        return behavior, entries[behavior]
-    if len(entries) == len(present) == 1 and not is_unity(settings.env_settings.env):
-        return next(iter(entries.items()))
-    if settings.default_settings:
-        if unused := [name for name in entries if name not in present]:
+    """Like `find_entry`, but says what looks like a mistake."""
+    entries, (name, entry) = settings.behaviors, find_entry(behavior, present, settings)
+    if entry:
+        if name not in entries and (unused := [each for each in entries if each not in present]):
             logger.warning(
                 "%r has no entry in the config, and gets default_settings. Unused so far: %s.",
                 *(behavior, ", ".join(map(repr, unused))),
             )
-        return behavior, settings.default_settings
+        return name, entry
     nearest = difflib.get_close_matches(behavior, entries, 1)
     line = format_yaml({behavior: "default"}).strip()
     raise UsageError(

@@ -14,6 +14,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
 from rltrain.experience.cast import Cast, Member
 from rltrain.specs import Actions, Array, BehaviorSpec, Steps
+from rltrain.training.behaviors import find_entry
 from rltrain.training.off_policy import ReplayTrainer
 
 logger = logging.getLogger(__name__)
@@ -28,9 +29,7 @@ class Troupe:
         self.algorithms: dict[str, MADDPG] = {}
         self.visible: dict[str, Mapping[str, tuple[str, ...]]] = {}  # by behaviour
         for behavior in specs:
-            entry = run.behaviors.get(behavior, run.default_settings)
-            if len(specs) == len(run.behaviors) == 1:
-                entry = next(iter(run.behaviors.values()))
+            _, entry = find_entry(behavior, specs, run)
             if entry and isinstance(entry.hyperparameters, MADDPGSettings):
                 self.visible[behavior] = entry.hyperparameters.visible
         self.cast = Cast(
