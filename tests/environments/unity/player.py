@@ -121,7 +121,9 @@ class Player:
                 METHOD, UnityMessage.SerializeToString, UnityMessage.FromString
             )
             try:
-                self.seed = self.call(hello(self.switches.package)).unity_input.initialization.seed
+                # A player in a thread may be up before the trainer listens.
+                welcome = self.call(hello(self.switches.package), timeout=120, wait_for_ready=True)
+                self.seed = welcome.unity_input.initialization.seed
                 self.random = random.Random(self.seed)
                 self.read_parameters(self.call(UnityMessage(header={"status": 200})))
                 step = 0
