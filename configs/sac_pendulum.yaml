@@ -10,9 +10,9 @@ behaviors:
     max_steps: 20000
     summary_freq: 1000
     evaluation:  # also keeps best.pt and best.onnx
-      interval: 1000
-      episodes: 10
+      interval: 2000
+      episodes: 30  # returns vary with the start, and fewer would stop it by luck
     stop:  # whichever comes first
       reward: -180
-      patience: 10  # evaluations without a new best
+      patience: 5  # evaluations without a new best
       minutes: 10

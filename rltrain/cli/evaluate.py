@@ -29,7 +29,7 @@ def evaluate(
         model, episodes=episodes, seed=seed, overrides=overrides | overrides_from(flags)
     )
     lines = (
-        f"{name}: mean reward {score['mean_reward']:.3f}, deviation {score['std_reward']:.3f}, "
+        f"{name}: mean reward {score['mean_reward']:.3f}, std of reward {score['std_reward']:.3f}, "
         f"over {score['episodes']} episodes"
         for name, score in scores.items()
     )

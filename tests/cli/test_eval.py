@@ -53,7 +53,7 @@ def test_every_form_of_a_model_scores_the_same_and_stays_as_it_was(command, resu
 
 def test_a_limit_on_steps_cuts_episodes_off(command):
     result = command("pole --set env_settings.max_episode_steps=3 --set env_settings.num_envs=4")
-    assert result.stdout == "A: mean reward 3.000, deviation 0.000, over 10 episodes\n"
+    assert result.stdout == "A: mean reward 3.000, std of reward 0.000, over 10 episodes\n"
 
 
 @pytest.mark.parametrize(("model", "names"), [("pair", ["A", "B"]), ("pair/B.onnx", ["B"])])

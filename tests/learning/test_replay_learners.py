@@ -17,11 +17,14 @@ class Goal(NamedTuple):
     mark: float
     stop: float  # above the mark, since the evaluation that stops a run tends to be a lucky one
     interval: int
+    episodes: int = 10
 
 
 BALANCE = Goal("gym:CartPole-v1", 100_000, 400, 475, 2500)
 STAND = Goal("gym:CartPole-v1", 100_000, 200, 240, 1000)
 SWING = Goal("gym:Pendulum-v1", 20_000, -250, -200, 1000)
+# A delayed actor is half trained for longer, and ten episodes with easy starts would flatter it.
+SLOW_SWING = SWING._replace(interval=2000, episodes=30)
 SMALL = {"hidden_units": 64}
 
 CASES = {  # a goal, a trainer, its hyperparameters and its network
@@ -36,7 +39,7 @@ CASES = {  # a goal, a trainer, its hyperparameters and its network
     "ddpg": (SWING, "ddpg", {}, {}),
     "prioritized ddpg": (SWING, "ddpg", {"prioritized_replay": True}, SMALL),
     "hysteretic ddpg": (SWING, "ddpg", {"q_decrease_rate": 0.5}, SMALL),
-    "td3": (SWING, "td3", {}, {}),
+    "td3": (SLOW_SWING, "td3", {}, {}),
 }
 
 
@@ -47,7 +50,7 @@ def score(name, seed, results):
         "hyperparameters": hyperparameters,
         "network_settings": network,
         "max_steps": goal.steps,
-        "evaluation": {"interval": goal.interval, "episodes": 10},
+        "evaluation": {"interval": goal.interval, "episodes": goal.episodes},
         "stop": {"reward": goal.stop},
     }
     summary = rltrain.train(

@@ -11,6 +11,12 @@ pytestmark = pytest.mark.learn
 MEMORY = {"memory": {"memory_size": 16, "sequence_length": 16}}
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """These tests run side by side, and threads that share a core spin for each other."""
+    monkeypatch.setattr("rltrain.training.hardware.MOST_THREADS", 1)
+
+
 def sac(rate=5e-3, batch=8, buffer=5000, warm_up=100, steps_per_update=1, **network):
     return {
         "trainer_type": "sac",
