@@ -134,7 +134,7 @@ class RowWise:
             arguments = map_leaves(lambda array: array[rows], arguments)
         if (tensors := self.captured(*arguments)) is not self._tensors:  # a replay reuses its own
             self._tensors, self._arrays = tensors, [each.numpy(force=True) for each in tensors]
-        return [array[:count].copy() for array in self._arrays]
+        return [each[:count].copy() for each in self._arrays]
 
 
 def _threads_for(translation: Translation) -> int:
@@ -163,7 +163,7 @@ def torch_threads(count: int) -> Iterator[None]:
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if not isinstance(nest, tuple):
         return function(nest)
-    items = [map_leaves(function, item) for item in nest]
+    items = [map_leaves(function, x) if isinstance(x, tuple) else function(x) for x in nest]
     return nest._make(items) if hasattr(nest, "_make") else tuple(items)
 
 

@@ -109,13 +109,14 @@ class GreedyPolicy(Policy):
         return last + (first - last) * max(0.0, 1 - step / max(1.0, self.exploring_steps))
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
-        count = len(previous)
-        draws = random.random((count, 1 + self.spec.actions.mask_size))
-        overruling = draws[:, 1:] * (OVERRULE * (draws[:, :1] < self.exploration(step)))
-        if not self.weight_noise_size:
-            return overruling
-        return np.concatenate([overruling, self.draw_weight_noise(random, count)], 1)
+        noise, choices = np.zeros(previous.shape, np.float32), self.spec.actions.mask_size
+        exploring = random.random(len(noise)) < self.exploration(step)
+        if count := np.count_nonzero(exploring):
+            noise[exploring, :choices] = OVERRULE * random.random((count, choices))
+        if self.weight_noise_size:
+            noise[:, choices:] = self.draw_weight_noise(random, len(noise))
+        return noise
 
     def draw_weight_noise(self, random: np.random.Generator, count: int) -> Array:
         normal = random.standard_normal((count, self.weight_noise_size), np.float32)
-        return np.copysign(np.sqrt(np.abs(normal)), normal)
+        return np.copysign(np.sqrt(np.abs(normal)), normal) if normal.size else normal

@@ -38,12 +38,13 @@ class Optimizer(nn.Module):
         self.weights = [weight for weight in weights if weight.numel()]
         self.flat = flatten_weights(self.weights)
         self.register_buffer("steps", self.flat.new_zeros((), dtype=torch.float32))
-        self._one = torch.ones_like(self.steps)
         if constants.type == "rmsprop":  # Adam without momentum, and long past its bias correction
             self.betas = 0.0, constants.decay
             self.steps.fill_(1e9)
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("squares", torch.zeros_like(self.flat))
+        self._one = torch.ones_like(self.steps)
+        self._state = self.steps, self.momentum, self.squares  # a module is slow to look them up
 
     def gradient(self, loss: Tensor) -> Tensor:
         """The flat gradient for these weights alone. Pure, so that it can be captured."""
@@ -57,13 +58,14 @@ class Optimizer(nn.Module):
         return gradient * (self.max_norm / gradient.square().sum().sqrt().clamp(min=self.max_norm))
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
+        steps, momentum, squares = self._state
         torch._fused_adam_(
             [self.flat],
             [gradient],
-            [self.momentum],
-            [self.squares],
+            [momentum],
+            [squares],
             [],
-            [self.steps.add_(self._one)],
+            [steps.add_(self._one)],
             lr=learning_rate,
             beta1=self.betas[0],
             beta2=self.betas[1],

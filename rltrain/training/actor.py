@@ -123,10 +123,11 @@ class Actor:
 
     def _pay(self, seats: Index, reward: Array, group_reward: Array) -> None:
         self.steps += len(reward)
-        self._agents["reward"][seats] += reward
-        if np.count_nonzero(group_reward):  # rarely, and asking is cheaper than adding
+        # On a few numbers, numpy is slow to add in place or across types.
+        total, length = self._agents["reward"], self._agents["length"]
+        total[seats], length[seats] = total[seats] + reward.astype(float), length[seats] + 1
+        if np.count_nonzero(group_reward):
             self._agents["group_reward"][seats] += group_reward
-        self._agents["length"][seats] += 1
         if self.ring:
             self.ring.complete(seats, reward, group_reward)
 

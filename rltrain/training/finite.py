@@ -30,7 +30,7 @@ def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> N
         if not len(batch.agent):
             continue
         for place, array in enumerate((batch.reward, batch.group_reward, *batch.observations)):
-            if array.dtype != np.uint8 and not is_finite(array):
+            if array.itemsize > 1 and not is_finite(array):  # bytes always are
                 sensors = (f"observation {sensor.name!r}" for sensor in spec.observations)
                 source = ("reward", "group reward", *sensors)[place]
                 raise RunError(

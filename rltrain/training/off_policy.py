@@ -1,16 +1,20 @@
 """Training on replayed experience."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import attrs
 import numpy as np
 
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.capture.captured import map_leaves
 from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
 from rltrain.specs import Array
 from rltrain.training.trainer import Trainer
+
+BATCHES_DRAWN_AT_ONCE, BYTES_DRAWN_AT_ONCE = 16, 100_000
 
 
 class ReplayTrainer(Trainer):
@@ -27,6 +31,7 @@ class ReplayTrainer(Trainer):
         if hyper.prioritized_replay:
             self.sampler = PrioritizedSampler(*shared, **attrs.asdict(hyper.priority))
         self._single_steps = UniformSampler(self.ring, 1, self.random)  # for the reward models
+        self._batches = self._draw_batches()
         self._warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
         self._next_update = float(self._warm_up)  # the step at which it is due
 
@@ -39,16 +44,29 @@ class ReplayTrainer(Trainer):
             due = self._next_update
             self._next_update += self.hyper.steps_per_update
             self._replay_batch()
-            self._teach(due, until=self._next_update)
+            if self.teachers.models or self.teachers.cloning:
+                self._teach(due, until=self._next_update)
 
     def _replay_batch(self) -> None:
-        count = self.hyper.batch_size // self.sequence_length
-        starts, importance = self.sampler.draw(count, self.steps / self.settings.max_steps)
-        batch = self._transitions(starts, importance)
+        starts, batch = next(self._batches)
         errors, statistics = self.algorithm.update(batch, self.steps)
         self._record(statistics)
         if self.hyper.prioritized_replay:
             self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+
+    def _draw_batches(self) -> Iterator[tuple[Array, Transitions[Array]]]:
+        """Small batches are drawn several at once, for the cost of one, unless priorities move."""
+        hyper, count = self.hyper, self.hyper.batch_size // self.sequence_length
+        fitting = BYTES_DRAWN_AT_ONCE // (hyper.batch_size * self.ring.layout.itemsize)
+        together = 1 if hyper.prioritized_replay else max(1, min(fitting, BATCHES_DRAWN_AT_ONCE))
+        while True:
+            progress = self.steps / self.settings.max_steps
+            starts, importance = self.sampler.draw(together * count, progress)
+            columns = self._transitions(starts, importance)[:-1]  # those that are [T, B]
+            for first in range(0, len(starts), count):
+                part = np.s_[first : first + count]
+                batch = map_leaves(itemgetter(np.s_[:, part]), columns)
+                yield starts[part], Transitions._make((*batch, importance[part]))
 
     def _teach(self, since: float, until: float) -> None:
         """Clone once, and make the updates of the reward models that fall between these steps."""
