@@ -1,5 +1,6 @@
 """MADDPG's defaults, untouched, against random play."""
 
+from itertools import islice
 from statistics import fmean
 
 import pytest
@@ -45,4 +46,5 @@ def test_it_clearly_beats_random_play_on_simple_spread(tmp_path):
     chance = [random_return(seed) for seed in SEEDS]
     print(f"random play: {chance}")
     assert max(chance) < SPREAD.mark - 3
-    assert sum(learned_return(seed, tmp_path) > SPREAD.mark for seed in SEEDS) >= 4
+    passes = (seed for seed in SEEDS if learned_return(seed, tmp_path) > SPREAD.mark)
+    assert len(list(islice(passes, 4))) == 4
