@@ -74,6 +74,10 @@ class Transitions(NamedTuple, Generic[Data]):
 
 
 class ReplayAlgorithm(Algorithm):
+    @property
+    def value_tags(self) -> list[str]:
+        return [f"Policy/{signal} Value" for signal in self.signals]
+
     @abstractmethod
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         """Take a gradient step. Return the [T, B] errors, as priorities, and statistics by tag."""

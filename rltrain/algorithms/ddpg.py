@@ -46,7 +46,7 @@ class DDPG(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
         self._critic_gradient = Captured(self.critic_gradient, self.policy.device)
         self._actor_gradient = Captured(self.actor_gradient, self.policy.device)
-        self.tags = ("Losses/Value Loss", *(f"Policy/{signal} Value" for signal in self.signals))
+        self.tags = ("Losses/Value Loss", *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper = self.hyper

@@ -37,7 +37,7 @@ class DQN(ReplayAlgorithm):
         self.target = Target(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), hyper)
         self._gradient = Captured(self.gradient, self.policy.device)
-        self.tags = ("Losses/Value Loss", *(f"Policy/{signal} Value" for signal in self.signals))
+        self.tags = ("Losses/Value Loss", *self.value_tags)
         self._overflow_limit = TOLERATED_OVERFLOW * (hyper.value_max - hyper.value_min)
 
     @staticmethod

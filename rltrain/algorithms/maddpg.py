@@ -53,7 +53,7 @@ class MADDPG(ReplayAlgorithm):
         self.actor_optimizer = Optimizer(self.policy.parameters(), hyper)
         self.critics = nn.ModuleList()  # by agent
         self.peers: dict[str, MADDPG] = {}  # by behaviour, this one too
-        self.tags = ("Losses/Value Loss", *(f"Policy/{signal} Value" for signal in self.signals))
+        self.tags = ("Losses/Value Loss", *self.value_tags)
 
     def add_agent(self, others: Sequence[Member], specs: Sequence[BehaviorSpec]) -> None:
         """Give the next agent its critic, which sees these others."""

@@ -63,7 +63,7 @@ class SAC(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
         self.entcoef_optimizer = Optimizer([self.log_temperatures], hyper)
         self._gradients = Captured(self.gradients, self.policy.device)
-        self.tags = (*TAGS, *(f"Policy/{signal} Value" for signal in self.signals))
+        self.tags = (*TAGS, *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper = self.hyper

@@ -19,7 +19,6 @@ class Rollout:
         self.ring, self.numbers, self.sequence_length = ring, numbers, sequence_length
         self.least_size = least_size  # of any rollout of the run; larger batches shrink to it
         self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
-        self.terminal = ring.columns.terminal[ring.slots(self.following)]  # [N]
         # The rows that need a value: the decisions, then those that are only bootstrapped from.
         places = self.places(self.following)
         outside = places < 0

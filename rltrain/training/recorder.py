@@ -141,7 +141,7 @@ class Recorder:
             self._models[trainer] = None
 
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
-        state = trainer.modules.state_dict()
+        state = trainer.algorithm.state_dict()
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise Diverged("A weight", trainer.name, trainer.steps)
         return Checkpoint(

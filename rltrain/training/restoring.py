@@ -112,7 +112,7 @@ def _resume_replay(trainer: ReplayTrainer, path: Path) -> None:
 
 def _load_what_fits(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
     checkpoint, name = _in_our_terms(saved, trainer), trainer.name
-    state = trainer.modules.state_dict()  # its tensors are the trainer's own
+    state = trainer.algorithm.state_dict()  # its tensors are the trainer's own
     wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
     # A layer comes over whole or not at all, and an optimiser only with all of its weights.
     fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
@@ -147,7 +147,7 @@ def _warn_of_scrambled_images(trainer: Trainer) -> None:
 
 def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
     """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
-    states, prefix = (checkpoint.state, trainer.modules.state_dict()), "" if whole else "policy."
+    states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
     return checkpoint.spec == trainer.spec and before == now
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-from torch import nn
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.experience.ring import Ring, Rows
@@ -50,7 +49,6 @@ class Trainer(ABC):
             team=algorithm.team_size,
         )
         self.teachers = Teachers(algorithm, self.ring)
-        self.signals = self.teachers.signals
         random = None if self.settings.network_settings.deterministic else self.random
         self.actor = Actor(self.policy, random, self._score, self.ring, max_episode_steps)
         self.statistics = Statistics()
@@ -81,11 +79,6 @@ class Trainer(ABC):
     @property
     def buffer_bytes(self) -> int:
         return self.ring.capacity * self.ring.layout.itemsize
-
-    @property
-    def modules(self) -> nn.Module:
-        """Everything that has weights or optimiser state."""
-        return self.algorithm
 
     def stop_learning(self) -> None:
         """From now on, only act."""
@@ -126,8 +119,9 @@ class Trainer(ABC):
 
     def _rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
-        rewards = [signal.reward(rows, following)[..., None] for signal in self.signals]
-        discounts = [signal.discount(following)[..., None] for signal in self.signals]
+        signals = self.teachers.signals
+        rewards = [signal.reward(rows, following)[..., None] for signal in signals]
+        discounts = [signal.discount(following)[..., None] for signal in signals]
         return np.concatenate(rewards, -1), np.concatenate(discounts, -1)
 
     def _record(self, statistics: Mapping[str, float]) -> None:
@@ -154,7 +148,7 @@ class Trainer(ABC):
         return None
 
     def progress(self) -> dict[str, Any]:
-        """What a resumed run needs besides the state of `modules`, as plain data."""
+        """What a resumed run needs besides the algorithm's state, as plain data."""
         return {
             "steps": self.steps,
             "episodes": self.episodes,

@@ -130,9 +130,9 @@ def _make_trainer(
 
 def _draw_losses(trainer: Trainer, folder: Path) -> None:
     def draw(name: str, loss: Tensor) -> None:
-        write_bytes(folder / "graphs" / f"{name}.dot", loss_graph(loss, trainer.modules).encode())
+        write_bytes(folder / "graphs" / f"{name}.dot", loss_graph(loss, trainer.algorithm).encode())
 
-    for name, module in trainer.modules.named_modules():
+    for name, module in trainer.algorithm.named_modules():
         if isinstance(module, Optimizer):
             module.watch_loss = partial(
                 draw, name.removesuffix("_optimizer").replace("optimizer", "loss")

@@ -154,7 +154,8 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
 
     monkeypatch.setattr(poca, "optimize", optimize_later)
     own = squads.ring.gather(rollout.numbers).reward
-    statistics = poca.learn(rollout, np.stack([abs(own), own], -1), discounts(rollout.terminal), 0)
+    terminal = rollout.ring.gather(rollout.following).terminal
+    statistics = poca.learn(rollout, np.stack([abs(own), own], -1), discounts(terminal), 0)
 
     assert poca.critic.largest_team == largest == (3 if groups else 1)
     losses = [statistics[f"Losses/{name} Loss"] for name in ("Policy", "Value", "Baseline")]
