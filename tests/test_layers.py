@@ -16,7 +16,7 @@ ROWS = [
     {"training"},
     {"algorithms", "rewards"},
     {"environments", "experience", "networks", "outputs"},
-    {"capture", "config", "maths"},
+    {"capture", "config", "maths", "processes"},
     {"specs"},  # in the bottom row, whose folders may name its types
     {"errors", "logs"},
 ]

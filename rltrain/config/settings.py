@@ -42,6 +42,7 @@ class EnvSettings:
     num_workers: int | None = setting(
         None, "Processes that step them; 0 is the trainer's own, null chooses.", minimum=0
     )
+    cluster: str | None = setting(None, "The address of a Ray cluster, on which the workers run.")
     num_areas: int = setting(1, "Training areas in each Unity scene.", minimum=1)
     max_episode_steps: int | None = setting(
         None, "Cut episodes off at this length; null keeps the environment's limit.", minimum=1
@@ -97,6 +98,8 @@ class TorchSettings:
     """Where the networks are computed."""
 
     device: str | None = setting(None, "A torch device, such as `cpu` or `cuda:0`; null chooses.")
+    dtype: Literal["float32", "float64"] = setting("float32", "Of the networks' numbers.")
+    mixed_precision: bool = setting(False, "On CUDA, compute gradients in 16 bits where safe.")
     threads: int | None = setting(None, "Threads for computing; null chooses.", minimum=1)
 
 

@@ -12,7 +12,6 @@ from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSign
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.hyperparameters import (
     HYPERPARAMETERS,
-    PLANNED_TRAINERS,
     Hyperparameters,
     Schedule,
 )
@@ -136,10 +135,6 @@ class SettingsReader(Reader):
                 self._ignore(block, key, f"{trainer} has no such setting")
 
     def _trainer(self, node: Node) -> str:
-        name = self.read(node, str)
-        if name in PLANNED_TRAINERS and name not in HYPERPARAMETERS:
-            available = ", ".join(HYPERPARAMETERS)
-            self.refuse(node, f"the trainer {name} is not available yet; choose from {available}")
         return self.choice(node, HYPERPARAMETERS)
 
     def _inherited_hyperparameters(self, defaults: BehaviorSettings, trainer: str) -> Any:

@@ -45,8 +45,6 @@ logger = logging.getLogger(__name__)
 
 def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
-    if settings.env_settings.num_workers:
-        logger.warning("`num_workers` has no effect yet: all copies step in this process.")
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         stack.enter_context(computing_threads(settings.torch_settings))

@@ -6,7 +6,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.config.settings import RunSettings
+from rltrain.environments.restarts import limit_reached
 from rltrain.environments.unity.connection import PortsTaken
 from rltrain.environments.unity.launching import Launcher
 from rltrain.environments.unity.player import Phase, Player
@@ -143,13 +144,3 @@ class Fleet:
         times.append(time.monotonic())
         self.players[player.copy] = self._listen(player.copy)
         self._launch(self.players[player.copy])
-
-
-def limit_reached(restart_times: list[float], now: float, settings: EnvSettings) -> str | None:
-    """Name the flag that forbids one more restart of a copy, if any does."""
-    recent = sum(now - each < settings.restarts_rate_limit_period_s for each in restart_times)
-    if 0 <= settings.max_lifetime_restarts <= len(restart_times):
-        return f"--max-lifetime-restarts {settings.max_lifetime_restarts}"
-    if 0 <= settings.restarts_rate_limit_n <= recent:
-        return f"--restarts-rate-limit-n {settings.restarts_rate_limit_n}"
-    return None

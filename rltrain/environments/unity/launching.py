@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 
 from rltrain.config.settings import RunSettings
-from rltrain.environments.unity import guard
 from rltrain.errors import UsageError
+from rltrain.processes import guard
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 # Ctrl-C goes to a whole group of processes. Each system ignores the other's way to leave it.

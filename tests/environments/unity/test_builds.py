@@ -11,8 +11,8 @@ import pytest
 
 from rltrain.config.parameters import ConstantSampler
 from rltrain.config.settings import EngineSettings, EnvSettings
+from rltrain.environments.restarts import limit_reached
 from rltrain.environments.unity.environment import UnityEnvironment
-from rltrain.environments.unity.fleet import limit_reached
 from rltrain.environments.unity.launching import find_executable
 from rltrain.errors import RunError, UsageError
 from tests.environments.unity.driving import copies_in, drive, patiently, run_settings

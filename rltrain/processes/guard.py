@@ -1,4 +1,4 @@
-"""Ends builds. Run as a script, it ends those that a killed trainer leaves behind.
+"""Ends builds and workers. Run as a script, it ends those that a killed trainer leaves behind.
 
 The script reads process ids until its input closes, which happens however the trainer ends.
 """

@@ -1,31 +1,18 @@
-"""Each trainer's own settings, and the table of trainers."""
+"""The settings of the trainers that learn from a replay buffer."""
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Literal
 
 from attrs import Factory, frozen
 
 from rltrain.config.fields import derived, redefault, setting
-
-# A list holds (step, value) pairs, ascending from step 0.
-Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
-
-
-def check_schedule(schedule: Schedule) -> str | None:
-    if isinstance(schedule, str):
-        return None
-    steps = [step for step, _ in schedule]
-    if steps[:1] != [0] or any(later <= earlier for earlier, later in pairwise(steps)):
-        return "its [step, value] pairs must start at step 0, and their steps must rise"
-    return "its values must be at least 0" if any(value < 0 for _, value in schedule) else None
-
-
-def _like_learning_rate(settings: "Hyperparameters") -> Schedule:
-    # A list holds absolute values, which would mean nothing to another quantity.
-    return "constant" if settings.learning_rate_schedule == "constant" else "linear"
+from rltrain.config.hyperparameters.common import (
+    Hyperparameters,
+    Schedule,
+    check_schedule,
+)
 
 
 def _own_rate(of: str) -> float | None:
@@ -34,21 +21,6 @@ def _own_rate(of: str) -> float | None:
 
 def _own_schedule() -> Schedule | None:
     return setting(None, "Its schedule; null is `learning_rate_schedule`.", check=check_schedule)
-
-
-def _below_one(value: float) -> str | None:
-    return None if value < 1 else f"must be below 1, not {value}"
-
-
-@frozen(kw_only=True)
-class OptimizerSettings:
-    """The optimiser of every network of a trainer."""
-
-    type: Literal["adam", "rmsprop"] = setting("adam", "The method.")
-    beta1: float = setting(0.9, "Adam's decay of the gradient.", minimum=0, check=_below_one)
-    beta2: float = setting(0.999, "Adam's decay of its square.", minimum=0, check=_below_one)
-    decay: float = setting(0.99, "RMSprop's decay of the square.", minimum=0, check=_below_one)
-    epsilon: float = setting(1e-8, "Added to the root of that square.", above=0)
 
 
 @frozen(kw_only=True)
@@ -60,52 +32,6 @@ class PrioritySettings:
         0.4, "Exponent of the importance weights; rises to 1 over the run.", minimum=0, maximum=1
     )
     epsilon: float = setting(1e-6, "Added to each error, so that no step is forgotten.", above=0)
-
-
-@frozen(kw_only=True)
-class Hyperparameters:
-    """What every trainer has."""
-
-    batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
-    buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
-    learning_rate: float = setting(3e-4, "The optimiser's step size, at the start.", minimum=0)
-    learning_rate_schedule: Schedule = setting(
-        "linear", "`linear` reaches 1e-10 at `max_steps`.", check=check_schedule
-    )
-    optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
-    max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
-
-
-@frozen(kw_only=True)
-class OnPolicySettings(Hyperparameters):
-    """What the trainers that learn from fresh rollouts share."""
-
-    beta: float = setting(5e-3, "Weight of the entropy bonus.", minimum=0)
-    beta_schedule: Schedule = setting(
-        derived(_like_learning_rate),
-        "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
-        check=check_schedule,
-    )
-    epsilon: float = setting(0.2, "How far an update may move the probability ratio.", minimum=0)
-    epsilon_schedule: Schedule = setting(
-        derived(_like_learning_rate),
-        "`linear` ends at 0.1. By default `constant` if the learning rate is, else `linear`.",
-        check=check_schedule,
-    )
-    lambd: float = setting(0.95, "Lambda of the advantage estimate.", minimum=0, maximum=1)
-    num_epoch: int = setting(3, "Passes over the buffer in each round.", minimum=1)
-
-
-@frozen(kw_only=True)
-class PPOSettings(OnPolicySettings):
-    """Proximal policy optimisation."""
-
-    shared_critic: bool = setting(False, "The critic shares the actor's body.")
-
-
-@frozen(kw_only=True)
-class POCASettings(OnPolicySettings):
-    """Posthumous credit assignment, for groups of agents."""
 
 
 @frozen(kw_only=True)
@@ -261,18 +187,3 @@ class MADDPGSettings(DDPGSettings):
     sub_policies: int = setting(
         1, "Actors, of which each agent draws one for an episode.", minimum=1, maximum=100
     )
-
-
-HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOSettings,
-    "poca": POCASettings,
-    "sac": SACSettings,
-    "dqn": DQNSettings,
-    "rainbow": RainbowSettings,
-    "ddpg": DDPGSettings,
-    "td3": TD3Settings,
-    "maddpg": MADDPGSettings,
-}
-
-# Known by name, so that asking for one is not taken for a typing slip. The table above wins.
-PLANNED_TRAINERS = ("a2c", "a3c", "acer", "apex_dqn", "apex_ddpg")

@@ -1,0 +1,58 @@
+"""The settings that every trainer has."""
+
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
+from itertools import pairwise
+from typing import ClassVar, Literal
+
+from attrs import Factory, frozen
+
+from rltrain.config.fields import setting
+
+# A list holds (step, value) pairs, ascending from step 0.
+Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
+
+
+def check_schedule(schedule: Schedule) -> str | None:
+    if isinstance(schedule, str):
+        return None
+    steps = [step for step, _ in schedule]
+    if steps[:1] != [0] or any(later <= earlier for earlier, later in pairwise(steps)):
+        return "its [step, value] pairs must start at step 0, and their steps must rise"
+    return "its values must be at least 0" if any(value < 0 for _, value in schedule) else None
+
+
+def _below_one(value: float) -> str | None:
+    return None if value < 1 else f"must be below 1, not {value}"
+
+
+@frozen(kw_only=True)
+class OptimizerSettings:
+    """The optimiser of every network of a trainer."""
+
+    type: Literal["adam", "rmsprop"] = setting("adam", "The method.")
+    beta1: float = setting(0.9, "Adam's decay of the gradient.", minimum=0, check=_below_one)
+    beta2: float = setting(0.999, "Adam's decay of its square.", minimum=0, check=_below_one)
+    decay: float = setting(0.99, "RMSprop's decay of the square.", minimum=0, check=_below_one)
+    epsilon: float = setting(1e-8, "Added to the root of that square.", above=0)
+
+
+@frozen(kw_only=True)
+class Hyperparameters:
+    """What every trainer has."""
+
+    asynchronous: ClassVar[bool] = False  # its workers learn, on weights that they share
+
+    batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
+    buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
+    learning_rate: float = setting(3e-4, "The optimiser's step size, at the start.", minimum=0)
+    learning_rate_schedule: Schedule = setting(
+        "linear", "`linear` reaches 1e-10 at `max_steps`.", check=check_schedule
+    )
+    optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
+    max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
+
+
+def like_learning_rate(settings: Hyperparameters) -> Schedule:
+    # A list holds absolute values, which would mean nothing to another quantity.
+    return "constant" if settings.learning_rate_schedule == "constant" else "linear"

@@ -1,0 +1,45 @@
+"""The settings of PPO and POCA."""
+
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
+from attrs import frozen
+
+from rltrain.config.fields import derived, setting
+from rltrain.config.hyperparameters.common import (
+    Hyperparameters,
+    Schedule,
+    check_schedule,
+    like_learning_rate,
+)
+
+
+@frozen(kw_only=True)
+class OnPolicySettings(Hyperparameters):
+    """What the trainers that learn from fresh rollouts share."""
+
+    beta: float = setting(5e-3, "Weight of the entropy bonus.", minimum=0)
+    beta_schedule: Schedule = setting(
+        derived(like_learning_rate),
+        "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
+        check=check_schedule,
+    )
+    epsilon: float = setting(0.2, "How far an update may move the probability ratio.", minimum=0)
+    epsilon_schedule: Schedule = setting(
+        derived(like_learning_rate),
+        "`linear` ends at 0.1. By default `constant` if the learning rate is, else `linear`.",
+        check=check_schedule,
+    )
+    lambd: float = setting(0.95, "Lambda of the advantage estimate.", minimum=0, maximum=1)
+    num_epoch: int = setting(3, "Passes over the buffer in each round.", minimum=1)
+
+
+@frozen(kw_only=True)
+class PPOSettings(OnPolicySettings):
+    """Proximal policy optimisation."""
+
+    shared_critic: bool = setting(False, "The critic shares the actor's body.")
+
+
+@frozen(kw_only=True)
+class POCASettings(OnPolicySettings):
+    """Posthumous credit assignment, for groups of agents."""

@@ -1,0 +1,13 @@
+"""How often something that failed may be started again."""
+
+from rltrain.config.settings import EnvSettings
+
+
+def limit_reached(restart_times: list[float], now: float, settings: EnvSettings) -> str | None:
+    """Name the flag that forbids one more restart of a copy, if any does."""
+    recent = sum(now - each < settings.restarts_rate_limit_period_s for each in restart_times)
+    if 0 <= settings.max_lifetime_restarts <= len(restart_times):
+        return f"--max-lifetime-restarts {settings.max_lifetime_restarts}"
+    if 0 <= settings.restarts_rate_limit_n <= recent:
+        return f"--restarts-rate-limit-n {settings.restarts_rate_limit_n}"
+    return None

@@ -1,0 +1,1 @@
+"""Other processes, which never outlive this one."""
