@@ -61,7 +61,8 @@ class POCA(ProximalAlgorithm):
             gammas = [signal.gamma for signal in signals.values()]
             discount[leavers] = np.where(rows.terminal[:, None], discount[leavers], gammas)
 
-        columns = map(torch.from_numpy, (reward, discount, value, next_value, successor))
+        unit = self.reward_unit(reward, discount, successor)
+        columns = map(torch.from_numpy, (reward / unit, discount, value, next_value, successor))
         # The lambda-return is the value plus GAE.
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
@@ -71,8 +72,8 @@ class POCA(ProximalAlgorithm):
 
         return (
             self.optimize(rollout, self._gradient, given, step)
-            | self.means("Value Estimate", value)
-            | self.means("Baseline Estimate", baseline)
+            | self.means("Value Estimate", unit * value)
+            | self.means("Baseline Estimate", unit * baseline)
         )
 
     def judge(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:

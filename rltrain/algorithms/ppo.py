@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
+from rltrain.algorithms.reward_scale import RewardScale
 from rltrain.capture.captured import Captured, RowWise
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import OnPolicySettings, PPOSettings
@@ -35,16 +36,22 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         super().__init__(spec, settings, random)
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self.hyper = settings.hyperparameters
-        self.policy = GaussianPolicy(spec, settings.network_settings)
+        self.policy = GaussianPolicy(spec, settings.network_settings, self.hyper.initial_std)
+        self.reward_scale = RewardScale() if self.hyper.normalize_rewards else None
+
+    def reward_unit(self, reward: Array, discount: Array, successor: Array) -> float:
+        """The reward that the critic counts as 1, from this rollout on."""
+        return self.reward_scale.update(reward, discount, successor) if self.reward_scale else 1.0
 
     def policy_losses(
         self, features: Tensor, rows: Rows[Tensor], advantage: Tensor, valid: Tensor, clip: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The clipped surrogate, and the entropy."""
         distribution = self.policy.distribution(features, rows.mask)
-        # Each action dimension has a ratio of its own: a joint one would be clipped far sooner.
-        log_prob = distribution.log_prob(rows.sample, rows.discrete)  # [T, B, dimensions]
-        surrogate = clipped_policy_loss(log_prob, rows.log_prob, advantage, clip)
+        new, old = distribution.log_prob(rows.sample, rows.discrete), rows.log_prob  # by dimension
+        if self.hyper.joint_ratio:
+            new, old = new.sum(-1, keepdim=True), old.sum(-1, keepdim=True)
+        surrogate = clipped_policy_loss(new, old, advantage, clip)
         return masked_mean(surrogate.mean(-1), valid), masked_mean(distribution.entropy(), valid)
 
     def optimize(
@@ -98,14 +105,15 @@ class PPO(ProximalAlgorithm):
         self, rollout: Rollout, reward: Array, discount: Array, step: int
     ) -> dict[str, float]:
         value, next_value = rollout.estimate(self._estimate)  # [N, S]
-        columns = map(torch.from_numpy, (reward, discount, value, next_value, rollout.successor))
-        advantages = generalized_advantage(*columns, lambd=self.hyper.lambd)
+        unit = self.reward_unit(reward, discount, rollout.successor)
+        columns = reward / unit, discount, value, next_value, rollout.successor
+        advantages = generalized_advantage(*map(torch.from_numpy, columns), lambd=self.hyper.lambd)
         target = value + advantages.numpy()
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
         losses = self.optimize(
             rollout, self._gradient, lambda at: (advantage[at], target[at]), step
         )
-        return losses | self.means("Value Estimate", value)
+        return losses | self.means("Value Estimate", unit * value)
 
     def estimate(self, observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
         value, memory = self.critic([x[None] for x in self.policy.preprocess(observations)], memory)

@@ -58,8 +58,9 @@ class Body(nn.Module):
         inputs, width = self.encoder.size + extra_size, settings.hidden_units
         goal_size = self.encoder.goal_size if settings.goal_conditioning_type == "hyper" else 0
         depth = max(1, settings.num_layers) - bool(goal_size)
-        self.layers = perceptron(inputs, width, depth)
-        self.hyper = HyperLayer(width if depth else inputs, width, goal_size) if goal_size else None
+        self.layers = perceptron(inputs, width, depth, settings.activation)
+        last = width if depth else inputs
+        self.hyper = HyperLayer(last, width, goal_size, settings.activation) if goal_size else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
         self.size = self.memory_size // 2 or width

@@ -37,7 +37,8 @@ class ActionCritic(nn.Module):
         # An action enters after the memory, which must not hold actions that were never taken.
         late, width = action_size and settings.memory, settings.hidden_units
         self.body = Body(spec.observations, settings, 0 if late else action_size)
-        self.late = perceptron(self.body.size + action_size, width, 1) if late else None
+        joined = self.body.size + action_size
+        self.late = perceptron(joined, width, 1, settings.activation) if late else None
         self.head = dense(width if late else self.body.size, signals * choices)
         self.outputs = signals, choices
 

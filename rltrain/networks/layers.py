@@ -2,10 +2,13 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 
 def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
@@ -25,10 +28,12 @@ def scaled_dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     return dense(inputs, outputs, std=gain / math.sqrt(inputs))
 
 
-def perceptron(inputs: int, width: int, depth: int, gain: float = 1.0) -> nn.Sequential:
-    """`depth` dense layers, each followed by Swish."""
+def perceptron(
+    inputs: int, width: int, depth: int, activation: str = "swish", gain: float = 1.0
+) -> nn.Sequential:
+    """`depth` dense layers, each followed by the activation."""
     layers = (scaled_dense(*sizes, gain) for sizes in pairwise([inputs] + [width] * depth))
-    return nn.Sequential(*(part for layer in layers for part in (layer, nn.SiLU())))
+    return nn.Sequential(*(part for layer in layers for part in (layer, ACTIVATIONS[activation]())))
 
 
 def layer_norm(x: Tensor) -> Tensor:
@@ -37,9 +42,9 @@ def layer_norm(x: Tensor) -> Tensor:
 
 
 class HyperLayer(nn.Module):
-    """A dense layer with Swish whose weights are made from a goal (Ha et al. 2017)."""
+    """A hidden layer whose weights are made from a goal (Ha et al. 2017)."""
 
-    def __init__(self, inputs: int, width: int, goal_size: int) -> None:
+    def __init__(self, inputs: int, width: int, goal_size: int, activation: str = "swish") -> None:
         super().__init__()
         self.inputs, self.width = inputs, width
         self.goal_layers = perceptron(goal_size, width, 2)
@@ -47,10 +52,11 @@ class HyperLayer(nn.Module):
         bound = 1 / math.sqrt(width * inputs)
         nn.init.uniform_(self.weights.weight, -bound, bound)
         self.bias = nn.Parameter(torch.zeros(width))
+        self.activation: Callable[[Tensor], Tensor] = ACTIVATIONS[activation]()
 
     def forward(self, x: Tensor, goal: Tensor) -> Tensor:  # [B, inputs], [B, goal] -> [B, width]
         weights = self.weights(layer_norm(self.goal_layers(goal))).view(-1, self.inputs, self.width)
-        return nn.functional.silu(torch.bmm(x[:, None], weights)[:, 0] + self.bias)
+        return self.activation(torch.bmm(x[:, None], weights)[:, 0] + self.bias)
 
 
 class LSTM(nn.Module):

@@ -1,5 +1,6 @@
 """Policies: small objects that turn observations into actions, and can be copied."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -96,11 +97,13 @@ class Policy(nn.Module, ABC):
 class GaussianPolicy(Policy):
     """A Gaussian whose spread is learned but the same everywhere, and a softmax per branch."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, initial_std: float = 1.0
+    ) -> None:
         super().__init__(spec, settings)
         actions = spec.actions
         self.mean = scaled_dense(self.body.size, actions.continuous_size, gain=0.2)
-        self.log_std = nn.Parameter(torch.zeros(actions.continuous_size))
+        self.log_std = nn.Parameter(torch.full([actions.continuous_size], math.log(initial_std)))
         self.logits = scaled_dense(self.body.size, actions.mask_size, gain=0.1)
         self.sample_size = actions.continuous_size
         self.log_prob_size = actions.continuous_size + len(actions.branches)

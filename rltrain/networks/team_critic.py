@@ -26,7 +26,7 @@ class TeamCritic(nn.Module):
         self.observer = embedding(self.encoder.size, width)
         self.doer = embedding(self.encoder.size + action_size, width)
         self.attention = SetAttention(width)
-        self.layers = perceptron(width, width, depth, gain=math.sqrt(0.125 / width))
+        self.layers = perceptron(width, width, depth, settings.activation, math.sqrt(0.125 / width))
         self.lstm = LSTM(width, settings.memory.memory_size) if settings.memory else None
         self.head = dense((self.lstm.width if self.lstm else width) + 1, signals)
         self.register_buffer("largest_team", torch.tensor(1))

@@ -20,6 +20,8 @@ CASES = {  # a spec, network settings, and whether the critic is shared
     "entities": (spec_of(VECTOR, ENTITIES, ENTITIES), {}, False),
     "entities alone": (spec_of(ENTITIES), LSTM, True),
     "goal": (spec_of(GOAL, VECTOR), {}, False),
+    "relu": (spec_of(), {"activation": "relu"}, False),
+    "tanh": (spec_of(), {"activation": "tanh"}, False),
     "flat image": (spec_of(VECTOR, IMAGE), {"vis_encode_type": "fully_connected"}, False),
     "convolutions": (spec_of(VECTOR, IMAGE), {}, False),
 }

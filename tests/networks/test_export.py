@@ -28,6 +28,8 @@ NETWORKS = {
     "empty sensor": ([EMPTY, VECTOR], HYBRID, {"normalize": True}),
     "lists alone": ([FRIENDS, EMPTY, FOES], HYBRID, {}),
     "goal alone": ([GOAL], HYBRID, {"num_layers": 1}),
+    "relu": ([VECTOR, GOAL], HYBRID, {"activation": "relu"}),
+    "tanh": ([VECTOR, GOAL], HYBRID, {"activation": "tanh"}),
     "plain goal": ([VECTOR, GOAL], HYBRID, {"goal_conditioning_type": "none"}),
     "everything": (
         [FRIENDS, GOAL, GRID, VECTOR, FOES],
@@ -43,7 +45,7 @@ NETWORKS = {
 # Those that ML-Agents' own models hold, and so all of Unity's engines run.
 OPERATORS = """Add ArgMax Cast Clip Concat Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log MatMul
 MaxPool Mul Multinomial RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax
-Sqrt Squeeze Sub Transpose Unsqueeze"""
+Sqrt Squeeze Sub Tanh Transpose Unsqueeze"""
 
 
 def make_policy(sensors, actions, settings):

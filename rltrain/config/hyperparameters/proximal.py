@@ -31,6 +31,13 @@ class OnPolicySettings(Hyperparameters):
     )
     lambd: float = setting(0.95, "Lambda of the advantage estimate.", minimum=0, maximum=1)
     num_epoch: int = setting(3, "Passes over the buffer in each round.", minimum=1)
+    joint_ratio: bool = setting(
+        False, "Clip one ratio for the whole action, not one for each dimension and branch."
+    )
+    normalize_rewards: bool = setting(False, "Divide rewards by the running size of returns.")
+    initial_std: float = setting(
+        1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
+    )
 
 
 @frozen(kw_only=True)

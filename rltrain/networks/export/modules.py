@@ -90,6 +90,11 @@ def _relu(_: nn.ReLU, x: Value) -> Value:
 
 
 @translate.register
+def _tanh(_: nn.Tanh, x: Value) -> Value:
+    return x.apply("Tanh")
+
+
+@translate.register
 def _leaky_relu(layer: nn.LeakyReLU, x: Value) -> Value:
     return x.apply("LeakyRelu", alpha=layer.negative_slope)
 
@@ -124,7 +129,7 @@ def _hyper(layer: HyperLayer, x: Value, goal: Value) -> Value:
     weights = translate(layer.weights, _layer_norm(translate(layer.goal_layers, goal), 1))
     row = x.apply("Unsqueeze", axes=[1])
     product = row.apply("MatMul", weights.reshape(-1, layer.inputs, layer.width))
-    return translate(nn.SiLU(), product.apply("Squeeze", axes=[1]) + array(layer.bias))
+    return translate(layer.activation, product.apply("Squeeze", axes=[1]) + array(layer.bias))
 
 
 @translate.register
