@@ -13,11 +13,19 @@ from rltrain.cli.options import PATH, debug_option, playing_options, set_option
 @click.command("eval")
 @click.argument("model", type=PATH)
 @playing_options
+@click.option("--base-port", metavar="N", help="The first port to try for a Unity build.")
+@click.option("--video", type=PATH, help="Also film the play, to a .gif or an .mp4.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @set_option
 @debug_option
 def evaluate(
-    model: Path, episodes: int, seed: int, as_json: bool, overrides: dict[str, Any], **flags: Any
+    model: Path,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    as_json: bool,
+    overrides: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Score MODEL on whole episodes, without exploration.
 
@@ -25,9 +33,8 @@ def evaluate(
     """
     from rltrain.workflows.evaluate import evaluate  # imports torch, which takes seconds
 
-    scores = evaluate(
-        model, episodes=episodes, seed=seed, overrides=overrides | overrides_from(flags)
-    )
+    overrides |= overrides_from(flags)
+    scores = evaluate(model, episodes=episodes, seed=seed, overrides=overrides, video=video)
     lines = (
         f"{name}: mean reward {score['mean_reward']:.3f}, std of reward {score['std_reward']:.3f}, "
         f"over {score['episodes']} episodes"

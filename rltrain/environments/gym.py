@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments import gym_registry
+from rltrain.environments.camera import Camera
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
@@ -35,7 +35,7 @@ class GymEnvironment(Environment):
         self._name = f"gym:{env_id}"
         self._copies = copies
         found = gym_registry.find(env_id, self._name)
-        self._envs: list[gymnasium.Env[Any, Any]] = []
+        self._envs: list[Any] = []
         try:
             for _ in copies:
                 self._envs.append(gym_registry.make(found, keywords, max_episode_steps, self._name))
@@ -109,6 +109,10 @@ class GymEnvironment(Environment):
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for draws in self._parameters:
             draws.update(parameters)
+
+    def film(self) -> Camera:
+        self._envs[0] = camera = Camera(self._envs[0], self._name)
+        return camera
 
     def close(self) -> None:
         close_all(self._envs, self._name)

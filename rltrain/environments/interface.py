@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rltrain.config.parameters import Sampler
+from rltrain.environments.camera import Camera, cannot_film
 from rltrain.specs import Actions, BehaviorSpec, Statistic, Steps
 
 
@@ -46,6 +47,10 @@ class Environment(ABC):
     @abstractmethod
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         """Change these environment parameters, and leave the others. May precede `reset`."""
+
+    def film(self) -> Camera:
+        """Render the first copy from now on. Optional, and called before `reset`."""
+        raise cannot_film("this environment", "cannot render")
 
     @abstractmethod
     def close(self) -> None:

@@ -1,13 +1,19 @@
 """Scoring a saved policy, without changing it."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from rltrain.environments.interface import Environment
 from rltrain.errors import RunError
+from rltrain.outputs.video import check_video_path, writing_video
 from rltrain.training.interrupts import stop_requests
 from rltrain.workflows.staging import stage_models
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -16,17 +22,25 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
 ) -> dict[str, dict[str, float]]:
     """Play the best actions, and return each behaviour's episodes, mean_reward and std_reward.
 
     `model` is a run's folder, a `.pt` or an `.onnx`. It plays where it was trained, unless
-    `overrides` (dotted paths, as for `--set`) say otherwise.
+    `overrides` (dotted paths, as for `--set`) say otherwise. `video` names a GIF or an MP4 to
+    write of the first copy of the environment.
     """
     overrides = {"env_settings.seed": seed, **(overrides or {})}
-    with stop_requests() as stop, stage_models(Path(model), overrides, episodes) as (stage, names):
-        played = stage.play(episodes, None, stop.is_set)
-    if played is None:
-        raise RunError("The evaluation was interrupted before its episodes had ended.")
+    if video is not None:
+        check_video_path(Path(video))
+    with (
+        stop_requests() as stop,
+        stage_models(Path(model), overrides, episodes, rendering=bool(video)) as (stage, names),
+        _filming(stage.environment, Path(video)) if video else nullcontext(lambda: None) as film,
+    ):
+        played = stage.play(episodes, None, stop.is_set, lambda news, answers: film())
+        if played is None:
+            raise RunError("The evaluation was interrupted before its episodes had ended.")
     return {
         names[behavior]: {
             "episodes": len(returns),
@@ -35,3 +49,17 @@ def evaluate(
         }
         for behavior, returns in played.items()
     }
+
+
+@contextmanager
+def _filming(environment: Environment, path: Path) -> Iterator[Callable[[], None]]:
+    """Gives a function that moves the latest frames into the video."""
+    camera = environment.film()
+    with writing_video(path, camera.frames_per_second) as add:
+
+        def film() -> None:
+            for frame in camera.take_frames():
+                add(frame)
+
+        yield film
+    logger.info("The video is %s.", path)

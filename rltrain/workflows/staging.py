@@ -11,6 +11,7 @@ import attrs
 
 from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.settings import RunSettings
+from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import copies_for_scoring, is_unity, open_environment
 from rltrain.errors import RunError, UsageError
@@ -34,13 +35,14 @@ class Saved(NamedTuple):
 
 @contextmanager
 def stage_models(
-    model: Path, overrides: Mapping[str, Any], episodes: int
+    model: Path, overrides: Mapping[str, Any], episodes: int, *, rendering: bool = False
 ) -> Iterator[tuple[Stage, Mapping[str, str]]]:
     """A stage, and each playing behaviour's saved name by the environment's name for it."""
     saved = {each.name: each for each in map(_read, checkpoints_in(model).values() or [model])}
     settings = _settings(next(iter(saved.values())).origin, overrides, episodes)
     names: dict[str, str] = {}
-    with computing_threads(settings.torch_settings), closing(open_environment(settings)) as opened:
+    opening = _open_rendering if rendering else open_environment
+    with computing_threads(settings.torch_settings), closing(opening(settings)) as opened:
         cast = partial(_cast, saved, opened, names)
         stage = Stage(opened, cast, settings.env_settings.max_episode_steps)
         parameters = settings.environment_parameters.items()
@@ -85,6 +87,21 @@ def _settings(
     settings = with_seeds(load_settings(source, overrides=overrides))
     copies = copies_for_scoring(settings.env_settings, episodes)
     return attrs.evolve(settings, env_settings=attrs.evolve(settings.env_settings, num_envs=copies))
+
+
+def _open_rendering(settings: RunSettings) -> Environment:
+    chosen = settings.env_settings
+    name = chosen.env or "the Unity Editor"
+    if not name.startswith(("gym:", "pettingzoo:")):
+        raise cannot_film(name, "gives no pictures")
+    keywords = {**chosen.env_kwargs, "render_mode": "rgb_array"}
+    chosen = attrs.evolve(chosen, env_kwargs=keywords, num_workers=0, cluster=None)
+    try:
+        return open_environment(attrs.evolve(settings, env_settings=chosen))
+    except UsageError as error:
+        if "argument 'render_mode'" in str(error.__cause__):
+            raise cannot_film(name, "takes no render_mode") from error
+        raise
 
 
 def _cast(

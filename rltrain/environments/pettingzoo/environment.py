@@ -9,6 +9,7 @@ import numpy as np
 
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import AgentSettings
+from rltrain.environments.camera import Camera
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.pettingzoo import loading
@@ -78,6 +79,11 @@ class PettingZooEnvironment(Environment):
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for game in self._games.values():
             game.parameters.update(parameters)
+
+    def film(self) -> Camera:
+        first = next(iter(self._games.values()))
+        first.env = camera = Camera(first.env, self._name)
+        return camera
 
     def close(self) -> None:
         close_all(self._envs, self._name)

@@ -1,0 +1,70 @@
+"""Writing frames to a GIF or an MP4. They stream through ffmpeg, so none are kept in memory."""
+
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import Image
+
+from rltrain.errors import RunError, UsageError
+from rltrain.outputs.files import replacing
+
+ENCODINGS = {
+    # Browsers slow down a GIF of over 50 frames a second. A palette for the whole film would
+    # hold every frame back until the last, so each has its own.
+    ".gif": "-f gif -vf fps=min(source_fps\\,50),split[a][b];"
+    "[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none",
+    # What every player takes: H.264 in 4:2:0, whose sides must be even.
+    ".mp4": "-f mp4 -vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast "
+    "-pix_fmt yuv420p -movflags +faststart",
+}
+
+
+def check_video_path(path: Path) -> None:
+    if path.suffix.lower() not in ENCODINGS:
+        raise UsageError(f"--video {path}: the name must end in {' or '.join(ENCODINGS)}.")
+    if path.is_dir():
+        raise UsageError(f"--video {path}: that is a folder. Name a file.")
+    if not path.parent.is_dir():
+        raise UsageError(f"--video {path}: there is no folder {path.parent}.")
+    if find_spec("imageio_ffmpeg") is None:
+        raise UsageError('--video needs imageio-ffmpeg. Run: pip install "rltrain[video]"')
+
+
+@contextmanager
+def writing_video(path: Path, frames_per_second: float) -> Iterator[Callable[[Image.Image], None]]:
+    """Gives a function that adds a frame. The video appears at `path` only once it is whole."""
+    with replacing(path) as file, ExitStack() as stack:
+        encoder, size = None, (0, 0)
+
+        def add(frame: Image.Image) -> None:
+            nonlocal encoder, size
+            if encoder is None:
+                size = frame.size
+                encoder = stack.enter_context(_encoding(path, file.name, size, frames_per_second))
+            encoder(frame.resize(size).tobytes())
+
+        yield add
+
+
+@contextmanager
+def _encoding(
+    path: Path, partial: str, size: tuple[int, int], frames_per_second: float
+) -> Iterator[Callable[[bytes], object]]:
+    """imageio's own writer ignores ffmpeg's exit status, and so a full disk."""
+    from imageio_ffmpeg import get_ffmpeg_exe
+
+    source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {frames_per_second} -i -"
+    options = f"-y -v error {source} {ENCODINGS[path.suffix.lower()]}".split()
+    ffmpeg = subprocess.Popen(
+        [get_ffmpeg_exe(), *options, f"file:{partial}"],
+        stdin=subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for the evaluation to handle
+    )
+    assert ffmpeg.stdin
+    with suppress(BrokenPipeError), ffmpeg:  # which closes the pipe and waits
+        yield ffmpeg.stdin.write
+    if ffmpeg.returncode:
+        raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")
