@@ -19,6 +19,9 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
             _check_maddpg(behavior, settings.env_settings.env, node, findings)
     for name, parameter in settings.environment_parameters.items():
         _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
+    if settings.torch_settings.mixed_precision and settings.torch_settings.dtype != "float32":
+        cause = "lowers the precision that dtype float64 raises; choose one of them"
+        findings.error(root.at("torch_settings", "mixed_precision"), cause)
 
 
 def _check_names(behaviors: Node, findings: Findings) -> None:

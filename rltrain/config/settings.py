@@ -99,7 +99,7 @@ class TorchSettings:
 
     device: str | None = setting(None, "A torch device, such as `cpu` or `cuda:0`; null chooses.")
     dtype: Literal["float32", "float64"] = setting("float32", "Of the networks' numbers.")
-    mixed_precision: bool = setting(False, "On CUDA, compute gradients in 16 bits where safe.")
+    mixed_precision: bool = setting(False, "On CUDA, compute hidden layers in bfloat16.")
     threads: int | None = setting(None, "Threads for computing; null chooses.", minimum=1)
 
 

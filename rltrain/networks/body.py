@@ -9,6 +9,7 @@ from rltrain.config.behavior import NetworkSettings
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron
+from rltrain.networks.precision import MixedPrecision
 from rltrain.networks.visual import visual_encoder
 from rltrain.specs import ObservationSpec
 
@@ -71,9 +72,10 @@ class Body(nn.Module):
         memory: Tensor,  # [B, memory_size] before the first step
         *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
     ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
-        encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
-        features = self.layers(torch.cat([encoded, *(each.flatten(0, 1) for each in extra)], -1))
-        if self.hyper is not None:
-            features = self.hyper(features, torch.cat(goals, -1))
-        features = features.unflatten(0, inputs[0].shape[:2])
+        with MixedPrecision.region():
+            encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
+            features = self.layers(torch.cat([encoded, *(x.flatten(0, 1) for x in extra)], -1))
+            if self.hyper is not None:
+                features = self.hyper(features, torch.cat(goals, -1))
+        features = features.to(inputs[0].dtype).unflatten(0, inputs[0].shape[:2])
         return (features, memory) if self.lstm is None else self.lstm(features, memory)

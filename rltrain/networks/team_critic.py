@@ -10,6 +10,7 @@ from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
 from rltrain.networks.body import Encoder
 from rltrain.networks.layers import LSTM, dense, perceptron
+from rltrain.networks.precision import MixedPrecision
 from rltrain.specs import BehaviorSpec
 
 
@@ -39,8 +40,9 @@ class TeamCritic(nn.Module):
         memory: Tensor,  # [B, 2 * memory_size] the value's, then the baseline's
     ) -> tuple[Tensor, Tensor, Tensor]:  # value and baseline, [T, B, S], and the next memory
         length, count, _ = present.shape
-        encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
-        encoded = encoded.unflatten(0, present.shape)
+        with MixedPrecision.region():
+            encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
+        encoded = encoded.to(actions.dtype).unflatten(0, present.shape)
         observers = self.observer(encoded)
         doers = self.doer(torch.cat([encoded, actions], -1)[:, :, 1:])
         counterfactual = torch.cat([observers[:, :, :1], doers], 2)
@@ -48,7 +50,8 @@ class TeamCritic(nn.Module):
         # Both estimates come from one network, so they pass through it as one batch.
         members = nn.functional.silu(torch.stack([observers, counterfactual], 2)).flatten(0, 2)
         present = torch.stack([present, present], 2).flatten(0, 2)
-        features = self.layers(self.attention(members, present))
+        with MixedPrecision.region():
+            features = self.layers(self.attention(members, present)).to(actions.dtype)
         if self.lstm is not None:
             sequences = features.unflatten(0, (length, -1))
             features, memory = self.lstm(sequences, memory.reshape(2 * count, -1))

@@ -1,5 +1,6 @@
-"""Choosing the device and the number of threads."""
+"""Choosing the device, the type of numbers and the number of threads."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,33 +8,78 @@ import psutil
 import torch
 
 from rltrain.capture.captured import Captured, torch_threads
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
+from rltrain.networks.precision import MixedPrecision
 from rltrain.specs import BehaviorSpec
 
+logger = logging.getLogger(__name__)
+
 MOST_THREADS = 4  # networks of this size gain little from more, and environments need cores too
+# Multiplications in one pass over a batch. An update makes six passes or more, which then take a
+# CPU tens of milliseconds: far longer than the trips to a GPU. It is an estimate, and errs high.
+WORTH_A_GPU = 500_000_000
 
 
-def choose_device(settings: TorchSettings, spec: BehaviorSpec) -> torch.device:
-    """Left to us, only networks with images go to a GPU: the others are quicker on the CPU."""
-    if settings.device is None:
-        has_images = any(len(sensor.shape) == 3 for sensor in spec.observations)
-        return torch.device("cuda" if has_images and torch.cuda.is_available() else "cpu")
+def choose_device(
+    settings: TorchSettings, spec: BehaviorSpec, behavior: BehaviorSettings | None = None
+) -> torch.device:
+    """Left to us, only large networks go to a GPU: the others are quicker on the CPU."""
+    name = settings.device
+    if name is None:
+        name = "cuda" if _is_large(spec, behavior) and torch.cuda.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=settings.device).device
+        probe = torch.zeros(1, device=name)
+        probe.item()
     except Exception as error:  # torch has another kind of error for each kind of device
         raise UsageError(
-            f"The torch device {settings.device!r} cannot be used: "
-            f"{str(error).splitlines()[0]}. Try --torch-device cpu."
+            f"The torch device {name!r} cannot be used: "
+            f"{str(error).splitlines()[0].rstrip('.')}. Try --torch-device cpu."
         ) from error
+    if settings.mixed_precision and probe.device.type != MixedPrecision.device_type:
+        logger.warning(
+            "mixed_precision has no effect on %s: it needs a CUDA GPU with bfloat16.", probe.device
+        )
+    return probe.device
+
+
+def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings | None) -> bool:
+    if any(len(sensor.shape) == 3 for sensor in spec.observations):
+        return True
+    # MADDPG's behaviours must all come to the same choice, whatever their own settings.
+    if behavior is None or behavior.trainer_type == "maddpg":
+        return False
+    width, depth = behavior.network_settings.hidden_units, behavior.network_settings.num_layers
+    inputs = sum(sensor.shape[-1] for sensor in spec.observations)
+    weights = width * (inputs + width * max(0, depth - 1))
+    return behavior.hyperparameters.batch_size * weights >= WORTH_A_GPU
 
 
 @contextmanager
 def computing_threads(settings: TorchSettings) -> Iterator[None]:
-    """Only large captured calls use several threads. Elsewhere they would spin for nothing."""
+    """Set up all that holds for a whole process, its later threads included. Build networks inside.
+
+    Only large captured calls use several threads. Elsewhere they would spin for nothing.
+    """
+    mixed = settings.mixed_precision and _gpu_has_bfloat16()
+    before = Captured.threads, MixedPrecision.device_type, torch.get_default_dtype()
+    try:
+        Captured.threads = settings.threads or _cores()
+        MixedPrecision.device_type = "cuda" if mixed else None
+        torch.set_default_dtype(getattr(torch, settings.dtype))
+        with torch_threads(1):
+            yield
+    finally:
+        Captured.threads, MixedPrecision.device_type, dtype = before
+        torch.set_default_dtype(dtype)
+
+
+def _cores() -> int:
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else MOST_THREADS
-    cores = min(psutil.cpu_count(logical=False) or 1, allowed, MOST_THREADS)
-    Captured.threads = settings.threads or cores
-    with torch_threads(1):
-        yield
+    return min(psutil.cpu_count(logical=False) or 1, allowed, MOST_THREADS)
+
+
+def _gpu_has_bfloat16() -> bool:
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import torch
 
 from rltrain.capture.captured import open_session
 from rltrain.errors import RunError
@@ -32,18 +31,16 @@ def check_model(model: bytes, policy: Policy, real: Decisions) -> None:
     outputs = {each.name: value for each, value in zip(session.get_outputs(), results, strict=True)}
 
     # The only noise is a nudge towards the model's choices, which settles near-ties its way.
-    noise = torch.zeros(len(mask), policy.noise_size)
+    noise = np.zeros((len(mask), policy.noise_size), np.float32)
     if actions.branches:
         columns = outputs["deterministic_discrete_actions"] + np.cumsum((0, *actions.branches[:-1]))
-        policy.split_noise(noise)[1].scatter_(1, torch.from_numpy(columns), TIE)
-    with torch.no_grad():
-        tensors = [torch.from_numpy(each) for each in observations]
-        decided = policy.decide(tensors, torch.from_numpy(mask), torch.from_numpy(memory), noise)
+        np.put_along_axis(noise[:, actions.continuous_size :], columns, TIE, 1)
+    decided = policy.decider()(len(mask), tuple(observations), mask, memory, noise)
 
     names = "recurrent_out", "deterministic_continuous_actions", "deterministic_discrete_actions"
     for name, expected in zip(names, decided, strict=False):
-        if expected.numel():
-            error = np.abs(outputs[name].reshape(expected.shape) - expected.numpy()).mean()
+        if expected.size:
+            error = np.abs(outputs[name].reshape(expected.shape) - expected).mean()
             if not error <= TOLERANCE:
                 raise RunError(f"The model's {name} are off the policy's by {error:.2g}.")
 
