@@ -58,6 +58,20 @@ def _load(
     sampler: str | Path | None,
 ) -> tuple[RunSettings, Node]:
     findings = Findings()
+    loaded = read_settings(source, overrides, curriculum, sampler, findings)
+    findings.log_remarks()
+    findings.raise_errors()
+    return loaded
+
+
+def read_settings(
+    source: Source,
+    overrides: Mapping[str, Any],
+    curriculum: str | Path | None,
+    sampler: str | Path | None,
+    findings: Findings,
+) -> tuple[RunSettings, Node]:
+    """The settings and their tidy tree. Both hold stand-ins for what `findings` then blames."""
     reader = SettingsReader(findings)
     if source is None:
         logger.warning("No config file was given, so PPO's built-in settings are used.")
@@ -70,8 +84,6 @@ def _load(
     root = apply_overrides(root, overrides, findings)
     settings = reader.read(root, RunSettings)
     check_combinations(settings, root, findings)
-    findings.log_remarks()
-    findings.raise_errors()
     return settings, root
 
 
