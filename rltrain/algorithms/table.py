@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import torch
 
-from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.a2c import A2C
+from rltrain.algorithms.base import Algorithm, OnPolicyAlgorithm, ReplayAlgorithm
 from rltrain.algorithms.ddpg import DDPG
 from rltrain.algorithms.dqn import DQN
 from rltrain.algorithms.maddpg import MADDPG
@@ -13,6 +14,8 @@ from rltrain.algorithms.poca import POCA
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.sac import SAC
 from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.hyperparameters import ReplaySettings
+from rltrain.config.plugins import load_plugin
 from rltrain.errors import UsageError
 from rltrain.specs import BehaviorSpec
 
@@ -20,11 +23,15 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
     "poca": POCA,
     "sac": SAC,
+    "a2c": A2C,
+    "a3c": A2C,
     "dqn": DQN,
     "rainbow": DQN,
     "ddpg": DDPG,
     "td3": DDPG,
     "maddpg": MADDPG,
+    "apex_dqn": DQN,
+    "apex_ddpg": DDPG,
 }
 
 
@@ -36,8 +43,9 @@ def build_algorithm(
     try:
         if not (spec.actions.continuous_size or spec.actions.branches):
             raise UsageError("Its agents have no actions, so there is nothing to learn.")
-        suiting = [kind for kind, algorithm in ALGORITHMS.items() if algorithm.suits(spec.actions)]
-        if settings.trainer_type not in suiting:
+        algorithm = ALGORITHMS.get(settings.trainer_type) or _plugged_in(settings.trainer_type)
+        if not algorithm.suits(spec.actions):
+            suiting = [kind for kind, each in ALGORITHMS.items() if each.suits(spec.actions)]
             if "agents" not in spec.metadata:  # a fixed cast, without which MADDPG is refused too
                 suiting.remove("maddpg")
             raise UsageError(
@@ -46,6 +54,17 @@ def build_algorithm(
             )
         with torch.random.fork_rng(devices=[]), device:
             torch.manual_seed(int(random.integers(2**63)))
-            return ALGORITHMS[settings.trainer_type](spec, settings, random)
+            return algorithm(spec, settings, random)
     except UsageError as error:
         raise UsageError(f"Behavior {name!r}: {error}") from None
+
+
+def _plugged_in(trainer: str) -> type[Algorithm]:
+    settings, algorithm = load_plugin(trainer)
+    base = ReplayAlgorithm if issubclass(settings, ReplaySettings) else OnPolicyAlgorithm
+    if not (isinstance(algorithm, type) and issubclass(algorithm, base)):
+        raise UsageError(
+            f"The algorithm of the trainer {trainer} must extend {base.__name__}. "
+            "A ReplayAlgorithm goes with ReplaySettings, and an OnPolicyAlgorithm with any others."
+        )
+    return algorithm

@@ -8,12 +8,8 @@ from typing import Any, Literal
 from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.fields import derived, redefault, setting
-from rltrain.config.hyperparameters import (
-    HYPERPARAMETERS,
-    Hyperparameters,
-    Schedule,
-    check_schedule,
-)
+from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
+from rltrain.config.plugins import settings_class
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
@@ -163,7 +159,7 @@ class BehaviorSettings:
 
     trainer_type: str = setting("ppo", "The algorithm.")
     hyperparameters: Hyperparameters = setting(
-        derived(lambda self: HYPERPARAMETERS[self.trainer_type]()), "The algorithm's own settings."
+        derived(lambda self: settings_class(self.trainer_type)()), "The algorithm's own settings."
     )
     network_settings: NetworkSettings = setting(Factory(NetworkSettings), "The policy's network.")
     reward_signals: Mapping[str, RewardSignalSettings] = setting(

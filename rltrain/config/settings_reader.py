@@ -17,8 +17,10 @@ from rltrain.config.hyperparameters import (
 )
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, ParameterSettings, Sampler
+from rltrain.config.plugins import settings_class
 from rltrain.config.reader import Reader, Refused
 from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.errors import UsageError
 
 # ML-Agents passes over unknown keys in these blocks, so working files hold some.
 _LENIENT = (
@@ -122,26 +124,31 @@ class SettingsReader(Reader):
             if written and written.source != block.source:
                 self._ignore_other_trainers_keys(block, trainer)
             inherited = defaults and self._inherited_hyperparameters(defaults, trainer)
-            hyperparameters = self.read(block, HYPERPARAMETERS[trainer], inherited)
+            hyperparameters = self.read(block, settings_class(trainer), inherited)
         except Refused:
-            hyperparameters = HYPERPARAMETERS[trainer]()
+            hyperparameters = settings_class(trainer)()
         return self.block(node, kind, trainer_type=trainer, hyperparameters=hyperparameters)
 
     def _ignore_other_trainers_keys(self, block: Node, trainer: str) -> None:
         """So that overriding `trainer_type` alone is enough to try another trainer on a file."""
-        own = attrs.fields_dict(HYPERPARAMETERS[trainer])
+        own = attrs.fields_dict(settings_class(trainer))
         for key in [key for key in block.entries if key not in own]:
             if any(key in attrs.fields_dict(other) for other in HYPERPARAMETERS.values()):
                 self._ignore(block, key, f"{trainer} has no such setting")
 
     def _trainer(self, node: Node) -> str:
-        return self.choice(node, HYPERPARAMETERS)
+        name: str = self.read(node, str)
+        try:
+            settings_class(name)
+        except UsageError as error:
+            self.refuse(node, str(error))
+        return name
 
     def _inherited_hyperparameters(self, defaults: BehaviorSettings, trainer: str) -> Any:
         """All that apply, but one trainer's built-in defaults never replace another's."""
         assert self.default_node is not None
         written = self.default_node.at("hyperparameters").entries
-        own = attrs.fields_dict(HYPERPARAMETERS[trainer])
+        own = attrs.fields_dict(settings_class(trainer))
         values = {
             name: getattr(defaults.hyperparameters, name)
             for name, field in attrs.fields_dict(type(defaults.hyperparameters)).items()

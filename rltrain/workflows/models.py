@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from attrs import Factory, frozen
 
-from rltrain.algorithms.table import ALGORITHMS, build_algorithm
+from rltrain.algorithms.table import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH
@@ -59,9 +59,6 @@ def _converted(saved: MLAgentsCheckpoint, spec: BehaviorSpec) -> Checkpoint:
 
 
 def _policy(checkpoint: Checkpoint, path: Path, fix: str) -> Policy:
-    if (kind := checkpoint.settings.trainer_type) not in ALGORITHMS:
-        raise UsageError(f"{path} was trained with {kind}, which this rltrain does not have.")
-
     name, spec, settings = checkpoint.behavior, checkpoint.spec, checkpoint.settings
     policy = build_algorithm(name, spec, settings, 0, torch.device("cpu")).policy
     state = policy.state_dict(prefix="policy.")

@@ -1,0 +1,63 @@
+"""Trainers that other packages add through an entry point.
+
+A name in a config or checkpoint only chooses among the installed entry points. Nothing is imported
+until its trainer is asked for, so a slow or broken plug-in costs the others nothing.
+"""
+
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
+
+import attrs
+
+from rltrain.config.findings import suggest
+from rltrain.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from rltrain.errors import UsageError
+
+GROUP = "rltrain.trainers"
+
+
+class Plugin(NamedTuple):
+    """What an entry point leads to. The entry point's name is the `trainer_type`."""
+
+    settings: type[Hyperparameters]
+    algorithm: type[Any]  # an `OnPolicyAlgorithm` or a `ReplayAlgorithm`
+
+
+def trainer_names() -> list[str]:
+    return list(dict.fromkeys([*HYPERPARAMETERS, *sorted(entry_points(group=GROUP).names)]))
+
+
+def settings_class(trainer: str) -> type[Hyperparameters]:
+    return HYPERPARAMETERS.get(trainer) or load_plugin(trainer).settings
+
+
+@cache
+def load_plugin(trainer: str) -> Plugin:
+    points = entry_points(group=GROUP, name=trainer)
+    if not points:
+        names = trainer_names()
+        listing = f"choose from {', '.join(names)}, or install the package that adds it"
+        raise UsageError(f"{trainer[:50]!r} is not an option; {suggest(trainer, names, listing)}")
+    packages = " and ".join(sorted(point.dist.name for point in points if point.dist))
+    if len(points) > 1:
+        raise UsageError(f"{packages} each add a trainer {trainer}; uninstall all but one")
+    try:
+        return _checked(points[trainer].load())
+    except Exception as error:  # whatever importing another package may raise
+        raise UsageError(
+            f"the trainer {trainer}, from {packages}, cannot be loaded: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def _checked(plugin: object) -> Plugin:
+    if not isinstance(plugin, Plugin):
+        raise TypeError("its entry point must lead to a Plugin(settings, algorithm)")
+    settings = plugin.settings
+    if not issubclass(settings, Hyperparameters) or "__attrs_attrs__" not in vars(settings):
+        raise TypeError("its settings must be an attrs class that extends Hyperparameters")
+    for field in attrs.fields(attrs.resolve_types(settings)):
+        if "meaning" not in field.metadata or field.default is attrs.NOTHING:
+            raise TypeError(f"declare its setting {field.name} with setting(default, meaning)")
+    return plugin
