@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.a2c import A2C
+from rltrain.algorithms.acer import ACER
 from rltrain.algorithms.base import Algorithm, OnPolicyAlgorithm, ReplayAlgorithm
 from rltrain.algorithms.ddpg import DDPG
 from rltrain.algorithms.dqn import DQN
@@ -25,6 +26,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "sac": SAC,
     "a2c": A2C,
     "a3c": A2C,
+    "acer": ACER,
     "dqn": DQN,
     "rainbow": DQN,
     "ddpg": DDPG,

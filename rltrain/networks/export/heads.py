@@ -13,6 +13,7 @@ from torch import nn
 
 from rltrain.capture.graph import Value, element_type
 from rltrain.maths.distributions import FORBIDDEN
+from rltrain.networks.acer_networks import LARGEST_SPREAD, LEAST_VARIANCE, ACERPolicy
 from rltrain.networks.deterministic_policy import DeterministicPolicy
 from rltrain.networks.export.modules import array, complement, part, translate
 from rltrain.networks.greedy_policy import GreedyPolicy, Stream
@@ -51,6 +52,19 @@ def _soft(policy: SoftPolicy, features: Value, mask: Value) -> Head:
     sample = mean + _normal_like(mean) * std
     drawn, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
     return Head(sample.apply("Tanh"), drawn, mean.apply("Tanh"), best)
+
+
+@head.register
+def _acer(policy: ACERPolicy, features: Value, mask: Value) -> Head:
+    def clipped(x: Value, bound: float = 1.0) -> Value:
+        return x.apply("Clip", min=-bound, max=bound)
+
+    mean = translate(policy.mean, features)
+    spread = clipped(translate(policy.spread, features), LARGEST_SPREAD)
+    variance = (spread.apply("Exp") + 1.0).apply("Log") + LEAST_VARIANCE
+    sample = mean + _normal_like(mean) * variance.apply("Sqrt")
+    drawn, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
+    return Head(clipped(sample), drawn, clipped(mean), best)
 
 
 @head.register
