@@ -113,7 +113,7 @@ class ACER(Algorithm):
             drawn = Trial(sample, discrete, (drawn_q - value).mean(-1))
             value_target = value + ratio(log_rho.sum(-1, True)).clamp(max=1) * (returns - q)
 
-        # The critic regresses on Retrace's returns. V needs a target too, if it is sampled (eq. 14).
+        # The critic regresses on Retrace's returns. With sampled advantages, so does V (eq. 14).
         errors = (returns - q).square() + bool(self.size) * (value_target - value).square()
         value_loss = masked_mean(0.5 * errors.mean(-1), valid)
 

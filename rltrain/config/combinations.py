@@ -2,7 +2,11 @@
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import DQNSettings, MADDPGSettings, ReplaySettings
+from rltrain.config.hyperparameters import (
+    DQNSettings,
+    MADDPGSettings,
+    ReplaySettings,
+)
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import ParameterSettings
@@ -16,6 +20,7 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
     for node, behavior in entries:
         if behavior:
             _check_behavior(behavior, node, findings)
+            _check_workers(behavior, settings, node, findings)
             _check_maddpg(behavior, settings.env_settings.env, node, findings)
     for name, parameter in settings.environment_parameters.items():
         _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
@@ -80,6 +85,31 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
     patient = behavior.stop and behavior.stop.patience
     if patient and not behavior.evaluation and not node.get("evaluation"):
         findings.error(node.at("stop", "patience"), "counts evaluations; add `evaluation: {}`")
+
+
+def _check_workers(
+    behavior: BehaviorSettings, settings: RunSettings, node: Node, findings: Findings
+) -> None:
+    hyper, env, name = behavior.hyperparameters, settings.env_settings, behavior.trainer_type
+    if not hyper.tolerates_lag:
+        cause = f"{name} learns only from what its present weights have played"
+        if env.cluster:
+            findings.error(node.at("trainer_type"), f"{cause}; on a cluster, use ppo or Ape-X")
+        elif behavior.threaded:
+            findings.warn(node.at("threaded"), f"has no effect: {cause}")
+    if isinstance(hyper, MADDPGSettings) and any(
+        each.hyperparameters.has_workers(env.num_workers) for each in settings.behaviors.values()
+    ):
+        cause = "maddpg plays in the trainer's process, and another behaviour needs workers"
+        findings.error(node.at("trainer_type"), cause)
+    if hyper.asynchronous and hyper.has_workers(env.num_workers) and not env.cluster:
+        fix = "set env_settings.num_workers to 0"
+        if behavior.behavioral_cloning:
+            cause = "cannot move weights that asynchronous workers share"
+            findings.error(node.at("behavioral_cloning"), f"{cause}; {fix}")
+        if getattr(hyper, "save_replay_buffer", False):
+            cause = "each asynchronous worker has a buffer of its own, which is not saved"
+            findings.error(node.at("hyperparameters", "save_replay_buffer"), f"{cause}; {fix}")
 
 
 def _check_maddpg(
