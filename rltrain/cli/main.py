@@ -15,6 +15,7 @@ from rltrain.cli.export import export
 from rltrain.cli.inspect import inspect
 from rltrain.cli.record import record
 from rltrain.cli.run import run
+from rltrain.cli.sweep import sweep
 from rltrain.errors import RltrainError
 from rltrain.logs import show_logs
 
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, check, convert_config, evaluate, export, record, inspect],
+    commands=[run, sweep, check, convert_config, evaluate, export, record, inspect],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrain", prog_name="rltrain")

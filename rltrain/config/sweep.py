@@ -1,0 +1,119 @@
+"""A sweep's file: a base config, the settings to search, and how."""
+
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+from attrs import NOTHING, Factory, frozen
+
+from rltrain.config.fields import setting
+from rltrain.config.findings import Findings, suggest
+from rltrain.config.loading import read_settings
+from rltrain.config.nodes import Node
+from rltrain.config.reader import Reader
+from rltrain.config.settings import RunSettings
+from rltrain.config.space import MOST_SETTINGS, Dimension, Space, fit_space, read_dimension
+from rltrain.config.yaml_text import format_yaml, read_file
+from rltrain.errors import UsageError
+
+MOST_PARALLEL = 256
+SEED_SPACING = 1000  # Unity's copies take the seeds that follow their run's
+
+
+def _check_size(space: Space) -> str | None:
+    return None if 1 <= len(space) <= MOST_SETTINGS else f"needs from 1 to {MOST_SETTINGS} settings"
+
+
+@frozen(kw_only=True)
+class Budget:
+    trials: int = setting(20, "Combinations to try.", minimum=1, maximum=10_000)
+    minutes: float | None = setting(None, "After so many, no new trial begins.", above=0)
+    run_minutes: float | None = setting(None, "A run that takes longer fails.", above=0)
+
+
+@frozen(kw_only=True)
+class SweepSettings:
+    base: str = setting(NOTHING, "The config that each trial changes.")
+    curriculum: str | None = setting(None, "An old curriculum that goes with it.")
+    sampler: str | None = setting(None, "An old sampler file that goes with it.")
+    set: Mapping[str, Any] = setting(Factory(dict), "Fixed changes to the base, by dotted path.")
+    search: Space = setting(NOTHING, "Ranges and choices, by dotted path.", check=_check_size)
+    budget: Budget = setting(Factory(Budget), "When the search ends.")
+    parallel: int = setting(1, "Runs at a time.", minimum=1, maximum=MOST_PARALLEL)
+    prune: bool = setting(True, "Stop trials that fall behind.")
+    seeds: int = setting(2, "Runs in each trial.", minimum=1, maximum=100)
+    finalists: int = setting(3, "Trials that run again beside the base.", minimum=1, maximum=100)
+    final_seeds: int = setting(5, "Fresh seeds for each of those.", minimum=1, maximum=100)
+    episodes: int = setting(20, "Episodes that score a run.", minimum=1, maximum=10**6)
+    behavior: str | None = setting(None, "Whose score counts; null is the mean of all.")
+    seed: int = setting(0, "Of the search, and the first run's.", minimum=0, maximum=10**9)
+
+    @property
+    def trial_seeds(self) -> range:
+        return self._all_seeds[: self.seeds]
+
+    @property
+    def fresh_seeds(self) -> range:
+        return self._all_seeds[self.seeds :][: self.final_seeds]
+
+    @property
+    def _all_seeds(self) -> range:
+        return range(self.seed, 2**31, SEED_SPACING)
+
+
+@frozen
+class Sweep:
+    settings: SweepSettings
+    config: dict[str, Any]  # the base in today's layout, with the fixed changes made
+    base: RunSettings
+
+    def yaml_with(self, values: Mapping[str, Any]) -> str:
+        _, tree = read_settings(self.config, values, None, None, Findings())
+        return format_yaml(tree.plain())
+
+
+def load_sweep(path: Path, overrides: Mapping[str, Any] | None = None) -> Sweep:
+    """Read the file and try its paths and values on the base, which `overrides` change."""
+    findings = Findings()
+    try:
+        return _read(path, overrides or {}, findings)
+    finally:
+        findings.log_remarks()
+
+
+def _read(path: Path, overrides: Mapping[str, Any], findings: Findings) -> Sweep:
+    root = read_file(path, findings)
+    if root.get("behaviors") and not root.get("base"):
+        raise UsageError(f"{path} is a run's config. A sweep's file names one as its `base`.")
+    reader = Reader(findings)
+    reader.hook(lambda kind: kind == Dimension, lambda node, _: read_dimension(reader, node))
+    settings: Any = reader.read_or(root, SweepSettings, None)
+    findings.raise_errors()
+
+    files = {}
+    for key in "base", "curriculum", "sampler":
+        name = getattr(settings, key)
+        files[key] = file = None if name is None else path.parent / name
+        if file and not file.exists():
+            findings.error(root.at(key), f"there is no {file}; give its path from this file")
+    findings.raise_errors()
+
+    def read(values: Mapping[str, Any]) -> tuple[RunSettings, Node]:
+        layers = {**root.at("set").entries, **overrides, **values}
+        return read_settings(files["base"], layers, files["curriculum"], files["sampler"], findings)
+
+    base, tree = read({})
+    config = tree.plain()
+    findings.raise_errors()
+    if base.env_settings.env is None:
+        cause = "trains in the Unity Editor, which a sweep cannot start; name a build with --env"
+        findings.error(root.at("base"), cause)
+    if settings.behavior not in (None, *base.behaviors) and not base.default_settings:
+        hint = suggest(settings.behavior, base.behaviors)
+        findings.error(root.at("behavior"), f"the base has no such behaviour; {hint}")
+    space = fit_space(settings.search, root.at("search"), lambda values: read(values)[0], findings)
+    findings.raise_errors()
+    return Sweep(attrs.evolve(settings, search=space), config, base)

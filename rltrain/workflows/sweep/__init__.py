@@ -1,0 +1,1 @@
+"""Searching settings: Optuna proposes them, and other processes train and score them."""

@@ -1,0 +1,42 @@
+"""The median rule: a run stops when its best score so far is below the median of earlier trials."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean, median
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.settings import RunSettings
+
+PARTS = 5  # of a run, at the end of each of which it is evaluated
+JUDGED_PARTS = (2, 3, 4)  # after one, slow starters would be lost; after all, nothing is saved
+FEWEST_CURVES = 4
+
+
+def bars_from(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    """The score to reach by the end of each part, where enough trials have got that far."""
+    scores = {part: [curve[part] for curve in curves if part in curve] for part in JUDGED_PARTS}
+    return {part: median(each) for part, each in scores.items() if len(each) >= FEWEST_CURVES}
+
+
+class Watch:
+    """Follows the evaluations of one run, and says when to stop it."""
+
+    def __init__(self, run: RunSettings, behavior: str | None, bars: Mapping[int, float]) -> None:
+        self.run, self.behavior, self.bars = run, behavior, bars
+        self.curve: dict[int, float] = {}
+        self.pruned = False
+        self._parts: dict[str, int] = {}
+        self._scores: dict[str, float] = {}
+
+    def __call__(self, behavior: str, step: int, score: float) -> bool:
+        if self.behavior in (None, behavior):
+            longest = max(1, entry_of(self.run, behavior).max_steps)
+            self._parts[behavior], self._scores[behavior] = PARTS * step // longest, score
+            part = min(self._parts.values())
+            if part not in self.curve:
+                self.curve[part] = fmean(self._scores.values())
+                self.pruned |= part in self.bars and max(self.curve.values()) < self.bars[part]
+        return self.pruned
+
+
+def entry_of(run: RunSettings, behavior: str) -> BehaviorSettings:
+    return run.behaviors.get(behavior) or run.default_settings or BehaviorSettings()

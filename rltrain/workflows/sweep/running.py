@@ -1,0 +1,122 @@
+"""One run of a trial, in the process that trains it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from statistics import fmean
+
+import attrs
+import filelock
+
+from rltrain.config.behavior import BehaviorSettings, EvaluationSettings
+from rltrain.config.findings import suggest
+from rltrain.config.loading import load_settings, to_plain
+from rltrain.config.settings import RunSettings
+from rltrain.config.sweep import SEED_SPACING
+from rltrain.errors import RunError, UsageError
+from rltrain.logs import show_logs
+from rltrain.outputs.checkpoint import read_checkpoint
+from rltrain.outputs.files import writing
+from rltrain.outputs.finding import find_checkpoint
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.ledger import Outcome
+from rltrain.workflows.evaluate import evaluate
+from rltrain.workflows.sweep.job import Job
+from rltrain.workflows.sweep.pruning import PARTS, Watch, entry_of
+from rltrain.workflows.train import train
+
+
+class Runner:
+    """Lives in a child, for one job after another."""
+
+    def run(self, job: Job) -> Outcome:
+        folder = RunFolder(Path(job.results_dir, job.run_id))
+        with writing(folder.logs):
+            folder.logs.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(folder.logs / "lock", timeout=30):
+                pass  # the runs of a sweep that was killed outlive it by a moment
+            log = (folder.logs / "console.log").open("a", 1, "utf-8", "backslashreplace")
+        with log, redirect_stdout(log), redirect_stderr(log):
+            show_logs(debug=False)
+            settings = _settings(job, resume=job.may_resume and folder.manifest.exists())
+            return _train(settings, job, folder.path)
+
+    def close(self) -> None:
+        pass
+
+
+def _settings(job: Job, resume: bool) -> RunSettings:
+    run = load_settings(job.config, overrides=job.overrides)
+    start = attrs.evolve(
+        run.checkpoint_settings,
+        results_dir=job.results_dir,
+        run_id=job.run_id,
+        initialize_from=None if resume else run.checkpoint_settings.initialize_from,
+        resume=resume,
+        force=not resume,
+        inference=False,
+    )
+    return attrs.evolve(
+        run,
+        checkpoint_settings=start,
+        default_settings=run.default_settings and _in_parts(run.default_settings),
+        behaviors={name: _in_parts(each) for name, each in run.behaviors.items()},
+    )
+
+
+def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
+    """Evaluated after each part, and saved, so that an interruption loses at most one."""
+    part = max(1, math.ceil(behavior.max_steps / PARTS))
+    return attrs.evolve(
+        behavior,
+        evaluation=behavior.evaluation or EvaluationSettings(interval=part),
+        checkpoint_interval=min(behavior.checkpoint_interval, part),
+        even_checkpoints=False,
+        keep_checkpoints=2,
+    )
+
+
+def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
+    watch = Watch(settings, job.behavior, job.bars)
+    summary = train(settings, watch=watch)
+    if watch.pruned:
+        return Outcome(curve=watch.curve)
+    if summary["stopped_because"] == "interrupted":
+        raise RunError("The run was stopped from outside, or its environment closed.")
+    trained = list(summary["behaviors"])
+    if job.behavior and job.behavior not in trained:
+        raise UsageError(f"No behavior is named {job.behavior}; {suggest(job.behavior, trained)}")
+    names = [job.behavior] if job.behavior else trained
+    # Under self-play, the return stays flat as skill grows.
+    rated = [name for name in names if _is_rated(entry_of(settings, name))]
+    scores = _ratings(folder, rated) or _returns(settings, folder, names, job.episodes)
+    return Outcome(fmean(scores), watch.curve)
+
+
+def _is_rated(entry: BehaviorSettings) -> bool:
+    return bool(entry.self_play and entry.evaluation and entry.evaluation.measure != "reward")
+
+
+def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
+    saved = [read_checkpoint(find_checkpoint(folder, name)) for name in names]
+    return [each.progress["self_play"]["rating"] for each in saved]
+
+
+def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int) -> list[float]:
+    """Of the last policies, on new episodes of the last lesson, whichever one they had reached."""
+    env = attrs.evolve(run.env_settings, seed=run.env_settings.seed + SEED_SPACING // 2)
+    evaluation = entry_of(run, names[0]).evaluation
+    if evaluation and evaluation.env_kwargs is not None:
+        env = attrs.evolve(env, env_kwargs=evaluation.env_kwargs)
+    lessons = {name: each.curriculum[-1].value for name, each in run.environment_parameters.items()}
+    place = {
+        "env_settings": env,
+        "engine_settings": run.engine_settings,
+        "torch_settings": run.torch_settings,
+        "environment_parameters": lessons,
+    }
+    scores = evaluate(folder, episodes=episodes, overrides=to_plain(place))
+    if absent := [name for name in names if name not in scores]:
+        raise RunError(f"{absent[0]} did not appear for scoring. Set `behavior` to one that does.")
+    return [scores[name]["mean_reward"] for name in names]

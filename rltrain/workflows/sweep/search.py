@@ -1,0 +1,149 @@
+"""A whole sweep: the trials, then the best of them against the base on fresh seeds."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from attrs import Factory, define
+
+from rltrain.config.space import values_at
+from rltrain.config.sweep import Sweep
+from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.ledger import Ledger, Outcome, SweepFolder, Trial
+from rltrain.processes.child import Child
+from rltrain.processes.cluster import Cluster
+from rltrain.training.interrupts import stop_requests
+from rltrain.workflows.sweep.job import Job
+from rltrain.workflows.sweep.pool import Hire, Pool
+from rltrain.workflows.sweep.proposing import propose
+from rltrain.workflows.sweep.pruning import bars_from
+from rltrain.workflows.sweep.standings import finalists, gist, results_of
+
+logger = logging.getLogger(__name__)
+
+Run = tuple[Trial, int]  # and its seed
+
+
+def run_sweep(
+    sweep: Sweep, folder: SweepFolder, *, force: bool = False, cluster: str | None = None
+) -> dict[str, Any]:
+    """Begin the sweep or go on with it, until it is finished or stopped, and return its results."""
+    settings = sweep.settings
+    with ExitStack() as stack:
+        stop = stack.enter_context(stop_requests())
+        hire: Hire = stack.enter_context(Cluster(cluster)).child if cluster else Child
+        ledger = stack.enter_context(folder.claim(sweep, force))
+        pool = Pool(hire, settings.parallel, settings.budget.run_minutes)
+        stack.enter_context(closing(pool))
+        if ledger.trials:
+            logger.info("Going on with the %d trials in %s.", len(ledger.trials), folder.path)
+        # A node's disk may hold the runs of an older sweep by this name.
+        Search(sweep, folder, ledger, pool, stop, may_resume=not cluster).run()
+
+        results = results_of(ledger, settings, finished=not stop.is_set())
+        write_json(folder.results, results)
+        if best := results["best"]:
+            write_bytes(folder.best, sweep.yaml_with(best["settings"]).encode())
+        return results
+
+
+@define
+class Search:
+    sweep: Sweep
+    folder: SweepFolder
+    ledger: Ledger
+    pool: Pool
+    stop: threading.Event
+    may_resume: bool
+    _origin: float = Factory(lambda self: time.monotonic() - self.ledger.seconds, takes_self=True)
+
+    def run(self) -> None:
+        settings = self.sweep.settings
+        self._work_through(self._next_of_search)
+        rivals = finalists(self.ledger, settings)
+        self._work_through(lambda: self._next_of(rivals, settings.fresh_seeds))
+        self._save()
+
+    def _work_through(self, next_run: Callable[[], Run | None]) -> None:
+        # A signal that reaches the children too must not be taken for their failure.
+        while not self.stop.is_set():
+            for trial, seed, outcome in self.pool.ended():
+                trial.runs[seed] = outcome
+                self._save()
+                self._tell(trial, seed, outcome)
+            while self.pool.has_room and (run := next_run()):
+                self.pool.start(*run, self._job(*run))
+            if not self.pool.running:
+                return
+            self.pool.wait()
+
+    def _next_of(self, trials: Sequence[Trial], seeds: Sequence[int]) -> Run | None:
+        running = self.pool.running
+        for trial in (each for each in trials if each.state(seeds) == "unfinished"):
+            for seed in seeds:
+                if seed not in trial.runs and (trial.number, seed) not in running:
+                    return trial, seed
+                if seed not in trial.runs and self._bars(seed):
+                    break  # the others wait to see whether this one is pruned
+        return None
+
+    def _next_of_search(self) -> Run | None:
+        settings, trials = self.sweep.settings, self.ledger.trials
+        if run := self._next_of(trials, settings.trial_seeds):
+            return run
+        late = time.monotonic() - self._origin > 60 * (settings.budget.minutes or math.inf)
+        if len(trials) >= settings.budget.trials or (trials and late):
+            return None
+        if (point := propose(settings, trials)) is None:
+            return None
+        trials.append(trial := Trial(len(trials) + 1, point))
+        self._save()
+        values = values_at(point, settings.search).items()
+        logger.info("%s begins: %s.", trial.name, ", ".join(f"{k}={v}" for k, v in values))
+        return trial, settings.trial_seeds[0]
+
+    def _bars(self, seed: int) -> dict[int, float]:
+        """Only a trial's first run is pruned, and none where a score is of some early lesson."""
+        settings, parameters = self.sweep.settings, self.sweep.base.environment_parameters
+        has_lessons = any(each.curriculum[1:] for each in parameters.values())
+        if not settings.prune or has_lessons or seed != settings.trial_seeds[0]:
+            return {}
+        return bars_from(
+            [run.curve for each in self.ledger.trials for run in each.outcomes([seed])]
+        )
+
+    def _job(self, trial: Trial, seed: int) -> Job:
+        settings = self.sweep.settings
+        crowded = settings.parallel > 1 and not self.sweep.base.torch_settings.threads
+        overrides = {
+            **({"torch_settings.threads": 1} if crowded else {}),
+            **values_at(trial.point, settings.search),
+            "env_settings.seed": seed,
+        }
+        return Job(
+            config=self.sweep.config,
+            overrides=overrides,
+            results_dir=str(self.folder.results_dir),
+            run_id=self.folder.id_of(trial, seed),
+            may_resume=self.may_resume,
+            episodes=settings.episodes,
+            behavior=settings.behavior,
+            bars=self._bars(seed),
+        )
+
+    def _save(self) -> None:
+        self.ledger.seconds = time.monotonic() - self._origin
+        self.folder.save(self.ledger)
+
+    def _tell(self, trial: Trial, seed: int, outcome: Outcome) -> None:
+        if outcome.error:
+            logger.warning("%s failed on seed %d: %s", trial.name, seed, gist(outcome.error))
+        elif outcome.score is None:
+            logger.info("%s is pruned.", trial.name)
+        else:
+            fresh = "fresh " * (seed in self.sweep.settings.fresh_seeds)
+            logger.info("%s scores %.3f on %sseed %d.", trial.name, outcome.score, fresh, seed)

@@ -1,0 +1,116 @@
+"""Ranking a sweep's trials, for programs and for people."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from rltrain.config.space import values_at
+from rltrain.config.sweep import SweepSettings
+from rltrain.outputs.ledger import FORMAT_VERSION, Ledger, Trial
+
+
+def ranked(trials: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
+    """Complete trials by score, then the pruned by how far they got, then the rest."""
+
+    def merit(trial: Trial) -> tuple[float, ...]:
+        state = trial.state(seeds)
+        if state == "pruned":
+            return 2, *max(trial.outcomes(seeds)[0].curve.items(), default=())
+        return {"complete": 3, "unfinished": 1, "failed": 0}[state], trial.score(seeds) or 0
+
+    return sorted(trials, key=merit, reverse=True)  # of equals, the earlier leads
+
+
+def finalists(ledger: Ledger, settings: SweepSettings) -> list[Trial]:
+    """The base and the best trials; no one, if no trial is complete."""
+    seeds = settings.trial_seeds
+    best = [each for each in ranked(ledger.trials, seeds) if each.state(seeds) == "complete"]
+    return [ledger.base, *best[: settings.finalists]] if best else []
+
+
+def results_of(ledger: Ledger, settings: SweepSettings, finished: bool) -> dict[str, Any]:
+    def rows(trials: Sequence[Trial], seeds: Sequence[int]) -> list[dict[str, Any]]:
+        return [_row(trial, seeds, settings) for trial in ranked(trials, seeds)]
+
+    final = rows(finalists(ledger, settings), settings.fresh_seeds) if finished else []
+    return {
+        "format_version": FORMAT_VERSION,
+        "finished": finished,
+        "seconds": ledger.seconds,
+        "trials": rows(ledger.trials, settings.trial_seeds),
+        "final": final,
+        "best": next((row for row in final if row["state"] == "complete"), None),
+    }
+
+
+def _row(trial: Trial, seeds: Sequence[int], settings: SweepSettings) -> dict[str, Any]:
+    outcomes, scores = trial.outcomes(seeds), trial.scores(seeds)
+    return {
+        "trial": trial.number,
+        "state": trial.state(seeds),
+        "score": fmean(scores) if scores else None,
+        "standard_error": stdev(scores) / math.sqrt(len(scores)) if scores[1:] else None,
+        "scores": {str(seed): trial.runs[seed].score for seed in seeds if seed in trial.runs},
+        "curve": {str(part): score for each in outcomes[:1] for part, score in each.curve.items()},
+        "settings": values_at(trial.point, settings.search),
+        "error": next((each.error for each in outcomes if each.error), None),
+    }
+
+
+def format_results(results: Mapping[str, Any]) -> str:
+    paths = list(dict.fromkeys(path for row in results["trials"] for path in row["settings"]))
+    parts = [_table(results["trials"], paths)]
+    if results["final"]:
+        parts.append(f"On fresh seeds:\n{_table(results['final'], paths)}")
+    failures = [
+        f"{_label(row)}: {gist(row['error'])}"
+        for row in (*results["trials"], *results["final"])
+        if row["error"]
+    ]
+    if failures:
+        parts.append("\n".join(["Failed:", *failures]))
+    return "\n\n".join(parts)
+
+
+def gist(error: str) -> str:
+    """One line of a message. A traceback's last names the cause."""
+    lines = error.splitlines()
+    return lines[-1] if "Traceback" in error else " ".join(lines)
+
+
+def _table(rows: Sequence[Mapping[str, Any]], paths: Sequence[str]) -> str:
+    cells = [["rank", "trial", "score", *(_short(path, paths) for path in paths)]]
+    for rank, row in enumerate(rows, 1):
+        values = [_shown(row["settings"][path]) if row["settings"] else "" for path in paths]
+        cells.append([str(rank), _label(row), _standing(row), *values])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def _short(path: str, paths: Sequence[str]) -> str:
+    """As few of its last words as tell it from the others."""
+    words = path.split(".")
+    endings = (".".join(words[start:]) for start in reversed(range(len(words))))
+    others = [f".{each}" for each in paths if each != path]
+    return next((end for end in endings if not any(o.endswith(f".{end}") for o in others)), path)
+
+
+def _label(row: Mapping[str, Any]) -> str:
+    return str(row["trial"] or "base")
+
+
+def _standing(row: Mapping[str, Any]) -> str:
+    if row["state"] == "pruned" and row["curve"]:
+        return f"pruned at {[*row['curve'].values()][-1]:.3f}"
+    if row["state"] != "complete":
+        return row["state"]
+    error = row["standard_error"]
+    return f"{row['score']:.3f}" + ("" if error is None else f" ± {error:.3f}")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
