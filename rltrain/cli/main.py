@@ -14,6 +14,7 @@ from rltrain.cli.evaluate import evaluate
 from rltrain.cli.export import export
 from rltrain.cli.inspect import inspect
 from rltrain.cli.record import record
+from rltrain.cli.report import report
 from rltrain.cli.run import run
 from rltrain.cli.sweep import sweep
 from rltrain.errors import RltrainError
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, sweep, check, convert_config, evaluate, export, record, inspect],
+    commands=[run, sweep, check, convert_config, evaluate, export, record, inspect, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrain", prog_name="rltrain")

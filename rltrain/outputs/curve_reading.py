@@ -1,0 +1,73 @@
+"""Reading a behaviour's TensorBoard files, rltrain's or ML-Agents', as one unbroken history."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+from rltrain.outputs.curves import EVENT_FILES
+
+FRAMING = 16  # bytes around each event: its length and two checksums
+
+
+class Point(NamedTuple):
+    step: int
+    seconds: float  # of training, over all launches
+    value: float
+    count: int = 0  # of the samples whose mean it is, where a histogram tells
+    deviation: float = 0.0  # of those samples
+
+
+def read_curves(folder: Path) -> tuple[dict[str, list[Point]], list[Path]]:
+    """The points of each tag, and the files that could be read only in part."""
+    curves: dict[str, dict[int, Point]] = defaultdict(dict)
+    damaged = []
+    for path in sorted(folder.glob(EVENT_FILES)):  # one for each launch
+        events, whole = _read_events(path)
+        if not whole:
+            damaged.append(path)
+        _add_launch(curves, events)
+    return {tag: sorted(points.values()) for tag, points in curves.items() if points}, damaged
+
+
+def _read_events(path: Path) -> tuple[list[Any], bool]:
+    events, size = [], 0
+    with suppress(OSError, DecodeError):
+        for record in RawEventFileLoader(str(path)).Load():  # which stops at a bad checksum
+            events.append(Event.FromString(record))
+            size += len(record) + FRAMING
+        return events, size == path.stat().st_size
+    return events, False
+
+
+def _add_launch(curves: dict[str, dict[int, Point]], events: Sequence[Any]) -> None:
+    """A launch replaces whatever an earlier one plotted beyond the step that it resumed from."""
+    # rltrain marks that step. For ML-Agents, the first point has to tell.
+    marks = [event.step for event in events if event.session_log.status == SessionLog.START]
+    values = [(event, value) for event in events for value in event.summary.value]
+    scalars = [(event, value) for event, value in values if value.HasField("simple_value")]
+    if not (marks or scalars):
+        return
+    first_step = marks[0] if marks else scalars[0][0].step
+    for tag, points in curves.items():
+        curves[tag] = {step: point for step, point in points.items() if step < first_step}
+
+    kept = (point for points in curves.values() for point in points.values())
+    last = max(kept, default=Point(0, 0.0, 0.0))
+    # From the last point to the checkpoint, the run is taken to have kept its mean speed.
+    before = last.seconds * ((first_step - 1) / last.step if marks and last.step else 1)
+    for event, value in scalars:
+        seconds = before + event.wall_time - events[0].wall_time
+        curves[value.tag][event.step] = Point(event.step, seconds, value.simple_value)
+    for event, value in values:
+        points, samples = curves[value.tag.removesuffix("_hist")], value.histo
+        if samples.num and event.step in points:
+            variance = samples.sum_squares / samples.num - (samples.sum / samples.num) ** 2
+            points[event.step] = points[event.step]._replace(
+                count=int(samples.num), deviation=max(0.0, variance) ** 0.5
+            )

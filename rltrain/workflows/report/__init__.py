@@ -1,0 +1,1 @@
+"""Comparing runs in one page. Nothing here imports torch."""

@@ -1,0 +1,59 @@
+"""The report's statistics: means over seeds, and final scores with their intervals."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rltrain.outputs.curve_reading import Point
+from rltrain.specs import Array
+
+FINAL_SHARE = 0.1  # of a run's steps
+CONFIDENCE = 0.95
+MOST_POINTS = 300  # in a line, which is about all that a chart can show
+
+
+class Score(NamedTuple):
+    mean: float
+    margin: float | None  # the interval's half width
+    basis: str  # what the interval is over
+    seeds: Sequence[float]  # each run's own score
+
+
+def final_score(curves: Sequence[Sequence[Point]]) -> Score:
+    """The interval is over the seeds or, for a lone run, over its episodes."""
+    ends = [[p for p in curve if p.step > (1 - FINAL_SHARE) * curve[-1].step] for curve in curves]
+    ends = [end or list(curve[-1:]) for end, curve in zip(ends, curves, strict=True)]
+    seeds = [fmean([p.value for p in end], [p.count or 1 for p in end]) for end in ends]
+    mean = fmean(seeds)
+    if len(seeds) > 1:
+        return Score(mean, _margin(stdev(seeds), len(seeds)), f"{len(seeds)} seeds", seeds)
+    [end] = ends
+    episodes = sum(point.count for point in end)
+    if episodes < 2:
+        return Score(mean, None, "too few episodes", seeds)
+    squares = sum(p.count * (p.deviation**2 + (p.value - mean) ** 2) for p in end)
+    deviation = (squares / (episodes - 1)) ** 0.5
+    return Score(mean, _margin(deviation, episodes), f"{episodes:,} episodes", seeds)
+
+
+def _margin(deviation: float, count: int) -> float:
+    """Student's."""
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * deviation / count**0.5
+
+
+def line_of(curve: Sequence[Point], axis: str) -> Array:  # [2, points]
+    """Values against `step` or `seconds`. In a long curve, neighbours are averaged."""
+    points = np.array([(getattr(point, axis), point.value) for point in curve], float)
+    stretches = np.array_split(points, min(len(points), MOST_POINTS))
+    return np.array([stretch.mean(0) for stretch in stretches]).T
+
+
+def aligned(lines: Sequence[Array]) -> tuple[Array, Array]:  # [points], [seeds, points]
+    """Only the range that every seed covers: a mean of those still going would mislead."""
+    start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
+    shared = np.unique([start, end, *lines[0][0]])
+    shared = shared[(start <= shared) & (shared <= end)]
+    return shared, np.array([np.interp(shared, x, y) for x, y in lines])

@@ -1,0 +1,190 @@
+"""What a run's folder tells, whether rltrain or ML-Agents wrote it, and whatever is missing."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+from attrs import Factory, define
+
+from rltrain.config.findings import Findings
+from rltrain.config.loading import settings_from_plain
+from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_text import read_file
+from rltrain.errors import UsageError
+from rltrain.outputs.curve_reading import Point, read_curves
+from rltrain.outputs.curves import EVENT_FILES
+from rltrain.outputs.folder import RunFolder
+
+T = TypeVar("T")
+
+REWARD, GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
+LESSON = "Environment/Lesson Number/"  # and the parameter's name
+PHASES = ("environment", "acting", "learning", "evaluating", "recording", "other")
+MLAGENTS_PHASES = {
+    "env_step": "environment",
+    "TrainerController._reset_env": "environment",
+    "SubprocessEnvManager._take_step": "acting",
+    "trainer_advance": "learning",
+    "RLTrainer._checkpoint": "recording",
+    "TrainerController._save_models": "recording",
+}
+NEVER_ENDED = "is still training, or was killed"
+CUT_SHORT = {"interrupted": "was interrupted", "error": "ended with an error"}
+
+
+@define(eq=False)
+class Run:
+    name: str
+    tool: str
+    settings: RunSettings | None = None
+    curves: dict[str, dict[str, list[Point]]] = Factory(dict)  # by behaviour, then by tag
+    phases: Mapping[str, float] = Factory(dict)  # seconds of the latest launch
+    finished: bool = False
+    notes: list[str] = Factory(list)  # each goes on from the run's name
+
+    def steps(self, behavior: str) -> int:
+        """As far as the curves go."""
+        curves = self.curves.get(behavior, {})
+        return max((points[-1].step for points in curves.values()), default=0)
+
+
+def read_runs(paths: Sequence[Path]) -> list[Run]:
+    """Each path is a run's folder, or a folder with runs somewhere below it."""
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"There is no {path}. Name a run's folder, or a folder of runs.")
+    found = {path.resolve(): list(_runs_below(path.resolve())) for path in paths}
+    if not any(found.values()):
+        raise UsageError(
+            f"There is no run in {', '.join(map(str, paths))}. A run's folder is the one that "
+            "holds run_logs and configuration.yaml, as in results/ppo."
+        )
+    folders = list(dict.fromkeys(each for path, runs in found.items() for each in runs or [path]))
+    # Names leave out what all the paths begin with.
+    shared = len(os.path.commonprefix([folder.parent.parts for folder in folders]))
+    runs = [_read_run(RunFolder(each), Path(*each.parts[shared:]).as_posix()) for each in folders]
+    _match_lone_behaviors(runs)
+    return runs
+
+
+def _is_run(path: Path) -> bool:
+    return RunFolder(path).logs.is_dir() or RunFolder(path).configuration.exists()
+
+
+def _runs_below(path: Path) -> Iterator[Path]:
+    for parent, children, _ in os.walk(path):
+        children.sort()
+        if _is_run(Path(parent)):
+            children.clear()
+            yield Path(parent)
+
+
+def _read_run(folder: RunFolder, name: str) -> Run:
+    ours = folder.manifest.exists() or folder.summary.exists()
+    run = Run(name, "rltrain" if ours else "ML-Agents")
+    for behavior in sorted({path.parent for path in folder.path.glob(f"*/{EVENT_FILES}")}):
+        if curves := _finite_curves(run, behavior):
+            run.curves[behavior.name] = curves
+    if not run.curves:
+        empty = "has plotted nothing, so it is left out. Its first point comes at summary_freq."
+        run.notes.append(empty if _is_run(folder.path) else "holds no run.")
+        return run
+
+    run.settings = _read(run, folder.configuration, _settings)
+    run.phases = _read(run, folder.logs / "timers.json", _phases) or {}
+    if ours:
+        trouble = _read(run, folder.summary, lambda path: _trouble(run, path), NEVER_ENDED)
+    else:
+        trouble = _mlagents_trouble(run)
+    run.finished = trouble is None
+    if trouble:
+        steps = max(map(run.steps, run.curves))
+        run.notes.append(f"is unfinished: it {trouble}. Its curves end at step {steps:,}.")
+    if run.settings is None:
+        run.notes.append("has no settings that can be read, so it is not grouped with any seed.")
+    return run
+
+
+def _read(run: Run, path: Path, reader: Callable[[Path], T], absent: T | None = None) -> T | None:
+    try:
+        return reader(path) if path.exists() else absent
+    except (UsageError, OSError, ValueError, LookupError, TypeError, AttributeError):
+        run.notes.append(f"has a {path.name} that is damaged, or from a newer version.")
+        return absent
+
+
+def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
+    curves, damaged = read_curves(folder)
+    for path in damaged:
+        run.notes.append(f"has a damaged {folder.name}/{path.name}, which is read up to the fault.")
+    if shared := {point.step: point for point in curves.pop(GROUP_REWARD, ())}:
+        curves[REWARD] = [_plus(own, shared.get(own.step)) for own in curves.get(REWARD, ())]
+    if curves and REWARD not in curves:
+        run.notes.append(f"ended no episode of {folder.name}, so it has no reward to show.")
+    if not all(math.isfinite(point.value) for point in curves.get(REWARD, ())):
+        run.notes.append(f"has NaN or infinite rewards for {folder.name}, which are left out.")
+    finite = {
+        tag: [point for point in points if math.isfinite(point.value)]
+        for tag, points in curves.items()
+    }
+    return {tag: points for tag, points in finite.items() if points}
+
+
+def _plus(own: Point, group: Point | None) -> Point:
+    """The sum of two deviations bounds that of the sum, however the two rewards are related."""
+    if group is None:
+        return own
+    return own._replace(value=own.value + group.value, deviation=own.deviation + group.deviation)
+
+
+def _settings(path: Path) -> RunSettings:
+    return settings_from_plain(read_file(path, Findings()).plain())
+
+
+def _phases(path: Path) -> dict[str, float]:
+    """Each timer's own seconds go to its phase, or else to that of the timer around it."""
+    seconds: Counter[str] = Counter()
+    timers = [(json.loads(path.read_bytes()), "other")]
+    while timers:
+        timer, phase = timers.pop()
+        seconds[phase] += timer["total"]
+        for name, child in timer.get("children", {}).items():
+            if not child.get("is_parallel"):  # as in another process
+                seconds[phase] -= child["total"]
+                timers.append((child, name if name in PHASES else MLAGENTS_PHASES.get(name, phase)))
+    return {phase: seconds[phase] for phase in PHASES if 1e-6 < seconds[phase] < math.inf}
+
+
+def _trouble(run: Run, path: Path) -> str | None:
+    summary = json.loads(path.read_bytes())
+    if any(run.steps(name) > counts["steps"] for name, counts in summary["behaviors"].items()):
+        return NEVER_ENDED  # the summary is of an earlier launch
+    return CUT_SHORT.get(summary["stopped_because"])
+
+
+def _mlagents_trouble(run: Run) -> str | None:
+    """ML-Agents writes its settings on leaving, and does not say why it left."""
+    if run.settings is None:
+        return NEVER_ENDED
+    for name, entry in run.settings.behaviors.items():
+        if name in run.curves and run.steps(name) + entry.summary_freq <= entry.max_steps:
+            return "stopped before max_steps"
+    return None
+
+
+def _match_lone_behaviors(runs: Sequence[Run]) -> None:
+    """A config may call a lone behaviour anything, so those of one environment get one name."""
+    names: dict[str, str] = {}
+    for run in runs:
+        if not run.settings or len(run.curves) != 1 or len(run.settings.behaviors) > 1:
+            continue
+        if env := run.settings.env_settings.env:
+            [(own, curves)] = run.curves.items()
+            name = names.setdefault(env, own)
+            entries = {name if key == own else key: x for key, x in run.settings.behaviors.items()}
+            run.curves, run.settings = {name: curves}, attrs.evolve(run.settings, behaviors=entries)

@@ -1,0 +1,82 @@
+"""The rows of the page's tables."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from rltrain.workflows.report.configs import Config
+from rltrain.workflows.report.estimates import Score, final_score
+from rltrain.workflows.report.runs import LESSON, PHASES, REWARD
+
+EVALUATION, RATING = "Evaluation/Mean Reward", "Self-play/ELO"
+
+
+class Result(NamedTuple):
+    """How a config ended, as means over its seeds."""
+
+    config: Config
+    score: Score
+    steps: float
+    seconds: float
+    evaluation: float | None
+    rating: float | None
+
+
+class Lesson(NamedTuple):
+    config: Config
+    parameter: str
+    number: int
+    name: str
+    arrivals: Sequence[int]  # the step at which each seed that got that far was first seen there
+
+
+class Timing(NamedTuple):
+    config: Config
+    seconds: dict[str, float]  # by phase, for a mean run
+    total: float
+
+
+def results(configs: Sequence[Config], behavior: str) -> list[Result]:
+    """The best first."""
+    rows = []
+    for config in configs:
+        if curves := config.curves(behavior, REWARD):
+            steps = fmean(curve[-1].step for curve in curves)
+            seconds = fmean(curve[-1].seconds for curve in curves)
+            evaluation, rating = (_last(config, behavior, tag) for tag in (EVALUATION, RATING))
+            rows.append(Result(config, final_score(curves), steps, seconds, evaluation, rating))
+    return sorted(rows, key=lambda row: -row.score.mean)
+
+
+def _last(config: Config, behavior: str, tag: str) -> float | None:
+    values = [curve[-1].value for curve in config.curves(behavior, tag)]
+    return fmean(values) if values else None
+
+
+def curricula(configs: Sequence[Config], behavior: str) -> list[str]:
+    """The parameters that have several lessons. A constant is plotted too, always in its first."""
+    found = set()
+    for run in (run for config in configs for run in config.runs):
+        parameters = run.settings.environment_parameters if run.settings else {}
+        several = {LESSON + name for name, each in parameters.items() if len(each.curriculum) > 1}
+        for tag, points in run.curves.get(behavior, {}).items():
+            if tag in several or (tag.startswith(LESSON) and points[-1].value):
+                found.add(tag.removeprefix(LESSON))
+    return sorted(found)
+
+
+def lessons(configs: Sequence[Config], behavior: str, parameter: str) -> Iterator[Lesson]:
+    for config in configs:
+        settings, curves = config.runs[0].settings, config.curves(behavior, LESSON + parameter)
+        if settings and curves and parameter in settings.environment_parameters:
+            for number, lesson in enumerate(settings.environment_parameters[parameter].curriculum):
+                steps = ([p.step for p in curve if p.value >= number] for curve in curves)
+                arrivals = [each[0] if number else 0 for each in steps if each]
+                yield Lesson(config, parameter, number, lesson.name, arrivals)
+
+
+def timings(configs: Sequence[Config]) -> Iterator[Timing]:
+    for config in configs:
+        if timed := [run.phases for run in config.runs if run.phases]:
+            seconds = {phase: fmean(each.get(phase, 0) for each in timed) for phase in PHASES}
+            yield Timing(config, seconds, sum(seconds.values()))
