@@ -61,6 +61,10 @@ class OnPolicyAlgorithm(Algorithm):
     ) -> dict[str, float]:
         """Update from fresh experience, and return statistics by tag."""
 
+    def means(self, what: str, estimates: Array) -> dict[str, float]:  # [N, S]
+        means = zip(self.signals, estimates.mean(0).tolist(), strict=True)
+        return {f"Policy/{signal} {what}": mean for signal, mean in means}
+
 
 class Transitions(NamedTuple, Generic[Data]):
     """B sequences of T steps. Without memory, T is 1."""
@@ -81,3 +85,7 @@ class ReplayAlgorithm(Algorithm):
     @abstractmethod
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         """Take a gradient step. Return the [T, B] errors, as priorities, and statistics by tag."""
+
+    def errors(self, batch: Transitions[Array]) -> Tensor:
+        """The same errors without the step. Only Ape-X's actors ask for them."""
+        raise NotImplementedError

@@ -46,6 +46,7 @@ class DDPG(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
         self._critic_gradient = Captured(self.critic_gradient, self.policy.device)
         self._actor_gradient = Captured(self.actor_gradient, self.policy.device)
+        self._errors = Captured(lambda *given: self.critic_gradient(*given)[1], self.policy.device)
         self.tags = ("Losses/Value Loss", *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
@@ -64,6 +65,9 @@ class DDPG(ReplayAlgorithm):
             self.target_critics.follow(self.critic_optimizer, hyper.tau)
             statistics |= {"Losses/Policy Loss": loss.item(), "Policy/Learning Rate": rate}
         return errors, statistics
+
+    def errors(self, batch: Transitions[Array]) -> Tensor:
+        return self._errors(batch, np.zeros_like(batch.rows.sample))
 
     def critic_gradient(
         self, batch: Transitions[Tensor], noise: Tensor

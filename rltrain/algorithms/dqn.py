@@ -37,6 +37,7 @@ class DQN(ReplayAlgorithm):
         self.target = Target(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), hyper)
         self._gradient = Captured(self.gradient, self.policy.device)
+        self._errors = Captured(lambda *given: self.gradient(*given)[1], self.policy.device)
         self.tags = ("Losses/Value Loss", *self.value_tags)
         self._overflow_limit = TOLERATED_OVERFLOW * (hyper.value_max - hyper.value_min)
 
@@ -64,6 +65,9 @@ class DQN(ReplayAlgorithm):
             )
         statistics = {"Policy/Learning Rate": rate, "Policy/Exploration": policy.exploration(step)}
         return errors, statistics | dict(zip(self.tags, means, strict=True))
+
+    def errors(self, batch: Transitions[Array]) -> Tensor:
+        return self._errors(batch, self.policy.draw_weight_noise(self.random, 3))
 
     def gradient(
         self,

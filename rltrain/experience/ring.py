@@ -90,7 +90,7 @@ class Ring:
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
-        self._previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
+        self.previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
         self._allocate(capacity, seats=0)
 
     def slots(self, numbers: Array) -> Array:
@@ -98,10 +98,20 @@ class Ring:
         return np.minimum(numbers, numbers % self.capacity)  # leaves the seats' numbers alone
 
     def gather(self, numbers: Array) -> Rows[Array]:
-        return self._named(self._bytes[self.slots(numbers)].view(self.layout))
+        return self._named(self.records(numbers))
+
+    def records(self, numbers: Array) -> Array:
+        return self._bytes[self.slots(numbers)].view(self.layout)
+
+    def write(self, numbers: Array, records: Array) -> None:
+        self._bytes[self.slots(numbers)] = records.view(self._bytes.dtype)
+
+    def extend(self, records: Array) -> None:
+        """Add whole rows, whose links are the caller's to set."""
+        self.write(self._claim(len(records)), records)
 
     def reserve(self, seats: int) -> None:
-        self._previous = extended(self._previous + 1, seats) - 1
+        self.previous = extended(self.previous + 1, seats) - 1
         self._move(self.capacity, seats)
 
     def wait(
@@ -142,8 +152,8 @@ class Ring:
     def cut_off(self, seats: Array) -> None:
         """Close these agents' episodes at their waiting observations."""
         self.waiting.final[seats] = True
-        self._append(seats[self._previous[seats] >= 0])
-        self._previous[seats] = -1
+        self._append(seats[self.previous[seats] >= 0])
+        self.previous[seats] = -1
         self._waiting_bytes[seats] = self._blank
         self.waiting.next[seats] = ~seats
 
@@ -152,7 +162,7 @@ class Ring:
         return {
             "rows": table[: min(self.count, self.capacity)],
             "waiting": table[self.capacity :],
-            "previous": self._previous,
+            "previous": self.previous,
             **{
                 name: np.array(getattr(self, name))
                 for name in ("count", "oldest", "capacity", "time")
@@ -164,26 +174,31 @@ class Ring:
 
     def load(self, state: Mapping[str, Array]) -> None:
         """Take over the rows of a ring with the same layout. Its open episodes are cut off."""
-        capacity, rows, self._previous = self.capacity, state["rows"], state["previous"].copy()
-        self._allocate(int(state["capacity"]), len(self._previous))
+        capacity, rows, self.previous = self.capacity, state["rows"], state["previous"].copy()
+        self._allocate(int(state["capacity"]), len(self.previous))
         self._bytes[: len(rows)] = rows.view(self._bytes.dtype)
         self._bytes[self.capacity :] = state["waiting"].view(self._bytes.dtype)
         self.count, self.oldest = int(state["count"]), int(state["oldest"])
         self.time = int(state["time"])
         self.cut_off(np.arange(self.seats))
-        self._previous = self._previous[:0]
+        self.previous = self.previous[:0]
         self._move(capacity, seats=0)
 
     def _append(self, seats: Index) -> None:
-        previous = self._previous[seats]
-        count = self.count + len(previous)
-        if self.needed_from is not None and count - self.needed_from > self.capacity:
-            self._move(3 * (count - self.needed_from) // 2, self.seats)
-        numbers, linked = np.arange(self.count, count), previous >= self.oldest
+        previous = self.previous[seats]
+        numbers = self._claim(len(previous))
+        linked = previous >= self.oldest
         self.columns.next[previous[linked] % self.capacity] = numbers[linked]
         self._bytes[numbers % self.capacity] = self._waiting_bytes[seats]
-        self._previous[seats] = numbers
+        self.previous[seats] = numbers
+
+    def _claim(self, rows: int) -> Array:
+        """The numbers of so many new rows."""
+        first, count = self.count, self.count + rows
+        if self.needed_from is not None and count - self.needed_from > self.capacity:
+            self._move(3 * (count - self.needed_from) // 2, self.seats)
         self.count, self.oldest = count, max(self.oldest, count - self.capacity)
+        return np.arange(first, count)
 
     def _allocate(self, capacity: int, seats: int) -> None:
         table = np.zeros(capacity + seats, self.layout)

@@ -86,6 +86,13 @@ class Rollout:
                 part = places[:, batch]
                 yield self.ring.gather(self.numbers[part]), part, valid[:, batch]
 
+    def whole(self) -> tuple[Rows[Array], Array, Array]:
+        """All sequences as one such batch, padded to one of a few widths."""
+        places, valid = self._sequences()
+        padding = (0, 0), (0, -places.shape[1] % 8)
+        places = np.pad(places, padding)
+        return self.ring.gather(self.numbers[places]), places, np.pad(valid, padding)
+
     def _sequences(self) -> tuple[Array, Array]:
         """Cut each trajectory into pieces of the sequence length."""
         last, distance = _chain_ends(self.successor)
@@ -140,6 +147,24 @@ class Rollouts:
         return Rollout(
             ring, numbers[closed], closes[closed], self.sequence_length, self.buffer_size
         )
+
+
+class FreshRollouts(Rollouts):
+    """Cuts every trajectory as soon as there are `buffer_size` decisions, and leaves none open."""
+
+    def take_if_full(self) -> Rollout | None:
+        ring, columns = self.ring, self.ring.columns
+        if ring.count - self._taken < self.buffer_size:
+            return None
+        numbers = np.arange(self._taken, ring.count)
+        numbers = numbers[~columns.final[ring.slots(numbers)]]
+        if len(numbers) < self.buffer_size:
+            return None
+        ring.needed_from = self._taken = ring.count
+        following = columns.next[slots := ring.slots(numbers)]
+        at_horizon = (columns.age[slots] + 1) % self.horizon == 0
+        closes = at_horizon | (following < 0) | columns.final[ring.slots(following)]
+        return Rollout(ring, numbers, closes, self.sequence_length, self.buffer_size)
 
 
 def _chain_ends(successor: Array) -> tuple[Array, Array]:

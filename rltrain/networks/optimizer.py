@@ -37,6 +37,7 @@ class Optimizer(nn.Module):
         self.watch_loss: Callable[[Tensor], None] | None = None  # is shown the next loss, once
         self.weights = [weight for weight in weights if weight.numel()]
         self.flat = flatten_weights(self.weights)
+        self.home = self.flat  # what it moves: under A3C, weights that other processes move too
         self.register_buffer("steps", self.flat.new_zeros((), dtype=torch.float32))
         if constants.type == "rmsprop":  # Adam without momentum, and long past its bias correction
             self.betas = 0.0, constants.decay
@@ -60,7 +61,7 @@ class Optimizer(nn.Module):
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         steps, momentum, squares = self._state
         torch._fused_adam_(
-            [self.flat],
+            [self.home],
             [gradient],
             [momentum],
             [squares],
@@ -74,6 +75,8 @@ class Optimizer(nn.Module):
             amsgrad=False,
             maximize=False,
         )
+        if self.home is not self.flat:
+            self.flat.copy_(self.home)
 
 
 class Target(nn.Module, Generic[Network]):
@@ -82,7 +85,9 @@ class Target(nn.Module, Generic[Network]):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
-        self.flat = flatten_weights(list(self.network.parameters()))
+        self.home = self.flat = flatten_weights(list(self.network.parameters()))
 
     def follow(self, optimizer: Optimizer, tau: float) -> None:
-        self.flat.lerp_(optimizer.flat, tau)
+        self.home.lerp_(optimizer.flat, tau)
+        if self.home is not self.flat:
+            self.flat.copy_(self.home)

@@ -1,5 +1,6 @@
 """Playing a policy for a changing crowd of agents."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from rltrain.capture.captured import map_leaves
 from rltrain.experience.ring import Ring
 from rltrain.experience.roster import Index, Roster, extended
-from rltrain.networks.policy import Playable
+from rltrain.networks.policy import Playable, Policy
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 
 
@@ -20,6 +21,7 @@ class Episodes(NamedTuple):
     length: Array  # [B] in decisions
     serial: Array  # [B] how many episodes this actor had begun before
     endings: Endings
+    groups_left: Array  # the groups of the agents that play on, if the actor has a ring
 
 
 class Actor:
@@ -64,6 +66,12 @@ class Actor:
                 self._cut_off_long_episodes(steps.decisions, self.longest)
             return self._act(steps.decisions)
         return Actions.zeros(self.policy.spec.actions, 0)
+
+    def as_opponent(self) -> "Actor":
+        """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
+        assert isinstance(self.policy, Policy)
+        random = self.random if self.policy.stochastic else None
+        return Actor(copy.deepcopy(self.policy), random, lambda _: None, None, self.longest)
 
     def stop_exploring(self) -> None:
         self.random, self._agents["noise"] = None, 0
@@ -111,7 +119,8 @@ class Actor:
         self._release(seats)
         if len(seats):
             rewards = ended["reward"], ended["group_reward"]
-            self.report(Episodes(*rewards, ended["length"], ended["serial"], endings))
+            left = self.ring.waiting.group if self.ring else seats[:0]
+            self.report(Episodes(*rewards, ended["length"], ended["serial"], endings, left))
 
     def _cut_off_long_episodes(self, decisions: Decisions, longest: int) -> None:
         """For environments that cannot restart one agent: what follows counts as a new episode."""

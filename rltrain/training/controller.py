@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from rltrain.environments.interface import Environment, News
+from rltrain.training.advice import Adviser
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.judge import Judge
 from rltrain.training.league import League
@@ -26,10 +27,11 @@ class Controller:
         league: League,
         judge: Judge,
         recorder: Recorder,
+        adviser: Adviser,
     ) -> None:
         self.environment, self.make_trainer = environment, make_trainer
         self.curriculum, self.judge, self.recorder = curriculum, judge, recorder
-        self.league = league
+        self.league, self.adviser = league, adviser
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self.finished: dict[Trainer, str] = {}  # and why
         self.seconds = dict.fromkeys(PHASES, 0.0)
@@ -64,6 +66,7 @@ class Controller:
                 environment.reset()
             judged = clock()
             self.recorder.record()
+            self.adviser.advise(self.trainers.values(), seconds)
 
             seconds["environment"] += polled - began + sent - acted
             seconds["acting"] += acted - polled

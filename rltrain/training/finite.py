@@ -12,8 +12,9 @@ from rltrain.specs import Array, BehaviorSpec, Steps
 class Diverged(RunError):
     """Learning has left the finite numbers, so the weights in memory must not be saved."""
 
-    def __init__(self, source: str, behavior: str, step: int) -> None:
-        super().__init__(
+    def __str__(self) -> str:
+        source, behavior, step = self.args
+        return (
             f"{source} of {behavior!r} became NaN or infinite at step {step}. The last checkpoint "
             "was kept. Lower learning_rate, set network_settings.normalize, or scale down large "
             "rewards, then resume."

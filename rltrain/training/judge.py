@@ -3,15 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from statistics import fmean, pstdev
 
 import attrs
 
 from rltrain.config.behavior import EvaluationSettings, StopSettings
 from rltrain.config.settings import RunSettings
-from rltrain.environments.manager import copies_for_scoring, open_environment
+from rltrain.environments.interface import Environment
+from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.curriculum import Curriculum
@@ -20,6 +22,8 @@ from rltrain.training.recorder import Interval, Recorder
 from rltrain.training.trainer import RECENT, Standing, Trainer
 
 logger = logging.getLogger(__name__)
+
+Watch = Callable[[str, int, float], bool]  # hears behaviour, step and score; true stops it
 
 NO_STOP = StopSettings()
 SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
@@ -34,8 +38,11 @@ class Judge(ExitStack):
         curriculum: Curriculum,
         recorder: Recorder,
         stop: threading.Event,
+        make_environment: Callable[[], Environment] | None = None,  # in place of the settings'
+        watch: Watch | None = None,
     ) -> None:
         super().__init__()
+        self._make_environment, self._watch = make_environment, watch
         self.settings, self.curriculum, self.recorder = settings, curriculum, recorder
         self._stopped = stop.is_set
         self._started = time.monotonic()
@@ -60,6 +67,12 @@ class Judge(ExitStack):
         if evaluation and (self._intervals[trainer].passed(trainer.steps) or over or late):
             score = self._evaluate(trainer, evaluation)
             evaluated = score is not None
+            if (
+                score is not None
+                and self._watch
+                and self._watch(trainer.name, trainer.steps, score)
+            ):
+                return "interrupted"
         if stop.reward is not None and trainer not in self._stages:
             # Without evaluation episodes, recent training episodes are held to the mark.
             enough = trainer.new_returns and len(trainer.returns) == RECENT
@@ -122,7 +135,7 @@ class Judge(ExitStack):
         self, name: str, evaluation: EvaluationSettings, trainers: Mapping[str, Trainer]
     ) -> Stage | None:
         training = self.settings.env_settings
-        if training.env is None:
+        if training.env is None and not self._make_environment:
             logger.info(
                 "%s: the Editor has no second copy, so recent training episodes stand in for "
                 "evaluation. Train from a build to evaluate properly.",
@@ -130,17 +143,16 @@ class Judge(ExitStack):
             )
             return None
         own = attrs.evolve(
-            training,
+            for_scoring(training, evaluation.episodes),
             env_kwargs=training.env_kwargs
             if evaluation.env_kwargs is None
             else evaluation.env_kwargs,
-            num_envs=copies_for_scoring(training, evaluation.episodes),
             seed=(training.seed + SEED_OFFSET) % 2**31,
         )
         logs = self.recorder.archive.folder.logs / f"{name}-evaluation"
-        environment = open_environment(
-            attrs.evolve(self.settings, env_settings=own), log_folder=logs
-        )
+        settings = attrs.evolve(self.settings, env_settings=own)
+        opener = self._make_environment or partial(open_environment, settings, log_folder=logs)
+        environment = opener()
         self.enter_context(closing(environment))
         return Stage(
             environment,

@@ -54,6 +54,15 @@ class ReplayTrainer(Trainer):
         if self.hyper.prioritized_replay:
             self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
 
+    def errors(self, numbers: Array) -> Array:
+        """How badly the sequences that start at these rows are predicted, without learning."""
+        count = self.hyper.batch_size // self.sequence_length
+        errors = [np.zeros(0, np.float32)]
+        for starts in np.resize(numbers, (-(-len(numbers) // count), count)):
+            batch = self._transitions(starts, np.ones(count, np.float32))
+            errors.append((self.algorithm.errors(batch).numpy(force=True) * batch.valid).max(0))
+        return np.concatenate(errors)[: len(numbers)]
+
     def _draw_batches(self) -> Iterator[tuple[Array, Transitions[Array]]]:
         """Small batches are drawn several at once, for the cost of one, unless priorities move."""
         hyper, count = self.hyper, self.hyper.batch_size // self.sequence_length
@@ -107,7 +116,7 @@ class ReplayTrainer(Trainer):
     def load_replay(self, replay: Mapping[str, Array]) -> None:
         self.ring.load(replay)
         self.sampler.load(replay)
-        self._normalized = self.ring.count
+        self.normalized = self.ring.count
         # A behaviour that finished before the others went on taking steps, and owes no updates.
         earliest = self.steps + max(0, self._warm_up - self.ring.count)
         self._next_update = max(float(replay["next_update"]), earliest)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.experience.rollouts import Rollout, Rollouts
+from rltrain.experience.rollouts import FreshRollouts, Rollout, Rollouts
 from rltrain.training.trainer import Trainer
 
 
@@ -14,8 +14,10 @@ class OnPolicyTrainer(Trainer):
         self, name: str, algorithm: OnPolicyAlgorithm, max_episode_steps: int | None
     ) -> None:
         super().__init__(name, algorithm, max_episode_steps)
-        buffer_size, horizon = self.settings.hyperparameters.buffer_size, self.settings.time_horizon
-        self.rollouts = Rollouts(self.ring, buffer_size, horizon, self.sequence_length)
+        self.rollouts = self._rollouts(self.settings.time_horizon, self.sequence_length)
+
+    def _rollouts(self, horizon: int, length: int) -> Rollouts:
+        return Rollouts(self.ring, self.settings.hyperparameters.buffer_size, horizon, length)
 
     def _update(self) -> None:
         if rollout := self.rollouts.take_if_full():
@@ -31,3 +33,10 @@ class OnPolicyTrainer(Trainer):
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
         self._record(self.teachers.update_models(batches, self.steps))
         self._record(self.teachers.clone(self.steps))
+
+
+class FreshTrainer(OnPolicyTrainer):
+    """For an algorithm that has no ratio to correct for the steps of an earlier policy."""
+
+    def _rollouts(self, horizon: int, length: int) -> Rollouts:
+        return FreshRollouts(self.ring, self.settings.hyperparameters.batch_size, horizon, length)

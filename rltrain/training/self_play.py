@@ -1,6 +1,5 @@
 """One behaviour's side of self-play: its past selves, their ratings, and who plays as opponent."""
 
-import copy
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -77,10 +76,9 @@ class SelfPlay:
         if self.rules.hear(team):
             return None
         if team not in self.opponents:
-            policy = copy.deepcopy(self.policy)
-            random = self.learner.random if policy.stochastic else None
-            actor = Actor(policy, random, lambda _: None, None, self.learner.longest)
-            self.opponents[team] = Opponent(policy, actor, self._draw_into(policy))
+            actor = self.learner.as_opponent()
+            assert isinstance(actor.policy, Policy)
+            self.opponents[team] = Opponent(actor.policy, actor, self._draw_into(actor.policy))
         return self.opponents[team].actor
 
     def advance(self, learning: bool) -> None:

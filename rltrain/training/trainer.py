@@ -58,7 +58,8 @@ class Trainer(ABC):
         self.standing = Standing()
         self.self_play: SelfPlay | None = None  # the league's to set
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
-        self._normalized = 0  # the rows that the normaliser has seen
+        self.normalized = 0  # the rows that the normaliser has seen
+        self.learns_elsewhere = False  # in asynchronous workers
 
     @property
     def steps(self) -> int:
@@ -102,6 +103,8 @@ class Trainer(ABC):
 
     def learn(self) -> None:
         """Do whatever learning is due."""
+        if self.learns_elsewhere:
+            return
         if self.settings.network_settings.normalize:
             self._update_normalizer()
         self.teachers.measure_rewards(self.statistics)
@@ -111,11 +114,11 @@ class Trainer(ABC):
     def _update(self) -> None: ...
 
     def _update_normalizer(self) -> None:
-        ring, seen = self.ring, self._normalized
+        ring, seen = self.ring, self.normalized
         if ring.count - seen > min(self.steps // 2, ring.capacity // 2, NORMALIZER_INTERVAL):
             rows = ring.gather(np.arange(max(seen, ring.oldest), ring.count))
             self.policy.preprocess.update(rows.observations)
-            self._normalized = ring.count
+            self.normalized = ring.count
 
     def _rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
@@ -137,7 +140,7 @@ class Trainer(ABC):
         if self.settings.trainer_type == "poca":
             add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
         if self.self_play and self.learning:
-            self.self_play.rate(episodes.endings, still_playing=self.ring.waiting.group)
+            self.self_play.rate(episodes.endings, still_playing=episodes.groups_left)
         add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
         if extrinsic := self.settings.reward_signals.get("extrinsic"):
             earned = extrinsic.strength * (episodes.reward + episodes.group_reward)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ import attrs
 from rich import filesize
 from torch import Tensor
 
-from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.algorithms.maddpg import MADDPG
 from rltrain.algorithms.table import build_algorithm
 from rltrain.config.loading import with_seeds
@@ -25,17 +24,19 @@ from rltrain.outputs.console import Console
 from rltrain.outputs.files import write_bytes
 from rltrain.outputs.folder import claim_folder
 from rltrain.outputs.loss_graph import loss_graph
+from rltrain.training.advice import Adviser
 from rltrain.training.behaviors import entry_for
 from rltrain.training.controller import Controller
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.distributed.crew import Crew
+from rltrain.training.distributed.hiring import open_players
 from rltrain.training.finite import Diverged
 from rltrain.training.hardware import choose_device, computing_threads
 from rltrain.training.interrupts import stop_requests
-from rltrain.training.judge import Judge
+from rltrain.training.judge import Judge, Watch
+from rltrain.training.kinds import build_trainer
 from rltrain.training.league import League
 from rltrain.training.multi_agent import CastTrainer, Troupe
-from rltrain.training.off_policy import ReplayTrainer
-from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.training.recorder import Recorder
 from rltrain.training.restoring import restore
 from rltrain.training.trainer import Trainer
@@ -43,7 +44,13 @@ from rltrain.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str, Any]:
+def train(
+    settings: RunSettings,
+    side_channels: Sequence[Any] = (),
+    *,
+    make_environment: Callable[[], Environment] | None = None,
+    watch: Watch | None = None,
+) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
@@ -57,20 +64,24 @@ def train(settings: RunSettings, side_channels: Sequence[Any] = ()) -> dict[str,
 
         # A resumed run must not meet the episodes of its beginning again.
         steps = sum(records[-1].steps for records in archive.manifest.checkpoints.values())
-        environment = open_environment(
-            _with_seed(settings, (seed + steps) % 2**31),
-            log_folder=folder.logs,
-            side_channels=side_channels,
+        onward = _with_seed(settings, (seed + steps) % 2**31)
+        open_here = make_environment or partial(
+            open_environment, onward, log_folder=folder.logs, side_channels=side_channels
         )
-        stack.enter_context(closing(environment))
+        movable = bool(settings.env_settings.env) and not (make_environment or side_channels)
+        environment = open_players(stack, onward, open_here, folder.logs, movable)
 
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
         recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)
         league = League(archive.manifest)
         troupe = Troupe(environment.specs, settings)
         make_trainer = partial(_make_trainer, environment, settings, archive, league, troupe)
-        judge = stack.enter_context(Judge(settings, curriculum, recorder, stop))
-        controller = Controller(environment, make_trainer, curriculum, league, judge, recorder)
+        judge = stack.enter_context(
+            Judge(settings, curriculum, recorder, stop, make_environment, watch)
+        )
+        controller = Controller(
+            environment, make_trainer, curriculum, league, judge, recorder, Adviser(settings)
+        )
         try:
             reason = "interrupted"
             with suppress(EnvironmentClosed, KeyboardInterrupt):
@@ -101,14 +112,10 @@ def _make_trainer(
 ) -> Trainer:
     name, settings = entry_for(behavior, environment.specs, run)
     spec, folder = environment.specs[behavior], archive.folder.of(name)
-    if settings.threaded:
-        logger.warning("Behavior %r: `threaded` has no effect yet.", name)
-    device = choose_device(run.torch_settings, troupe.with_all_sensors(behavior))
+    device = choose_device(run.torch_settings, troupe.with_all_sensors(behavior), settings)
     algorithm = build_algorithm(name, spec, settings, run.env_settings.seed, device)
-    kind: Callable[..., Trainer] = ReplayTrainer
-    if isinstance(algorithm, OnPolicyAlgorithm):
-        kind = OnPolicyTrainer
-    elif isinstance(algorithm, MADDPG):
+    kind: Callable[..., Trainer] = build_trainer
+    if isinstance(algorithm, MADDPG):
         kind = partial(CastTrainer, behavior=behavior, troupe=troupe)
     trainer = kind(name, algorithm, run.env_settings.max_episode_steps)
     logger.info(
@@ -123,6 +130,8 @@ def _make_trainer(
         trainer.stop_learning()
     else:
         trainer.teachers.read_demonstrations(name, run.env_settings.float_image_order)
+    if isinstance(environment, Crew):
+        environment.enrol(behavior, trainer)
     return trainer
 
 

@@ -1,7 +1,7 @@
 """Each trainer's own settings, and the table of trainers."""
 
 from rltrain.config.hyperparameters.acer import ACERSettings
-from rltrain.config.hyperparameters.advantage import A2CSettings
+from rltrain.config.hyperparameters.advantage import A2CSettings, A3CSettings
 from rltrain.config.hyperparameters.apex import ApexDDPGSettings, ApexDQNSettings
 from rltrain.config.hyperparameters.common import (
     Hyperparameters,
@@ -49,7 +49,7 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "poca": POCASettings,
     "sac": SACSettings,
     "a2c": A2CSettings,
-    "a3c": A2CSettings,
+    "a3c": A3CSettings,
     "acer": ACERSettings,
     "dqn": DQNSettings,
     "rainbow": RainbowSettings,

@@ -1,10 +1,51 @@
 """The settings of A2C and A3C."""
 
-from attrs import frozen
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
 
-from rltrain.config.hyperparameters.common import Hyperparameters
+from attrs import Factory, frozen
+
+from rltrain.config.fields import derived, redefault, setting
+from rltrain.config.hyperparameters.common import (
+    Hyperparameters,
+    OptimizerSettings,
+    Schedule,
+    check_schedule,
+    like_learning_rate,
+)
 
 
 @frozen(kw_only=True)
 class A2CSettings(Hyperparameters):
     """Advantage actor-critic: one gradient step on each short rollout."""
+
+    tolerates_lag = False
+
+    batch_size: int = setting(40, "Steps, of all agents together, between updates.", minimum=1)
+    buffer_size: int = setting(
+        derived(lambda self: self.batch_size), "Has no effect: a batch is used once.", minimum=1
+    )
+    learning_rate: float = redefault(Hyperparameters, "learning_rate", 7e-4)
+    learning_rate_schedule: Schedule = redefault(
+        Hyperparameters, "learning_rate_schedule", "linear"
+    )
+    optimizer: OptimizerSettings = redefault(
+        Hyperparameters,
+        "optimizer",
+        Factory(lambda: OptimizerSettings(type="rmsprop", epsilon=1e-5)),
+    )
+    max_grad_norm: float | None = redefault(Hyperparameters, "max_grad_norm", 0.5)
+    beta: float = setting(1e-3, "Weight of the entropy bonus.", minimum=0)
+    beta_schedule: Schedule = setting(
+        derived(like_learning_rate),
+        "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
+        check=check_schedule,
+    )
+    lambd: float = setting(1.0, "Lambda of the advantage estimate.", minimum=0, maximum=1)
+    value_weight: float = setting(0.5, "Weight of the critic's loss.", minimum=0)
+
+
+@frozen(kw_only=True)
+class A3CSettings(A2CSettings):
+    """A2C in several workers, which apply their gradients to shared weights without waiting."""
+
+    asynchronous = wants_workers = True

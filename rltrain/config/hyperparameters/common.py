@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from itertools import pairwise
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from attrs import Factory, frozen
 
@@ -42,6 +42,8 @@ class Hyperparameters:
     """What every trainer has."""
 
     asynchronous: ClassVar[bool] = False  # its workers learn, on weights that they share
+    wants_workers: ClassVar[bool] = False  # it has several, unless told otherwise
+    tolerates_lag: ClassVar[bool] = True  # it can learn from workers whose weights are behind
 
     batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
     buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
@@ -51,6 +53,16 @@ class Hyperparameters:
     )
     optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
     max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
+
+    def has_workers(self, num_workers: int | None) -> bool:
+        """Whether `num_workers` means processes with their own copy of the policy."""
+        if num_workers is None:
+            return self.wants_workers
+        return num_workers > 0 and (self.wants_workers or self.asynchronous)
+
+    def for_worker(self, index: int, count: int) -> Self:
+        """As they are for one of several workers."""
+        return self
 
 
 def like_learning_rate(settings: Hyperparameters) -> Schedule:

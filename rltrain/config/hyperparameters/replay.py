@@ -172,6 +172,8 @@ def _check_visible(lists: Mapping[str, tuple[str, ...]]) -> str | None:
 class MADDPGSettings(DDPGSettings):
     """DDPG for a fixed cast of agents, each with a critic that sees the others."""
 
+    tolerates_lag = False  # the rows of its agents are linked as they are played
+
     batch_size: int = redefault(DDPGSettings, "batch_size", 256)
     buffer_size: int = redefault(DDPGSettings, "buffer_size", 300000)
     tau: float = redefault(DDPGSettings, "tau", 0.02)

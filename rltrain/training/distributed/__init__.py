@@ -1,0 +1,1 @@
+"""Playing in other threads, processes and machines, each with its own copy of the policy."""

@@ -1,0 +1,192 @@
+"""Workers behind the `Environment` interface, so that the one loop serves them too."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+from rltrain.config.parameters import Sampler
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.interface import Environment, News
+from rltrain.environments.restarts import limit_reached
+from rltrain.errors import RunError
+from rltrain.processes.cluster import NodeLost
+from rltrain.specs import Actions
+from rltrain.training.distributed.liaison import Liaison
+from rltrain.training.distributed.messages import Orders, Report
+from rltrain.training.distributed.worker import LONGEST_SHIFT
+from rltrain.training.finite import Diverged
+from rltrain.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+ORDERS_AHEAD = 2  # of each worker. This bounds both the queues and the age of its weights.
+TICK = 0.1  # seconds that `poll` may wait
+TIME_TO_QUIT = 15.0  # seconds
+
+
+class Host(Protocol):
+    """Where a worker lives."""
+
+    def call(self, method: str, *arguments: Any) -> Any: ...
+
+    def close(self, patience: float = 0) -> None: ...
+
+
+class Hand:
+    """One worker, and its orders that are not yet reported on."""
+
+    def __init__(self, index: int, host: Host, parameters: Mapping[str, Sampler]) -> None:
+        self.index, self.host = index, host
+        self.parameters, self.must_reset = dict(parameters), True  # for its next orders
+        self.pending: deque[tuple[Future[Report], int]] = deque()  # with the era of each
+        self.has_started = False
+        self.silence = 0.0  # seconds
+        self._line = ThreadPoolExecutor(1)
+
+    def order(self, liaisons: Mapping[str, Liaison], era: int) -> None:
+        parts = {behavior: each.part(self.index) for behavior, each in liaisons.items()}
+        orders = Orders(parts, self.parameters, self.must_reset)
+        self.parameters, self.must_reset = {}, False
+        self.pending.append((self._line.submit(self.host.call, "play", orders), era))
+
+    def dismiss(self, patience: float) -> None:
+        self._line.shutdown(wait=False, cancel_futures=True)
+        if self.has_started:
+            wait([future for future, _ in self.pending if future.running()], patience)
+        self.host.close(patience * self.has_started)
+        self._line.shutdown()
+
+
+class Crew(Environment):
+    """Its agents are played elsewhere, so it asks for no decisions: it brings their experience.
+
+    `hire` starts the worker with a given index, after so many restarts.
+    """
+
+    def __init__(
+        self,
+        hire: Callable[[int, int], Host],
+        count: int,
+        settings: EnvSettings,
+        *,
+        shares_memory: bool,
+        replaces: bool,
+    ) -> None:
+        self.specs = {}
+        self._hire, self._settings = hire, settings
+        self._shares_memory, self._replaces = shares_memory, replaces
+        self._scratch = TemporaryDirectory(prefix="rltrain-", ignore_cleanup_errors=True)
+        self._liaisons: dict[str, Liaison] = {}  # by behaviour
+        self._parameters: dict[str, Sampler] = {}
+        self._era = 0  # counts the changes after which older episodes must not be scored
+        self._hirings = [0] * count
+        self._failures: list[list[float]] = [[] for _ in range(count)]
+        self._hands = deque(Hand(index, hire(index, 0), {}) for index in range(count))
+        self._strangers: Sequence[tuple[str, int]] = ()
+        self._looked_at = time.monotonic()
+
+    def enrol(self, behavior: str, trainer: Trainer) -> None:
+        shared = self._shares_memory and trainer.settings.hyperparameters.asynchronous
+        commons = Path(self._scratch.name, str(len(self._liaisons))) if shared else None
+        self._liaisons[behavior] = Liaison(trainer, len(self._hands), commons)
+
+    def reset(self) -> None:
+        self._era += 1
+        for hand in self._hands:
+            hand.must_reset = True
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._era += 1
+        for known in (self._parameters, *(hand.parameters for hand in self._hands)):
+            known.update(parameters)
+
+    def poll(self) -> News:
+        """Take in one report, the workers taking turns."""
+        self._give_orders()
+        wait([hand.pending[0][0] for hand in self._hands], TICK, FIRST_COMPLETED)
+        self._replace_silent()
+        for hand in self._hands:
+            if hand.pending and hand.pending[0][0].done():
+                self._hands.remove(hand)
+                self._hands.append(hand)
+                return self._hear(hand)
+        return News(())
+
+    def send(self, actions: Sequence[Actions]) -> None:
+        """Set the workers going before the trainers learn."""
+        for behavior, team in self._strangers:
+            if team not in (teams := self._liaisons[behavior].teams):
+                teams.append(team)
+        self._strangers = ()
+        self._give_orders()
+
+    def close(self) -> None:
+        hands, self._hands = self._hands, deque()
+        with ThreadPoolExecutor(len(hands) or 1) as pool:
+            for _ in pool.map(lambda hand: hand.dismiss(TIME_TO_QUIT), hands):
+                pass
+        self._liaisons.clear()  # Windows removes no file that is still mapped
+        self._scratch.cleanup()
+
+    def _give_orders(self) -> None:
+        for hand in self._hands:
+            while len(hand.pending) < (ORDERS_AHEAD if hand.has_started else 1):
+                hand.order(self._liaisons, self._era)
+
+    def _hear(self, hand: Hand) -> News:
+        future, era = hand.pending.popleft()
+        try:
+            report = future.result()
+        except RunError as error:
+            if isinstance(error, Diverged) or not self._replaces:
+                raise
+            self._replace(hand, error)
+            return News(())
+        hand.has_started, hand.silence = True, 0
+        for behavior, harvest in report.harvests.items():
+            self._liaisons[behavior].absorb(hand.index, harvest, outdated=era != self._era)
+        for behavior, spec in report.specs.items():
+            if self.specs.setdefault(behavior, spec) != spec:
+                raise RunError(
+                    f"Worker {hand.index} has {behavior!r} with {spec}, and another has it with "
+                    f"{self.specs[behavior]}. Give every machine the same environment."
+                )
+        self._strangers = report.strangers
+        return News((), (), report.statistics)
+
+    def _replace_silent(self) -> None:
+        # A long gap was the learner's doing, or the whole machine slept.
+        now, limit = time.monotonic(), self._settings.timeout_wait + LONGEST_SHIFT
+        elapsed, self._looked_at = min(now - self._looked_at, 5 * TICK), now
+        for hand in list(self._hands) if self._replaces else ():
+            was_in_time = hand.silence <= limit
+            hand.silence += elapsed * (not hand.pending[0][0].done())
+            if was_in_time and hand.silence > limit:
+                if hand.has_started:
+                    self._replace(hand, RunError("It hangs. If only slow, raise --timeout-wait."))
+                else:
+                    wanting = ", or for a free CPU of the cluster" * bool(self._settings.cluster)
+                    logger.warning("Worker %d is still waiting to start%s.", hand.index, wanting)
+
+    def _replace(self, hand: Hand, error: RunError) -> None:
+        index, failures = hand.index, self._failures[hand.index]
+        hand.dismiss(patience=0)
+        if not isinstance(error, NodeLost):
+            if not any(each.trainer.steps for each in self._liaisons.values()):
+                raise error  # what has never worked would only fail again
+            if limit := limit_reached(failures, time.monotonic(), self._settings):
+                raise RunError(
+                    f"Worker {index} failed. {error}\nIt has had the restarts that {limit} allows."
+                )
+            failures.append(time.monotonic())
+        logger.warning("Worker %d failed. %s\nReplacing it.", index, error)
+        for liaison in self._liaisons.values():
+            liaison.forget(index)
+        self._hirings[index] += 1
+        self._hands.remove(hand)
+        self._hands.append(Hand(index, self._hire(index, self._hirings[index]), self._parameters))

@@ -1,0 +1,97 @@
+"""Choosing who plays: the trainer itself, a thread of its own, processes, or a cluster."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import attrs
+import psutil
+
+from rltrain.config.settings import RunSettings
+from rltrain.environments.interface import Environment
+from rltrain.environments.seeds import seed_for
+from rltrain.errors import UsageError
+from rltrain.processes.child import Child
+from rltrain.processes.cluster import Cluster
+from rltrain.training.distributed.crew import Crew, Host
+from rltrain.training.distributed.worker import Worker, open_worker
+
+logger = logging.getLogger(__name__)
+
+FEWEST_ACTORS = 2  # where the algorithm is made for several and the config does not say
+
+
+class Here:
+    """A worker in this process. The crew calls it from another thread."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._worker, method)(*arguments)
+
+    def close(self, patience: float = 0) -> None:
+        self._worker.close()
+
+
+def open_players(
+    stack: ExitStack,
+    settings: RunSettings,
+    open_here: Callable[[], Environment],
+    log_folder: Path,
+    movable: bool,  # whether another process could open the environment from the settings alone
+) -> Environment:
+    """The environment itself, or a crew that plays it. The stack closes either."""
+    env, learning = settings.env_settings, not settings.checkpoint_settings.inference
+    entries = [each for each in (settings.default_settings, *settings.behaviors.values()) if each]
+    hypers = [each.hyperparameters for each in entries if learning]
+    wants_workers = any(each.wants_workers for each in hypers)
+
+    if env.cluster and learning:
+        if not movable:
+            raise UsageError(
+                "--cluster needs an environment that its nodes can open by --env. The Editor, "
+                "side channels and an environment given as an object stay on this machine."
+            )
+        cluster = stack.enter_context(Cluster(env.cluster))
+        crew = _hire(settings, cluster.child, cluster.cpus, wants_workers, None)
+    elif movable and any(each.has_workers(env.num_workers) for each in hypers):
+        crew = _hire(settings, Child, psutil.cpu_count(logical=False) or 1, True, log_folder)
+    else:
+        environment = stack.enter_context(closing(open_here()))
+        overlaps = wants_workers or any(each.threaded for each in entries)
+        if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
+            return environment
+        here = Here(Worker(environment, env))
+        crew = Crew(lambda *_: here, 1, env, shares_memory=False, replaces=False)
+    return stack.enter_context(closing(crew))
+
+
+def _hire(
+    settings: RunSettings,
+    start: Callable[..., Host],
+    cpus: int,
+    wants_workers: bool,
+    log_folder: Path | None,
+) -> Crew:
+    env, fewest = settings.env_settings, FEWEST_ACTORS if wants_workers else 1
+    count = env.num_workers or max(fewest, min(env.num_envs, cpus))
+    copies = max(env.num_envs, count)
+    logger.info("%d workers play %d copies of the environment.", count, copies)
+
+    def hire(index: int, restarts: int) -> Host:
+        # The first has the run's own seed, so that one worker repeats a run without any.
+        seed = (
+            seed_for(env.seed, index, f"worker {restarts}") // 2 if index or restarts else env.seed
+        )
+        share = len(range(index, copies, count))
+        own = attrs.evolve(
+            settings,
+            env_settings=attrs.evolve(env, num_envs=share, num_workers=0, seed=seed),
+            torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),
+        )
+        return start(open_worker, own, log_folder and log_folder / f"worker-{index}")
+
+    return Crew(hire, count, env, shares_memory=not env.cluster, replaces=True)

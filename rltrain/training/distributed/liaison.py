@@ -1,0 +1,92 @@
+"""The learner's side of one behaviour that workers play."""
+
+from pathlib import Path
+
+import attrs
+
+from rltrain.config.hyperparameters import Hyperparameters, OnPolicySettings
+from rltrain.config.hyperparameters.apex import ApexSettings
+from rltrain.experience.stretches import Inlet
+from rltrain.training.distributed.commons import Commons
+from rltrain.training.distributed.messages import Briefing, Harvest, Part, Weights, weights_of
+from rltrain.training.off_policy import ReplayTrainer
+from rltrain.training.trainer import Trainer
+
+STRETCHES_IN_A_BUFFER = 4  # from each worker, for an on-policy learner
+STRETCH = 128  # steps, for the other learners
+
+
+class Liaison:
+    """Given a path for the commons, the workers do the learning, and the trainer only keeps up."""
+
+    def __init__(self, trainer: Trainer, workers: int, commons: Path | None) -> None:
+        self.trainer, self.workers, self._path = trainer, workers, commons
+        self.teams: list[int] = []
+        self._commons = commons and Commons(trainer.algorithm, commons)
+        trainer.learns_elsewhere = commons is not None
+        self._inlets = [Inlet(trainer.ring, worker) for worker in range(workers)]
+        self._versions: dict[int, tuple[int, int]] = {}  # of the weights that each worker has
+
+    def part(self, worker: int) -> Part:
+        trainer, hyper = self.trainer, self.trainer.settings.hyperparameters
+        briefing = None
+        if worker not in self._versions:
+            own = hyper.for_worker(worker, self.workers)
+            settings = attrs.evolve(trainer.settings, hyperparameters=own)
+            briefing = Briefing(trainer.name, trainer.spec, settings, self._path)
+
+        weights: Weights = {}
+        version = trainer.algorithm.gradient_steps, trainer.normalized
+        if briefing or (self._versions[worker] != version and not self._commons):
+            needs_critics = self._commons or isinstance(hyper, ApexSettings)
+            weights = weights_of(trainer.algorithm, "" if needs_critics else "policy.")
+        self._versions[worker] = version
+
+        teams = {team: self._opponent(team) for team in self.teams}
+        quota = _quota(hyper, self.workers)
+        return Part(
+            briefing, weights, teams, trainer.learning, trainer.steps, trainer.ring.time, quota
+        )
+
+    def absorb(self, worker: int, harvest: Harvest, outdated: bool) -> None:
+        """An `outdated` harvest was ordered before the lessons or the learning team changed."""
+        trainer = self.trainer
+        trainer.actor.steps += harvest.steps
+        if len(harvest.latest.agent):
+            trainer.latest = harvest.latest
+        for episodes in harvest.episodes:
+            if outdated:
+                trainer.episodes += len(episodes.reward)
+            else:
+                trainer.actor.report(episodes)
+        for team, steps in harvest.opponent_steps.items():
+            assert trainer.self_play
+            trainer.self_play.opponents[team].actor.steps += steps
+        if not trainer.learning:
+            return  # its weights stay as they were when it finished
+        if harvest.stretch:
+            numbers = self._inlets[worker].append(harvest.stretch)
+            if harvest.errors is not None and isinstance(trainer, ReplayTrainer):
+                trainer.sampler.update(numbers, harvest.errors)
+        if self._commons:
+            self._commons.fetch()
+            trainer.algorithm.gradient_steps += harvest.gradient_steps
+            trainer.statistics.add_means(harvest.losses)
+
+    def forget(self, worker: int) -> None:
+        self._inlets[worker].cut_off()
+        self._versions.pop(worker, None)
+
+    def _opponent(self, team: int) -> Weights | None:
+        self_play = self.trainer.self_play
+        if self_play and self_play.opponent(team):
+            return weights_of(self_play.opponents[team].policy)
+        return None
+
+
+def _quota(hyper: Hyperparameters, workers: int) -> int:
+    if isinstance(hyper, ApexSettings):
+        return hyper.refresh_steps
+    if isinstance(hyper, OnPolicySettings):
+        return max(1, hyper.buffer_size // (STRETCHES_IN_A_BUFFER * workers))
+    return STRETCH
