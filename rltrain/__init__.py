@@ -1,13 +1,28 @@
 """Train reinforcement-learning agents from a YAML file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 if TYPE_CHECKING:
     from rltrain.config.settings import RunSettings
+    from rltrain.environments.interface import Environment
+    from rltrain.environments.unity.side_channels import SideChannel
 
-__all__ = ["train"]
+__all__ = ["BehaviorSummary", "Summary", "train"]
+
+
+class BehaviorSummary(TypedDict):
+    steps: int
+    episodes: int
+    gradient_steps: int
+    mean_reward: float | None  # of the last 100 training episodes
+
+
+class Summary(TypedDict):
+    stopped_because: Literal["max_steps", "reward", "patience", "minutes", "interrupted"]
+    seconds: float
+    behaviors: dict[str, BehaviorSummary]
 
 
 def train(
@@ -16,18 +31,27 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     curriculum: str | Path | None = None,
     sampler: str | Path | None = None,
-    side_channels: Sequence[Any] = (),
-) -> dict[str, Any]:
+    side_channels: "Sequence[SideChannel]" = (),
+    environment: "Callable[[], Environment] | None" = None,
+) -> Summary:
     """Do what `rltrain run` does, and return the summary.
 
     `config` is a YAML file, its content as a dict, or settings. `overrides` maps dotted paths to
-    values, like `--set`. Failures raise `rltrain.errors.RltrainError`.
+    values, like `--set`. `environment` takes the place of `env_settings.env`: it is called once
+    for training, and once more for each behaviour that is evaluated. Failures raise
+    `rltrain.errors.RltrainError`.
     """
     # Imported here, since importing the package must not import torch.
     from rltrain.config.loading import load_settings, to_plain
     from rltrain.config.settings import RunSettings
+    from rltrain.environments.checked import Maker
     from rltrain.workflows.train import train
 
+    maker = None if environment is None else Maker(environment)
+    if maker:
+        overrides = {**(overrides or {}), "env_settings.env": maker.label}
     source = to_plain(config) if isinstance(config, RunSettings) else config
     settings = load_settings(source, overrides=overrides, curriculum=curriculum, sampler=sampler)
-    return train(settings, side_channels)
+    if maker:
+        maker.warn_of_idle_settings(settings)
+    return cast(Summary, train(settings, side_channels, make_environment=maker))

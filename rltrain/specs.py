@@ -4,7 +4,8 @@ Every environment speaks Unity's model of agents: they come and go, decide at di
 and may belong to a group. B counts the agents in a batch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -72,6 +73,18 @@ class Decisions(NamedTuple):
     def empty(cls, spec: BehaviorSpec) -> "Decisions":
         return cls(*_no_agents(spec), mask=np.ones((0, spec.actions.mask_size), bool))
 
+    @classmethod
+    def of(
+        cls,
+        spec: BehaviorSpec,
+        agent: ArrayLike,
+        observations: Sequence[ArrayLike],
+        reward: ArrayLike,
+    ) -> "Decisions":
+        """Of agents in no group, with every choice allowed. Values are copied and converted."""
+        mask = np.ones((np.size(agent), spec.actions.mask_size), bool)
+        return cls(*_lone_agents(spec, agent, observations, reward), mask)
+
 
 class Endings(NamedTuple):
     """Agents whose episode is over, with their last observation. Fields are as in `Decisions`."""
@@ -87,11 +100,38 @@ class Endings(NamedTuple):
     def empty(cls, spec: BehaviorSpec) -> "Endings":
         return cls(*_no_agents(spec), interrupted=np.zeros(0, bool))
 
+    @classmethod
+    def of(
+        cls,
+        spec: BehaviorSpec,
+        agent: ArrayLike,
+        observations: Sequence[ArrayLike],
+        reward: ArrayLike,
+        interrupted: ArrayLike,
+    ) -> "Endings":
+        """Of agents in no group. Values are copied and converted."""
+        return cls(*_lone_agents(spec, agent, observations, reward), np.array(interrupted, bool))
+
 
 def _no_agents(spec: BehaviorSpec) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
     identities, rewards = np.zeros(0, np.int64), np.zeros(0, np.float32)
     observations = tuple(np.zeros((0, *each.shape), each.dtype) for each in spec.observations)
     return identities, observations, rewards, identities, rewards
+
+
+def _lone_agents(
+    spec: BehaviorSpec, agent: ArrayLike, observations: Sequence[ArrayLike], reward: ArrayLike
+) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
+    if len(observations) != len(spec.observations):
+        raise ValueError(
+            f"Expected a list with a batch for each of the {len(spec.observations)} sensors, "
+            f"but found {len(observations)} entries."
+        )
+    agents, rewards = np.array(agent, np.int64), np.array(reward, np.float32)
+    sensors = zip(spec.observations, observations, strict=True)
+    # Pixels keep their type, to be refused if it is wrong: as bytes, fractions would all be 0.
+    batches = [np.array(x, np.float32 if each.dtype == "float32" else None) for each, x in sensors]
+    return agents, tuple(batches), rewards, np.zeros_like(agents), np.zeros_like(rewards)
 
 
 class Steps(NamedTuple):
@@ -117,6 +157,18 @@ class Actions(NamedTuple):
     def zeros(cls, spec: ActionSpec, count: int) -> "Actions":
         continuous = np.zeros((count, spec.continuous_size), np.float32)
         return cls(continuous, np.zeros((count, len(spec.branches)), np.int64))
+
+    @classmethod
+    def random(
+        cls, spec: ActionSpec, count: int, random: np.random.Generator, mask: Array | None = None
+    ) -> "Actions":
+        """All equally likely, of those that a [B, mask_size] mask allows."""
+        actions = cls.zeros(spec, count)
+        actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
+        scores = random.random((count, spec.mask_size)) + (0 if mask is None else mask)
+        for branch, end in enumerate(accumulate(spec.branches)):
+            actions.discrete[:, branch] = scores[:, end - spec.branches[branch] : end].argmax(1)
+        return actions
 
 
 Aggregation: TypeAlias = Literal["mean", "latest", "sum", "histogram"]
