@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import click
 
+from rltrain.cli.options import TEXT_OR_PATH
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import EVERY_BEHAVIOR
 from rltrain.config.settings import RunSettings
@@ -72,8 +73,9 @@ def _options() -> Iterator[click.Option]:
             default = f"  [default: {field.default}]" if field and field.default else ""
             metavar = "N" if field and field.type in (int, float) else "TEXT"
             many = name == "env_args"
+            kind = TEXT_OR_PATH if name in ("env", "results_dir") else None
             yield click.Option(
-                [_flag(name)], metavar=metavar, multiple=many, help=meaning + default
+                [_flag(name)], type=kind, metavar=metavar, multiple=many, help=meaning + default
             )
 
 
@@ -94,6 +96,8 @@ class LearnCommand(click.Command):
         self.params = [*_options(), *self.params]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # a shell is completing, and wants neither warnings nor errors
+            return super().parse_args(ctx, args)
         options = {flag: param for param in self.get_params(ctx) for flag in param.opts}
         words, spelt = iter(args), []
         for word in words:

@@ -12,10 +12,12 @@ from rltrain.cli.check import check
 from rltrain.cli.convert_config import convert_config
 from rltrain.cli.evaluate import evaluate
 from rltrain.cli.export import export
+from rltrain.cli.init import init
 from rltrain.cli.inspect import inspect
 from rltrain.cli.record import record
 from rltrain.cli.report import report
 from rltrain.cli.run import run
+from rltrain.cli.schema import schema
 from rltrain.cli.sweep import sweep
 from rltrain.errors import RltrainError
 from rltrain.logs import show_logs
@@ -46,7 +48,19 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, sweep, check, convert_config, evaluate, export, record, inspect, report],
+    commands=[
+        init,
+        run,
+        sweep,
+        check,
+        convert_config,
+        evaluate,
+        export,
+        record,
+        inspect,
+        report,
+        schema,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrain", prog_name="rltrain")

@@ -15,6 +15,7 @@ from rltrain.logs import show_logs
 Command = TypeVar("Command", bound=Callable[..., None])
 
 PATH = click.Path(path_type=Path)
+TEXT_OR_PATH = click.Path(readable=False)  # stays text, which a shell completes as a path
 
 
 def _read_assignments(
@@ -61,6 +62,8 @@ def playing_options(command: Command) -> Command:
     options = [
         click.option(
             "--env",
+            type=TEXT_OR_PATH,
+            metavar="TEXT",
             help="The environment. By default the Python one that the model was trained in, "
             "or else the Unity Editor.",
         ),

@@ -1,0 +1,48 @@
+"""`rltrain init`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrain.cli.flags import overrides_from
+from rltrain.cli.options import PATH, TEXT_OR_PATH, debug_option, set_option
+from rltrain.cli.writing import already_there, force_option, write_output
+from rltrain.config.schema import schema_text
+
+logger = logging.getLogger(__name__)
+
+SCHEMA_FILE = "rltrain.schema.json"
+
+
+@click.command()
+@click.option(
+    "--env",
+    type=TEXT_OR_PATH,
+    metavar="TEXT",
+    help="gym:ID, pettingzoo:MODULE, builtin:NAME or a Unity build. Without it, the Unity Editor.",
+)
+@click.option("--no-graphics", is_flag=True, help="Run a Unity build without rendering.")
+@click.option(
+    "-o", "--output", type=PATH, default="config.yaml", show_default=True, help="The config."
+)
+@force_option
+@set_option
+@debug_option
+def init(output: Path, force: bool, overrides: dict[str, Any], **flags: Any) -> None:
+    """Try an environment out, and write a config that suits it.
+
+    A schema for editors is written beside it. --set takes env_settings and engine_settings, as in
+    env_settings.env_kwargs.size=8.
+    """
+    if output.exists() and not force:  # before anyone is asked to press Play
+        raise already_there(output)
+
+    from rltrain.workflows.init import first_config
+
+    text = first_config(overrides | overrides_from(flags))
+    write_output(f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}", output, force)
+    if not (schema := output.with_name(SCHEMA_FILE)).exists():
+        write_output(schema_text(), schema, force=False)
+    logger.info("To train: rltrain run %s --run-id first", output)

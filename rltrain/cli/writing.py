@@ -1,0 +1,34 @@
+"""Text that a command prints, or writes to a file that it does not overwrite unasked."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from rltrain.cli.options import PATH
+from rltrain.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+output_option = click.option(
+    "-o", "--output", type=PATH, help="Write to this file, not to standard output."
+)
+force_option = click.option("--force", is_flag=True, help="Overwrite that file if it exists.")
+
+
+def already_there(path: Path) -> UsageError:
+    return UsageError(f"{path} exists. Choose another name with -o, or add --force.")
+
+
+def write_output(text: str, output: Path | None, force: bool) -> None:
+    if output is None:
+        click.echo(text, nl=False)
+        return
+    try:
+        with output.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError as error:
+        raise already_there(output) from error
+    except OSError as error:
+        raise UsageError(f"{output}: cannot be written: {error.strerror}") from error
+    logger.info("Wrote %s.", output)

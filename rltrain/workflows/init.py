@@ -1,0 +1,157 @@
+"""A first config for an environment, from a short spell of random play."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import attrs
+import psutil
+import yaml
+
+from rltrain.config.loading import load_settings, to_plain
+from rltrain.config.names import check_folder_name
+from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_text import format_yaml
+from rltrain.environments.manager import is_unity, open_environment
+from rltrain.environments.survey import Survey, never_varies, survey
+from rltrain.errors import RunError, UsageError
+from rltrain.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+CARRIED = ("env_settings", "engine_settings")  # from the command line into the config
+AGENTS = 8  # playing at once, over all copies
+HORIZON = 64
+ENCODERS = {"nature_cnn": 64, "simple": 20, "fully_connected": 1}  # from which side each is best
+
+
+class Line(NamedTuple):
+    value: Any
+    comment: str
+
+
+def first_config(overrides: Mapping[str, Any]) -> str:
+    """As YAML with comments."""
+    if others := [path for path in overrides if path.partition(".")[0] not in CARRIED]:
+        raise UsageError(f"init takes only {' and '.join(CARRIED)}. Put {others[0]} in the file.")
+    settings = load_settings({"default_settings": {}}, overrides=overrides)
+    surveys = _try_out(settings)
+    config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
+    for key, line in _environment(settings, surveys).items():
+        config["env_settings"].setdefault(key, line)
+    copies = config["env_settings"].get("num_envs", 1)
+    copies = copies.value if isinstance(copies, Line) else copies
+    config["behaviors"] = {name: _behavior(each, copies) for name, each in surveys.items()}
+    heading = "# A place to start. `rltrain check` prints every setting, with the defaults."
+    return "\n".join([heading, *_lines({k: v for k, v in config.items() if v}), ""])
+
+
+def _try_out(settings: RunSettings) -> dict[str, Survey]:
+    env = settings.env_settings
+    one_copy = attrs.evolve(env, num_envs=1, num_workers=0, seed=max(0, env.seed))
+    with closing(open_environment(attrs.evolve(settings, env_settings=one_copy))) as environment:
+        surveys = survey(environment)
+    if not surveys:
+        raise RunError("The environment was closed before any agent had asked for a decision.")
+    for name, found in surveys.items():
+        if reason := check_folder_name(name):
+            raise UsageError(f"The behavior name {reason}. Rename the behavior.")
+        logger.info(
+            "%s has %s. In %d random steps, %d episodes ended.",
+            *(name, found.spec, len(found.rewards), len(found.returns)),
+        )
+    return surveys
+
+
+def _given(settings: RunSettings, block: str) -> dict[str, Any]:
+    usual, given = (to_plain(getattr(each, block)) for each in (RunSettings(), settings))
+    return {key: value for key, value in given.items() if value != usual[key]}
+
+
+def _environment(settings: RunSettings, surveys: Mapping[str, Survey]) -> dict[str, Line]:
+    env, lines = settings.env_settings.env, {}
+    if not is_unity(env):
+        copies = math.ceil(AGENTS / min(each.crowd for each in surveys.values()))
+        lines["num_envs"] = Line(copies, "copies that play at once")
+    elif env is not None:
+        cores = psutil.cpu_count(logical=False) or 1
+        lines["num_envs"] = Line(min(cores, AGENTS), "copies of the build; about one for each core")
+    if not all(each.returns for each in surveys.values()):
+        lines["max_episode_steps"] = Line(1000, "no episode ended in the trial, so cut them off")
+    return lines
+
+
+def _behavior(found: Survey, copies: int) -> dict[str, Any]:
+    sides = [min(each.shape[1:]) for each in found.spec.observations if len(each.shape) == 3]
+    buffer_size = max(1024, 2 ** math.ceil(math.log2(found.crowd * copies * HORIZON)))
+    entry: dict[str, Any] = {
+        "trainer_type": Line("poca", "its agents cooperate in groups")
+        if found.grouped
+        else Line("ppo", "sac takes fewer steps, and more time for each"),
+        "hyperparameters": {
+            "batch_size": buffer_size // 8,
+            "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
+            "num_epoch": 3 if sides else 6,
+            "learning_rate": Line(3e-4 if sides else 1e-3, "lower it if the reward swings"),
+        },
+        "network_settings": _network(found.spec, min(sides, default=0)),
+        "reward_signals": _signals(found),
+    }
+    if len(found.teams) > 1:
+        entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
+    max_steps = buffer_size // 1024 * (1_000_000 if sides else 300_000)
+    entry["max_steps"] = Line(max_steps, "raise it and --resume if the reward still rises")
+    entry["summary_freq"] = max_steps // 30 // 1000 * 1000
+    return entry
+
+
+def _network(spec: BehaviorSpec, smallest_side: int) -> dict[str, Any]:
+    network: dict[str, Any] = {"hidden_units": 128}
+    if any(len(each.shape) == 1 for each in spec.observations):
+        network["normalize"] = Line(True, "brings observations of any size to about 1")
+    if smallest_side:
+        encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
+        network["vis_encode_type"] = Line(encoder, f"for images with a side of {smallest_side}")
+    return network
+
+
+def _signals(found: Survey) -> dict[str, Any]:
+    extrinsic: dict[str, Any] = {"gamma": Line(0.99, "rewards count for about 100 steps ahead")}
+    if not math.isfinite(per_step := fmean(map(abs, found.rewards or [0]))):
+        raise RunError("The environment sent NaN or infinity as a reward.")
+    value = per_step * min(100, fmean(found.lengths or [100]))
+    if value >= 100:
+        strength = 10.0 ** -math.floor(math.log10(value / 10))
+        extrinsic["strength"] = Line(strength, "its rewards are large, so scale them down")
+    signals: dict[str, Any] = {"extrinsic": extrinsic}
+    if never_varies(found.returns if len(found.returns) > 1 else found.rewards, found.lengths):
+        signals["curiosity"] = Line({"strength": 0.02}, "random play always earned the same")
+    return signals
+
+
+def _lines(block: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for key, entry in block.items():
+        value, comment = entry if isinstance(entry, Line) else (entry, "")
+        nested = isinstance(value, dict) and value
+        line = f"{indent}{_inline(key)}:" + ("" if nested else f" {_inline(value)}")
+        yield f"{line}  # {comment}" if comment else line
+        if nested:
+            yield from _lines(value, indent + "  ")
+
+
+def _inline(value: Any) -> str:
+    """On one line. Text that any version of YAML might take for something else is quoted."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    plain = format_yaml(value).partition("\n")[0]
+    if isinstance(value, str) and not (
+        plain == value and re.fullmatch(r"[A-Za-z][\w:./-]*", value)
+    ):
+        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).strip()
+    return plain
