@@ -13,7 +13,7 @@ import psutil
 
 from rltrain.config.hyperparameters import A2CSettings, ACERSettings, ReplaySettings
 from rltrain.config.settings import EnvSettings, RunSettings
-from rltrain.environments.manager import is_unity
+from rltrain.environments.manager import GIVEN_CLASS, is_unity
 from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array
@@ -177,17 +177,19 @@ def waits_while_cores_idle(case: Case, seconds: Mapping[str, float]) -> str | No
     share, cure = spent["environment"] / so_far, _more_copies(case.env)
     if in_all < LONG_RUN_SECONDS or share < 0.7 or idle < 0.8 or not cure:
         return None
-    return f"{share:.0%} of the time goes to waiting for the environment while cores idle, so {cure}"
+    return f"{share:.0%} of the time goes to the environment while cores are idle, so {cure}"
 
 
 def _more_copies(env: EnvSettings) -> str | None:
-    if env.cluster or str(env.env).startswith("python:"):
+    if env.cluster or str(env.env).startswith(f"{GIVEN_CLASS}:"):
         return None  # this machine's cores are not the ones, or no setting would use them
     if env.env is None:
         return "make a build, name it in env_settings.env and raise num_envs"
-    if is_unity(env.env) or env.num_workers is None:
+    if is_unity(env.env):
         return "raise env_settings.num_envs"
-    return "raise env_settings.num_workers" + " and num_envs" * (max(1, env.num_workers) >= env.num_envs)
+    if max(1, env.num_workers or 0) < env.num_envs:
+        return "raise env_settings.num_workers, or num_envs if each copy has a worker"
+    return "raise env_settings.num_envs" + " and num_workers" * (env.num_workers is not None)
 
 
 class Adviser:
