@@ -1,6 +1,7 @@
 """Opens the environment that `--env` names. An adapter is imported only when it is used."""
 
 import glob
+import logging
 import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
@@ -8,24 +9,38 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment
+from rltrain.environments.workers.choosing import ChoosingEnvironment
+from rltrain.environments.workers.opening import open_in_workers
 from rltrain.errors import UsageError
 
+logger = logging.getLogger(__name__)
+
 KINDS = ("gym", "builtin", "pettingzoo")
+GIVEN_CLASS = "python"  # the kind in the label of a class that was given to `rltrain.train`
 
 
 def is_unity(env: str | None) -> bool:
-    return env is None or not env.startswith(tuple(f"{kind}:" for kind in KINDS))
+    return env is None or not env.startswith(tuple(f"{kind}:" for kind in (*KINDS, GIVEN_CLASS)))
 
 
-def copies_for_scoring(settings: EnvSettings, episodes: int) -> int:
-    """Only lone agents get more than one copy.
+def for_scoring(settings: EnvSettings, episodes: int) -> EnvSettings:
+    """The copies and workers with which to score so many episodes.
 
-    Scoring counts the first episodes to begin, and across copies of a game those would all be
-    the first player's.
+    Only lone agents get more than one copy. Scoring counts the first episodes to begin, and across
+    copies of a game those would all be the first player's.
+
+    These copies mostly idle, so they get workers only if they prove slow. A process for each copy
+    is kept, though, since some environments cannot share one.
     """
-    return min(settings.num_envs, episodes) if str(settings.env).startswith("gym:") else 1
+    copies = min(settings.num_envs, episodes) if str(settings.env).startswith("gym:") else 1
+    if workers := settings.num_workers:
+        alone = workers >= settings.num_envs and not is_unity(settings.env)
+        workers = copies if alone else None
+    return attrs.evolve(settings, num_envs=copies, num_workers=workers)
 
 
 def open_environment(
@@ -41,18 +56,31 @@ def open_environment(
     if is_unity(chosen.env):
         if chosen.env is not None:
             refuse_likely_typo(chosen.env)
+        if chosen.num_workers:
+            logger.warning(
+                "num_workers has no effect on Unity, whose copies are processes already. "
+                "num_envs says how many."
+            )
         from rltrain.environments.unity.environment import UnityEnvironment
 
         return UnityEnvironment(settings, log_folder=log_folder, side_channels=side_channels)
 
     kind, _, name = str(chosen.env).partition(":")
-    return _adapter(kind, chosen)(
-        name,
-        chosen.env_kwargs,
-        copies=range(chosen.num_envs),
-        seed=chosen.seed,
-        max_episode_steps=chosen.max_episode_steps,
+    if kind == GIVEN_CLASS:
+        raise UsageError(
+            f"{chosen.env} stands for a class that was given to rltrain.train(environment=...). "
+            "Pass it there again, or name another environment with --env."
+        )
+    make = partial(
+        _adapter(kind, chosen), name, chosen.env_kwargs, max_episode_steps=chosen.max_episode_steps
     )
+    if chosen.num_workers:
+        return open_in_workers(make, chosen, chosen.num_workers)
+    if chosen.num_workers is None and chosen.num_envs > 1:
+        entries = filter(None, [settings.default_settings, *settings.behaviors.values()])
+        steps = max((entry.max_steps for entry in entries), default=0)
+        return ChoosingEnvironment(make, chosen, steps)
+    return make(copies=range(chosen.num_envs), seed=chosen.seed)
 
 
 def _adapter(kind: str, chosen: EnvSettings) -> Callable[..., Environment]:

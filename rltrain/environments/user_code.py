@@ -72,13 +72,17 @@ def close_all(envs: list[Any], owner: str) -> None:
             logger.warning(failure(owner, "in `close`", error))
 
 
+def users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    return traceback.StackSummary.from_list(
+        frame
+        for frame in stack
+        if not Path(frame.filename).is_relative_to(_OUR_FOLDER)
+        and "importlib" not in frame.filename
+    )
+
+
 def failure(owner: str, when: str, error: Exception) -> RunError:
     """The error as the environment's author needs it: with their frames and without ours."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        frame
-        for frame in report.stack
-        if not Path(frame.filename).is_relative_to(_OUR_FOLDER)
-        and "importlib" not in frame.filename
-    ]
+    report.stack = users_frames(report.stack)
     return RunError(f"{owner} failed {when}.\n{''.join(report.format()).rstrip()}")

@@ -3,27 +3,27 @@
 `multiprocessing` would run the user's script again in the child, and so start a second training.
 """
 
+import faulthandler
 import logging
+import multiprocessing
 import os
 import pickle
-import secrets
-import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
-from multiprocessing.connection import Client, Connection, Listener
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
 from rltrain.errors import RltrainError, RunError
 from rltrain.logs import show_logs
-from rltrain.processes import guard
+from rltrain.processes import guard, pipes
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
 
 
 class ChildGone(RunError):
@@ -31,40 +31,44 @@ class ChildGone(RunError):
 
 
 class Child:
-    """Holds `make(*arguments)`, which must have a `close`. Starting it does not wait for it."""
+    """Holds `make(*arguments)`, which must have a `close`. Starting it does not wait for it.
+
+    One thread at a time may use it, and any thread may close it.
+    """
 
     def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
-        self._key = secrets.token_bytes(32)
-        self._recipe = make, arguments
-        self._process = psutil.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the trainer, which then closes its children
-        )
-        print(self._process.pid, file=_guard(), flush=True)
-        with suppress(OSError), self._process.stdin as stream:  # an early death shows later
-            stream.write(self._key)
-
-    @cached_property
-    def connection(self) -> Connection:
-        """Readable once an answer, or the child's end, has come."""
-        with self._process.stdout as stream:
-            connection = Client(pickle.load(stream), authkey=self._key)
-        connection.send(self._recipe)
-        return connection
+        # Sent with the first request, since sending a large one waits for the child to start.
+        self._recipe: bytes | None = pickle.dumps((make, arguments))
+        self._sending = threading.Lock()
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                env={**ONE_THREAD, **os.environ},
+                **guard.OUT_OF_REACH_OF_CTRL_C,
+                **pipes.handing_on(theirs.fileno()),
+            )
+        self._root = psutil.Process(self._process.pid)
+        self._family: list[psutil.Process] = []
+        guard.watch(self._process.pid)
 
     def send(self, method: str, *arguments: Any) -> None:
-        try:
-            self.connection.send((method, arguments))
-        except (EOFError, OSError):
-            raise self._gone() from None
+        """Ask without waiting. If the child is gone, `receive` says so."""
+        with self._sending, suppress(OSError):
+            recipe, self._recipe = self._recipe, None
+            self._pipe.send_bytes(pickle.dumps((recipe, method, arguments)))
+
+    def ready(self, timeout: float) -> bool:
+        """Wait so many seconds at most for `receive` to have a result or an error."""
+        with suppress(OSError):  # how Windows tells that the child is gone
+            return self._pipe.poll(timeout)
+        return True
 
     def receive(self) -> Any:
         """The result of the oldest unanswered `send`, or its error."""
         try:
-            result, error = self.connection.recv()
+            result, error = self._pipe.recv()
         except (EOFError, OSError):
             raise self._gone() from None
         if error:
@@ -75,51 +79,52 @@ class Child:
         self.send(method, *arguments)
         return self.receive()
 
+    def dismiss(self) -> None:
+        """Tell it to close its object, so that several children can do so at once."""
+        self._family += guard.family_of(self._root)
+        with self._sending, suppress(OSError):
+            self._pipe.send_bytes(b"")
+
     def close(self, patience: float = 0) -> None:
         """Give it so many seconds to close its object, then end it and all that it started."""
-        family = guard.family_of(self._process)
-        if patience and "connection" in vars(self):
-            with suppress(OSError, psutil.TimeoutExpired):
-                self.connection.send(None)
-                self._process.wait(patience)
-        guard.kill(family)
+        try:
+            if patience > 0:  # in a thread, since a child that hangs may have let the pipe fill
+                threading.Thread(target=self.dismiss, daemon=True).start()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(patience)
+        finally:
+            guard.kill(guard.family_of(self._root) + self._family)
         self._process.wait()
 
     def _gone(self) -> ChildGone:
-        with suppress(psutil.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             return ChildGone(f"Its process ended with status {self._process.wait(2)}.")
         return ChildGone("Its process closed the connection.")
 
 
-@cache
-def _guard() -> IO[str] | None:
-    command = [sys.executable, "-P", guard.__file__]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True).stdin
-
-
 def serve() -> None:
     """The child's side."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pipe = pipes.taken_over(int(sys.argv[1]))
+    del sys.argv[1:]
+    os.dup2(2, 1)  # what it prints is no result
+    sys.stdout = sys.stderr
+    faulthandler.enable()
     show_logs(debug=False)
     logging.getLogger("rltrain").setLevel(logging.WARNING)
-    with Listener(authkey=sys.stdin.buffer.read()) as listener:
-        pickle.dump(listener.address, sys.stdout.buffer)
-        sys.stdout.flush()
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what it prints is no result
-        connection = listener.accept()
 
-    held = None
+    held = recipe = None
     with suppress(EOFError, OSError):  # the trainer is gone
-        make, making = connection.recv()
-        while request := connection.recv():
-            method, arguments = request
+        while request := pipe.recv_bytes():
             try:
-                held = make(*making) if held is None else held
-                answer: tuple[Any, Exception | None] = getattr(held, method)(*arguments), None
+                first_recipe, method, arguments = pickle.loads(request)
+                if held is None:
+                    make, making = pickle.loads(recipe := recipe or first_recipe)
+                    held = make(*making)
+                answer = pickle.dumps((getattr(held, method)(*arguments), None))
             except RltrainError as error:
-                answer = None, error
+                answer = pickle.dumps((None, error))
             except Exception:
-                answer = None, RunError(traceback.format_exc().rstrip())
-            connection.send(answer)
+                answer = pickle.dumps((None, RunError(traceback.format_exc().rstrip())))
+            pipe.send_bytes(answer)
     if held is not None:
         held.close()

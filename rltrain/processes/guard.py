@@ -3,10 +3,40 @@
 The script reads process ids until its input closes, which happens however the trainer ends.
 """
 
+import subprocess
 import sys
+import threading
 from contextlib import suppress
+from functools import cache
+from typing import IO, Any
 
 import psutil
+
+# Ctrl-C goes to a whole group of processes. Each system ignores the other's way to leave it.
+OUT_OF_REACH_OF_CTRL_C: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+_telling = threading.Lock()
+
+
+def watch(pid: int) -> None:
+    """See that a process does not outlive this one."""
+    with _telling, suppress(OSError):  # training can do without a guard that someone has ended
+        _guard_input().write(b"%d\n" % pid)
+
+
+@cache
+def _guard_input() -> IO[bytes]:
+    guard = subprocess.Popen(
+        [sys.executable, "-P", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        bufsize=0,
+        **OUT_OF_REACH_OF_CTRL_C,
+    )
+    assert guard.stdin
+    return guard.stdin
 
 
 def family_of(process: psutil.Process) -> list[psutil.Process]:
@@ -24,12 +54,12 @@ def kill(processes: list[psutil.Process]) -> None:
 
 
 def main() -> None:
-    builds = []
+    watched = []
     for line in sys.stdin:
         with suppress(psutil.Error):
-            builds.append(psutil.Process(int(line)))
-    processes = [member for build in builds for member in family_of(build)]
-    # A connected player quits by itself when its trainer is gone.
+            watched.append(psutil.Process(int(line)))
+    processes = [member for each in watched for member in family_of(each)]
+    # A connected player or an idle worker quits by itself when its trainer is gone.
     kill(psutil.wait_procs(processes, timeout=2)[1])
 
 

@@ -13,7 +13,7 @@ from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
-from rltrain.environments.manager import copies_for_scoring, is_unity, open_environment
+from rltrain.environments.manager import for_scoring, is_unity, open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import Playable
@@ -85,8 +85,10 @@ def _settings(
     env_settings = {key: trained[key] for key in kept if key in trained}
     source = {**origin, "env_settings": env_settings, "default_settings": {}}
     settings = with_seeds(load_settings(source, overrides=overrides))
-    copies = copies_for_scoring(settings.env_settings, episodes)
-    return attrs.evolve(settings, env_settings=attrs.evolve(settings.env_settings, num_envs=copies))
+    scoring = for_scoring(settings.env_settings, episodes)
+    # A few episodes would not repay starting workers that nobody asked for.
+    scoring = attrs.evolve(scoring, num_workers=scoring.num_workers or 0)
+    return attrs.evolve(settings, env_settings=scoring)
 
 
 def _open_rendering(settings: RunSettings) -> Environment:

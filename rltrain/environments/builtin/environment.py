@@ -74,10 +74,12 @@ class BuiltinEnvironment(Environment):
         self._ages: dict[tuple[int, int], int] = {}  # decisions so far, by copy and agent
         self._asking: list[Rows] = []  # for each of the steps last reported
         self._unread_parameters: set[str] = set()
+        self._was_reset = False
         self._news = News(())
 
     def reset(self) -> None:
-        abandoned = list(self._tasks) if self._news.steps else []
+        abandoned = list(self._tasks) if self._was_reset else []
+        self._was_reset = True
         self._ages.clear()
         steps = self._batch({copy: task.start() for copy, task in self._tasks.items()})
         self._news = News(steps, abandoned)

@@ -88,8 +88,6 @@ class Fleet:
             player.connection.say_goodbye()
         deadline = time.monotonic() + _TIME_TO_QUIT
         with ExitStack() as stack:  # goes on through a second Ctrl-C
-            if self._launcher:
-                stack.callback(self._launcher.close)
             for player in players:
                 stack.callback(player.close, deadline)
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -14,11 +13,6 @@ from rltrain.errors import UsageError
 from rltrain.processes import guard
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
-# Ctrl-C goes to a whole group of processes. Each system ignores the other's way to leave it.
-_OUT_OF_REACH_OF_CTRL_C: dict[str, Any] = {
-    "start_new_session": True,
-    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-}
 
 
 def find_executable(env: str, platform: str = sys.platform) -> Path:
@@ -56,7 +50,7 @@ class Build:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env=variables,
-                **_OUT_OF_REACH_OF_CTRL_C,
+                **guard.OUT_OF_REACH_OF_CTRL_C,
             )
         except OSError as error:
             fix = "Is it built for this system?"
@@ -86,13 +80,6 @@ class Launcher:
         self._engine = settings.engine_settings
         self._arguments = settings.env_settings.env_args or ()
         self._log_folder = log_folder
-        self._guard = subprocess.Popen(
-            [sys.executable, "-P", guard.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            **_OUT_OF_REACH_OF_CTRL_C,
-        )
 
     def launch(self, copy: int, port: int, restarts: int) -> Build:
         command = [str(self._executable)]
@@ -109,12 +96,5 @@ class Launcher:
             log = str(self._log_folder.absolute() / name)
             command += ["-logFile", log]
         build = Build([*command, *self._arguments], log)
-        assert self._guard.stdin
-        with suppress(OSError):  # training can do without a guard that someone has ended
-            self._guard.stdin.write(b"%d\n" % build.process.pid)
+        guard.watch(build.process.pid)
         return build
-
-    def close(self) -> None:
-        assert self._guard.stdin
-        self._guard.stdin.close()
-        self._guard.wait()

@@ -1,0 +1,1 @@
+"""Copies of a Python environment that are stepped in other processes."""

@@ -1,0 +1,131 @@
+"""Workers in lockstep, whose news is that of one adapter for all their copies."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+
+from rltrain.config.parameters import Sampler
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.interface import Environment, News
+from rltrain.environments.restarts import limit_reached
+from rltrain.environments.workers.records import Contents, Records
+from rltrain.environments.workers.worker import Silent, Worker
+from rltrain.errors import RunError
+from rltrain.specs import Actions
+
+logger = logging.getLogger(__name__)
+
+TICK = 0.1  # seconds that `poll` may wait
+_TIME_TO_CLOSE = 5.0  # seconds
+
+
+class WorkerEnvironment(Environment):
+    """`make(copies=, seed=)` gives an adapter. Use it only once `has_started` is true."""
+
+    def __init__(self, make: Callable[..., Environment], settings: EnvSettings, count: int) -> None:
+        self.specs = {}
+        self.may_restart = True
+        self._make, self._settings = make, settings
+        self._parameters: dict[str, Sampler] = {}
+        self._was_reset = False
+        self._abandoned: set[int] = set()
+        self._contents: list[Contents] = []  # of each worker's last answer; empty until it has run
+        self._news: News | None = News(())  # None while the workers are at it
+        self._workers: list[Worker] = []
+        bounds = [index * settings.num_envs // count for index in range(count + 1)]
+        try:
+            for first, stop in pairwise(bounds):
+                self._workers.append(Worker(make, range(first, stop), settings))
+        except BaseException:
+            self.close()
+            raise
+
+    def has_started(self) -> bool:
+        """Wait briefly for the copies to be made."""
+        if started := self._have_answered():
+            self.specs = self._workers[0].answer
+            self._records = Records(self.specs)
+        return started
+
+    def has_news(self) -> bool:
+        """Wait briefly for every copy's news."""
+        if self._news is None and self._have_answered():
+            statistics = [each for worker in self._workers for each in worker.answer.statistics]
+            parts = [worker.take_records() for worker in self._workers]
+            self._contents = [part.contents for part in parts]
+            self._news = News(self._records.merge(parts), sorted(self._abandoned), statistics)
+            self._abandoned.clear()
+        return self._news is not None
+
+    def reset(self) -> None:
+        for worker in self._workers:
+            worker.ask("reset")
+            if self._was_reset:
+                self._abandoned.update(worker.copies)
+        self._was_reset, self._news = True, None
+
+    def poll(self) -> News:
+        self.has_news()
+        return self._news or News(())
+
+    def send(self, actions: Sequence[Actions]) -> None:
+        if self._news is None:  # the last poll came too early
+            return
+        answers = {each[:2]: batch for each, batch in zip(self._news.steps, actions, strict=True)}
+        dealt: Counter[tuple[str, int]] = Counter()
+        for worker, contents in zip(self._workers, self._contents, strict=True):
+            share = []
+            for behavior, team, _, count in contents:
+                (continuous, discrete), first = answers[behavior, team], dealt[behavior, team]
+                dealt[behavior, team] = stop = first + count
+                share.append(Actions(continuous[first:stop], discrete[first:stop]))
+            worker.ask("step", share)
+        self._news = None
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._parameters |= parameters
+        for worker in self._workers:
+            worker.set_parameters(parameters)
+
+    def close(self) -> None:
+        workers, self._workers = self._workers, []
+        deadline = time.monotonic() + _TIME_TO_CLOSE
+
+        def close(worker: Worker) -> None:
+            worker.close(deadline - time.monotonic())
+
+        with ExitStack() as stack:  # goes on through a second Ctrl-C
+            for worker in workers:
+                stack.callback(close, worker)
+            for worker in workers:
+                worker.child.dismiss()
+
+    def _have_answered(self) -> bool:
+        deadline, answered = time.monotonic() + TICK, True
+        for index, worker in enumerate(self._workers):
+            try:
+                if not worker.has_answered(deadline):
+                    answered = False
+                    worker.count_silence(TICK)
+            except RunError as error:
+                answered = False
+                self._replace(index, error)
+        return answered
+
+    def _replace(self, index: int, error: RunError) -> None:
+        worker, now = self._workers[index], time.monotonic()
+        worker.close(0 if isinstance(error, Silent) else _TIME_TO_CLOSE)
+        failure = f"{worker} failed. {error}"
+        if not (self._contents and self.may_restart):  # what never worked would only fail again
+            raise RunError(failure) from error
+        if limit := limit_reached(worker.restart_times, now, self._settings):
+            raise RunError(f"{failure}\nIt has had the restarts that {limit} allows.") from error
+        logger.warning("%s\nRestarting it. Its open episodes are cut off.", failure)
+        self._abandoned.update(worker.copies)
+        times = [*worker.restart_times, now]
+        self._workers[index] = worker = Worker(self._make, worker.copies, self._settings, times)
+        worker.set_parameters(self._parameters)
+        worker.ask("reset")

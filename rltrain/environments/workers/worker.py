@@ -1,0 +1,123 @@
+"""The trainer's side of one worker process."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.shared_memory import SharedMemory
+from typing import Any
+
+import attrs
+
+from rltrain.config.parameters import Sampler
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.interface import Environment
+from rltrain.environments.seeds import seed_for
+from rltrain.environments.workers.host import IN_WORKER, Answer, Host
+from rltrain.environments.workers.records import Packed
+from rltrain.errors import RunError
+from rltrain.processes.child import Child
+
+_TIME_TO_START = 20  # seconds that a new process gets on top of timeout_wait
+
+
+class Silent(RunError):
+    """A worker did not answer in time."""
+
+
+class Worker:
+    """Requests may pile up. Only the last one that has a result is kept, as `answer`."""
+
+    def __init__(
+        self,
+        make: Callable[..., Environment],
+        copies: range,
+        settings: EnvSettings,
+        restart_times: Sequence[float] = (),  # of the workers that had these copies before
+    ) -> None:
+        if IN_WORKER in os.environ:  # or each worker would start more, without end
+            raise RunError(
+                "Importing the environment's module starts a training. "
+                'Put that call under `if __name__ == "__main__":`.'
+            )
+        self.copies, self.restart_times = copies, list(restart_times)
+        self.answer: Any = None
+        self._timeout = settings.timeout_wait
+        self._silence: float = -_TIME_TO_START
+        self._owed = 0
+        self._block: SharedMemory | None = None
+        self._block_has_name = False
+        make = partial(make, copies=copies, seed=self._own(settings.seed))
+        quiet = bool(copies[0] or restart_times)
+        self.child = Child(Host, make, self._timeout, quiet)
+        self.ask("specs")
+
+    def __str__(self) -> str:
+        first, last = self.copies[0], self.copies[-1]
+        return "The worker of " + (
+            f"copy {first}" if first == last else f"copies {first} to {last}"
+        )
+
+    def ask(self, method: str, *arguments: Any) -> None:
+        self.child.send(method, *arguments)
+        self._owed += 1
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        own = {
+            name: attrs.evolve(each, seed=self._own(each.seed)) for name, each in parameters.items()
+        }
+        self.ask("set_parameters", own)
+
+    def has_answered(self, deadline: float) -> bool:
+        while self._owed:
+            if not self.child.ready(max(deadline - time.monotonic(), 0)):
+                return False
+            self.answer = self.child.receive() or self.answer
+            self._owed, self._silence = self._owed - 1, 0
+        self._unname_block()
+        return True
+
+    def count_silence(self, seconds: float) -> None:
+        """Only the time that the trainer waits counts, not its own work or the machine's sleep."""
+        self._silence += seconds
+        if self._silence > self._timeout:
+            raise Silent(
+                f"It was silent for {self._timeout} s. If it is only slow, raise --timeout-wait."
+            )
+
+    def take_records(self) -> Packed:
+        answer: Answer = self.answer
+        if answer.overflow is None:
+            assert self._block and self._block.buf
+            return Packed(answer.contents, bytes(self._block.buf[: answer.size]))
+        if answer.size:
+            self._release_block()
+            self._block = SharedMemory(create=True, size=2 * answer.size)
+            self._block_has_name = True
+            self.ask("attach", self._block.name)
+        return Packed(answer.contents, bytes(answer.overflow))
+
+    def close(self, patience: float) -> None:
+        try:
+            self.child.close(patience)
+        finally:
+            self._release_block()
+
+    def _own(self, seed: int) -> int:
+        """A replacement must not replay the episodes of the workers before it."""
+        if seed < 0 or not self.restart_times:
+            return seed
+        return seed_for(seed, len(self.restart_times), "restart") % 2**31
+
+    def _unname_block(self) -> None:
+        """Once both sides have it open. It then ends with them, however they end."""
+        if self._block and self._block_has_name:
+            self._block_has_name = False
+            with suppress(FileNotFoundError):
+                self._block.unlink()
+
+    def _release_block(self) -> None:
+        self._unname_block()
+        if self._block:
+            self._block.close()

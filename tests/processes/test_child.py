@@ -1,0 +1,61 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from rltrain.errors import RunError, UsageError
+from rltrain.processes.child import Child, ChildGone
+from tests.processes.held import Held
+
+
+@pytest.fixture
+def child(tmp_path):
+    with closing(Child(Held, tmp_path)) as started:
+        yield started
+
+
+def test_results_and_errors_come_in_order(tmp_path, capfd):
+    with closing(Child(Held, tmp_path)) as child:
+        for request in [("divide", 4), ("divide", 0), ("refuse",)]:
+            child.send(*request)
+        assert child.receive() == 0.25
+        with pytest.raises(RunError, match=r"(?s)held\.py.*ZeroDivisionError"):
+            child.receive()
+        with pytest.raises(UsageError, match="no"):
+            child.receive()
+        assert not child.ready(0)
+        assert child.call("echo", b"x" * 10**6) == b"x" * 10**6
+        child.close(patience=60)
+    assert (tmp_path / "closed").exists()
+    assert capfd.readouterr() == ("", "a remark\n")
+
+
+def test_a_failure_to_make_the_object_is_the_first_answer():
+    with closing(Child(Held, None)) as child, pytest.raises(RunError, match="TypeError"):
+        child.call("echo", 1)
+
+
+def test_its_end_is_noticed_although_a_program_of_its_own_runs_on(child):
+    program = psutil.Process(child.call("start_program"))
+    try:
+        for _ in range(2):
+            with pytest.raises(ChildGone, match="status 3"):
+                child.call("exit")
+    finally:
+        program.kill()
+
+
+@pytest.mark.parametrize("patience", [0, 0.1])
+def test_closing_ends_another_threads_call_and_the_childs_programs(child, patience, tmp_path):
+    program = psutil.Process(child.call("start_program"))
+    child.send("hang")
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(child.call, "echo", b"x" * 10**7)  # more than the pipe holds
+        while not (tmp_path / "hanging").exists():
+            time.sleep(0.01)
+        child.close(patience)
+        assert isinstance(call.exception(), ChildGone)
+    with suppress(psutil.NoSuchProcess):
+        assert not psutil.wait_procs([program], 1)[1] or program.status() == psutil.STATUS_ZOMBIE
