@@ -4,6 +4,7 @@ Numbered files are written first and the manifest last, so a kill at any moment 
 manifest whose files are whole. Everything else in the folder is derived from those.
 """
 
+import glob
 import json
 import logging
 import time
@@ -19,12 +20,20 @@ from attrs import Factory, define, frozen
 
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
-from rltrain.outputs.files import discard, write_bytes, write_json
+from rltrain.outputs.files import (
+    PARTIAL_SUFFIX,
+    discard,
+    dispensable,
+    patiently,
+    write_bytes,
+    write_json,
+)
 from rltrain.outputs.finding import LATEST, checkpoints_in
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.inheriting import back_up, read_status
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.outputs.replay_file import REPLAY, write_replay
+from rltrain.outputs.verifying import Count, verified
 from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
@@ -34,7 +43,7 @@ FORMAT_VERSION = 1
 
 @frozen
 class Record:
-    steps: int
+    steps: Count
     reward: float | None
     creation_time: float
     lasting: bool  # otherwise it serves only until the next one
@@ -94,6 +103,7 @@ class Archive:
             except UsageError as error:
                 with suppress(UsageError):
                     if (twin := read_checkpoint(copy)).progress["steps"] == records[-1].steps:
+                        logger.warning("%s Its copy %s stands in.", error, LATEST)
                         return twin, copy
                 if len(records) == 1:
                     raise
@@ -108,10 +118,10 @@ class Archive:
             name, steps = checkpoint.behavior, checkpoint.progress["steps"]
             written[name] = checkpoint.to_bytes()
             write_bytes(self.path(name, steps, ".pt"), written[name])
-            before = self.manifest.checkpoints.get(name, [])
-            if replay is not None:  # only the newest is kept, since it may take gigabytes
+            if replay is not None:
                 write_replay(self.path(name, steps, REPLAY), replay)
-                outdated += [self.path(name, x.steps, REPLAY) for x in before if x.steps != steps]
+            outdated += self._leftovers(name, steps)
+            before = self.manifest.checkpoints.get(name, [])
             lasting |= any(each.lasting and each.steps == steps for each in before)
             records = [each for each in before if each.lasting and each.steps != steps]
             elo = (checkpoint.progress.get("self_play") or {}).get("rating")
@@ -120,18 +130,22 @@ class Archive:
                 records = records[-(keep + (not lasting)) :]
             self.manifest.checkpoints[name] = records
             gone = {each.steps for each in before} - {each.steps for each in records}
-            outdated += [
-                self.path(name, each, suffix)
-                for each in gone
-                for suffix in (".pt", ".onnx", REPLAY)
-            ]
+            outdated += [self.path(name, x, suffix) for x in gone for suffix in (".pt", ".onnx")]
         write_json(self.folder.manifest, cattrs.unstructure(self.manifest))
 
-        for name, data in written.items():
-            write_bytes(self.folder.of(name) / LATEST, data)
-        write_json(self.folder.logs / "training_status.json", self._training_status())
-        for path in outdated:
+        for path in outdated:  # first, since the disk may be short of room
             discard(path)
+        for name, data in written.items():
+            with dispensable():
+                write_bytes(self.folder.of(name) / LATEST, data)
+        with dispensable():
+            write_json(self.folder.logs / "training_status.json", self._training_status())
+
+    def _leftovers(self, behavior: str, steps: int) -> list[Path]:
+        """What a kill left half-written, and all older replay, which may take gigabytes."""
+        numbered = self.folder.of(behavior).glob(f"{glob.escape(behavior)}-[0-9]*")
+        found = (path for path in numbered if path.name.endswith((REPLAY, PARTIAL_SUFFIX)))
+        return [path for path in found if path != self.path(behavior, steps, REPLAY)]
 
     def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
         """Put the export beside its checkpoint, and where users look for the latest."""
@@ -170,11 +184,17 @@ class Archive:
 
 def _read_manifest(path: Path) -> Manifest:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(patiently(path.read_bytes))
         if content["format_version"] != FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
-        return cattrs.structure(content, Manifest)
-    except (OSError, ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
+        manifest = verified(content, Manifest)
+        verified([manifest.seed or 0, *manifest.lessons.values()], list[Count])
+        if not all(manifest.checkpoints.values()):
+            raise ValueError("a behavior has no checkpoint")
+        return manifest
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(
             f"{path} is damaged. Delete it to resume from each behavior's checkpoint.pt."
         ) from error

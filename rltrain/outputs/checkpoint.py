@@ -3,10 +3,9 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import attrs
-import cattrs
 import torch
 from attrs import Factory, frozen
 from torch import Tensor
@@ -16,10 +15,44 @@ from rltrain.config.loading import behavior_from_plain, settings_from_plain, to_
 from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
+from rltrain.outputs.files import patiently
+from rltrain.outputs.verifying import Count, RandomState, verified, verify_zip
 from rltrain.specs import BehaviorSpec
 
 FORMAT_VERSION = 1
 RUN_WIDE = ("env_settings", "environment_parameters")
+
+
+class _Standing(TypedDict):
+    lessons: dict[str, Count]
+    best: float | None
+    since_best: Count
+
+
+class _SelfPlay(TypedDict):
+    rating: float
+    pool: list[tuple[dict[str, Tensor], float]]
+    saved_at: Count
+    led_from: Count
+
+
+class _Progress(TypedDict, total=False):
+    steps: Required[Count]
+    episodes: Count
+    gradient_steps: Count
+    returns: list[float]
+    standing: _Standing
+    self_play: _SelfPlay | None
+    random: RandomState
+
+
+class _Content(TypedDict):
+    """What a file must hold, besides its settings."""
+
+    behavior: str
+    spec: BehaviorSpec
+    state: dict[str, Tensor]
+    progress: _Progress
 
 
 @frozen(kw_only=True)
@@ -40,7 +73,7 @@ class Checkpoint:
             "settings": to_plain(self.settings),
             "env_settings": to_plain(self.env_settings),
             "environment_parameters": to_plain(self.parameters),
-            "state": dict(self.state),
+            "state": {key: tensor.cpu() for key, tensor in self.state.items()},
             "progress": dict(self.progress),
         }
         buffer = io.BytesIO()
@@ -54,26 +87,31 @@ class Checkpoint:
         if content["format_version"] != FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
         try:
+            sound = verified(content, _Content)
             run = settings_from_plain({key: content[key] for key in RUN_WIDE})
             return cls(
-                behavior=content["behavior"],
-                spec=cattrs.structure(content["spec"], BehaviorSpec),
+                behavior=sound["behavior"],
+                spec=sound["spec"],
                 settings=behavior_from_plain(content["settings"]),
                 env_settings=run.env_settings,
                 parameters=run.environment_parameters,
-                state=dict(content["state"]),
-                progress=dict(content["progress"]),
+                state=sound["state"],
+                progress=sound["progress"],
             )
-        except (KeyError, TypeError, ValueError, cattrs.BaseValidationError) as error:
-            raise UsageError(f"{path} is damaged: {error!r}.") from error
+        except (KeyError, ValueError, UsageError) as error:
+            raise UsageError(f"{path} is damaged: {error}") from error
 
 
 def read_content(path: Path) -> Mapping[str, Any]:
     """The tensors and plain data in a `.pt` file. No code in it is run."""
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        file = patiently(path.open, "rb")
     except OSError as error:
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    try:
+        with file:
+            verify_zip(file)
+            content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises whatever its unpickler happens to meet
         raise UsageError(f"{path} is damaged, or is not a checkpoint.") from error
     if not isinstance(content, Mapping):

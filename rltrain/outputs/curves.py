@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rltrain.outputs.files import writing
+from rltrain.outputs.files import patiently, writing
 
 EVENT_FILES = "events.out.tfevents.*"
 BINS = 30
@@ -47,7 +47,7 @@ class Curves:
     def _append(self, **fields: Any) -> None:
         with writing(self._path):
             self._path.parent.mkdir(exist_ok=True)
-            with self._path.open("ab") as file:
+            with patiently(self._path.open, "ab") as file:
                 RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 

@@ -3,16 +3,29 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from rltrain.errors import RunError
 
 logger = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
+PAUSES = (0.02, 0.1, 0.4, 1.0, 1.5)  # seconds
+
+Result = TypeVar("Result")
+
+
+def patiently(action: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
+    """Wait out a scanner, backup or viewer: Windows refuses to change a file that one has open."""
+    for pause in PAUSES:
+        with suppress(PermissionError):
+            return action(*arguments, **named)
+        time.sleep(pause)
+    return action(*arguments, **named)
 
 
 @contextmanager
@@ -28,19 +41,30 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def dispensable() -> Iterator[None]:
+    """For files that only repeat what is stored elsewhere, and so are not worth a run."""
+    try:
+        yield
+    except RunError as error:
+        logger.warning("%s The run can do without it, but it is out of date.", error)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with patiently(partial.open, "wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            patiently(partial.replace, path)
+        except BaseException:
+            with suppress(OSError):  # which would hide the cause
+                partial.unlink()
+            raise
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -55,6 +79,6 @@ def write_json(path: Path, data: Any) -> None:
 def discard(path: Path) -> None:
     """Remove a file that may as well stay, as it must on Windows while a program has it open."""
     try:
-        path.unlink(missing_ok=True)
+        patiently(path.unlink, missing_ok=True)
     except OSError as error:
         logger.warning("Cannot remove %s: %s.", path, error.strerror)

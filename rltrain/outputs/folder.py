@@ -10,7 +10,7 @@ from rltrain.config.names import check_folder_name
 from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.files import discard, writing
+from rltrain.outputs.files import discard, patiently, writing
 from rltrain.outputs.finding import LATEST
 
 
@@ -39,7 +39,7 @@ class RunFolder:
         found = [path for pattern in patterns for path in self.path.glob(f"*/{pattern}")]
         for path in (self.manifest, self.summary, *found):
             with writing(path):
-                path.unlink(missing_ok=True)
+                patiently(path.unlink, missing_ok=True)
         for path in self.path.glob(f"*/{EVENT_FILES}"):
             discard(path)  # TensorBoard may hold it, and then hides its points
 

@@ -116,6 +116,7 @@ class MLAgentsCheckpoint:
 
     def _network(self, body: State) -> dict[str, Any]:
         told: dict[str, Any] = {
+            "activation": "swish",
             "hidden_units": self.hidden_units,
             "num_layers": len(_numbers(r"layers\.(\d+)", body)) + bool(self.goal_size),
         }

@@ -1,13 +1,13 @@
 """A saved replay buffer: named arrays in numpy's `.npz` format, with nothing pickled."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from rltrain.errors import UsageError
-from rltrain.outputs.files import replacing
+from rltrain.outputs.files import patiently, replacing
+from rltrain.outputs.verifying import verify_zip
 from rltrain.specs import Array
 
 REPLAY = ".replay.npz"  # the suffix
@@ -21,11 +21,14 @@ def write_replay(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def read_replay(path: Path) -> dict[str, Array]:
     try:
-        with np.load(path, allow_pickle=False) as file:
-            if file["format_version"] != FORMAT_VERSION:
-                raise UsageError(f"{path} was written by a newer rltrain.")
-            return dict(file)
+        with patiently(path.open, "rb") as file:
+            verify_zip(file)
+            arrays = dict(np.load(file, allow_pickle=False))
+        version = int(arrays["format_version"])
     except FileNotFoundError as error:
         raise UsageError(f"{path} is missing.") from error
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise UsageError(f"{path} is damaged.") from error
+    except Exception as error:  # zipfile and numpy share no narrower class
+        raise UsageError(f"{path} is damaged, or cannot be read.") from error
+    if version != FORMAT_VERSION:
+        raise UsageError(f"{path} was written by a newer rltrain.")
+    return arrays

@@ -17,7 +17,7 @@ from rltrain.outputs.archive import Archive, Entry
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import Curves
-from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.files import dispensable, write_bytes, write_json
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
 from rltrain.training.restoring import check_fresh_starts
@@ -188,6 +188,7 @@ class Recorder:
         if behaviors and not self._visiting:
             parts = {name: {"total": total, "self": total} for name, total in seconds.items()}
             timers = {"name": "root", "total": sum(seconds.values()), "children": parts}
-            write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
+            with dispensable():
+                write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
             write_json(self.archive.folder.summary, summary | VERSION)
         return summary

@@ -16,6 +16,7 @@ from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.outputs.replay_file import REPLAY, read_replay
 from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.trainer import Trainer
+from rltrain.training.windowed import WindowTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 STRUCTURE = re.compile(
     r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning"
     r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics|sub_policies|visible.*)"
+    r"|hyperparameters\.normalize_rewards"
     r"|.*network_settings\.(?!deterministic|memory\.sequence_length).*"
 )
 
@@ -32,7 +34,7 @@ def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) ->
         if trainer.self_play and (rating := archive.manifest.inherited_ratings.get(trainer.name)):
             trainer.self_play.latest.rating = rating  # unless the checkpoint has its own
         _resume(trainer, *found)
-        if isinstance(trainer, ReplayTrainer) and not settings.inference:
+        if isinstance(trainer, ReplayTrainer | WindowTrainer) and not settings.inference:
             _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))
     elif path := _initial_path(trainer, settings):
         _load_what_fits(trainer, read_any_checkpoint(path), path)
@@ -91,12 +93,15 @@ def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
             f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
             "start a new run with --initialize-from, which takes the weights that still fit."
         )
+    pool = (checkpoint.progress.get("self_play") or {}).get("pool", ())
+    if any(_all_shapes(weights) != _all_shapes(trainer.policy.state_dict()) for weights, _ in pool):
+        raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
     _load_what_fits(trainer, saved, path)
     trainer.resume({**trainer.progress(), **checkpoint.progress})
     logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
 
 
-def _resume_replay(trainer: ReplayTrainer, path: Path) -> None:
+def _resume_replay(trainer: ReplayTrainer | WindowTrainer, path: Path) -> None:
     refill = "The replay buffer fills again before updates go on."
     if not trainer.hyper.save_replay_buffer:
         logger.info("%s does not have save_replay_buffer set. %s", trainer.name, refill)
@@ -149,7 +154,8 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
     """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
     states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
-    return checkpoint.spec == trainer.spec and before == now
+    activations = {each.settings.network_settings.activation for each in (checkpoint, trainer)}
+    return checkpoint.spec == trainer.spec and before == now and len(activations) == 1
 
 
 def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
@@ -162,6 +168,10 @@ def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Of the tensors whose names begin with `prefix`, bar the empty ones of absent actions."""
     shapes = {key: getattr(tensor, "shape", ["no tensor"]) for key, tensor in state.items()}
     return {key: each for key, each in shapes.items() if key.startswith(prefix) and 0 not in each}
+
+
+def _all_shapes(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tensor.shape for key, tensor in state.items()}
 
 
 def _layer(key: str) -> str:

@@ -100,6 +100,8 @@ def test_either_copy_of_the_newest_checkpoint_is_enough(trained, original, lost)
         ({"behaviors.A.network_settings.hidden_units": 9}, "hidden_units was 8 and is now 9"),
         ({"behaviors.A.network_settings.normalize": True}, "normalize was off and is now on"),
         ({"behaviors.A.network_settings.memory.sequence_length": 4}, "memory was off"),
+        ({"behaviors.A.network_settings.activation": "relu"}, "was swish and is now relu"),
+        ({"behaviors.A.hyperparameters.normalize_rewards": True}, "normalize_rewards was off"),
         (SHARED, "shared_critic was off"),
         ({"env_settings.env": "builtin:simple"}, "had .* 0 continuous .* have .* 1 continuous"),
     ],
@@ -133,6 +135,7 @@ def test_old_files_that_another_program_holds_do_not_end_a_run(trained, monkeypa
         unlink(path, missing_ok)
 
     monkeypatch.setattr(Path, "unlink", unlink_as_on_windows)
+    monkeypatch.setattr("rltrain.outputs.files.PAUSES", ())
     trained.train(force=True, max_steps=30, summary_freq=30)
     assert trained.curve() == [(30, 5)]
     assert "A-0.onnx: In use" in caplog.text

@@ -1,0 +1,58 @@
+"""Telling whether stored files are sound, before anything relies on them."""
+
+import math
+import os
+import zipfile
+from typing import Any, BinaryIO, NewType, TypeVar
+
+import cattrs
+import numpy as np
+from torch import Tensor
+
+Count = NewType("Count", int)
+RandomState = NewType("RandomState", dict[str, Any])
+Kind = TypeVar("Kind")
+
+
+def verify_zip(file: BinaryIO) -> None:
+    """Raise unless every member has its checksum, which torch never looks at. Then rewind."""
+    with zipfile.ZipFile(file) as archive:
+        inflated = sum(member.file_size for member in archive.infolist())
+        if inflated > file.seek(0, os.SEEK_END) or archive.testzip():  # none is compressed
+            raise zipfile.BadZipFile
+    file.seek(0)
+
+
+def verified(content: Any, kind: type[Kind]) -> Kind:
+    """Plain data as a `kind`. Raises ValueError, which says where it is not one."""
+    try:
+        return _converter.structure(content, kind)
+    except cattrs.BaseValidationError as error:
+        raise ValueError(cattrs.transform_error(error)[0].replace("@ $.", "in ")) from error
+
+
+def _is_random_state(value: Any) -> bool:
+    np.random.default_rng(0).bit_generator.state = value  # or numpy raises
+    return True
+
+
+_SOUND: dict[Any, Any] = {
+    bool: lambda value: isinstance(value, bool),
+    str: lambda value: isinstance(value, str),
+    int: lambda value: isinstance(value, int),
+    float: math.isfinite,
+    Count: lambda value: isinstance(value, int) and 0 <= value < 2**53,
+    Tensor: lambda value: isinstance(value, Tensor) and value.isfinite().all(),
+    RandomState: _is_random_state,
+}
+
+
+def _sound(value: Any, kind: Any) -> Any:
+    if not _SOUND[kind](value):
+        raise ValueError
+    return value
+
+
+_converter = cattrs.Converter()
+for _kind in _SOUND:
+    _converter.register_structure_hook(_kind, _sound)
