@@ -3,6 +3,7 @@
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.hyperparameters import (
+    ACERSettings,
     DQNSettings,
     MADDPGSettings,
     ReplaySettings,
@@ -55,7 +56,7 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
             )
         if batch > buffer and not findings.blames(buffer_node):
             excess = f"{batch} is above buffer_size, {buffer}"
-            if isinstance(behavior.hyperparameters, ReplaySettings):
+            if isinstance(behavior.hyperparameters, ReplaySettings | ACERSettings):
                 findings.error(batch_node, f"{excess}, so no batch could ever be drawn")
             else:
                 findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
@@ -64,6 +65,10 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
     if isinstance(hyper, DQNSettings) and hyper.value_min >= hyper.value_max:
         place = node.at("hyperparameters", "value_min")
         findings.error(place, f"{hyper.value_min} must be below value_max, {hyper.value_max}")
+
+    if isinstance(hyper, ACERSettings) and not (hyper.on_policy or hyper.replay_ratio):
+        cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"
+        findings.error(node.at("hyperparameters", "on_policy"), cause)
 
     if behavior.trainer_type == "poca" and (width := behavior.network_settings.hidden_units) % 4:
         cause = f"must divide by 4, the heads of poca's attention, and {width} does not"
