@@ -9,6 +9,7 @@ import numpy as np
 
 from rltrain.config.findings import suggest
 from rltrain.config.parameters import Sampler
+from rltrain.environments.builtin.abc_chain import ABCChain
 from rltrain.environments.builtin.crowd import Crowd
 from rltrain.environments.builtin.duel import Duel
 from rltrain.environments.builtin.group import Group
@@ -44,6 +45,7 @@ TASKS: dict[str, type[Task]] = {
     "sacrifice": Sacrifice,
     "duel": Duel,
     "sparse": Sparse,
+    "abc": ABCChain,
 }
 
 Rows: TypeAlias = list[tuple[int, Report]]  # each with the number of its copy
