@@ -1,7 +1,5 @@
 """The values that a sweep may give to each setting, and the check that the settings take them."""
 
-
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -122,8 +120,8 @@ def fit_space(
         if path == "env_settings.seed" or path.startswith("checkpoint_settings"):
             findings.error(node, "cannot be searched, since the sweep sets it for each run")
         if isinstance(dimension, Range):
-            written = int if dimension.whole else float
-            if any(type(number) is not written for number, _ in vary(path, dimension.ends())):
+            other = float if dimension.whole else int
+            if any(type(number) is other for number, _ in vary(path, dimension.ends())):
                 dimension = attrs.evolve(dimension, whole=not dimension.whole)
             if dimension.whole and any(each % 1 for each in (dimension.min, dimension.step or 1)):
                 findings.error(node, "is a whole number, so its min and step must be too")

@@ -108,8 +108,8 @@ class SweepFolder:
             return None  # nothing is lost, and the cause may have been mended since
         if changed := [key for key in terms if terms[key] != ledger.terms.get(key)]:
             raise UsageError(
-                f"The sweep in {self.path} began with another `{changed[0]}`, so its scores would "
-                "not compare. Change that back, choose another --run-id, or start anew with --force."
+                f"The sweep in {self.path} began with another `{changed[0]}`, so scores would not "
+                "compare. Change that back, choose another --run-id, or start anew with --force."
             )
         if not _is_sound(ledger, sweep):
             raise self._damaged("its trials do not fit the search")

@@ -21,7 +21,7 @@ from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pool import Hire, Pool
 from rltrain.workflows.sweep.proposing import propose
 from rltrain.workflows.sweep.pruning import bars_from
-from rltrain.workflows.sweep.standings import finalists, gist, results_of
+from rltrain.workflows.sweep.standings import describe, finalists, gist, results_of
 
 logger = logging.getLogger(__name__)
 
@@ -102,8 +102,7 @@ class Search:
             return None
         trials.append(trial := Trial(len(trials) + 1, point))
         self._save()
-        values = values_at(point, settings.search).items()
-        logger.info("%s begins: %s.", trial.name, ", ".join(f"{k}={v}" for k, v in values))
+        logger.info("%s begins: %s.", trial.name, describe(values_at(point, settings.search)))
         return trial, settings.trial_seeds[0]
 
     def _bars(self, seed: int) -> dict[int, float]:

@@ -74,6 +74,10 @@ def format_results(results: Mapping[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
+def describe(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{_short(path, [*values])} {_shown(each)}" for path, each in values.items())
+
+
 def gist(error: str) -> str:
     """One line of a message. A traceback's last names the cause."""
     lines = error.splitlines()

@@ -1,0 +1,69 @@
+"""Single runs of a sweep, really trained."""
+
+import json
+
+import pytest
+
+from rltrain.errors import UsageError
+from rltrain.workflows.sweep.job import Job
+from rltrain.workflows.sweep.running import Runner
+from tests.environments.unity.driving import free_port
+from tests.environments.unity.player import make_build, read_reports
+
+SMALL = {
+    "hyperparameters": {"batch_size": 16, "buffer_size": 32},
+    "network_settings": {"hidden_units": 8, "num_layers": 1},
+    "max_steps": 100,
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(env="builtin:simple", overrides=(), **changes):
+        config = {"env_settings": {"env": env, "seed": 0}, "default_settings": SMALL}
+        fields = {"may_resume": True, "episodes": 2, "behavior": None, "bars": {}} | changes
+        place = {"results_dir": str(tmp_path), "run_id": "run"}
+        return Runner().run(Job(config=config, overrides=dict(overrides), **place, **fields))
+
+    return run
+
+
+def steps_in(folder):
+    summary = json.loads((folder / "run/run_logs/summary.json").read_text())
+    return [each["steps"] for each in summary["behaviors"].values()]
+
+
+def test_a_run_stops_at_a_bar_and_goes_on_from_there(run, tmp_path, capsys):
+    pruned = run(bars={2: 100.0})
+    assert (pruned.score, [*pruned.curve], steps_in(tmp_path)) == (None, [1, 2], [40])
+    resumed = run()
+    assert ([*resumed.curve], steps_in(tmp_path)) == ([3, 4, 5], [100])
+    assert run().score == resumed.score  # as after a kill between training and the ledger
+    assert "Resuming" in (tmp_path / "run/run_logs/console.log").read_text()
+    assert capsys.readouterr() == ("", "")
+
+
+def test_self_play_is_scored_by_its_rating(run):
+    outcome = run("builtin:duel", {"default_settings.self_play": {"initial_elo": 500}})
+    assert outcome.score == outcome.curve[5] == pytest.approx(500, abs=20)
+
+
+def test_an_absent_behavior_is_named(run):
+    with pytest.raises(UsageError, match="did you mean Simple"):
+        run(behavior="Simpel", overrides={"default_settings.max_steps": 1})
+
+
+def test_a_build_is_scored_in_the_last_lesson_with_its_own_arguments(run, tmp_path):
+    build = make_build(tmp_path / "build")
+    never = {"behavior": "Sign", "threshold": 99}
+    lessons = [{"name": "a", "value": 1, "completion_criteria": never}, {"name": "b", "value": 2}]
+    overrides = {
+        "environment_parameters.level.curriculum": lessons,
+        "env_settings.env_args": ["-arena"],
+        "env_settings.base_port": free_port(),
+        "engine_settings.no_graphics": True,
+    }
+    assert -1 <= run(str(build), overrides).score <= 1
+    training, scoring = (read_reports(build)[seed] for seed in (0, 500))
+    assert (training["parameters"], scoring["parameters"]) == ({"level": [1]}, {"level": [2]})
+    assert {"-arena", "-nographics"} <= set(scoring["arguments"])
