@@ -4,6 +4,7 @@ Every environment speaks Unity's model of agents: they come and go, decide at di
 and may belong to a group. B counts the agents in a batch.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -14,6 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+MOST_ACTIONS = 100_000  # continuous ones and choices together
+MOST_OBSERVED = 100_000_000  # numbers, by one sensor
+
 
 @frozen
 class ObservationSpec:
@@ -23,6 +27,11 @@ class ObservationSpec:
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"  # bytes stand for the values 0 to 1
     is_goal: bool = False
+
+    @property
+    def is_possible(self) -> bool:
+        shape = self.shape
+        return 1 <= len(shape) <= 3 and min(shape) >= 0 and math.prod(shape) <= MOST_OBSERVED
 
 
 @frozen
@@ -35,6 +44,11 @@ class ActionSpec:
     @property
     def mask_size(self) -> int:
         return sum(self.branches)
+
+    @property
+    def is_possible(self) -> bool:
+        room = MOST_ACTIONS - self.mask_size
+        return 0 <= self.continuous_size <= room and all(size > 0 for size in self.branches)
 
 
 @frozen

@@ -18,7 +18,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.config.plugins import load_plugin
 from rltrain.errors import UsageError
-from rltrain.specs import BehaviorSpec
+from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED, BehaviorSpec
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
@@ -45,6 +45,11 @@ def build_algorithm(
     try:
         if not (spec.actions.continuous_size or spec.actions.branches):
             raise UsageError("Its agents have no actions, so there is nothing to learn.")
+        if not all(part.is_possible for part in (spec.actions, *spec.observations)):
+            raise UsageError(
+                f"No network fits {spec}. A sensor has 1 to 3 axes and at most {MOST_OBSERVED:,} "
+                f"numbers, and an agent at most {MOST_ACTIONS:,} actions and choices."
+            )
         algorithm = ALGORITHMS.get(settings.trainer_type) or _plugged_in(settings.trainer_type)
         if not algorithm.suits(spec.actions):
             suiting = [kind for kind, each in ALGORITHMS.items() if each.suits(spec.actions)]

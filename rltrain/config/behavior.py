@@ -36,7 +36,7 @@ class NetworkSettings:
 
     normalize: bool = setting(False, "Normalise vector observations by running statistics.")
     hidden_units: int = setting(128, "Width of each hidden layer.", minimum=1)
-    num_layers: int = setting(2, "Number of hidden layers.", minimum=0)
+    num_layers: int = setting(2, "Number of hidden layers.", minimum=0, maximum=100)
     activation: Literal["swish", "relu", "tanh"] = setting("swish", "Follows each hidden layer.")
     vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.")
     memory: MemorySettings | None = setting(None, "Recurrent memory.")

@@ -5,14 +5,23 @@ import warnings
 from collections.abc import Callable
 from itertools import pairwise
 
+import psutil
 import torch
 from torch import Tensor, nn
 
+from rltrain.errors import UsageError
+
+BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
 ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 
 def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
     """A layer with normal weights, or Xavier's without `std`. It may have no outputs."""
+    if inputs * outputs * BYTES_PER_WEIGHT > psutil.virtual_memory().total:
+        raise UsageError(
+            f"A layer of {inputs:,} by {outputs:,} weights is too large for this machine's memory. "
+            "Lower hidden_units or memory_size, or observe less."
+        )
     with warnings.catch_warnings(action="ignore"):  # torch remarks on empty layers
         layer = nn.Linear(inputs, outputs, bias)
     if std is None:

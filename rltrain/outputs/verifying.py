@@ -38,7 +38,7 @@ def _is_random_state(value: Any) -> bool:
 
 _SOUND: dict[Any, Any] = {
     bool: lambda value: isinstance(value, bool),
-    str: lambda value: isinstance(value, str),
+    str: lambda value: value.encode().decode() == value,
     int: lambda value: isinstance(value, int),
     float: math.isfinite,
     Count: lambda value: isinstance(value, int) and 0 <= value < 2**53,

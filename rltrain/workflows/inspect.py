@@ -49,22 +49,23 @@ def _describe_model(path: Path) -> Description:
         opset = max(each.version for each in model.opset_import if not each.domain)
         texts = {each.key: each.value for each in model.metadata_props}
         metadata = json.loads(texts.get(METADATA_KEY, "null"))
-        constants = _constant_outputs(model.graph)
+        weights = {each.name for each in model.graph.initializer}
+        description = {
+            "written_by": f"{model.producer_name} {model.producer_version}".strip(),
+            "opset": opset,
+            "inputs": {
+                each.name: _shape(each) for each in model.graph.input if each.name not in weights
+            },
+            "outputs": {each.name: _shape(each) for each in model.graph.output},
+            "constants": _constant_outputs(model.graph),
+            "metadata": metadata,
+        }
+        json.dumps(description)  # a name that is not UTF-8 comes as bytes
+        return description
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (DecodeError, ValueError, TypeError, LookupError) as error:
         raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
-    weights = {each.name for each in model.graph.initializer}
-    return {
-        "written_by": f"{model.producer_name} {model.producer_version}".strip(),
-        "opset": opset,
-        "inputs": {
-            each.name: _shape(each) for each in model.graph.input if each.name not in weights
-        },
-        "outputs": {each.name: _shape(each) for each in model.graph.output},
-        "constants": constants,
-        "metadata": metadata,
-    }
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | str]:

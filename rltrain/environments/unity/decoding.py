@@ -46,7 +46,7 @@ class Decoder:
     ):
         self.behavior, self.team = split_brain_name(brain.brain_name)
         actions = read_action_spec(brain)
-        if actions.continuous_size < 0 or any(size < 1 for size in actions.branches):
+        if not actions.is_possible:
             raise RunError(
                 f"Behaviour {self.behavior!r} has {actions.continuous_size} continuous actions and "
                 f"branches of {list(actions.branches)} choices. Correct its Behavior Parameters."

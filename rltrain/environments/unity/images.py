@@ -25,7 +25,7 @@ def decode_pngs(data: bytes, shape: tuple[int, ...], mapping: Sequence[int]) -> 
         if len(planes) < channels:
             raise ValueError(f"has {channels} channels but sent {len(planes)} colour planes")
         return planes[:channels]
-    if len(planes) > len(mapping) or len(set(mapping) & set(range(channels))) < channels:
+    if len(planes) > len(mapping) or not all(channel in mapping for channel in range(channels)):
         raise ValueError(
             f"sent the channel mapping {list(mapping)}, "
             f"which does not make {channels} channels of {len(planes)} colour planes"
