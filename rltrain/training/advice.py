@@ -17,7 +17,7 @@ from rltrain.environments.manager import GIVEN_CLASS, is_unity
 from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainer import RECENT, Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +49,17 @@ class Case:
         )
         self.first_returns: list[float] = []
         self.first_randomness: float | None = None
+        self.lengths: set[int] = set()  # of episodes, until the returns have varied
         self.has_varied = self.has_improved = False
 
     @property
     def steps(self) -> int:
         """In this launch."""
         return self.trainer.steps - self.first_step
+
+    @property
+    def is_early(self) -> bool:
+        return self.trainer.steps <= EARLY * self.settings.max_steps
 
     def look(self) -> None:
         self.next_look = self.trainer.steps + 1 + self.steps // 10
@@ -66,7 +71,8 @@ class Case:
             self.has_improved |= fmean(returns) > fmean(first) + pstdev(first) / 2
         if not self.has_varied:
             columns = self.trainer.ring.columns
-            self.has_varied = not never_varies(returns, columns.age[columns.final].tolist())
+            self.lengths.update(columns.age[columns.final].tolist())
+            self.has_varied = not never_varies(returns, self.lengths)
 
     def newest(self, column: Array) -> Array:
         """Its values in the latest rows that hold a decision."""
@@ -101,7 +107,7 @@ def few_updates(case: Case) -> str | None:
 
 
 def no_episode_ends(case: Case) -> str | None:
-    age = case.steps / max(case.trainer.actor.begun, case.env.num_envs)
+    age = case.newest(case.trainer.ring.columns.age).max(initial=0)
     overdue = age >= LONG_EPISODE and not case.env.max_episode_steps
     late = case.steps >= max(ENOUGH_STEPS, case.settings.max_steps / 2)
     if case.trainer.episodes or not (overdue or late):
@@ -114,12 +120,12 @@ def no_episode_ends(case: Case) -> str | None:
 
 def reward_never_varies(case: Case) -> str | None:
     returns = case.trainer.returns
-    enough = len(returns) >= ENOUGH_EPISODES and case.steps >= ENOUGH_STEPS
-    if case.has_varied or not (enough and case.from_scratch):
+    enough = len(returns) >= (RECENT if case.is_early else ENOUGH_EPISODES)
+    if case.has_varied or not (enough and case.steps >= ENOUGH_STEPS and case.from_scratch):
         return None
     return (
-        f"every episode so far has earned {returns[0]:g}, which gives nothing to learn from, so "
-        "check the rewards or, if they are only rare, add reward_signals.curiosity"
+        f"the last {len(returns)} episodes all earned {returns[0]:g}, which gives nothing to learn "
+        "from, so check the rewards or, if they are only rare, add reward_signals.curiosity"
     )
 
 
@@ -143,10 +149,10 @@ def huge_observations(case: Case) -> str | None:
 def entropy_collapsed(case: Case) -> str | None:
     """A policy that is sure of itself because it has learned the task is left alone."""
     first, now = case.first_randomness, case.randomness()
-    early = case.steps <= EARLY * case.settings.max_steps
     stuck = len(case.first_returns) == ENOUGH_EPISODES and not case.has_improved
     telling = case.from_scratch and not case.settings.self_play  # where reward stays level anyway
-    if not (early and stuck and telling and first and now is not None and now < COLLAPSED * first):
+    collapsed = first and now is not None and now < COLLAPSED * first
+    if not (collapsed and case.is_early and stuck and telling):
         return None
     also = " or raise hyperparameters.beta" * hasattr(case.settings.hyperparameters, "beta")
     return (

@@ -1,0 +1,137 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from hypothesis import example, given
+from hypothesis import strategies as st
+from jsonschema import Draft7Validator
+
+from rltrain.cli.main import main
+from rltrain.config.findings import Findings
+from rltrain.config.loading import load_settings
+from rltrain.config.nodes import Node
+from rltrain.config.yaml_text import parse
+from rltrain.environments import survey
+from rltrain.environments.unity import fleet
+from rltrain.networks.visual import SMALLEST_SIDE
+from rltrain.workflows.init import ENCODERS, Line, _lines
+from tests.environments.unity.driving import free_port
+from tests.environments.unity.player import make_build, play_in_thread
+
+AILING = "gym:tests.training.ailing:Ailing-v0"
+
+
+def rltrain(*words):
+    return CliRunner().invoke(main, words, catch_exceptions=False)
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    """The settings that it writes, which `check` and the schema that they name both accept."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(survey, "STEPS", 100)
+
+    def init(*words):
+        assert rltrain("init", *words).exit_code == 0
+        checked = rltrain("check", "config.yaml")
+        assert (checked.exit_code, checked.stderr) == (0, "")
+        text = Path("config.yaml").read_text("utf-8")
+        schema = Path(re.match(r"# yaml-language-server: \$schema=(.*)\n", text)[1]).read_text()
+        assert schema == rltrain("schema").stdout
+        Draft7Validator(json.loads(schema)).validate(yaml.safe_load(text))
+        return load_settings("config.yaml")
+
+    return init
+
+
+@pytest.mark.parametrize(
+    ("ailment", "cure"),
+    [
+        ("scale=1000", "normalize: true"),
+        ("length=null", "max_episode_steps: 1000"),
+        ("pay=nothing", "curiosity:"),
+    ],
+)
+def test_it_forestalls_what_would_draw_advice(init, ailment, cure):
+    settings = init("--env", AILING, "--set", f"env_settings.env_kwargs.{ailment}")
+    assert list(settings.env_settings.env_kwargs) == [ailment.partition("=")[0]]
+    assert cure in (text := Path("config.yaml").read_text())
+    assert ("curiosity" in text) + ("max_episode_steps" in text) == ("normalize" not in cure)
+
+
+def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
+    init("--env", "gym:CartPole-v1")
+    assert len(Path("config.yaml").read_text().splitlines()) < 25
+    done = rltrain("run", "config.yaml", "--seed", "1", "--set", "behaviors.*.max_steps=10240")
+    assert done.exit_code == 0 and "WARNING" not in done.stderr
+
+
+def test_large_rewards_are_scaled_down(init):
+    [entry] = init("--env", "gym:Pendulum-v1").behaviors.values()
+    assert entry.reward_signals["extrinsic"].strength == 0.1
+
+
+def test_groups_get_poca(init):
+    [entry] = init("--env", "builtin:sacrifice").behaviors.values()
+    assert (entry.trainer_type, entry.self_play) == ("poca", None)
+
+
+def test_a_board_game_gets_self_play_and_an_encoder_that_fits(init):
+    entry = init("--env", "pettingzoo:pettingzoo.classic.connect_four_v3").behaviors["player"]
+    assert entry.self_play and entry.network_settings.vis_encode_type == "fully_connected"
+    assert all(side >= SMALLEST_SIDE[name] for name, side in ENCODERS.items())
+
+
+def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path):
+    build = make_build(tmp_path / "my #1 build", camera=True, late_step=5)
+    settings = init("--env", str(build), "--no-graphics")
+    assert (settings.env_settings.env, settings.engine_settings.no_graphics) == (str(build), True)
+    assert list(settings.behaviors) == ["Sign", "Late"]
+    assert settings.behaviors["Sign"].network_settings.vis_encode_type == "simple"
+
+
+def test_leaving_play_mode_ends_the_trial_in_the_editor(init, monkeypatch):
+    monkeypatch.setattr(fleet, "EDITOR_PORT", port := free_port())
+    player = play_in_thread(port, teams=2, fault="goodbye", fault_step=20)
+    settings = init()
+    player.thread.join()
+    assert (settings.env_settings.env, settings.env_settings.num_envs) == (None, 1)
+    assert settings.behaviors["Sign"].self_play and not player.report["masked_choices"]
+
+
+def test_nothing_is_overwritten_unasked(init):
+    files = [Path("config.yaml"), Path("rltrain.schema.json")]
+    for file in files:
+        file.write_text("mine")
+    for words in (["init", "--env", "gym:Absent"], ["schema", "-o", files[1].name]):
+        done = rltrain(*words)
+        assert done.exit_code == 2 and "--force" in done.stderr
+    assert [file.read_text() for file in files] == ["mine", "mine"]
+
+    rltrain("init", "--env", "builtin:simple", "--force")
+    assert [file.read_text() == "mine" for file in files] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "words", [["--env", "CartPole-v1"], ["--env", "builtin:simple", "--set", "debug=true"]]
+)
+def test_a_refusal_leaves_no_file(init, words):
+    assert rltrain("init", *words).exit_code == 2
+    assert list(Path().iterdir()) == []
+
+
+@given(st.text(max_size=30))
+@example("yes")
+@example("None")
+@example("1e3")
+@example("0o7")
+@example("a: b # c")
+@example("x\nmax_steps: 1")
+@example("é" * 200)
+def test_any_name_stays_text(name):
+    plain = {name: {"text": name, "list": [name, {name: 1e-5}]}}
+    text = "\n".join(_lines({name: Line(plain[name], "a comment")}))
+    assert parse(text, Node(None, "a"), Findings()).plain() == yaml.safe_load(text) == plain
