@@ -46,13 +46,13 @@ class WindowTrainer(Trainer):
         replayed, _ = self.sampler.draw(replays * self.width, 0)
         starts = np.concatenate([fresh, replayed]) if hyper.on_policy else replayed
         for numbers in np.split(follow(self.ring, starts, self.length + 1).numbers, updates, 1):
-            batch = self._windows(Chains(self.ring, numbers))
+            batch = self.windows(Chains(self.ring, numbers))
             self._record(self.algorithm.update(batch, self.steps))
         batches = (self._single_steps.draw(hyper.batch_size, 0)[0] for _ in range(updates))
         self._record(self.teachers.update_models(batches, self.steps))
         self._record(self.teachers.clone(self.steps))
 
-    def _windows(self, chains: Chains) -> Windows[Array]:
+    def windows(self, chains: Chains) -> Windows[Array]:
         rewards = self._rewards(chains.window(0, self.length), chains.window(1, self.length))
         valid = np.zeros(chains.numbers.shape, np.float32)
         valid[:-1] = chains.moves()
