@@ -49,20 +49,21 @@ class Child:
                 **guard.OUT_OF_REACH_OF_CTRL_C,
                 **pipes.handing_on(theirs.fileno()),
             )
+        self._poll = pipes.poller(self._pipe)
         self._root = psutil.Process(self._process.pid)
         self._family: list[psutil.Process] = []
         guard.watch(self._process.pid)
 
     def send(self, method: str, *arguments: Any) -> None:
         """Ask without waiting. If the child is gone, `receive` says so."""
+        request, self._recipe = pickle.dumps((self._recipe, method, arguments)), None
         with self._sending, suppress(OSError):
-            recipe, self._recipe = self._recipe, None
-            self._pipe.send_bytes(pickle.dumps((recipe, method, arguments)))
+            self._pipe.send_bytes(request)
 
     def ready(self, timeout: float) -> bool:
         """Wait so many seconds at most for `receive` to have a result or an error."""
         with suppress(OSError):  # how Windows tells that the child is gone
-            return self._pipe.poll(timeout)
+            return self._poll(max(timeout, 0))
         return True
 
     def receive(self) -> Any:

@@ -1,11 +1,13 @@
-"""Handing one end of a `multiprocessing.Pipe` to a program, in each system's way.
+"""A `multiprocessing.Pipe` to another program, in each system's way.
 
-The program keeps it from its own children, who would otherwise hide its end from its parent.
+The program keeps its end from its own children, who would otherwise hide its death.
 """
 
 import os
+import select
 import subprocess
 import sys
+from collections.abc import Callable
 from multiprocessing import connection
 from typing import Any
 
@@ -20,6 +22,10 @@ if sys.platform == "win32":
         os.set_handle_inheritable(handle, False)
         return connection.PipeConnection(handle)
 
+    def poller(pipe: connection.PipeConnection) -> Callable[[float], bool]:
+        """Waits so many seconds at most for the pipe to be readable."""
+        return pipe.poll
+
 else:
 
     def handing_on(handle: int) -> dict[str, Any]:
@@ -30,3 +36,9 @@ else:
         pipe = connection.Connection(handle)
         os.register_at_fork(after_in_child=pipe.close)
         return pipe
+
+    def poller(pipe: connection.Connection) -> Callable[[float], bool]:
+        # `pipe.poll` builds one of these at every call, which takes longer than a message does.
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLIN)
+        return lambda seconds: bool(waiting.poll(1000 * seconds))

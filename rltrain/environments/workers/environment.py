@@ -2,16 +2,15 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.restarts import limit_reached
-from rltrain.environments.workers.records import Contents, Records
+from rltrain.environments.workers.records import Contents, Records, deal
 from rltrain.environments.workers.worker import Silent, Worker
 from rltrain.errors import RunError
 from rltrain.specs import Actions
@@ -32,7 +31,9 @@ class WorkerEnvironment(Environment):
         self._parameters: dict[str, Sampler] = {}
         self._was_reset = False
         self._abandoned: set[int] = set()
-        self._contents: list[Contents] = []  # of each worker's last answer; empty until it has run
+        self._contents: Sequence[
+            Contents
+        ] = ()  # of each worker's last answer; empty until it has run
         self._news: News | None = News(())  # None while the workers are at it
         self._workers: list[Worker] = []
         bounds = [index * settings.num_envs // count for index in range(count + 1)]
@@ -53,10 +54,10 @@ class WorkerEnvironment(Environment):
     def has_news(self) -> bool:
         """Wait briefly for every copy's news."""
         if self._news is None and self._have_answered():
-            statistics = [each for worker in self._workers for each in worker.answer.statistics]
-            parts = [worker.take_records() for worker in self._workers]
-            self._contents = [part.contents for part in parts]
-            self._news = News(self._records.merge(parts), sorted(self._abandoned), statistics)
+            answers = [worker.take_news() for worker in self._workers]
+            self._contents, records, statistics = zip(*answers, strict=True)
+            steps = self._records.merge(zip(self._contents, records, strict=True))
+            self._news = News(steps, sorted(self._abandoned), [*chain(*statistics)])
             self._abandoned.clear()
         return self._news is not None
 
@@ -74,14 +75,8 @@ class WorkerEnvironment(Environment):
     def send(self, actions: Sequence[Actions]) -> None:
         if self._news is None:  # the last poll came too early
             return
-        answers = {each[:2]: batch for each, batch in zip(self._news.steps, actions, strict=True)}
-        dealt: Counter[tuple[str, int]] = Counter()
-        for worker, contents in zip(self._workers, self._contents, strict=True):
-            share = []
-            for behavior, team, _, count in contents:
-                (continuous, discrete), first = answers[behavior, team], dealt[behavior, team]
-                dealt[behavior, team] = stop = first + count
-                share.append(Actions(continuous[first:stop], discrete[first:stop]))
+        shares = deal(self._news.steps, actions, self._contents)
+        for worker, share in zip(self._workers, shares, strict=True):
             worker.ask("step", share)
         self._news = None
 

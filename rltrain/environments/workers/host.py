@@ -6,28 +6,24 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
-from typing import NamedTuple
+from typing import TypeAlias
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment
 from rltrain.environments.user_code import users_frames
-from rltrain.environments.workers.records import Contents, Records
-from rltrain.specs import Actions, BehaviorSpec, Statistic
+from rltrain.environments.workers.records import Contents, Records, Share
+from rltrain.specs import BehaviorSpec, Statistic
 
 logger = logging.getLogger(__name__)
 
 IN_WORKER = "RLTRAIN_WORKER"  # a variable that is set in every worker
 
 
-class Answer(NamedTuple):
-    contents: Contents
-    size: int  # bytes
-    overflow: bytearray | None  # the records, if they did not fit into the shared block
-    statistics: Sequence[Statistic]
+# The records' contents and size, the records if they do not fit into the block, and statistics.
+Answer: TypeAlias = tuple[Contents, int, bytearray | None, Sequence[Statistic]]
 
 
 class Host:
@@ -38,6 +34,7 @@ class Host:
         self._environment = make()
         self._records = Records(self._environment.specs)
         self._block: SharedMemory | None = None
+        self._contents: Contents = []
         self._busy_since: float | None = None
         threading.Thread(target=self._tell_of_hangs, args=[timeout], daemon=True).start()
 
@@ -54,34 +51,30 @@ class Host:
         self._environment.set_parameters(parameters)
 
     def reset(self) -> Answer:
-        with self._busy():
-            self._environment.reset()
-        return self._answer()
+        return self._answer(self._environment.reset)
 
-    def step(self, actions: Sequence[Actions]) -> Answer:
-        with self._busy():
-            self._environment.send(actions)
-        return self._answer()
+    def step(self, share: Share) -> Answer:
+        actions = self._records.read_actions(share, self._contents)
+        return self._answer(self._environment.send, actions)
 
     def close(self) -> None:
         logging.getLogger("rltrain.environments").setLevel(logging.NOTSET)
         self._environment.close()
 
-    def _answer(self) -> Answer:
-        steps, _, statistics = self._environment.poll()
-        size = self._records.size(steps)
-        if self._block and self._block.buf and size <= self._block.size:
-            return Answer(self._records.write(steps, self._block.buf), size, None, statistics)
-        overflow = bytearray(size)
-        return Answer(self._records.write(steps, overflow), size, overflow, statistics)
-
-    @contextmanager
-    def _busy(self) -> Iterator[None]:
+    def _answer(self, advance: Callable[..., None], *arguments: object) -> Answer:
         self._busy_since = time.monotonic()
         try:
-            yield
+            advance(*arguments)
         finally:
             self._busy_since = None
+        steps, _, statistics = self._environment.poll()
+        self._contents, size = self._records.measure(steps)
+        shared = self._block.buf if self._block else None
+        if shared and size <= len(shared):
+            self._records.write(steps, shared)
+            return self._contents, size, None, statistics
+        self._records.write(steps, overflow := bytearray(size))
+        return self._contents, size, overflow, statistics
 
     def _tell_of_hangs(self, timeout: float) -> None:
         """Show where the environment stands, shortly before the trainer gives this process up."""

@@ -14,10 +14,11 @@ from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment
 from rltrain.environments.seeds import seed_for
-from rltrain.environments.workers.host import IN_WORKER, Answer, Host
-from rltrain.environments.workers.records import Packed
+from rltrain.environments.workers.host import IN_WORKER, Host
+from rltrain.environments.workers.records import Contents
 from rltrain.errors import RunError
 from rltrain.processes.child import Child
+from rltrain.specs import Statistic
 
 _TIME_TO_START = 20  # seconds that a new process gets on top of timeout_wait
 
@@ -71,7 +72,7 @@ class Worker:
 
     def has_answered(self, deadline: float) -> bool:
         while self._owed:
-            if not self.child.ready(max(deadline - time.monotonic(), 0)):
+            if not self.child.ready(deadline - time.monotonic()):
                 return False
             self.answer = self.child.receive() or self.answer
             self._owed, self._silence = self._owed - 1, 0
@@ -86,17 +87,17 @@ class Worker:
                 f"It was silent for {self._timeout} s. If it is only slow, raise --timeout-wait."
             )
 
-    def take_records(self) -> Packed:
-        answer: Answer = self.answer
-        if answer.overflow is None:
+    def take_news(self) -> tuple[Contents, bytes, Sequence[Statistic]]:
+        contents, size, overflow, statistics = self.answer
+        if overflow is None:
             assert self._block and self._block.buf
-            return Packed(answer.contents, bytes(self._block.buf[: answer.size]))
-        if answer.size:
+            return contents, bytes(self._block.buf[:size]), statistics
+        if size:
             self._release_block()
-            self._block = SharedMemory(create=True, size=2 * answer.size)
+            self._block = SharedMemory(create=True, size=2 * size)
             self._block_has_name = True
             self.ask("attach", self._block.name)
-        return Packed(answer.contents, bytes(answer.overflow))
+        return contents, bytes(overflow), statistics
 
     def close(self, patience: float) -> None:
         try:
