@@ -32,10 +32,10 @@ class Inlet:
     def append(self, stretch: Stretch) -> Array:
         """Give the numbers of the new rows."""
         ring, (rows, waiting, time) = self.ring, stretch
-        if more := len(waiting) - len(self._seats):
+        if (more := len(waiting) - len(self._seats)) > 0:
             self._seats = np.concatenate([self._seats, ring.seats + np.arange(more)])
             ring.reserve(ring.seats + more)
-        seats, numbers = self._seats, ring.count + np.arange(len(rows))
+        seats, numbers = self._seats[: len(waiting)], ring.count + np.arange(len(rows))
         for records in (rows, waiting):  # each worker numbers its copies from zero
             records["group"] += (records["group"] != 0) * (self.worker << 48)
 
@@ -63,7 +63,6 @@ class Inlet:
     def cut_off(self) -> None:
         """The worker is gone, and its open episodes end where they were last heard of."""
         self.ring.cut_off(self._seats)
-        self._seats = self._seats[:0]
 
     def _continuations(self, rows: Array) -> tuple[Array, Array]:
         """The seats whose waiting decisions are among these rows, and where."""

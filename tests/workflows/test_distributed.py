@@ -1,0 +1,234 @@
+"""Whole runs whose agents are played in other threads and processes."""
+
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from rltrain.config.hyperparameters import ApexDQNSettings
+from rltrain.config.loading import load_settings
+from rltrain.config.settings import EnvSettings
+from rltrain.errors import RunError, UsageError
+from rltrain.training.distributed import hiring
+from rltrain.training.distributed.commons import Commons
+from rltrain.training.distributed.liaison import Liaison
+from rltrain.training.distributed.worker import Understudy
+from rltrain.training.kinds import build_trainer
+from rltrain.workflows.evaluate import evaluate
+from tests.support import Crowd, algorithm_for, spec_of
+from tests.workflows.runs import Run, behavior
+from tests.workflows.test_teams import LSTM, duel
+
+MOODY = "gym:tests.workflows.moody:Moody-v0"
+APEX = {"batch_size": 8, "buffer_size": 500, "buffer_init_steps": 20, "refresh_steps": 20}
+
+
+class InThread(hiring.Here):
+    """Stands in for a process, which would take seconds to import torch."""
+
+    def __init__(self, make, *arguments):
+        super().__init__(make(*arguments))
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    monkeypatch.setattr(hiring, "Child", InThread)
+    monkeypatch.setattr("rltrain.training.distributed.worker.computing_threads", nullcontext)
+
+
+def with_trainer(run, trainer, hyperparameters, workers, **settings):
+    run.config["behaviors"]["A"] = behavior(
+        trainer_type=trainer, hyperparameters=hyperparameters, **settings
+    )
+    run.config["env_settings"]["num_workers"] = workers
+    return run
+
+
+def test_a3c_with_one_worker_equals_a2c(tmp_path):
+    settings = {"max_steps": 500, "network_settings": {"hidden_units": 8, "normalize": True}}
+    runs = [
+        with_trainer(
+            Run(tmp_path, name, "gym:CartPole-v1"), name, {"batch_size": 8}, workers, **settings
+        )
+        for name, workers in (("a2c", 0), ("a3c", 1))
+    ]
+    before = set(psutil.Process().children())
+    a2c, a3c = (run.train({"env_settings.num_envs": 3})["behaviors"] for run in runs)
+    assert a2c == a3c
+    assert a2c["A"]["gradient_steps"] > 50
+    assert runs[0].weights(prefix="") == runs[1].weights(prefix="")
+    left = set(psutil.Process().children()) - before
+    assert [each for each in left if "guard" not in each.cmdline()[-1]] == []
+
+
+def test_workers_move_one_set_of_weights_with_one_optimizer_state(tmp_path):
+    main, first, second, alone = (algorithm_for(spec_of(), trainer_type="a3c") for _ in range(4))
+    commons = Commons(main, tmp_path / "commons")
+    for worker in (first, second):
+        Commons(worker, tmp_path / "commons").join()
+    gradients = torch.randn(2, len(main.optimizer.flat))
+    for worker, gradient in zip((first, second), gradients, strict=True):
+        worker.optimizer.apply_gradient(gradient, 0.1)
+        alone.optimizer.apply_gradient(gradient, 0.1)
+    commons.fetch()
+
+    for each in (main, second):
+        torch.testing.assert_close(each.state_dict(), alone.state_dict(), rtol=0, atol=0)
+    assert not first.optimizer.flat.equal(alone.optimizer.flat)  # it plays on with its own copy
+
+
+def test_each_apex_actor_explores_at_its_own_fixed_rate():
+    chances = [ApexDQNSettings().for_worker(n, 8).exploration_final_eps for n in range(8)]
+    assert chances[:3] == pytest.approx([0.4, 0.16, 0.064])
+    assert chances[-1] == pytest.approx(0.000655, rel=1e-3)
+    lone = ApexDQNSettings().for_worker(0, 1)
+    assert lone.exploration_initial_eps == lone.exploration_final_eps == 0.4
+
+
+@pytest.mark.parametrize("kind", ["apex_dqn", "apex_ddpg"])
+def test_an_actors_first_priorities_are_the_errors_under_the_learners_weights(kind):
+    spec, hyper = spec_of(continuous=0), APEX | {"priority": {"alpha": 1}}
+    learner = build_trainer(
+        "A", algorithm_for(spec, trainer_type=kind, hyperparameters=hyper), None
+    )
+    liaison = Liaison(learner, 1, None)
+    liaison.teams.append(0)
+    part = liaison.part(0)
+    actor = Understudy(part.briefing, EnvSettings(seed=7))
+    actor.take(part)
+    crowd = Crowd(learner.policy, 1)
+    crowd.actor = actor.trainer.actor
+    for _ in range(15):
+        crowd.wander(4)
+    liaison.absorb(0, actor.harvest(), outdated=False)
+
+    numbers = np.flatnonzero(~learner.ring.gather(np.arange(learner.ring.count)).final)
+    batch = learner._transitions(numbers, np.ones(len(numbers), np.float32))
+    errors, _ = learner.algorithm.update(batch, 0)
+    assert len(set(errors[0].tolist())) > 10
+    assert learner.sampler.priorities[numbers] == pytest.approx(errors[0].numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "hyper"),
+    [
+        ("a3c", {"batch_size": 8}),
+        ("apex_dqn", APEX | {"save_replay_buffer": True}),
+        ("apex_ddpg", APEX),
+    ],
+)
+def test_it_resumes_evaluates_and_exports_like_the_rest(kind, hyper, tmp_path, threads):
+    run = with_trainer(Run(tmp_path, env="gym:CartPole-v1"), kind, hyper, 2)
+    run.config["behaviors"]["A"]["network_settings"] |= LSTM
+    first = run.train(evaluation={"interval": 50, "episodes": 2})["behaviors"]["A"]
+    weights = run.weights()
+    second = run.train(resume=True, max_steps=400)["behaviors"]["A"]
+    assert 0 < first["gradient_steps"] < second["gradient_steps"]
+    assert first["steps"] < 400 <= second["steps"]
+    assert run.weights() != weights
+    assert (run.path / "A" / "best.onnx").exists()
+    assert evaluate(run.path / "A.onnx", episodes=2, seed=1) == evaluate(
+        run.path / "A" / "checkpoint.pt", episodes=2, seed=1
+    )
+
+
+def test_apex_makes_no_more_updates_than_its_steps_pay_for(tmp_path, threads):
+    run = with_trainer(Run(tmp_path, env=MOODY), "apex_dqn", APEX | {"steps_per_update": 5}, 3)
+    found = run.train(max_steps=300)["behaviors"]["A"]
+    assert found["gradient_steps"] == 1 + (found["steps"] - 20) // 5
+
+
+def test_a_thread_plays_with_weights_that_are_a_bounded_number_of_steps_old(tmp_path, monkeypatch):
+    lags, take = [], Understudy.take
+
+    def note(self, part):
+        lags.append(self.trainer.steps - part.steps)
+        take(self, part)
+
+    monkeypatch.setattr(Understudy, "take", note)
+    run = Run(tmp_path, env=MOODY)
+    found = run.train(threaded=True, max_steps=400)["behaviors"]["A"]
+    assert max(lags) == 10  # one stretch ahead of the learner, a quarter of the buffer
+    assert found["gradient_steps"] >= 14
+    assert (found["steps"], found["episodes"], found["mean_reward"]) == (400, 100, 1)
+
+
+def test_lessons_reach_the_workers(tmp_path):
+    run = Run(tmp_path, env=MOODY)
+    passed = {"measure": "reward", "behavior": "A", "threshold": 0.5, "min_lesson_length": 5}
+    lessons = [
+        {"name": "first", "value": 1, "completion_criteria": passed | {"require_reset": True}},
+        {"name": "second", "value": 3},
+    ]
+    run.config["environment_parameters"] = {"prize": {"curriculum": lessons}}
+    assert run.train(threaded=True)["behaviors"]["A"]["mean_reward"] == 3  # and no earlier return
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_self_play_takes_turns_and_rates_in_workers(asymmetric, tmp_path):
+    run = duel(tmp_path, asymmetric, trainer_type="poca", threaded=True, max_steps=200)
+    summary = run.train({"behaviors.*.self_play.team_change": 60})
+    for name, found in summary["behaviors"].items():
+        assert found["steps"] >= 200
+        assert found["gradient_steps"]
+        assert run.checkpoint(name).progress["self_play"]["rating"] != 1200
+
+
+def test_poca_learns_from_groups_that_a_thread_played(tmp_path):
+    run = Run(tmp_path, env="builtin:sacrifice")
+    assert run.train(trainer_type="poca", threaded=True)["behaviors"]["A"]["gradient_steps"]
+    assert run.checkpoint().state["critic.largest_team"] > 1
+
+
+def moody(tmp_path, fault, **keywords):
+    run = Run(tmp_path, env=MOODY, fault=fault, marker=str(tmp_path / "failed"), **keywords)
+    return with_trainer(run, "apex_dqn", APEX, 1, max_steps=200)
+
+
+def test_a_failing_actor_shows_its_traceback_and_is_replaced_within_limits(
+    tmp_path, threads, caplog
+):
+    found = moody(tmp_path, "raise").train()["behaviors"]["A"]
+    assert (found["steps"], found["mean_reward"]) == (200, 1)
+    assert 'raise ValueError("the moody step")' in caplog.text
+
+    with pytest.raises(RunError, match="--restarts-rate-limit-n 1"):
+        moody(tmp_path, "raise", always=True).train(force=True)
+
+
+def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):
+    found = moody(tmp_path, "hang").train({"env_settings.timeout_wait": 1})["behaviors"]["A"]
+    assert found["steps"] >= 200
+    assert "It hangs" in caplog.text
+
+
+def test_an_environment_that_cannot_start_is_not_tried_again(tmp_path, threads):
+    run = with_trainer(Run(tmp_path, env="gym:Nothing-v0"), "apex_dqn", APEX, 2)
+    with pytest.raises(UsageError, match="no environment 'Nothing-v0'"):
+        run.train()
+
+
+@pytest.mark.parametrize(
+    ("entry", "env", "cause"),
+    [
+        ({"trainer_type": "a3c"}, {"cluster": "auto"}, "on a cluster, use ppo"),
+        ({"trainer_type": "a3c", "behavioral_cloning": {"demo_path": "a"}}, {}, "workers share"),
+    ],
+)
+def test_what_workers_cannot_do_is_refused_by_check(entry, env, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_settings({"behaviors": {"A": entry}, "env_settings": env})
+
+
+def test_a_cluster_address_without_a_port_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="ray start --head"):
+        Run(tmp_path).train({"env_settings.cluster": "localhost:port"})
+
+
+def test_ray_is_not_imported_without_a_cluster():
+    code = "import sys, rltrain.workflows.train; sys.exit('ray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
