@@ -94,7 +94,8 @@ class _Builder:
         return _SCALARS.get(kind, {})
 
     def block(self, kind: type) -> Schema:
-        properties, required = {}, []
+        properties = {}
+        required: list[str] = []
         for field in attrs.fields(kind):
             facts = {"description": field.metadata["meaning"], **field.metadata["bounds"]}
             if field.default is attrs.NOTHING:

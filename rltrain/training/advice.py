@@ -41,9 +41,9 @@ class Case:
         # Of a policy that may be good already, or that learns from more than the task's reward,
         # level returns and certain actions say nothing.
         self.from_scratch = not (
-            trainer.steps
-            or self.settings.init_path
+            run.checkpoint_settings.resume
             or run.checkpoint_settings.initialize_from
+            or self.settings.init_path
             or self.settings.behavioral_cloning
             or self.settings.reward_signals.keys() != {"extrinsic"}
         )
