@@ -19,7 +19,7 @@ class Point(NamedTuple):
     step: int
     seconds: float  # of training, over all launches
     value: float
-    count: int = 0  # of the samples whose mean it is, where a histogram tells
+    samples: int = 0  # whose mean it is, where a histogram tells
     deviation: float = 0.0  # of those samples
 
 
@@ -69,5 +69,5 @@ def _add_launch(curves: dict[str, dict[int, Point]], events: Sequence[Any]) -> N
         if samples.num and event.step in points:
             variance = samples.sum_squares / samples.num - (samples.sum / samples.num) ** 2
             points[event.step] = points[event.step]._replace(
-                count=int(samples.num), deviation=max(0.0, variance) ** 0.5
+                samples=int(samples.num), deviation=max(0.0, variance) ** 0.5
             )

@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from rltrain.outputs.files import replacing
 
 ENCODINGS = {
     # Browsers slow down a GIF of over 50 frames a second. A palette for the whole film would
-    # hold every frame back until the last, so each has its own.
-    ".gif": "-f gif -vf fps=min(source_fps\\,50),split[a][b];"
-    "[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none",
+    # hold every frame back until the last, so each has its own. Those cannot be compared to
+    # find what has changed, so `gifflags` has whole frames written.
+    ".gif": "-f gif -gifflags 0 -vf fps={at_most_50},split[a][b];"
+    "[a]palettegen=stats_mode=single:reserve_transparent=0[p];[b][p]paletteuse=new=1:dither=none",
     # What every player takes: H.264 in 4:2:0, whose sides must be even.
     ".mp4": "-f mp4 -vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast "
     "-pix_fmt yuv420p -movflags +faststart",
@@ -57,14 +58,14 @@ def _encoding(
     from imageio_ffmpeg import get_ffmpeg_exe
 
     source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {frames_per_second} -i -"
-    options = f"-y -v error {source} {ENCODINGS[path.suffix.lower()]}".split()
+    encoding = ENCODINGS[path.suffix.lower()].format(at_most_50=min(frames_per_second, 50))
     ffmpeg = subprocess.Popen(
-        [get_ffmpeg_exe(), *options, f"file:{partial}"],
+        [get_ffmpeg_exe(), *f"-y -v error {source} {encoding}".split(), f"file:{partial}"],
         stdin=subprocess.PIPE,
         start_new_session=True,  # Ctrl-C is for the evaluation to handle
     )
     assert ffmpeg.stdin
-    with suppress(BrokenPipeError), ffmpeg:  # which closes the pipe and waits
+    with ffmpeg:  # which closes the pipe and waits
         yield ffmpeg.stdin.write
     if ffmpeg.returncode:
         raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")

@@ -57,7 +57,7 @@ def differences(configs: Sequence[Config]) -> dict[str, list[str | None]]:
 
 def _stem(seeds: Sequence[Run]) -> str:
     """`ppo` for `ppo-seed10` and `ppo-seed11`."""
-    shared = os.path.commonprefix([run.name for run in seeds])
+    shared = os.path.commonprefix([run.name for run in seeds])  # noqa: RUF071 (letters are meant)
     return shared if len(seeds) == 1 else re.sub(r"([-_ ./]+(seed|s)?[-_=]?)?\d*$", "", shared)
 
 

@@ -26,15 +26,15 @@ def final_score(curves: Sequence[Sequence[Point]]) -> Score:
     """The interval is over the seeds or, for a lone run, over its episodes."""
     ends = [[p for p in curve if p.step > (1 - FINAL_SHARE) * curve[-1].step] for curve in curves]
     ends = [end or list(curve[-1:]) for end, curve in zip(ends, curves, strict=True)]
-    seeds = [fmean([p.value for p in end], [p.count or 1 for p in end]) for end in ends]
+    seeds = [fmean([p.value for p in end], [p.samples or 1 for p in end]) for end in ends]
     mean = fmean(seeds)
     if len(seeds) > 1:
         return Score(mean, _margin(stdev(seeds), len(seeds)), f"{len(seeds)} seeds", seeds)
     [end] = ends
-    episodes = sum(point.count for point in end)
+    episodes = sum(point.samples for point in end)
     if episodes < 2:
         return Score(mean, None, "too few episodes", seeds)
-    squares = sum(p.count * (p.deviation**2 + (p.value - mean) ** 2) for p in end)
+    squares = sum(p.samples * (p.deviation**2 + (p.value - mean) ** 2) for p in end)
     deviation = (squares / (episodes - 1)) ** 0.5
     return Score(mean, _margin(deviation, episodes), f"{episodes:,} episodes", seeds)
 
@@ -54,6 +54,8 @@ def line_of(curve: Sequence[Point], axis: str) -> Array:  # [2, points]
 def aligned(lines: Sequence[Array]) -> tuple[Array, Array]:  # [points], [seeds, points]
     """Only the range that every seed covers: a mean of those still going would mislead."""
     start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
-    shared = np.unique([start, end, *lines[0][0]])
+    shared = np.unique(np.concatenate([x for x, _ in lines]))
     shared = shared[(start <= shared) & (shared <= end)]
+    if len(shared) > MOST_POINTS:
+        shared = np.linspace(start, end, MOST_POINTS)
     return shared, np.array([np.interp(shared, x, y) for x, y in lines])

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -66,7 +67,7 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
         )
     folders = list(dict.fromkeys(each for path, runs in found.items() for each in runs or [path]))
     # Names leave out what all the paths begin with.
-    shared = len(os.path.commonprefix([folder.parent.parts for folder in folders]))
+    shared = len(os.path.commonprefix([each.parent.parts for each in folders]))  # noqa: RUF071
     runs = [_read_run(RunFolder(each), Path(*each.parts[shared:]).as_posix()) for each in folders]
     _match_lone_behaviors(runs)
     return runs
@@ -78,7 +79,7 @@ def _is_run(path: Path) -> bool:
 
 def _runs_below(path: Path) -> Iterator[Path]:
     for parent, children, _ in os.walk(path):
-        children.sort()
+        children.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))  # 9, 10
         if _is_run(Path(parent)):
             children.clear()
             yield Path(parent)
@@ -95,12 +96,13 @@ def _read_run(folder: RunFolder, name: str) -> Run:
         run.notes.append(empty if _is_run(folder.path) else "holds no run.")
         return run
 
-    run.settings = _read(run, folder.configuration, _settings)
-    run.phases = _read(run, folder.logs / "timers.json", _phases) or {}
+    run.settings = _read(run, folder.configuration, _settings, None)
+    run.phases = _read(run, folder.logs / "timers.json", _phases, {})
     if ours:
         trouble = _read(run, folder.summary, lambda path: _trouble(run, path), NEVER_ENDED)
     else:
-        trouble = _mlagents_trouble(run)
+        # ML-Agents writes its settings on leaving, and does not say why it left.
+        trouble = _short_of_max_steps(run) if folder.configuration.exists() else NEVER_ENDED
     run.finished = trouble is None
     if trouble:
         steps = max(map(run.steps, run.curves))
@@ -110,7 +112,7 @@ def _read_run(folder: RunFolder, name: str) -> Run:
     return run
 
 
-def _read(run: Run, path: Path, reader: Callable[[Path], T], absent: T | None = None) -> T | None:
+def _read(run: Run, path: Path, reader: Callable[[Path], T], absent: T) -> T:
     try:
         return reader(path) if path.exists() else absent
     except (UsageError, OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -143,7 +145,10 @@ def _plus(own: Point, group: Point | None) -> Point:
 
 
 def _settings(path: Path) -> RunSettings:
-    return settings_from_plain(read_file(path, Findings()).plain())
+    plain = read_file(path, Findings()).plain()
+    for idle in ("load_model", "train_model"):  # ML-Agents still writes them
+        plain["checkpoint_settings"].pop(idle, None)
+    return settings_from_plain(plain)
 
 
 def _phases(path: Path) -> dict[str, float]:
@@ -167,11 +172,8 @@ def _trouble(run: Run, path: Path) -> str | None:
     return CUT_SHORT.get(summary["stopped_because"])
 
 
-def _mlagents_trouble(run: Run) -> str | None:
-    """ML-Agents writes its settings on leaving, and does not say why it left."""
-    if run.settings is None:
-        return NEVER_ENDED
-    for name, entry in run.settings.behaviors.items():
+def _short_of_max_steps(run: Run) -> str | None:
+    for name, entry in run.settings.behaviors.items() if run.settings else ():
         if name in run.curves and run.steps(name) + entry.summary_freq <= entry.max_steps:
             return "stopped before max_steps"
     return None
