@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -99,11 +100,11 @@ def _read_run(folder: RunFolder, name: str) -> Run:
     run.settings = _read(run, folder.configuration, _settings, None)
     run.phases = _read(run, folder.logs / "timers.json", _phases, {})
     if ours:
-        trouble = _read(run, folder.summary, lambda path: _trouble(run, path), NEVER_ENDED)
+        trouble = _read(run, folder.summary, partial(_trouble, run), NEVER_ENDED)
     else:
         # ML-Agents writes its settings on leaving, and does not say why it left.
         trouble = _short_of_max_steps(run) if folder.configuration.exists() else NEVER_ENDED
-    run.finished = trouble is None
+    run.finished = not trouble
     if trouble:
         steps = max(map(run.steps, run.curves))
         run.notes.append(f"is unfinished: it {trouble}. Its curves end at step {steps:,}.")
@@ -127,7 +128,7 @@ def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
     if shared := {point.step: point for point in curves.pop(GROUP_REWARD, ())}:
         curves[REWARD] = [_plus(own, shared.get(own.step)) for own in curves.get(REWARD, ())]
     if curves and REWARD not in curves:
-        run.notes.append(f"ended no episode of {folder.name}, so it has no reward to show.")
+        run.notes.append(f"has no reward for {folder.name}: no summary has seen an episode end.")
     if not all(math.isfinite(point.value) for point in curves.get(REWARD, ())):
         run.notes.append(f"has NaN or infinite rewards for {folder.name}, which are left out.")
     finite = {
@@ -165,18 +166,18 @@ def _phases(path: Path) -> dict[str, float]:
     return {phase: seconds[phase] for phase in PHASES if 1e-6 < seconds[phase] < math.inf}
 
 
-def _trouble(run: Run, path: Path) -> str | None:
+def _trouble(run: Run, path: Path) -> str:
     summary = json.loads(path.read_bytes())
     if any(run.steps(name) > counts["steps"] for name, counts in summary["behaviors"].items()):
         return NEVER_ENDED  # the summary is of an earlier launch
-    return CUT_SHORT.get(summary["stopped_because"])
+    return CUT_SHORT.get(summary["stopped_because"], "")
 
 
-def _short_of_max_steps(run: Run) -> str | None:
+def _short_of_max_steps(run: Run) -> str:
     for name, entry in run.settings.behaviors.items() if run.settings else ():
         if name in run.curves and run.steps(name) + entry.summary_freq <= entry.max_steps:
             return "stopped before max_steps"
-    return None
+    return ""
 
 
 def _match_lone_behaviors(runs: Sequence[Run]) -> None:

@@ -133,7 +133,7 @@ def overwrite(name, text):
         (our_run, lambda run: launch(run / "A", 2000, rewards(4, first=400), 300), "killed", 400),
         (our_run, lambda run: our_run(run, rewards(1), reason="error"), "with an error", 100),
         (our_run, lambda run: our_run(run, []), "has plotted nothing", 0),
-        (our_run, lambda run: our_run(run, [(9, 1, {"Entropy": 1})]), "ended no episode of A", 9),
+        (our_run, lambda run: our_run(run, [(9, 1, {"Entropy": 1})]), "has no reward for A", 9),
         (our_run, lambda run: our_run(run, rewards(1, math.nan)), "NaN or infinite", 100),
         (our_run, overwrite("run_logs/summary.json", "[]"), "summary.json that is damaged", 300),
         (our_run, overwrite("run_logs/timers.json", "{"), "timers.json that is damaged", 300),
