@@ -1,4 +1,8 @@
 import errno
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -6,6 +10,8 @@ import torch
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.files import replacing
+from rltrain.workflows.models import load_model
+from tests.workflows.runs import Run
 
 
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -38,3 +44,60 @@ def test_what_is_not_a_checkpoint_is_refused_by_name(tmp_path, content, cause):
     with pytest.raises(UsageError, match=cause) as caught:
         read_checkpoint(path)
     assert str(path) in str(caught.value)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    run = Run(tmp_path_factory.mktemp("results"), teams=2)
+    run.train(self_play={}, max_steps=10)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        ("behavior", 7, "damaged.*behavior"),
+        ("progress steps", -1, "damaged.*progress.steps"),
+        ("progress returns", [float("nan")], "damaged.*progress.returns"),
+        ("progress random", {}, "damaged.*progress.random"),
+        ("state policy.log_std", torch.tensor([float("inf")]), "damaged.*log_std"),
+        ("settings network_settings num_layers", 2**31, "damaged.*at most 100"),
+        ("settings network_settings hidden_units", 10**7, "too large for this machine"),
+        ("spec actions continuous_size", 2**31, "No network fits"),
+        ("spec observations", [{"name": "x", "shape": []}], "No network fits"),
+    ],
+)
+def test_an_impossible_value_in_a_checkpoint_is_refused(trained, tmp_path, place, value, cause):
+    content = torch.load(trained.path / "A" / "checkpoint.pt", weights_only=True)
+    *parents, key = place.split()
+    reduce(getitem, parents, content)[key] = value
+    torch.save(content, tmp_path / "odd.pt")
+    with pytest.raises(UsageError, match=cause):
+        load_model(tmp_path / "odd.pt")
+
+
+def test_a_changed_weight_is_noticed(trained, tmp_path):
+    weight = trained.checkpoint().state["policy.body.layers.0.weight"].numpy().tobytes()
+    data = trained.files()["A/checkpoint.pt"]
+    (tmp_path / "odd.pt").write_bytes(data.replace(weight, weight[4:] + weight[:4]))
+    with pytest.raises(UsageError, match="damaged"):
+        read_checkpoint(tmp_path / "odd.pt")
+
+
+def test_a_held_manifest_is_not_called_damaged(trained):
+    held = PermissionError(errno.EACCES, "In use")
+    with (
+        patch.object(Path, "read_bytes", side_effect=held),
+        patch("time.sleep"),
+        pytest.raises(UsageError, match=r"Cannot read .*manifest\.json: In use"),
+    ):
+        trained.train(resume=True)
+
+
+def test_a_save_removes_what_a_kill_left_behind_and_nothing_else(trained):
+    left = ["A-7.pt.partial", "A-7.replay.npz", "A-7.replay.npz.partial"]
+    others = ["A-7.pt", "mine.demo.partial", "mine.replay.npz"]
+    for name in left + others:
+        (trained.path / "A" / name).touch()
+    trained.train(resume=True, self_play={}, max_steps=10)
+    assert [name for name in left + others if (trained.path / "A" / name).exists()] == others

@@ -8,10 +8,12 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
 from rltrain.errors import RunError, UsageError
+from rltrain.processes.guard import family_of, kill
 from tests.workflows.runs import PROBE, Run
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs signals and pseudo-terminals")
@@ -71,8 +73,10 @@ def endless_process(run, stderr):
     ) as process:
         try:
             yield process
-        finally:
-            process.kill()
+        finally:  # on Windows, the interpreter may be the child of a launcher
+            if process.poll() is None:
+                kill(family := family_of(psutil.Process(process.pid)))
+                psutil.wait_procs(family)
 
 
 def read_until(stream, pattern):
