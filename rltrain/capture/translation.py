@@ -271,6 +271,12 @@ def _where_above(to: Translation, x: Tensor, bound: float, above: Value, below: 
     return to(x).apply("Greater", to(bound)).apply("Where", above, below)
 
 
+def _leaky_relu(to: Translation, x: Tensor, slope: float = 0.01) -> Value:
+    if x.dtype == torch.float64:  # ONNX keeps an attribute as float32
+        return _where_above(to, x, 0, to(x), to(x) * to(slope))
+    return to(x).apply("LeakyRelu", alpha=slope)
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("_to_copy", "alias", "clone", "detach"), _reshape),
     **dict.fromkeys(("_unsafe_view", "squeeze", "unsqueeze", "view"), _reshape),
@@ -304,6 +310,7 @@ RULES: dict[str, Rule] = {
     "clamp": _clamp,
     "convolution": _convolution,
     "expand": _expand,
+    "leaky_relu": _leaky_relu,
     "max_pool2d_with_indices": _max_pool,
     "pow": _power,
     "slice": _slice,
@@ -311,7 +318,6 @@ RULES: dict[str, Rule] = {
     "addmm": lambda to, bias, x, y: _matrix_product(to, x, y, bias),
     "rsub": lambda to, x, y: to(y) - to(x),
     "silu": lambda to, x: to(x) * to(x).apply("Sigmoid"),
-    "leaky_relu": lambda to, x, slope=0.01: to(x).apply("LeakyRelu", alpha=slope),
     "_softmax": lambda to, x, dim, _: to(x).apply("Softmax", axis=dim),
     "_log_softmax": lambda to, x, dim, _: to(x).apply("LogSoftmax", axis=dim),
     "where": lambda to, test, x, y: to.value(test).apply("Where", to(x), to(y)),

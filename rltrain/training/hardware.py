@@ -23,7 +23,7 @@ WORTH_A_GPU = 500_000_000
 
 
 def choose_device(
-    settings: TorchSettings, spec: BehaviorSpec, behavior: BehaviorSettings | None = None
+    settings: TorchSettings, spec: BehaviorSpec, behavior: BehaviorSettings
 ) -> torch.device:
     """Left to us, only large networks go to a GPU: the others are quicker on the CPU."""
     name = settings.device
@@ -44,11 +44,11 @@ def choose_device(
     return probe.device
 
 
-def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings | None) -> bool:
+def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings) -> bool:
     if any(len(sensor.shape) == 3 for sensor in spec.observations):
         return True
     # MADDPG's behaviours must all come to the same choice, whatever their own settings.
-    if behavior is None or behavior.trainer_type == "maddpg":
+    if behavior.trainer_type == "maddpg":
         return False
     width, depth = behavior.network_settings.hidden_units, behavior.network_settings.num_layers
     inputs = sum(sensor.shape[-1] for sensor in spec.observations)

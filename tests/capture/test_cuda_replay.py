@@ -1,0 +1,92 @@
+"""CUDA's engine: with a stand-in for the graph, and on a GPU where there is one."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
+from rltrain.capture.cuda_replay import WARM_UP_CALLS, CudaReplay
+from tests.capture.cuda import needs_gpu, stand_in_for_cuda
+from tests.training.devices import short_run
+
+CALLS = PLAIN_CALLS + 4
+
+
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=needs_gpu)])
+def device(request, monkeypatch):
+    if request.param == "cuda":
+        return torch.device("cuda")
+    stand_in_for_cuda(monkeypatch)
+    return torch.device("cpu")
+
+
+def test_a_replay_reads_each_kind_of_argument_and_the_weights_without_python(device):
+    def function(pixels, nested, scale):
+        calls.append(None)
+        mask, choice, empty, x = nested
+        loss = (weight * x * mask).sum() * scale
+        return torch.autograd.grad(loss, weight)[0], (pixels + choice, empty), loss.detach()
+
+    weight, calls = torch.ones(3, device=device, requires_grad=True), []
+    captured = Captured(function, device)
+    for n in range(CALLS):
+        weight.data.fill_(n)
+        strided = np.arange(n, n + 6.0)[::2]
+        nested = np.array([True, n % 2, False], bool), np.array([2**40 + n]), np.zeros(0), strided
+        gradient, (whole, empty), loss = captured(np.full(3, n, np.uint8), nested, 0.5 * n)
+        expected = [0.5 * n * n, 0.5 * n * (n + 2) * (n % 2), 0]
+        assert (gradient.tolist(), loss.item()) == (expected, n * sum(expected))
+        assert (whole.tolist(), empty.tolist()) == ([2**40 + 2 * n] * 3, [])
+    assert len(calls) == PLAIN_CALLS + WARM_UP_CALLS + 1
+    assert [type(each) for each in captured.replays.values()] == [CudaReplay]
+
+
+def test_a_failed_capture_leaves_plain_torch(device, caplog):
+    captured = Captured(lambda x: x if x.sum() > 0 else -x, device)
+    with caplog.at_level(logging.DEBUG, "rltrain"):
+        results = [captured((-1.0) ** n * n).item() for n in range(CALLS)]
+    assert results == list(range(CALLS))
+    assert caplog.text.count("runs as plain torch: CUDA cannot capture it") == 1
+    test_threads_capture_side_by_side(device)  # later captures still work
+
+
+def test_threads_capture_side_by_side(device):
+    def play(factor):
+        rowwise = RowWise(lambda x: (factor * x,), device)
+        batches = [np.full(size, n, np.float32) for n in range(CALLS) for size in (2, 9)]
+        results = [rowwise(len(batch), batch)[0] for batch in batches]
+        assert_close(results, [factor * batch for batch in batches])
+        return len(rowwise.captured.replays)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(play, [2, 3])) == [2, 2]
+
+
+def test_results_are_fetched_anew_from_another_device():
+    class Remote:
+        is_cpu, value = False, 0
+
+        def numpy(self, force):
+            return np.array([self.value])
+
+    rowwise, results = RowWise(lambda: (), torch.device("cpu")), (Remote(),)
+    rowwise.captured = lambda: results
+    for results[0].value in range(3):
+        assert rowwise(1)[0].tolist() == [results[0].value]
+
+
+@pytest.mark.parametrize("trainer", ["poca", "td3"])
+def test_graphs_train_as_plain_torch_does(trainer, device, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr("rltrain.capture.captured.PLAIN_CALLS", 0)
+    run = short_run(tmp_path, trainer, {}, ["gail"], 6, device=device.type, dtype="float64")
+    with caplog.at_level(logging.DEBUG, "rltrain"):
+        run.train(max_steps=20)
+    assert "plain torch" not in caplog.text
+    replayed = run.checkpoint().state
+    monkeypatch.setattr(Captured, "enabled", False)
+    run.train(max_steps=20, force=True)
+    assert_close(replayed, run.checkpoint().state)

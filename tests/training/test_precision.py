@@ -1,0 +1,180 @@
+"""float64, mixed precision, and checkpoints that move between them."""
+
+import logging
+import threading
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rltrain.algorithms.table import ALGORITHMS
+from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.config.loading import load_settings
+from rltrain.config.settings import TorchSettings
+from rltrain.errors import UsageError
+from rltrain.networks.precision import MixedPrecision
+from rltrain.rewards.table import SIGNALS
+from rltrain.training.hardware import computing_threads
+from rltrain.workflows.evaluate import evaluate
+from rltrain.workflows.export import export
+from rltrain.workflows.inspect import describe
+from rltrain.workflows.record import record
+from tests.training.devices import SENSORS, Mode, short_run, surround_captured, tensors_in
+from tests.workflows.runs import Run
+
+MODELS = sorted(SIGNALS.keys() - {"extrinsic"})
+CPU, DOUBLE = torch.device("cpu"), {"torch_settings.dtype": "float64"}
+
+
+class Types(Mode):
+    """Notes the floating types that each operation has made."""
+
+    def __init__(self):
+        super().__init__()
+        self.made = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        floats = (each for each in tensors_in(result) if each.is_floating_point())
+        self.made.update((func.overloadpacket.__name__, each.dtype) for each in floats)
+        return result
+
+    def call(self, function, *arguments):
+        with self:
+            return function(*arguments)
+
+    def of(self, *operations):
+        return {dtype for name, dtype in self.made if name in operations or not operations}
+
+
+def weight_types(run):
+    """An optimiser counts its steps in float32, as torch's kernel demands."""
+    state = run.checkpoint().state
+    return {x.dtype for key, x in state.items() if x.is_floating_point() and "steps" not in key}
+
+
+@pytest.mark.parametrize(
+    ("trainer", "sensors", "signals"),
+    [pytest.param(name, {}, (), id=name) for name in ALGORITHMS]
+    + [pytest.param("poca", SENSORS, MODELS, id="every sensor and signal")],
+)
+def test_all_is_computed_in_float64(trainer, sensors, signals, monkeypatch, tmp_path):
+    types, run = Types(), short_run(tmp_path, trainer, sensors, signals, dtype="float64")
+    surround_captured(monkeypatch, types.call)
+    assert run.train()["behaviors"]["A"]["gradient_steps"]
+    assert types.of() == weight_types(run) == {torch.float64}
+    stored = {each.data_type for each in onnx.load(run.path / "A.onnx").graph.initializer}
+    assert stored - {onnx.TensorProto.INT64} == {onnx.TensorProto.FLOAT}
+
+
+@pytest.mark.parametrize("trainer", ["poca", "sac", "rainbow"])
+def test_a_replay_loses_none_of_float64(trainer, monkeypatch, tmp_path):
+    call, replayed = Captured.__call__, []
+
+    def compare(self, *arguments):
+        result = call(self, *arguments)
+        assert_close(result, self.function(*map_leaves(self._tensor, arguments)), **exact)
+        replayed.append(bool(self.replays))
+        return result
+
+    exact = {"rtol": 1e-11, "atol": 1e-12}
+    monkeypatch.setattr("rltrain.capture.captured.PLAIN_CALLS", 0)
+    monkeypatch.setattr(Captured, "__call__", compare)
+    run = short_run(tmp_path, trainer, {"images": 1}, dtype="float64")
+    run.train({"behaviors.A.network_settings.vis_encode_type": "fully_connected"})
+    assert replayed
+    assert all(replayed)
+
+
+def test_experience_stays_float32():
+    with computing_threads(TorchSettings(dtype="float64")):
+        tiny, whole = RowWise(lambda x: (x + 2**-40 - x, x.long()), CPU)(1, np.ones(1, np.float32))
+    assert (tiny.item(), tiny.dtype, whole.dtype) == (2**-40, np.float32, np.int64)
+
+
+def test_every_command_opens_a_float64_checkpoint(tmp_path):
+    run = Run(tmp_path)
+    run.train(DOUBLE)
+    export(run.path, model := tmp_path / "model.onnx")
+    record(run.path, demo := tmp_path / "play.demo", episodes=2)
+    assert describe(run.path / "A" / "checkpoint.pt")["steps"] == 100
+    assert describe(demo)["done_records"] == 2
+    scores = [evaluate(run.path), evaluate(run.path, overrides=DOUBLE), evaluate(model)]
+    assert_close(scores, scores[:1] * 3, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [{"resume": True}, {"initialize_from": "run"}], ids=str)
+@pytest.mark.parametrize(("before", "after"), [("float64", "float32"), ("float32", "float64")])
+def test_checkpoints_move_between_types(start, before, after, tmp_path):
+    first = Run(tmp_path)
+    first.train({"torch_settings.dtype": before})
+    weights = np.float32(first.weights())
+    second = first if "resume" in start else Run(tmp_path, "second")
+    still = {"torch_settings.dtype": after, "behaviors.A.hyperparameters.learning_rate": 0}
+    summary = second.train(still, max_steps=200, **start)
+    assert summary["behaviors"]["A"]["steps"] == 200
+    assert weight_types(second) == {getattr(torch, after)}
+    assert_close(np.float32(second.weights()), weights, rtol=0, atol=1e-8)
+
+
+@pytest.fixture
+def autocast_on_the_cpu(monkeypatch):
+    """In captured functions, though not in the check of an export, which no GPU makes."""
+
+    def mixed(function, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(MixedPrecision, "device_type", "cpu")
+            result = types.call(function, *arguments)
+        results.update(each.dtype for each in tensors_in(result) if each.is_floating_point())
+        return result
+
+    types, results = Types(), set()
+    surround_captured(monkeypatch, mixed)
+    monkeypatch.setattr("rltrain.training.exporting.check_model", lambda *_: None)
+    return types, results
+
+
+@pytest.mark.parametrize(
+    ("trainer", "sensors", "signals"),
+    [pytest.param(name, {}, (), id=name) for name in ALGORITHMS]
+    + [pytest.param("poca", SENSORS, MODELS, id="every sensor and signal")],
+)
+def test_only_hidden_layers_are_bfloat16(trainer, sensors, signals, autocast_on_the_cpu, tmp_path):
+    (types, results), run = autocast_on_the_cpu, short_run(tmp_path, trainer, sensors, signals)
+    assert run.train()["behaviors"]["A"]["gradient_steps"]
+    assert types.of("addmm") == {torch.bfloat16, torch.float32}
+    sensitive = types.of("_log_softmax", "exp", "log", "tanh", "gather")
+    assert sensitive == results == weight_types(run) == {torch.float32}
+
+
+def test_mixed_precision_changes_nothing_on_the_cpu_and_says_so(tmp_path, caplog):
+    plain, mixed = Run(tmp_path), Run(tmp_path, "mixed")
+    plain.train()
+    with caplog.at_level(logging.WARNING):
+        mixed.train({"torch_settings.mixed_precision": True})
+    assert "mixed_precision has no effect on cpu" in caplog.text
+    assert mixed.weights() == plain.weights()
+
+
+def test_mixed_precision_is_refused_with_float64():
+    with pytest.raises(UsageError, match="choose one of them"):
+        both = DOUBLE | {"torch_settings.mixed_precision": True}
+        load_settings({"default_settings": {}}, overrides=both)
+
+
+def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
+    def setup():
+        return torch.get_default_dtype(), MixedPrecision.device_type, Captured.threads
+
+    monkeypatch.setattr("rltrain.training.hardware._gpu_has_bfloat16", lambda: True)
+    before, seen = (*setup(), torch.get_num_threads()), []
+    settings = TorchSettings(dtype="float64", mixed_precision=True, threads=7)
+    with pytest.raises(KeyboardInterrupt), computing_threads(settings):
+        thread = threading.Thread(target=lambda: seen.extend([*setup(), torch.get_num_threads()]))
+        thread.start()
+        thread.join()
+        raise KeyboardInterrupt
+    assert seen == [torch.float64, "cuda", 7, 1]
+    assert (*setup(), torch.get_num_threads()) == before
