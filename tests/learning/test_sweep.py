@@ -16,6 +16,7 @@ import pytest
 import yaml
 
 import rltrain
+from rltrain.config.sweep import load_sweep
 from rltrain.workflows.evaluate import evaluate
 from tests.environments.unity.driving import free_port, patiently
 from tests.environments.unity.player import make_build
@@ -89,11 +90,10 @@ def test_cartpole_with_a_crash_and_an_interruption_ends_better_than_its_base():
     # The fresh seeds chose among three finalists, so seeds that chose nothing have the last word.
     def score(config, seed):
         overrides = {"env_settings.seed": seed, "env_settings.env": "gym:CartPole-v1"}
-        overrides |= {"behaviors.CartPole.max_steps": 10000, "checkpoint_settings.force": True}
-        rltrain.train(config, overrides=overrides)
+        rltrain.train(config, overrides=overrides | {"checkpoint_settings.force": True})
         return evaluate("results/ppo", episodes=20, seed=seed)["CartPole"]["mean_reward"]
 
-    configs = FOLDER / "best.yaml", ROOT / "configs/cartpole.yaml"
+    configs = FOLDER / "best.yaml", load_sweep(example).config
     best, base = ([score(config, seed) for seed in range(1, 6)] for config in configs)
     print(f"On five more seeds: {best} against {base}")
     assert fmean(best) > fmean(base)
