@@ -37,13 +37,13 @@ class Recording(TorchDispatchMode):
         if overwrites or torch.Tag.nondeterministic_seeded in func.tags:
             raise NotRecordable(f"{name} is not a pure operation")
         translation = self.translation
-        if name.endswith("_") and not all(map(translation.is_constant, _tensors(args))):
+        if name.endswith("_") and not all(map(translation.is_constant, tensors_in(args))):
             translation.value(args[0])  # a constant must be read before it is overwritten
         name = name.removesuffix("_")
         returned = func(*args, **kwargs)
-        results = _tensors(returned)
-        operands = [] if name in CONSTANT_MAKERS else _tensors(args)
-        self._unshared.difference_update(map(id, _tensors(args)))
+        results = tensors_in(returned)
+        operands = [] if name in CONSTANT_MAKERS else tensors_in(args)
+        self._unshared.difference_update(map(id, tensors_in(args)))
         self._unshared.update(() if func.is_view else map(id, results))
         if isinstance(returned, int | float):
             raise NotRecordable("a tensor is read as a number")
@@ -56,7 +56,7 @@ class Recording(TorchDispatchMode):
         return returned
 
 
-def _tensors(item: Any) -> list[Tensor]:
+def tensors_in(item: Any) -> list[Tensor]:
     if isinstance(item, list | tuple):
-        return [tensor for each in item for tensor in _tensors(each)]
+        return [tensor for each in item for tensor in tensors_in(each)]
     return [item] if isinstance(item, Tensor) else []

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from rltrain.capture.cuda_replay import CudaReplay
-from tests.training.devices import Mode, tensors_in
+from rltrain.capture.recording import tensors_in
+from tests.training.devices import Mode
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

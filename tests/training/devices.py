@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.algorithms.table import ALGORITHMS
 from rltrain.capture.captured import Captured
+from rltrain.capture.recording import tensors_in
 from rltrain.config.hyperparameters import HYPERPARAMETERS
 from rltrain.specs import ActionSpec
 from tests.rewards.experts import walk_expert
@@ -60,12 +61,6 @@ def surround_captured(monkeypatch, around):
         build(self, partial(around, function), device)
 
     monkeypatch.setattr(Captured, "__init__", surround)
-
-
-def tensors_in(nest):
-    if isinstance(nest, list | tuple):
-        return [tensor for each in nest for tensor in tensors_in(each)]
-    return [nest] if isinstance(nest, torch.Tensor) else []
 
 
 def zeros_on(device, nest):

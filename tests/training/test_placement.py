@@ -6,10 +6,11 @@ import torch
 
 from rltrain.algorithms.table import ALGORITHMS
 from rltrain.capture.captured import Captured
+from rltrain.capture.recording import tensors_in
 from rltrain.networks.layers import LSTM
 from rltrain.rewards.table import SIGNALS
 from rltrain.training.recorder import Recorder
-from tests.training.devices import Misplaced, StrictMeta, short_run, surround_captured, tensors_in
+from tests.training.devices import Misplaced, StrictMeta, short_run, surround_captured
 
 
 @pytest.fixture

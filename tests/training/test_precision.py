@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from rltrain.algorithms.table import ALGORITHMS
 from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.capture.recording import tensors_in
 from rltrain.config.loading import load_settings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
@@ -21,7 +22,7 @@ from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
 from rltrain.workflows.inspect import describe
 from rltrain.workflows.record import record
-from tests.training.devices import SENSORS, Mode, short_run, surround_captured, tensors_in
+from tests.training.devices import SENSORS, Mode, short_run, surround_captured
 from tests.workflows.runs import Run
 
 MODELS = sorted(SIGNALS.keys() - {"extrinsic"})
