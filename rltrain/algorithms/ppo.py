@@ -79,10 +79,6 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         }
         return schedules | dict(zip(self.loss_tags, (totals / updates).tolist(), strict=True))
 
-    def means(self, what: str, estimates: Array) -> dict[str, float]:  # [N, S]
-        means = zip(self.signals, estimates.mean(0).tolist(), strict=True)
-        return {f"Policy/{signal} {what}": mean for signal, mean in means}
-
 
 class PPO(ProximalAlgorithm):
     hyper: PPOSettings
