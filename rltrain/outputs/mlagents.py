@@ -16,6 +16,7 @@ from rltrain.config.behavior import BehaviorSettings, MemorySettings, VisualEnco
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_content
+from rltrain.outputs.verifying import Count, verified
 from rltrain.specs import ActionSpec, BehaviorSpec
 
 State = Mapping[str, Tensor]
@@ -134,8 +135,12 @@ def read_any_checkpoint(path: Path) -> Checkpoint | MLAgentsCheckpoint:
     if "Policy" not in content:
         return Checkpoint.from_content(content, path)
     try:
-        return MLAgentsCheckpoint(content, path)
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        verified([content["Policy"], content.get("Optimizer:critic", {})], list[dict[str, Tensor]])
+        saved = MLAgentsCheckpoint(content, path)
+        verified([saved.steps], list[Count])
+        saved.to_checkpoint(BehaviorSpec((), saved.actions), BehaviorSettings())  # as a trial
+        return saved
+    except Exception as error:  # whatever a missing or misshapen tensor leads to
         raise UsageError(
             f"{path} is damaged, or comes from a release of ML-Agents whose networks differ from "
             f"those of 1.1.0: {error!r}."

@@ -1,0 +1,1 @@
+"""Drills that put real runs through kills, failing disks, damaged input and long hours."""

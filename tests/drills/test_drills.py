@@ -1,0 +1,67 @@
+"""A seeded sample of `python -m scripts.drills`, and proof that the drills notice a fault."""
+
+import re
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from rltrain.training.trainer import Trainer
+from scripts.drills import disk, fuzzing, kills, memory
+from scripts.drills.tally import Tally
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(drill, **size):
+        drill(tmp_path, Random(0), tally := Tally(), **size)
+        return tally
+
+    return run
+
+
+def test_a_run_that_is_killed_while_saving_resumes(run):
+    tally = run(kills.drill, kills=1, scenarios=["sac with saved replay"])
+    assert tally.failures == []
+    assert tally.counts == {"kills of sac with saved replay, while saving": 1}
+
+
+def test_a_failing_disk_costs_no_checkpoint(run):
+    tally = run(disk.drill, moments=1)
+    assert (tally.failures, tally.counts.total()) == ([], 5)
+
+
+def test_the_disk_drill_notices_impatience(tmp_path, monkeypatch):
+    (held := disk.short_run(tmp_path, "held")).train()
+    monkeypatch.setattr("rltrain.outputs.files.PAUSES", ())
+    with pytest.raises(AssertionError, match=r"Cannot write .*manifest"):
+        disk.hold(held, "manifest.json", disk.A_WHILE)
+
+
+def test_damaged_input_is_refused(run):
+    tally = run(fuzzing.drill, cases=3)
+    assert (tally.failures, tally.counts.total()) == ([], 24)
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_new_agents_take_no_more_memory(tmp_path, monkeypatch, leaks):
+    score, kept = Trainer._score, []
+
+    def score_and_keep(trainer, episodes):
+        kept.extend(episodes.reward.tolist())
+        score(trainer, episodes)
+
+    if leaks:
+        monkeypatch.setattr(Trainer, "_score", score_and_keep)
+    first, most = memory.measure(tmp_path, "new ids", steps=12_800, seed=0)
+    assert (most.objects - first.objects > 5_000) == leaks
+
+
+def test_the_tests_that_the_page_of_faults_names_exist():
+    page = (ROOT / "docs" / "faults.md").read_text("utf-8")
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", page)
+    assert len(named) == page.count("::") > 0
+    for file, test in named:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text("utf-8"), test
