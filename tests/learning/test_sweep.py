@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -119,7 +120,10 @@ ip link set lo up
 mkdir node
 (cd node && exec "$RAY" start --head --block --node-ip-address 127.0.0.1 --port 6379 --num-cpus 2 \
     --include-dashboard false --object-store-memory 100000000 --temp-dir "$SCRATCH") >ray.log 2>&1 &
-until grep -q "runtime started" ray.log; do kill -0 $! || exit 1; sleep 1; done
+until grep -qs "runtime started" ray.log; do
+    kill -0 $! || { cat ray.log; exit 1; }
+    sleep 1
+done
 "$@" --cluster 127.0.0.1:6379
 """
 
@@ -131,6 +135,8 @@ def test_trials_run_on_a_cluster(monkeypatch):
     if not all(map(shutil.which, ["unshare", "ip"])) or subprocess.call([*apart, "true"]):
         pytest.skip("needs a network namespace")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     monkeypatch.setenv("RAY", str(Path(sys.executable).with_name("ray")))
     with tempfile.TemporaryDirectory() as scratch:  # a socket's path must be short
         monkeypatch.setenv("SCRATCH", scratch)

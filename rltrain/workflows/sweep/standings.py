@@ -107,7 +107,7 @@ def _label(row: Mapping[str, Any]) -> str:
 
 def _standing(row: Mapping[str, Any]) -> str:
     if row["state"] == "pruned" and row["curve"]:
-        return f"pruned at {[*row['curve'].values()][-1]:.3f}"
+        return f"pruned ({[*row['curve'].values()][-1]:.3f})"
     if row["state"] != "complete":
         return row["state"]
     error = row["standard_error"]
