@@ -1,7 +1,6 @@
 """ACER's maths against worked values and plain loops, and its whole update."""
 
 import math
-from itertools import product
 
 import numpy as np
 import onnx
@@ -210,16 +209,14 @@ def test_a_gaussians_trace_is_the_root_of_its_ratio(use_q_opc, outcome):
 @pytest.mark.parametrize("truncation", [0, 1, 10, None])
 @pytest.mark.parametrize("spec", [BRANCH, HYBRID], ids=["discrete", "hybrid"])
 def test_nearly_deterministic_policies_give_finite_gradients(spec, truncation):
-    for sure_pi, sure_mu in product([False, True], repeat=2):
-        algorithm = make(spec, truncation=truncation)
-        batch, policy, size = next(windows(algorithm)), algorithm.policy, algorithm.size
-        logits = 200.0 * np.arange(spec.actions.mask_size)
-        if sure_pi:
-            fix(policy.logits, *logits.tolist())
-            fix(policy.spread, *[-200.0] * size)
-        if sure_mu:
-            batch.rows.log_prob[..., size:] = [*[math.log(0.01)] * size, *-logits]
-        assert all(each.square().isfinite().all() for each in gradients(algorithm, batch))
+    algorithm = make(spec, truncation=truncation)
+    batch, policy, size = next(windows(algorithm)), algorithm.policy, algorithm.size
+    logits = 200.0 * np.arange(spec.actions.mask_size)
+    batch.rows.log_prob[:, ::2, size:] = [*[math.log(0.01)] * size, *-logits]  # mu, in half of them
+    assert all(each.square().isfinite().all() for each in gradients(algorithm, batch))
+    fix(policy.logits, *logits.tolist())
+    fix(policy.spread, *[-200.0] * size)
+    assert all(each.square().isfinite().all() for each in gradients(algorithm, batch))
 
 
 @pytest.mark.parametrize("spec", [BRANCH, CONTINUOUS], ids=["discrete", "gaussian"])
