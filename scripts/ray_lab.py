@@ -6,6 +6,7 @@ The head and each node get a network namespace, joined by a bridge with no route
 
 import os
 import re
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -91,9 +92,10 @@ def in_lab(job: Callable[[Lab], None]) -> None:
     if os.getpid() == 1:
         return job(Lab(Path(sys.argv[1])))
     # Ray takes half a minute to give a node up, and these runs are hardly longer.
-    quick = {"RAY_health_check_period_ms": "1000", "RAY_health_check_timeout_ms": "2000"}
-    quick |= {"RAY_health_check_failure_threshold": "3", "RAY_USAGE_STATS_ENABLED": "0"}
+    variables = {"RAY_health_check_period_ms": "1000", "RAY_health_check_timeout_ms": "2000"}
+    variables |= {"RAY_health_check_failure_threshold": "3", "RAY_USAGE_STATS_ENABLED": "0"}
+    variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     apart = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
     with tempfile.TemporaryDirectory() as scratch:
         command = [*apart, sys.executable, sys.argv[0], scratch]
-        sys.exit(subprocess.run(command, env=os.environ | quick).returncode)
+        sys.exit(subprocess.run(command, env=os.environ | variables).returncode)

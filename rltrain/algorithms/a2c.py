@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,7 +35,10 @@ class A2C(OnPolicyAlgorithm):
         assert isinstance(settings.hyperparameters, A2CSettings)
         self.hyper, network = settings.hyperparameters, settings.network_settings
         self.policy = GaussianPolicy(spec, network)
-        self.critic = ValueCritic(Body(spec.observations, network), len(self.signals))
+        # Clipping plays down the few batches that hold an ending, so an unbounded critic that
+        # bootstraps over a few steps drifts far above any return, and takes the policy with it.
+        bounded = Body(spec.observations, attrs.evolve(network, activation="tanh"))
+        self.critic = ValueCritic(bounded, len(self.signals))
         self.critic_memory_size = self.critic.body.memory_size
         self.optimizer = Optimizer(self.parameters(), self.hyper)
         self._estimate = RowWise(self.estimate, self.policy.device)

@@ -33,9 +33,9 @@ class Cluster:
                 head = urlsplit("//" + address.removeprefix("ray://"))
                 socket.create_connection((head.hostname, head.port or 0), timeout=10).close()
             ray.init(address, logging_level=logging.ERROR)
-        except (OSError, ValueError, RuntimeError) as error:
-            cause = str(error).splitlines()[0].rstrip(".")
-            raise UsageError(f"No Ray cluster at {address!r}: {cause}. {HOW_TO_START}") from error
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            cause = str(error).strip().rstrip(".")
+            raise UsageError(f"Cannot join Ray at {address!r}: {cause}.\n{HOW_TO_START}") from error
         with suppress(ValueError):  # off the main thread, Ray has left the signal alone too
             signal.signal(signal.SIGTERM, on_termination)  # Ray's handler would not save the run
         self._ray = ray
