@@ -30,6 +30,7 @@ EPISODE_LENGTH = 4
 
 @dataclass
 class Switches:
+    behavior: str = "Sign"
     agents: int = 8
     teams: int = 1  # agents are dealt to them in turn
     package: str = "3.0.0"
@@ -109,7 +110,8 @@ class Agent:
 class Player:
     def __init__(self, port, switches):
         self.port, self.switches = port, switches
-        self.agents = [Agent(i, f"Sign?team={i % switches.teams}") for i in range(switches.agents)]
+        names = [f"{switches.behavior}?team={team}" for team in range(switches.teams)]
+        self.agents = [Agent(i, names[i % switches.teams]) for i in range(switches.agents)]
         self.announced = set()
         self.report = {"returns": [], "resets": 0, "masked_choices": 0, "parameters": {}}
         self.seed = None
