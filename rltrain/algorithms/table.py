@@ -45,7 +45,7 @@ def build_algorithm(
     try:
         if not (spec.actions.continuous_size or spec.actions.branches):
             raise UsageError("Its agents have no actions, so there is nothing to learn.")
-        if not all(part.is_possible for part in (spec.actions, *spec.observations)):
+        if not (spec.actions.is_possible and all(each.is_possible for each in spec.observations)):
             raise UsageError(
                 f"No network fits {spec}. A sensor has 1 to 3 axes and at most {MOST_OBSERVED:,} "
                 f"numbers, and an agent at most {MOST_ACTIONS:,} actions and choices."

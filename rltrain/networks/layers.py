@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from itertools import pairwise
 
 import psutil
@@ -61,7 +60,7 @@ class HyperLayer(nn.Module):
         bound = 1 / math.sqrt(width * inputs)
         nn.init.uniform_(self.weights.weight, -bound, bound)
         self.bias = nn.Parameter(torch.zeros(width))
-        self.activation: Callable[[Tensor], Tensor] = ACTIVATIONS[activation]()
+        self.activation: nn.Module = ACTIVATIONS[activation]()
 
     def forward(self, x: Tensor, goal: Tensor) -> Tensor:  # [B, inputs], [B, goal] -> [B, width]
         weights = self.weights(layer_norm(self.goal_layers(goal))).view(-1, self.inputs, self.width)

@@ -13,7 +13,7 @@ CASES = {  # a goal, the behaviour's settings, and the environment's
     "apex_dqn": (BALANCE, {"trainer_type": "apex_dqn"}, {"num_envs": 8, "num_workers": 2}),
     "discrete apex_ddpg": (STAND, {"trainer_type": "apex_ddpg"}, {"num_envs": 8, "num_workers": 2}),
     "apex_ddpg": (
-        SLOW_SWING._replace(steps=40_000),
+        SLOW_SWING,
         {"trainer_type": "apex_ddpg"},
         {"num_workers": 2},
     ),
