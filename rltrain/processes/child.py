@@ -80,9 +80,13 @@ class Child:
         self.send(method, *arguments)
         return self.receive()
 
+    def note_family(self) -> None:
+        """Remember for `close` what it has started, which cannot be found once it has ended."""
+        self._family += guard.family_of(self._root)
+
     def dismiss(self) -> None:
         """Tell it to close its object, so that several children can do so at once."""
-        self._family += guard.family_of(self._root)
+        self.note_family()
         with self._sending, suppress(OSError):
             self._pipe.send_bytes(b"")
 

@@ -31,9 +31,7 @@ class WorkerEnvironment(Environment):
         self._parameters: dict[str, Sampler] = {}
         self._was_reset = False
         self._abandoned: set[int] = set()
-        self._contents: Sequence[
-            Contents
-        ] = ()  # of each worker's last answer; empty until it has run
+        self._contents: Sequence[Contents] = ()  # of each worker's last news, once there is any
         self._news: News | None = News(())  # None while the workers are at it
         self._workers: list[Worker] = []
         bounds = [index * settings.num_envs // count for index in range(count + 1)]

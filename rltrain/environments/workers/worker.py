@@ -89,6 +89,8 @@ class Worker:
 
     def take_news(self) -> tuple[Contents, bytes, Sequence[Statistic]]:
         contents, size, overflow, statistics = self.answer
+        if not self._block:  # the first news, by which the copies have started their simulators
+            self.child.note_family()
         if overflow is None:
             assert self._block and self._block.buf
             return contents, bytes(self._block.buf[:size]), statistics

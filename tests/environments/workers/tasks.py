@@ -1,6 +1,7 @@
 """Environments that a worker can import: one that misbehaves when told to, and random games."""
 
 import os
+import subprocess
 import sys
 import time
 
@@ -49,6 +50,14 @@ class Moody(gymnasium.Env):
                 file.write("closed\n")
 
 
+class Simulated(Moody):
+    """Starts another program when it is reset, as a simulator's wrapper does."""
+
+    def reset(self, *, seed=None, options=None):
+        self.program = subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(60)"])
+        return super().reset(seed=seed, options={"level": self.program.pid})
+
+
 def env(turns):
     from tests.environments.pettingzoo.worlds import Parallel, TurnBased
 
@@ -56,3 +65,4 @@ def env(turns):
 
 
 gymnasium.register("Moody-v0", Moody)
+gymnasium.register("Simulated-v0", Simulated)

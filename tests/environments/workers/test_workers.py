@@ -235,6 +235,17 @@ def test_a_replacement_does_not_repeat_a_seeded_parameter():
         assert observed(environment)[0][0, 1] != first[0, 1]
 
 
+def test_a_crashed_worker_leaves_no_simulator_running():
+    with opened(f"gym:{TASKS}:Simulated-v0", 1, 1, restarts_rate_limit_n=0) as environment:
+        environment.reset()
+        program = psutil.Process(int(observed(environment)[0][0, 1]))
+        act(environment, ACTIONS["exit"])
+        with pytest.raises(RunError, match="status 7"):
+            awaited(environment)
+    with suppress(psutil.NoSuchProcess):
+        assert not psutil.wait_procs([program], 1)[1] or program.status() == psutil.STATUS_ZOMBIE
+
+
 @pytest.mark.parametrize("place", ["start", "reset"])
 def test_what_never_worked_is_not_restarted(place, caplog):
     with (
