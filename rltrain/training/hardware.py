@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
 
 from rltrain.capture.captured import Captured, torch_threads
@@ -12,6 +11,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
 from rltrain.networks.precision import MixedPrecision
+from rltrain.processes.cores import usable_cores
 from rltrain.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def computing_threads(settings: TorchSettings) -> Iterator[None]:
     mixed = settings.mixed_precision and _gpu_has_bfloat16()
     before = Captured.threads, MixedPrecision.device_type, torch.get_default_dtype()
     try:
-        Captured.threads = settings.threads or _cores()
+        Captured.threads = settings.threads or min(usable_cores(), MOST_THREADS)
         MixedPrecision.device_type = "cuda" if mixed else None
         torch.set_default_dtype(getattr(torch, settings.dtype))
         with torch_threads(1):
@@ -73,12 +73,6 @@ def computing_threads(settings: TorchSettings) -> Iterator[None]:
     finally:
         Captured.threads, MixedPrecision.device_type, dtype = before
         torch.set_default_dtype(dtype)
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else MOST_THREADS
-    return min(psutil.cpu_count(logical=False) or 1, allowed, MOST_THREADS)
 
 
 def _gpu_has_bfloat16() -> bool:

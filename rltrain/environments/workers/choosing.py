@@ -6,7 +6,6 @@ take over if they gave the same news in less time. So a quick environment never 
 
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -15,12 +14,12 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.workers.environment import WorkerEnvironment
+from rltrain.processes.cores import usable_cores
 from rltrain.specs import Actions
 
 logger = logging.getLogger(__name__)
@@ -107,7 +106,8 @@ class ChoosingEnvironment(Environment):
         step = median(call.seconds for call in steps)
         # From the sums, since some systems count CPU time in coarse ticks.
         busy = sum(call.cpu_seconds for call in steps) / sum(call.seconds for call in steps)
-        count = workers_for(step, busy * step, self._settings.num_envs, self._rounds, _cores())
+        cores = usable_cores(logical=True)
+        count = workers_for(step, busy * step, self._settings.num_envs, self._rounds, cores)
         if count:
             self._trial = self._try_workers(count, step)
         else:
@@ -147,11 +147,6 @@ class ChoosingEnvironment(Environment):
                 )
         if LEAST_GAIN * median(times) > step:
             raise Unsuited("Workers were no quicker.")
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def _fingerprint(value: Any) -> int:
