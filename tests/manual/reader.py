@@ -1,0 +1,126 @@
+"""Follows the manual in the working directory, with every training cut to a moment.
+
+The stand-in player is the Unity Editor, and any build that a command names.
+"""
+
+import math
+import re
+import runpy
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+import yaml
+from click.testing import CliRunner
+
+from rltrain.cli.main import main
+from rltrain.environments.unity import fleet, launching
+from rltrain.training.distributed.hiring import Here
+from rltrain.workflows import train
+from rltrain.workflows.sweep import running, search
+from tests.environments.unity.driving import free_port
+from tests.environments.unity.player import make_build, play_in_thread
+
+# Wherever a setting of one of these names is higher or unlimited, it is lowered to this.
+CEILINGS = {
+    "max_steps": 64,
+    "max_episode_steps": 12,
+    "summary_freq": 64,
+    "time_horizon": 4,
+    "sequence_length": 4,
+    "batch_size": 8,
+    "buffer_size": 32,
+    "buffer_init_steps": 32,
+    "num_epoch": 1,
+    "hidden_units": 16,
+    "episodes": 2,
+    "num_envs": 2,
+    "num_workers": 0,  # a process would take seconds to import torch
+    "trials": 2,
+    "seeds": 1,
+    "finalists": 1,
+    "final_seeds": 1,
+    "parallel": 1,
+}
+
+
+def shortened(settings):
+    if isinstance(settings, Mapping):
+        return {name: shortened(each) for name, each in settings.items()}
+    if not attrs.has(type(settings)):
+        return settings
+    fields = shortened(attrs.asdict(settings, recurse=False))
+    for name in fields.keys() & CEILINGS:
+        fields[name] = min(CEILINGS[name], math.inf if fields[name] is None else fields[name])
+    return attrs.evolve(settings, **fields)
+
+
+class Reader:
+    def __init__(self, monkeypatch):
+        self._patch, self._train, run_sweep = monkeypatch.setattr, train.train, search.run_sweep
+        self.build = make_build(Path("stand-in").absolute(), behavior="Walker", agents=2)
+        self.trainings = 0
+
+        def sweep_briefly(sweep, folder, *, force, cluster):
+            brief = attrs.evolve(sweep, settings=shortened(sweep.settings))
+            results = run_sweep(brief, folder, force=force)
+            assert not any(row["error"] for row in results["trials"] + results["final"]), results
+            return results
+
+        self._patch(train, "train", self._train_briefly)
+        self._patch(running, "train", self._train_briefly)
+        self._patch(search, "run_sweep", sweep_briefly)
+        self._patch(search, "Child", lambda make: Here(make()))
+        self._patch(launching, "find_executable", lambda env: self.build)
+
+    def type(self, command):
+        """Run an `rltrain` command, which must succeed, and give all that it prints."""
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "rltrain", "This command is neither run nor listed."
+        if len(arguments) == 1:  # a command that is only named
+            arguments.append("--help")
+        done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    def try_config(self, text):
+        """A sweep's file lies where the manual's does. A part of a config is filled up."""
+        keys = yaml.safe_load(text).keys()
+        path = Path("configs/sweeps/example.yaml")
+        path.write_text(text, "utf-8")
+        if "base" in keys:
+            return self.type(f"rltrain sweep {path.as_posix()} --force")
+        assert "[WARNING]" not in (said := self.type(f"rltrain check {path.as_posix()}")), said
+        rest = "" if keys & {"behaviors", "default_settings"} else "--set default_settings={}"
+        return self.type(f"rltrain run {path.as_posix()} --run-id example --force {rest}")
+
+    def follow(self, example):
+        if example.language == "sh":
+            printed = _form(self.type(example.text)).splitlines()
+            for line in example.shown:
+                assert _form(line) in printed, f"{line!r} is not among {printed}"
+        elif example.language == "yaml":
+            self.try_config(example.text)
+        else:
+            assert example.language == "python", "This block is neither run nor listed."
+            Path("example.py").write_text(example.text, "utf-8")
+            runpy.run_path("example.py", run_name="__main__")
+
+    def _train_briefly(self, settings, *arguments, **keywords):
+        settings = shortened(settings)
+        env = attrs.evolve(settings.env_settings, seed=1, cluster=None)
+        if env.env is None:
+            name, entry = next(iter(settings.behaviors.items()), ("Walker", None))
+            teams = 2 if entry and entry.self_play else 1
+            self._patch(fleet, "EDITOR_PORT", free_port())
+            play_in_thread(fleet.EDITOR_PORT, behavior=name, agents=2, teams=teams)
+        summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
+        assert all(each["gradient_steps"] for each in summary["behaviors"].values()), summary
+        self.trainings += 1
+        return summary
+
+
+def _form(line):
+    """Without its figures, and with either system's paths."""
+    return re.sub(r"-?\d[\d.,]*", "0", line).replace("\\", "/")
