@@ -105,7 +105,7 @@ class Checkpoint:
 def read_content(path: Path) -> Mapping[str, Any]:
     """The tensors and plain data in a `.pt` file. No code in it is run."""
     try:
-        file = patiently(path.open, "rb")
+        file = patiently(lambda: path.open("rb"))
     except OSError as error:
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     try:

@@ -47,7 +47,7 @@ class Curves:
     def _append(self, **fields: Any) -> None:
         with writing(self._path):
             self._path.parent.mkdir(exist_ok=True)
-            with patiently(self._path.open, "ab") as file:
+            with patiently(lambda: self._path.open("ab")) as file:
                 RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 

@@ -56,7 +56,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with patiently(partial.open, "wb") as file:
+            with patiently(lambda: partial.open("wb")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

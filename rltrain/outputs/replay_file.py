@@ -21,7 +21,7 @@ def write_replay(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def read_replay(path: Path) -> dict[str, Array]:
     try:
-        with patiently(path.open, "rb") as file:
+        with patiently(lambda: path.open("rb")) as file:
             verify_zip(file)
             arrays = dict(np.load(file, allow_pickle=False))
         version = int(arrays["format_version"])

@@ -124,7 +124,11 @@ def _check_resume(run: Run, reached: int) -> list[int]:
         assert steps >= reached - CHECKPOINT - SUMMARY, f"{reached - steps} steps were lost"
         before, after = run.checkpoint(name, f"{name}-{steps}.pt"), copy.checkpoint(name)
         assert plain(after.state) == plain(before.state), "weights or optimisers changed"
-        assert plain(after.progress) == plain(before.progress), "the progress changed"
+        expected = plain(before.progress)
+        if (run.path / name / "best.pt").exists():  # a best found since the commit is remembered
+            best = run.checkpoint(name, "best.pt").progress
+            expected |= {"standing": best["standing"]} if best["steps"] > steps else {}
+        assert plain(after.progress) == expected, "the progress changed"
         if getattr(before.settings.hyperparameters, "save_replay_buffer", False):
             rows = [read_replay(x.path / name / f"{name}-{steps}{REPLAY}") for x in (run, copy)]
             assert rows[1]["count"] >= rows[0]["count"] >= steps, "replay was lost"
