@@ -16,6 +16,7 @@ from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import GIVEN_CLASS, is_unity
 from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
+from rltrain.processes.cores import usable_cores
 from rltrain.specs import Array
 from rltrain.training.trainer import RECENT, Trainer
 
@@ -174,7 +175,8 @@ def waits_while_cores_idle(case: Case, seconds: Mapping[str, float]) -> str | No
     """This one is about the whole run, of which the case tells how far it has got."""
     spent = {phase: total - case.first_seconds[phase] for phase, total in seconds.items()}
     so_far, stop = sum(spent.values()), case.settings.stop
-    idle = (psutil.cpu_count(logical=False) or 1) * (1 - psutil.cpu_percent() / 100)  # of late
+    # Since the last look. Whatever the machine is busy with may be on the cores that we have.
+    idle = usable_cores() - sum(psutil.cpu_percent(percpu=True)) / 100
     if so_far < WATCHED_SECONDS or not case.steps:
         return None
     in_all = so_far * (case.settings.max_steps - case.first_step) / case.steps

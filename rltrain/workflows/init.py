@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import attrs
-import psutil
 import yaml
 
 from rltrain.config.loading import load_settings, to_plain
@@ -19,6 +18,7 @@ from rltrain.config.yaml_text import format_yaml
 from rltrain.environments.manager import is_unity, open_environment
 from rltrain.environments.survey import Survey, never_varies, survey
 from rltrain.errors import RunError, UsageError
+from rltrain.processes.cores import usable_cores
 from rltrain.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -78,8 +78,8 @@ def _environment(settings: RunSettings, surveys: Mapping[str, Survey]) -> dict[s
         copies = math.ceil(AGENTS / min(each.crowd for each in surveys.values()))
         lines["num_envs"] = Line(copies, "copies that play at once")
     elif env is not None:
-        cores = psutil.cpu_count(logical=False) or 1
-        lines["num_envs"] = Line(min(cores, AGENTS), "copies of the build; about one for each core")
+        copies = min(usable_cores(), AGENTS)
+        lines["num_envs"] = Line(copies, "copies of the build; about one for each core")
     if not all(each.returns for each in surveys.values()):
         lines["max_episode_steps"] = Line(1000, "no episode ended in the trial, so cut them off")
     return lines

@@ -85,11 +85,12 @@ def test_a_board_game_gets_self_play_and_an_encoder_that_fits(init):
     assert all(side >= SMALLEST_SIDE[name] for name, side in ENCODERS.items())
 
 
-def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path):
+def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
+    monkeypatch.setattr("rltrain.workflows.init.usable_cores", lambda: 3)
     build = make_build(tmp_path / "my #1 build", camera=True, late_step=5)
     settings = init("--env", str(build), "--no-graphics")
     assert (settings.env_settings.env, settings.engine_settings.no_graphics) == (str(build), True)
-    assert list(settings.behaviors) == ["Sign", "Late"]
+    assert (list(settings.behaviors), settings.env_settings.num_envs) == (["Sign", "Late"], 3)
     assert settings.behaviors["Sign"].network_settings.vis_encode_type == "simple"
 
 

@@ -95,9 +95,15 @@ def test_few_updates(advised, trainer, hyperparameters, count, setting):
 
 
 @pytest.mark.parametrize(
-    ("busy", "long_run", "draws"), [(25, 0, True), (95, 0, False), (25, 600, False)]
+    ("usable", "loads", "long_run", "draws"),
+    [
+        (4, [100, 0, 0, 0], 0, True),
+        (4, [95, 95, 95, 95], 0, False),
+        (2, [100, 100] + [0] * 62, 0, False),  # pinned to the two that are busy
+        (4, [100, 0, 0, 0], 600, False),
+    ],
 )
-def test_a_long_wait_while_cores_idle(advised, monkeypatch, busy, long_run, draws):
+def test_a_long_wait_while_cores_idle(advised, monkeypatch, usable, loads, long_run, draws):
     """The clock is the task's own: a millisecond for each step, and a tenth of that to act."""
     advise = advice.Adviser.advise
 
@@ -108,8 +114,8 @@ def test_a_long_wait_while_cores_idle(advised, monkeypatch, busy, long_run, draw
     monkeypatch.setattr(advice.Adviser, "advise", by_steps)
     monkeypatch.setattr(advice, "WATCHED_SECONDS", 1)
     monkeypatch.setattr(advice, "LONG_RUN_SECONDS", long_run)
-    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 4)
-    monkeypatch.setattr(psutil, "cpu_percent", lambda: busy)
+    monkeypatch.setattr(advice, "usable_cores", lambda: usable)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda percpu: loads)
 
     said = advised(max_steps=2000)
 

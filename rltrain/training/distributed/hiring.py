@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import psutil
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment
@@ -15,6 +14,7 @@ from rltrain.environments.seeds import seed_for
 from rltrain.errors import UsageError
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
+from rltrain.processes.cores import usable_cores
 from rltrain.training.distributed.crew import Crew, Host
 from rltrain.training.distributed.worker import Worker, open_worker
 
@@ -58,7 +58,7 @@ def open_players(
         cluster = stack.enter_context(Cluster(env.cluster))
         crew = _hire(settings, cluster.child, cluster.cpus, wants_workers, None)
     elif movable and any(each.has_workers(env.num_workers) for each in hypers):
-        crew = _hire(settings, Child, psutil.cpu_count(logical=False) or 1, True, log_folder)
+        crew = _hire(settings, Child, usable_cores(), True, log_folder)
     else:
         environment = stack.enter_context(closing(open_here()))
         overlaps = wants_workers or any(each.threaded for each in entries)
@@ -83,15 +83,13 @@ def _hire(
 
     def hire(index: int, restarts: int) -> Host:
         # The first has the run's own seed, so that one worker repeats a run without any.
-        seed = (
-            seed_for(env.seed, index, f"worker {restarts}") // 2 if index or restarts else env.seed
-        )
+        shift = seed_for(env.seed, index, f"worker {restarts}") if index or restarts else 0
         share = len(range(index, copies, count))
         own = attrs.evolve(
             settings,
-            env_settings=attrs.evolve(env, num_envs=share, num_workers=0, seed=seed),
+            env_settings=attrs.evolve(env, num_envs=share, num_workers=0),
             torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),
         )
-        return start(open_worker, own, log_folder and log_folder / f"worker-{index}")
+        return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")
 
     return Crew(hire, count, env, shares_memory=not env.cluster, replaces=True)
