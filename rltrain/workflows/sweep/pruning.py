@@ -28,14 +28,23 @@ class Watch:
         self._scores: dict[str, float] = {}
 
     def __call__(self, behavior: str, step: int, score: float) -> bool:
-        if self.behavior in (None, behavior):
-            longest = max(1, entry_of(self.run, behavior).max_steps)
-            self._parts[behavior], self._scores[behavior] = PARTS * step // longest, score
-            part = min(self._parts.values())
-            if part not in self.curve:
-                self.curve[part] = fmean(self._scores.values())
-                self.pruned |= part in self.bars and max(self.curve.values()) < self.bars[part]
+        part = self.note(behavior, step, score)
+        if part is not None and part in self.bars:
+            self.pruned |= max(self.curve.values()) < self.bars[part]
         return self.pruned
+
+    def note(self, behavior: str, step: int, score: float) -> int | None:
+        """Give the part that this evaluation completes for all behaviours, if it does."""
+        if self.behavior not in (None, behavior):
+            return None
+        if behavior not in self._scores:
+            self.curve.clear()  # means without this behaviour are on another scale
+        longest = max(1, entry_of(self.run, behavior).max_steps)
+        self._parts[behavior], self._scores[behavior] = PARTS * step // longest, score
+        if (part := min(self._parts.values())) in self.curve:
+            return None
+        self.curve[part] = fmean(self._scores.values())
+        return part
 
 
 def entry_of(run: RunSettings, behavior: str) -> BehaviorSettings:

@@ -17,6 +17,7 @@ from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import show_logs
 from rltrain.outputs.checkpoint import read_checkpoint
+from rltrain.outputs.curve_reading import read_curves
 from rltrain.outputs.files import writing
 from rltrain.outputs.finding import find_checkpoint
 from rltrain.outputs.folder import RunFolder
@@ -25,6 +26,8 @@ from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pruning import PARTS, Watch, entry_of
 from rltrain.workflows.train import train
+
+SCORE_TAGS = ("Evaluation/Mean Reward", "Evaluation/ELO")  # a behaviour has one of them
 
 
 class Runner:
@@ -79,6 +82,8 @@ def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
 
 def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     watch = Watch(settings, job.behavior, job.bars)
+    if settings.checkpoint_settings.resume:
+        _recall(watch, folder)
     summary = train(settings, watch=watch)
     if watch.pruned:
         return Outcome(curve=watch.curve)
@@ -92,6 +97,14 @@ def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     rated = [name for name in names if _is_rated(entry_of(settings, name))]
     scores = _ratings(folder, rated) or _returns(settings, folder, names, job.episodes)
     return Outcome(fmean(scores), watch.curve)
+
+
+def _recall(watch: Watch, folder: Path) -> None:
+    """A resumed run keeps its earlier scores, to be judged by and to set the bars of others."""
+    curves = {path.name: read_curves(path)[0] for path in folder.iterdir()}
+    points = [(x, name) for name in curves for tag in SCORE_TAGS for x in curves[name].get(tag, ())]
+    for point, name in sorted(points, key=lambda each: each[0].seconds):
+        watch.note(name, point.step, point.value)
 
 
 def _is_rated(entry: BehaviorSettings) -> bool:

@@ -59,6 +59,7 @@ class Search:
     pool: Pool
     stop: threading.Event
     may_resume: bool
+    _used_up: bool = False  # the space, which takes a second to find out
     _origin: float = Factory(lambda self: time.monotonic() - self.ledger.seconds, takes_self=True)
 
     def run(self) -> None:
@@ -96,9 +97,10 @@ class Search:
         if run := self._next_of(trials, settings.trial_seeds):
             return run
         late = time.monotonic() - self._origin > 60 * (settings.budget.minutes or math.inf)
-        if len(trials) >= settings.budget.trials or (trials and late):
+        if self._used_up or len(trials) >= settings.budget.trials or (trials and late):
             return None
         if (point := propose(settings, trials)) is None:
+            self._used_up = True
             return None
         trials.append(trial := Trial(len(trials) + 1, point))
         self._save()

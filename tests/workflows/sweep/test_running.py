@@ -37,8 +37,10 @@ def test_a_run_stops_at_a_bar_and_goes_on_from_there(run, tmp_path, capsys):
     pruned = run(bars={2: 100.0})
     assert (pruned.score, [*pruned.curve], steps_in(tmp_path)) == (None, [1, 2], [40])
     resumed = run()
-    assert ([*resumed.curve], steps_in(tmp_path)) == ([3, 4, 5], [100])
-    assert run().score == resumed.score  # as after a kill between training and the ledger
+    assert ([*resumed.curve], steps_in(tmp_path)) == ([1, 2, 3, 4, 5], [100])
+    assert {part: resumed.curve[part] for part in (1, 2)} == pytest.approx(pruned.curve)
+    again = run(bars={2: 100.0})  # as after a kill between training and the ledger
+    assert (again.score, again.curve) == (resumed.score, pytest.approx(resumed.curve))
     assert "Resuming" in (tmp_path / "run/run_logs/console.log").read_text()
     assert capsys.readouterr() == ("", "")
 

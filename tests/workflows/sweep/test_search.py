@@ -127,6 +127,19 @@ def test_the_median_rule_by_hand():
     assert slow.curve == {1: 0, 2: 2.5}
 
 
+def test_the_behavior_that_reports_first_does_not_stand_for_all():
+    watch = Watch(load_settings({"default_settings": {"max_steps": 100}}), None, {2: 60})
+    reports = [("A", 20, 100), ("B", 20, 0), ("A", 40, 100), ("B", 40, 2)]
+    assert [watch(*each) for each in reports] == [False, False, False, True]
+    assert watch.curve == {1: 50, 2: 51}
+
+
+def test_a_space_that_is_used_up_is_not_searched_again_while_runs_end(bench, monkeypatch):
+    points = iter([{X: 0}, {X: 1}, None])  # and a fourth call raises
+    monkeypatch.setattr(search, "propose", lambda *_: next(points))
+    assert results([1, 2], parallel=3)["best"]["score"] == 2
+
+
 def test_lessons_turn_pruning_off(bench):
     first = {"name": "easy", "value": 0, "completion_criteria": {"behavior": "Walk"}}
     lessons = {"environment_parameters.size.curriculum": [first, {"name": "hard", "value": 1}]}
