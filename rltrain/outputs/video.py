@@ -10,6 +10,7 @@ from PIL import Image
 
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.files import replacing
+from rltrain.processes.guard import OUT_OF_REACH_OF_CTRL_C
 
 ENCODINGS = {
     # Browsers slow down a GIF of over 50 frames a second. A palette for the whole film would
@@ -62,7 +63,7 @@ def _encoding(
     ffmpeg = subprocess.Popen(
         [get_ffmpeg_exe(), *f"-y -v error {source} {encoding}".split(), f"file:{partial}"],
         stdin=subprocess.PIPE,
-        start_new_session=True,  # Ctrl-C is for the evaluation to handle
+        **OUT_OF_REACH_OF_CTRL_C,  # which is for the evaluation to handle
     )
     assert ffmpeg.stdin
     with ffmpeg:  # which closes the pipe and waits
