@@ -44,6 +44,7 @@ class _Progress(TypedDict, total=False):
     standing: _Standing
     self_play: _SelfPlay | None
     random: RandomState
+    statistics: dict[str, tuple[float, Count, list[float]]]  # gathered since the last summary
 
 
 class _Content(TypedDict):

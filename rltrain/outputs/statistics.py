@@ -1,6 +1,8 @@
 """Values gathered between two summaries."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rltrain.specs import Aggregation
 
@@ -26,6 +28,18 @@ class Statistics:
 
     def scalars(self) -> dict[str, float]:
         return {tag: total / count for tag, (total, count) in self._totals.items()}
+
+    def state(self) -> dict[str, Any]:
+        """As plain data, for a checkpoint. What is not finite is left out."""
+        return {
+            tag: (float(total), count, list(map(float, self.histograms.get(tag, ()))))
+            for tag, (total, count) in self._totals.items()
+            if math.isfinite(total)
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._totals = {tag: (total, max(1, count)) for tag, (total, count, _) in state.items()}
+        self.histograms = {tag: list(samples) for tag, (*_, samples) in state.items() if samples}
 
     def clear(self) -> None:
         self.histograms.clear()

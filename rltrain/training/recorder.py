@@ -161,7 +161,7 @@ class Recorder:
                 for name, each in self.settings.environment_parameters.items()
             },
             state=state,
-            progress=trainer.progress(),
+            progress=trainer.progress() | {"statistics": trainer.statistics.state()},
         )
 
     def conclude(self, reason: str, seconds: Mapping[str, float]) -> dict[str, Any]:

@@ -34,7 +34,9 @@ def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) ->
         if trainer.self_play and (rating := archive.manifest.inherited_ratings.get(trainer.name)):
             trainer.self_play.latest.rating = rating  # unless the checkpoint has its own
         _resume(trainer, *found)
-        if isinstance(trainer, ReplayTrainer | WindowTrainer) and not settings.inference:
+        if settings.inference:
+            trainer.statistics.clear()
+        elif isinstance(trainer, ReplayTrainer | WindowTrainer):
             _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))
     elif path := _initial_path(trainer, settings):
         _load_what_fits(trainer, read_any_checkpoint(path), path)
@@ -98,6 +100,7 @@ def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
         raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
     _load_what_fits(trainer, saved, path)
     trainer.resume({**trainer.progress(), **checkpoint.progress})
+    trainer.statistics.load(checkpoint.progress.get("statistics", {}))
     logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
 
 

@@ -47,6 +47,13 @@ def test_a_run_that_is_stopped_after_an_update_resumes_as_if_it_never_had_been(t
     assert parts.curve() == whole.curve()
 
 
+def test_the_first_point_after_a_resume_covers_the_steps_before_it(tmp_path):
+    run = Run(tmp_path, env=PROBE)
+    run.train(max_steps=48)
+    run.train(resume=True, max_steps=50)  # in which no episode ends
+    assert run.curve() == [(50, 5)]
+
+
 def test_resuming_a_finished_run_changes_no_checkpoint(trained, original):
     assert trained.train(resume=True)["behaviors"] == original.log("summary")["behaviors"]
     assert trained.numbered() == [50, 100]
