@@ -96,17 +96,16 @@ def _check_workers(
     behavior: BehaviorSettings, settings: RunSettings, node: Node, findings: Findings
 ) -> None:
     hyper, env, name = behavior.hyperparameters, settings.env_settings, behavior.trainer_type
+    entries = filter(None, (settings.default_settings, *settings.behaviors.values()))
+    has_workers = any(each.hyperparameters.has_workers(env.num_workers) for each in entries)
     if not hyper.tolerates_lag:
         cause = f"{name} learns only from what its present weights have played"
         if env.cluster:
             findings.error(node.at("trainer_type"), f"{cause}; on a cluster, use ppo or Ape-X")
+        elif has_workers and not hyper.asynchronous:
+            findings.error(node.at("trainer_type"), f"{cause}, and another behaviour has workers")
         elif behavior.threaded:
             findings.warn(node.at("threaded"), f"has no effect: {cause}")
-    if isinstance(hyper, MADDPGSettings) and any(
-        each.hyperparameters.has_workers(env.num_workers) for each in settings.behaviors.values()
-    ):
-        cause = "maddpg plays in the trainer's process, and another behaviour needs workers"
-        findings.error(node.at("trainer_type"), cause)
     if hyper.asynchronous and hyper.has_workers(env.num_workers) and not env.cluster:
         fix = "set env_settings.num_workers to 0"
         if behavior.behavioral_cloning:

@@ -62,12 +62,19 @@ class DistantChild:
         self._ray = ray
         keeper = ray.remote(num_cpus=1, max_concurrency=2, scheduling_strategy="SPREAD")(_Keeper)
         self._keeper = keeper.remote(recipe)
+        self._placed = self._keeper.is_there.remote()
+
+    @property
+    def is_queued(self) -> bool:
+        return not self._ray.wait([self._placed], timeout=0)[0]
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:
             answer = self._ray.get(self._keeper.call.remote(method, pickle.dumps(arguments)))
         except self._ray.exceptions.RayTaskError as error:
             raise RltrainError(f"A node cannot run rltrain. Install it there.\n{error}") from None
+        except self._ray.exceptions.OutOfMemoryError as error:
+            raise ChildGone("Ray ended it, since its node ran out of memory.") from error
         except self._ray.exceptions.RayError as error:
             if getattr(error, "actor_init_failed", False):
                 raise UsageError(f"A node cannot run rltrain. Install it there.\n{error}") from None
@@ -87,6 +94,9 @@ class _Keeper:
 
     def __init__(self, recipe: bytes) -> None:
         self._child = Child(_Unpacker, recipe)
+
+    def is_there(self) -> None:
+        """Ray answers once it has found a CPU."""
 
     def call(self, method: str, arguments: bytes) -> bytes | RltrainError:
         try:

@@ -57,6 +57,7 @@ class SelfPlay:
         self.pool: deque[Player] = deque(maxlen=settings.window)
         self.teams: set[int] = set()  # that this behaviour has been seen in
         self.opponents: dict[int, Opponent] = {}  # by team
+        self.faced: list[Player] = []  # in the games that a worker reports, which come late
         self.saved_at = self.led_from = 0  # in the learner's steps
         self._swapped_at = 0  # in the opponents' steps
 
@@ -97,7 +98,7 @@ class SelfPlay:
         """Count a game for each learning agent that truly ended, with none of its group left."""
         alone = (endings.group == 0) | ~np.isin(endings.group, still_playing)
         results = (np.sign(endings.reward + endings.group_reward) + 1) / 2
-        rivals = self.rules.rivals()
+        rivals = self.faced or self.rules.rivals()
         for result in results[alone & ~endings.interrupted].tolist():
             for rival in rivals:
                 self.latest.score(result, rival, weight=1 / len(rivals))

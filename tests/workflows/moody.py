@@ -7,6 +7,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+PRIZES = {}  # that each copy in this process was given
+
 
 class Moody(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
@@ -17,6 +19,9 @@ class Moody(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.age, self.prize = 0, (options or {}).get("prize", 1.0)
+        PRIZES.setdefault(id(self), []).append(self.prize)
+        if self.fault == "never start":
+            time.sleep(600)
         return np.zeros(1, np.float32), {}
 
     def step(self, action):

@@ -13,13 +13,15 @@ from rltrain.config.hyperparameters import ApexDQNSettings
 from rltrain.config.loading import load_settings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import RunError, UsageError
-from rltrain.training.distributed import hiring
+from rltrain.training.distributed import crew, hiring
 from rltrain.training.distributed.commons import Commons
 from rltrain.training.distributed.liaison import Liaison
 from rltrain.training.distributed.worker import Understudy
 from rltrain.training.kinds import build_trainer
+from rltrain.training.self_play import Player
 from rltrain.workflows.evaluate import evaluate
 from tests.support import Crowd, algorithm_for, spec_of
+from tests.workflows.moody import PRIZES
 from tests.workflows.runs import Run, behavior
 from tests.workflows.test_teams import LSTM, duel
 
@@ -178,6 +180,40 @@ def test_self_play_takes_turns_and_rates_in_workers(asymmetric, tmp_path):
         assert run.checkpoint(name).progress["self_play"]["rating"] != 1200
 
 
+def test_games_are_rated_against_the_opponent_that_played_them(tmp_path, monkeypatch):
+    played, rated, note, score = [], [], Understudy._note, Player.score
+
+    def fingerprint(weights):
+        return float(weights["logits.weight"].sum())
+
+    def note_opponent(self, episodes):
+        [opponent] = self._opponents.values()
+        played.extend([fingerprint(opponent.policy.state_dict())] * len(episodes.reward))
+        note(self, episodes)
+
+    def note_rival(self, result, opponent, weight):
+        rated.append(fingerprint(opponent.weights))
+        score(self, result, opponent, weight)
+
+    monkeypatch.setattr(Understudy, "_note", note_opponent)
+    monkeypatch.setattr(Player, "score", note_rival)
+    self_play = {"save_steps": 20, "swap_steps": 5, "team_change": 9999}
+    self_play["play_against_latest_model_ratio"] = 0
+    duel(tmp_path, self_play=self_play, threaded=True, max_steps=300).train()
+    assert len(set(rated)) > 3
+    assert rated == played[: len(rated)]
+
+
+def test_each_worker_draws_its_own_parameters(tmp_path, threads):
+    PRIZES.clear()
+    run = with_trainer(Run(tmp_path, env=MOODY), "apex_dqn", APEX, 3, max_steps=300)
+    run.config["environment_parameters"] = {
+        "prize": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0}}
+    }
+    run.train()
+    assert len({prizes[0] for prizes in PRIZES.values()}) == len(PRIZES) > 1
+
+
 def test_poca_learns_from_groups_that_a_thread_played(tmp_path):
     run = Run(tmp_path, env="builtin:sacrifice")
     assert run.train(trainer_type="poca", threaded=True)["behaviors"]["A"]["gradient_steps"]
@@ -204,6 +240,22 @@ def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):
     found = moody(tmp_path, "hang").train({"env_settings.timeout_wait": 1})["behaviors"]["A"]
     assert found["steps"] >= 200
     assert "It hangs" in caplog.text
+
+
+def test_an_actor_that_hangs_as_it_starts_ends_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "TIME_TO_START", 0)
+    with pytest.raises(RunError, match=r"could not start\. It hangs"):
+        moody(tmp_path, "never start").train({"env_settings.timeout_wait": 1})
+
+
+def test_a_learner_of_fresh_steps_is_refused_beside_one_with_workers():
+    with pytest.raises(UsageError, match="another behaviour has workers"):
+        load_settings(
+            {
+                "default_settings": {"trainer_type": "apex_dqn"},
+                "behaviors": {"A": {"trainer_type": "a2c"}},
+            }
+        )
 
 
 def test_an_environment_that_cannot_start_is_not_tried_again(tmp_path, threads):

@@ -12,6 +12,11 @@ def _refresh_steps() -> int:
     return setting(400, "Steps that an actor plays with one copy of the weights.", minimum=1)
 
 
+def _set_by_actor_eps() -> float:
+    meaning = "Has no effect: each actor has its own chance. The curve shows the first's."
+    return setting(derived(lambda self: self.actor_eps), meaning, minimum=0, maximum=1)
+
+
 @frozen(kw_only=True)
 class ApexDQNSettings(DQNSettings):
     """Double dueling DQN on prioritised n-step replay, fed by actors that explore unequally."""
@@ -24,13 +29,15 @@ class ApexDQNSettings(DQNSettings):
     refresh_steps: int = _refresh_steps()
     actor_eps: float = setting(
         0.4,
-        "The first actor's chance of a random action. It replaces the `exploration_` settings.",
+        "The first actor's chance of a random action.",
         minimum=0,
         maximum=1,
     )
     actor_eps_exponent: float = setting(
         7.0, "The last actor's chance is `actor_eps` to the power of 1 plus this.", minimum=0
     )
+    exploration_initial_eps: float = _set_by_actor_eps()
+    exploration_final_eps: float = _set_by_actor_eps()
 
     def for_worker(self, index: int, count: int) -> Self:
         chance = self.actor_eps ** (1 + self.actor_eps_exponent * index / max(1, count - 1))

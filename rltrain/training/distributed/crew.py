@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import Any, Protocol
 
 from rltrain.config.parameters import Sampler
@@ -14,11 +16,11 @@ from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.restarts import limit_reached
 from rltrain.errors import RunError
-from rltrain.processes.cluster import NodeLost
+from rltrain.processes.cluster import DistantChild, NodeLost
 from rltrain.specs import Actions
 from rltrain.training.distributed.liaison import Liaison
 from rltrain.training.distributed.messages import Orders, Report
-from rltrain.training.distributed.worker import LONGEST_SHIFT
+from rltrain.training.distributed.worker import LONGEST_STRETCH
 from rltrain.training.finite import Diverged
 from rltrain.training.trainer import Trainer
 
@@ -26,7 +28,8 @@ logger = logging.getLogger(__name__)
 
 ORDERS_AHEAD = 2  # of each worker. This bounds both the queues and the age of its weights.
 TICK = 0.1  # seconds that `poll` may wait
-TIME_TO_QUIT = 15.0  # seconds
+LONG_QUEUE = 20.0  # seconds
+TIME_TO_START, TIME_TO_QUIT = 60.0, 15.0  # seconds; the first comes on top of `timeout_wait`
 
 
 class Host(Protocol):
@@ -45,21 +48,38 @@ class Hand:
         self.parameters, self.must_reset = dict(parameters), True  # for its next orders
         self.pending: deque[tuple[Future[Report], int]] = deque()  # with the era of each
         self.has_started = False
-        self.silence = 0.0  # seconds
-        self._line = ThreadPoolExecutor(1)
+        self.silence = self.queued = 0.0  # seconds
+        self._line: SimpleQueue[tuple[Future[Report], Orders] | None] = SimpleQueue()
+        # An executor's thread would keep Python from ending if the environment hung in it.
+        self._thread = Thread(target=self._relay, daemon=True)
+        self._thread.start()
+
+    @property
+    def lacks_a_cpu(self) -> bool:
+        return not self.has_started and isinstance(self.host, DistantChild) and self.host.is_queued
 
     def order(self, liaisons: Mapping[str, Liaison], era: int) -> None:
         parts = {behavior: each.part(self.index) for behavior, each in liaisons.items()}
-        orders = Orders(parts, self.parameters, self.must_reset)
+        report: Future[Report] = Future()
+        self.pending.append((report, era))
+        self._line.put((report, Orders(parts, self.parameters, self.must_reset)))
         self.parameters, self.must_reset = {}, False
-        self.pending.append((self._line.submit(self.host.call, "play", orders), era))
 
     def dismiss(self, patience: float) -> None:
-        self._line.shutdown(wait=False, cancel_futures=True)
-        if self.has_started:
-            wait([future for future, _ in self.pending if future.running()], patience)
+        for report, _ in self.pending:
+            report.cancel()
+        self._line.put(None)
+        self._thread.join(patience * self.has_started)
         self.host.close(patience * self.has_started)
-        self._line.shutdown()
+        self._thread.join(LONGEST_STRETCH)
+
+    def _relay(self) -> None:
+        for report, orders in iter(self._line.get, None):
+            if report.set_running_or_notify_cancel():
+                try:
+                    report.set_result(self.host.call("play", orders))
+                except BaseException as error:
+                    report.set_exception(error)
 
 
 class Crew(Environment):
@@ -161,24 +181,25 @@ class Crew(Environment):
 
     def _replace_silent(self) -> None:
         # A long gap was the learner's doing, or the whole machine slept.
-        now, limit = time.monotonic(), self._settings.timeout_wait + LONGEST_SHIFT
+        now = time.monotonic()
         elapsed, self._looked_at = min(now - self._looked_at, 5 * TICK), now
         for hand in list(self._hands) if self._replaces else ():
-            was_in_time = hand.silence <= limit
-            hand.silence += elapsed * (not hand.pending[0][0].done())
-            if was_in_time and hand.silence > limit:
-                if hand.has_started:
-                    self._replace(hand, RunError("It hangs. If only slow, raise --timeout-wait."))
-                else:
-                    wanting = ", or for a free CPU of the cluster" * bool(self._settings.cluster)
-                    logger.warning("Worker %d is still waiting to start%s.", hand.index, wanting)
+            if hand.lacks_a_cpu:
+                if hand.queued <= LONG_QUEUE < hand.queued + elapsed:
+                    logger.warning("Worker %d waits for a free CPU of the cluster.", hand.index)
+                hand.queued += elapsed
+            elif not hand.pending[0][0].done():
+                hand.silence += elapsed
+            allowance = LONGEST_STRETCH if hand.has_started else TIME_TO_START
+            if hand.silence > self._settings.timeout_wait + allowance:
+                self._replace(hand, RunError("It hangs. If only slow, raise --timeout-wait."))
 
     def _replace(self, hand: Hand, error: RunError) -> None:
         index, failures = hand.index, self._failures[hand.index]
         hand.dismiss(patience=0)
         if not isinstance(error, NodeLost):
             if not any(each.trainer.steps for each in self._liaisons.values()):
-                raise error  # what has never worked would only fail again
+                raise RunError(f"Worker {index} could not start. {error}")  # nor would another
             if limit := limit_reached(failures, time.monotonic(), self._settings):
                 raise RunError(
                     f"Worker {index} failed. {error}\nIt has had the restarts that {limit} allows."

@@ -1,5 +1,6 @@
 """The learner's side of one behaviour that workers play."""
 
+from collections import deque
 from pathlib import Path
 
 import attrs
@@ -10,6 +11,7 @@ from rltrain.experience.stretches import Inlet
 from rltrain.training.distributed.commons import Commons
 from rltrain.training.distributed.messages import Briefing, Harvest, Part, Weights, weights_of
 from rltrain.training.off_policy import ReplayTrainer
+from rltrain.training.self_play import Player
 from rltrain.training.trainer import Trainer
 
 STRETCHES_IN_A_BUFFER = 4  # from each worker, for an on-policy learner
@@ -26,6 +28,7 @@ class Liaison:
         trainer.learns_elsewhere = commons is not None
         self._inlets = [Inlet(trainer.ring, worker) for worker in range(workers)]
         self._versions: dict[int, tuple[int, int]] = {}  # of the weights that each worker has
+        self._rivals = [deque[list[Player]]() for _ in range(workers)]  # of each pending order
 
     def part(self, worker: int) -> Part:
         trainer, hyper = self.trainer, self.trainer.settings.hyperparameters
@@ -43,6 +46,7 @@ class Liaison:
         self._versions[worker] = version
 
         teams = {team: self._opponent(team) for team in self.teams}
+        self._rivals[worker].append(trainer.self_play.rules.rivals() if trainer.self_play else [])
         quota = _quota(hyper, self.workers)
         return Part(
             briefing, weights, teams, trainer.learning, trainer.steps, trainer.ring.time, quota
@@ -50,7 +54,9 @@ class Liaison:
 
     def absorb(self, worker: int, harvest: Harvest, outdated: bool) -> None:
         """An `outdated` harvest was ordered before the lessons or the learning team changed."""
-        trainer = self.trainer
+        trainer, rivals = self.trainer, self._rivals[worker].popleft()
+        if trainer.self_play:
+            trainer.self_play.faced = rivals
         trainer.actor.steps += harvest.steps
         if len(harvest.latest.agent):
             trainer.latest = harvest.latest
@@ -76,6 +82,7 @@ class Liaison:
     def forget(self, worker: int) -> None:
         self._inlets[worker].cut_off()
         self._versions.pop(worker, None)
+        self._rivals[worker].clear()
 
     def _opponent(self, team: int) -> Weights | None:
         self_play = self.trainer.self_play

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 import attrs
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from rltrain.algorithms.table import build_algorithm
 from rltrain.capture.captured import map_leaves
 from rltrain.config.hyperparameters.apex import ApexSettings
+from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
@@ -33,14 +34,17 @@ from rltrain.training.hardware import computing_threads
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
 
-LONGEST_SHIFT = 2.0  # seconds, after which a worker reports however little it has played
+LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played
 FIRST_CAPACITY = 1024  # rows, of a ring that holds only a stretch; it grows at need
+
+Seeded = TypeVar("Seeded", bound=EnvSettings | Sampler)
 
 
 class Worker(ExitStack):
-    def __init__(self, environment: Environment, settings: EnvSettings) -> None:
+    def __init__(self, environment: Environment, settings: EnvSettings, shift: int = 0) -> None:
+        """Every worker numbers its copies from zero, so a `shift` of seeds keeps draws apart."""
         super().__init__()
-        self.environment, self.settings = environment, settings
+        self.environment, self.settings, self._shift = environment, settings, shift
         self._understudies: dict[str, Understudy] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
@@ -53,12 +57,13 @@ class Worker(ExitStack):
                 understudies[behavior] = Understudy(part.briefing, self.settings)
             understudies[behavior].take(part)
         if orders.parameters:
-            environment.set_parameters(orders.parameters)
+            samplers = orders.parameters.items()
+            environment.set_parameters({name: _shifted(x, self._shift) for name, x in samplers})
         self._must_reset |= orders.reset
 
         statistics: list[Statistic] = []
         strangers: list[tuple[str, int]] = []
-        deadline = time.monotonic() + LONGEST_SHIFT
+        deadline = time.monotonic() + LONGEST_STRETCH
         while time.monotonic() < deadline and not any(x.is_done for x in understudies.values()):
             self._news = news = self._news or self._poll()
             strangers = [
@@ -90,10 +95,15 @@ class Worker(ExitStack):
             each.learn()
 
 
-def open_worker(settings: RunSettings, log_folder: Path | None) -> Worker:
+def _shifted(seeded: Seeded, shift: int) -> Seeded:
+    return attrs.evolve(seeded, seed=(seeded.seed + shift) % 2**31)
+
+
+def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> Worker:
     """For a process of its own."""
+    settings = attrs.evolve(settings, env_settings=_shifted(settings.env_settings, shift))
     environment = open_environment(settings, log_folder=log_folder)
-    worker = Worker(environment, settings.env_settings)
+    worker = Worker(environment, settings.env_settings, shift)
     worker.enter_context(closing(environment))
     worker.enter_context(computing_threads(settings.torch_settings))
     return worker
