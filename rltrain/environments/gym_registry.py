@@ -27,7 +27,7 @@ def find(env_id: str, owner: str) -> registration.EnvSpec:
     except gymnasium.error.Error as error:
         hint = suggest(name, gymnasium.registry, "check its spelling.")
         if not module:  # a user's own task is often near some other's name
-            hint += f" If a module of yours registers it, name both: gym:my_module:MyTask-v0"
+            hint += " If a module of yours registers it, name both: gym:my_module:MyTask-v0"
         raise UsageError(f"{owner}: Gymnasium has no environment {name!r}; {hint}") from error
     # Both wrappers cost time at every step, and the adapter needs neither.
     return dataclasses.replace(found, order_enforce=False, disable_env_checker=True)
