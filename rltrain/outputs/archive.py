@@ -143,8 +143,9 @@ class Archive:
 
     def _leftovers(self, behavior: str, steps: int) -> list[Path]:
         """What a kill left half-written, and all older replay, which may take gigabytes."""
-        numbered = self.folder.of(behavior).glob(f"{glob.escape(behavior)}-[0-9]*")
-        found = (path for path in numbered if path.name.endswith((REPLAY, PARTIAL_SUFFIX)))
+        patterns = (f"{glob.escape(behavior)}-[0-9]*", "best.pt.*", "best.onnx.*")
+        ours = (path for each in patterns for path in self.folder.of(behavior).glob(each))
+        found = (path for path in ours if path.name.endswith((REPLAY, PARTIAL_SUFFIX)))
         return [path for path in found if path != self.path(behavior, steps, REPLAY)]
 
     def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
