@@ -55,6 +55,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     seed: int | None = None
     seconds: float = 0.0
+    phases: dict[str, float] = Factory(dict)  # the loop's seconds in each
     lessons: dict[str, int] = Factory(dict)
     learning_team: int | None = None  # in self-play
     checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first

@@ -15,8 +15,6 @@ from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
-PHASES = ("environment", "acting", "learning", "evaluating", "recording")
-
 
 class Controller:
     def __init__(
@@ -34,11 +32,10 @@ class Controller:
         self.league, self.adviser = league, adviser
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self.finished: dict[Trainer, str] = {}  # and why
-        self.seconds = dict.fromkeys(PHASES, 0.0)
 
     def run(self, stop: threading.Event) -> str:
         """Train until every behaviour is finished or a stop is requested, and say which."""
-        environment, seconds, clock = self.environment, self.seconds, time.perf_counter
+        environment, seconds, clock = self.environment, self.recorder.phases, time.perf_counter
         self._admit_behaviors()
         environment.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
         environment.reset()

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from rltrain.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 VERSION = {"format_version": 1}  # of summary.json and timers.json
+PHASES = ("environment", "acting", "learning", "evaluating", "recording")
 
 
 class Interval:
@@ -50,6 +51,9 @@ class Recorder:
         # Inference saves no weights, so it must leave a trained run as it finds it.
         self._visiting = settings.checkpoint_settings.inference and archive.folder.has_results()
         self._origin = time.monotonic() - archive.manifest.seconds
+        # The loop adds its seconds to these, and each commit keeps them for the next launch.
+        self.phases = {name: archive.manifest.phases.get(name, 0.0) for name in PHASES}
+        archive.manifest.phases = self.phases
         self.curves: dict[Trainer, Curves] = {}
         self._summaries: dict[Trainer, Interval] = {}
         self._checkpoints: dict[Trainer, Interval] = {}
@@ -116,6 +120,11 @@ class Recorder:
             self.archive.commit(list(entries.values()))
         for trainer, entry in entries.items():
             self._export(trainer, entry.checkpoint)
+        if self.curves and not self._visiting:
+            parts = {name: {"total": total, "self": total} for name, total in self.phases.items()}
+            timers = {"name": "root", "total": sum(self.phases.values()), "children": parts}
+            with dispensable():
+                write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
 
     def save_best(self, trainer: Trainer) -> None:
         checkpoint, folder = self.checkpoint(trainer), self.archive.folder.of(trainer.name)
@@ -164,8 +173,8 @@ class Recorder:
             progress=trainer.progress() | {"statistics": trainer.statistics.state()},
         )
 
-    def conclude(self, reason: str, seconds: Mapping[str, float]) -> dict[str, Any]:
-        """Write where this launch's time went, and the run's summary, which is returned."""
+    def conclude(self, reason: str) -> dict[str, Any]:
+        """Write the run's summary, and return it."""
         for trainer, path in self._models.items():
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)
@@ -186,9 +195,5 @@ class Recorder:
         }
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
         if behaviors and not self._visiting:
-            parts = {name: {"total": total, "self": total} for name, total in seconds.items()}
-            timers = {"name": "root", "total": sum(seconds.values()), "children": parts}
-            with dispensable():
-                write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
             write_json(self.archive.folder.summary, summary | VERSION)
         return summary

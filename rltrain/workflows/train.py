@@ -92,10 +92,10 @@ def train(
                 if not isinstance(error, Diverged):
                     recorder.save()
             with suppress(RltrainError):
-                recorder.conclude("error", controller.seconds)
+                recorder.conclude("error")
             raise
         logger.info("Stopped because: %s. The results are in %s.", reason, folder.path)
-        return recorder.conclude(reason, controller.seconds)
+        return recorder.conclude(reason)
 
 
 def _with_seed(settings: RunSettings, seed: int) -> RunSettings:

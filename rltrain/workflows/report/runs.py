@@ -45,7 +45,7 @@ class Run:
     tool: str
     settings: RunSettings | None = None
     curves: dict[str, dict[str, list[Point]]] = Factory(dict)  # by behaviour, then by tag
-    phases: Mapping[str, float] = Factory(dict)  # seconds of the latest launch
+    phases: Mapping[str, float] = Factory(dict)  # seconds; ML-Agents keeps only its last launch's
     finished: bool = False
     notes: list[str] = Factory(list)  # each goes on from the run's name
 

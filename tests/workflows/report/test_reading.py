@@ -1,9 +1,12 @@
 import math
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
+from rltrain.training import controller
+from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.workflows.report import tables
 from rltrain.workflows.report.configs import differences, group_seeds
 from rltrain.workflows.report.estimates import aligned, final_score, line_of
@@ -46,6 +49,24 @@ def test_real_runs_are_read_as_tensorboard_reads_them(tmp_path):
     assert [point.seconds for point in points] == sorted(point.seconds for point in points)
     assert all(point.samples for point in points)
     assert {"environment", "acting", "learning"} <= config.runs[0].phases.keys()
+
+
+def test_the_time_of_a_killed_launch_counts_up_to_its_checkpoint(tmp_path, monkeypatch):
+    def learn_until_killed(trainer):
+        clock.now += 1
+        if trainer.steps == 70 and not clock.has_killed:
+            clock.has_killed = True
+            raise SystemExit  # which saves nothing
+
+    clock, run = SimpleNamespace(now=0, has_killed=False), Run(tmp_path, branches=1, step_size=1)
+    monkeypatch.setattr(controller, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(OnPolicyTrainer, "learn", learn_until_killed)
+    with pytest.raises(SystemExit):
+        run.train(checkpoint_interval=50)
+    # Step 50 takes 51 turns of the loop, and a turn is counted after its save.
+    assert read_runs([run.path])[0].phases == {"learning": 50}
+    run.train(resume=True)
+    assert read_runs([run.path])[0].phases == {"learning": 50 + 51}
 
 
 def test_seeds_are_found_by_their_settings_and_not_their_names(tmp_path):
