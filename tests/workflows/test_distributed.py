@@ -63,6 +63,7 @@ def test_a3c_with_one_worker_equals_a2c(tmp_path):
     assert a2c == a3c
     assert a2c["A"]["gradient_steps"] > 50
     assert runs[0].weights(prefix="") == runs[1].weights(prefix="")
+    assert not (runs[1].path / "run_logs" / "shared-weights").exists()
     left = set(psutil.Process().children()) - before
     assert [each for each in left if "guard" not in each.cmdline()[-1]] == []
 

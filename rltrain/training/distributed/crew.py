@@ -1,13 +1,13 @@
 """Workers behind the `Environment` interface, so that the one loop serves them too."""
 
 import logging
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from queue import SimpleQueue
-from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any, Protocol
 
@@ -94,13 +94,12 @@ class Crew(Environment):
         count: int,
         settings: EnvSettings,
         *,
-        shares_memory: bool,
+        commons: Path | None,  # a folder for the weights that workers on this machine may share
         replaces: bool,
     ) -> None:
         self.specs = {}
         self._hire, self._settings = hire, settings
-        self._shares_memory, self._replaces = shares_memory, replaces
-        self._scratch = TemporaryDirectory(prefix="rltrain-", ignore_cleanup_errors=True)
+        self._commons, self._replaces = commons, replaces
         self._liaisons: dict[str, Liaison] = {}  # by behaviour
         self._parameters: dict[str, Sampler] = {}
         self._era = 0  # counts the changes after which older episodes must not be scored
@@ -111,8 +110,11 @@ class Crew(Environment):
         self._looked_at = time.monotonic()
 
     def enrol(self, behavior: str, trainer: Trainer) -> None:
-        shared = self._shares_memory and trainer.settings.hyperparameters.asynchronous
-        commons = Path(self._scratch.name, str(len(self._liaisons))) if shared else None
+        commons = None
+        if self._commons and trainer.settings.hyperparameters.asynchronous:
+            self._commons.mkdir(exist_ok=True)
+            commons = self._commons / str(len(self._liaisons))
+            commons.unlink(missing_ok=True)  # a killed run's
         self._liaisons[behavior] = Liaison(trainer, len(self._hands), commons)
 
     def reset(self) -> None:
@@ -151,7 +153,8 @@ class Crew(Environment):
             for _ in pool.map(lambda hand: hand.dismiss(TIME_TO_QUIT), hands):
                 pass
         self._liaisons.clear()  # Windows removes no file that is still mapped
-        self._scratch.cleanup()
+        if self._commons:
+            shutil.rmtree(self._commons, ignore_errors=True)
 
     def _give_orders(self) -> None:
         for hand in self._hands:

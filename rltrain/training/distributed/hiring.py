@@ -65,7 +65,7 @@ def open_players(
         if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
             return environment
         here = Here(Worker(environment, env))
-        crew = Crew(lambda *_: here, 1, env, shares_memory=False, replaces=False)
+        crew = Crew(lambda *_: here, 1, env, commons=None, replaces=False)
     return stack.enter_context(closing(crew))
 
 
@@ -92,4 +92,6 @@ def _hire(
         )
         return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")
 
-    return Crew(hire, count, env, shares_memory=not env.cluster, replaces=True)
+    return Crew(
+        hire, count, env, commons=log_folder and log_folder / "shared-weights", replaces=True
+    )
