@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 _PATHS = {
     name: f"{block}.{name}"
     for block, names in {
-        "env_settings": "env env_args num_envs num_areas seed base_port timeout_wait cluster "
-        "max_lifetime_restarts restarts_rate_limit_n restarts_rate_limit_period_s",
+        "env_settings": "env env_args num_envs num_workers cluster num_areas seed base_port "
+        "timeout_wait max_lifetime_restarts restarts_rate_limit_n restarts_rate_limit_period_s",
         "checkpoint_settings": "run_id results_dir resume force initialize_from inference",
         "engine_settings": "width height quality_level time_scale target_frame_rate "
         "capture_frame_rate no_graphics no_graphics_monitor",

@@ -132,6 +132,10 @@ class SettingsReader(Reader):
     def _ignore_other_trainers_keys(self, block: Node, trainer: str) -> None:
         """So that overriding `trainer_type` alone is enough to try another trainer on a file."""
         own = attrs.fields_dict(settings_class(trainer))
+        if "buffer_init_steps" in own and {"buffer_size", "num_epoch"} <= block.entries.keys():
+            usual = own["buffer_size"].default
+            cause = f"seems meant for ppo; for {trainer} it is all of the replay, usually {usual}"
+            self.findings.warn(block.at("buffer_size"), cause)
         for key in [key for key in block.entries if key not in own]:
             if any(key in attrs.fields_dict(other) for other in HYPERPARAMETERS.values()):
                 self._ignore(block, key, f"{trainer} has no such setting")

@@ -13,7 +13,7 @@ from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
-from rltrain.environments.user_code import close_all, failure
+from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
 
@@ -81,7 +81,7 @@ class GymEnvironment(Environment):
                 if terminated or truncated:
                     ended.append(row)
                     interrupted.append(not terminated)
-        except Exception as error:
+        except FAILURES as error:
             raise failure(self._name, f"in `step` of copy {self._copies[row]}", error) from error
 
         # Converted before any reset, since an environment may write into its last observation.
@@ -121,7 +121,7 @@ class GymEnvironment(Environment):
         seed, options = self._unused_seeds.pop(row, None), self._parameters[row].draw() or None
         try:
             observation, info = self._envs[row].reset(seed=seed, options=options)
-        except Exception as error:
+        except FAILURES as error:
             raise failure(self._name, f"in `reset` of copy {self._copies[row]}", error) from error
         return observation, info
 

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from rltrain.config.findings import suggest
-from rltrain.environments.user_code import import_user_module, start_failure
+from rltrain.environments.user_code import FAILURES, import_user_module, start_failure
 from rltrain.errors import UsageError
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -43,7 +43,7 @@ def make(
         extra = _EXTRAS.get(str(found.entry_point).rpartition(".")[0])
         fix = f'Run: pip install "gymnasium[{extra}]"' if extra else str(error)
         raise UsageError(f"{owner} needs a package that is not installed. {fix}") from error
-    except Exception as error:
+    except FAILURES as error:
         raise start_failure(owner, error, keywords, lambda: _creator_of(found)) from error
 
 

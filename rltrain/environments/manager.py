@@ -27,6 +27,16 @@ def is_unity(env: str | None) -> bool:
     return env is None or not env.startswith(tuple(f"{kind}:" for kind in (*KINDS, GIVEN_CLASS)))
 
 
+def opens_anywhere(env: str | None) -> bool:
+    """Whether another process could open it: not the Editor, nor what a script has registered."""
+    kind, _, name = str(env).partition(":")
+    if kind == "gym" and ":" not in name:
+        from gymnasium import registry
+
+        return name not in registry or str(registry[name].entry_point).startswith("gymnasium.")
+    return env is not None and kind != GIVEN_CLASS
+
+
 def for_scoring(settings: EnvSettings, episodes: int) -> EnvSettings:
     """The copies and workers with which to score so many episodes.
 

@@ -17,6 +17,7 @@ from rltrain.errors import RltrainError, RunError, UsageError
 
 logger = logging.getLogger(__name__)
 
+FAILURES = Exception, SystemExit  # a game often calls `sys.exit` when its window is closed
 _OUR_FOLDER = Path(__file__).parents[1]
 
 
@@ -28,7 +29,7 @@ def import_user_module(name: str, owner: str) -> ModuleType:
         raise _absent(name, owner)
     try:
         return importlib.import_module(name)
-    except Exception as error:
+    except FAILURES as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise _absent(name, owner) from error
         raise failure(owner, f"while importing {name}", error) from error
@@ -45,7 +46,7 @@ def _absent(name: str, owner: str) -> UsageError:
 
 
 def start_failure(
-    owner: str, error: Exception, keywords: Mapping[str, Any], find_maker: Callable[[], Any]
+    owner: str, error: BaseException, keywords: Mapping[str, Any], find_maker: Callable[[], Any]
 ) -> RltrainError:
     """Why an environment could not be made, which is often one of its keywords."""
     unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
@@ -68,7 +69,7 @@ def close_all(envs: list[Any], owner: str) -> None:
     while envs:
         try:
             envs.pop().close()
-        except Exception as error:  # which must not hide the reason for closing
+        except FAILURES as error:  # which must not hide the reason for closing
             logger.warning(failure(owner, "in `close`", error))
 
 
@@ -81,7 +82,7 @@ def users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
     )
 
 
-def failure(owner: str, when: str, error: Exception) -> RunError:
+def failure(owner: str, when: str, error: BaseException) -> RunError:
     """The error as the environment's author needs it: with their frames and without ours."""
     report = traceback.TracebackException.from_exception(error)
     report.stack = users_frames(report.stack)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rltrain.algorithms.table import ALGORITHMS
 from rltrain.config.loading import to_plain
 from rltrain.config.settings import CheckpointSettings, RunSettings
 from rltrain.errors import UsageError
@@ -158,7 +159,10 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
     states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
     activations = {each.settings.network_settings.activation for each in (checkpoint, trainer)}
-    return checkpoint.spec == trainer.spec and before == now and len(activations) == 1
+    # PPO's and A2C's weights have the same shapes, and mean different things.
+    kinds = {ALGORITHMS.get(each.settings.trainer_type) for each in (checkpoint, trainer)}
+    alike = len(activations) == 1 and (len(kinds) == 1 or not whole)
+    return checkpoint.spec == trainer.spec and before == now and alike
 
 
 def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:

@@ -68,7 +68,7 @@ def train(
         open_here = make_environment or partial(
             open_environment, onward, log_folder=folder.logs, side_channels=side_channels
         )
-        movable = bool(settings.env_settings.env) and not (make_environment or side_channels)
+        movable = not (make_environment or side_channels)
         environment = open_players(stack, onward, open_here, folder.logs, movable)
 
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)

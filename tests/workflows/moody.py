@@ -14,7 +14,8 @@ class Moody(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, fault=None, marker=None, always=False):
+    def __init__(self, fault=None, marker=None, always=False, at=100):
+        self.at = at
         self.fault, self.marker, self.always, self.steps = fault, marker, always, 0
 
     def reset(self, *, seed=None, options=None):
@@ -26,14 +27,16 @@ class Moody(gymnasium.Env):
 
     def step(self, action):
         self.age, self.steps = self.age + 1, self.steps + 1
-        if self.fault and self.steps == 100 and (self.always or not Path(self.marker).exists()):
+        if self.fault and self.steps == self.at and (self.always or not Path(self.marker).exists()):
             Path(self.marker).touch()
             if self.fault == "exit":
                 os._exit(3)
+            if self.fault == "quit":
+                raise SystemExit(0)
             if self.fault == "hang":
                 time.sleep(600)
             raise ValueError("the moody step")
         return np.float32([self.age]), self.prize * (self.age == 4), self.age == 4, False, {}
 
 
-gymnasium.register("Moody-v0", Moody)
+gymnasium.register("MoodyActor-v0", Moody)

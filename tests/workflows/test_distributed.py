@@ -25,7 +25,7 @@ from tests.workflows.moody import PRIZES
 from tests.workflows.runs import Run, behavior
 from tests.workflows.test_teams import LSTM, duel
 
-MOODY = "gym:tests.workflows.moody:Moody-v0"
+MOODY = "gym:tests.workflows.moody:MoodyActor-v0"
 APEX = {"batch_size": 8, "buffer_size": 500, "buffer_init_steps": 20, "refresh_steps": 20}
 
 
@@ -235,6 +235,38 @@ def test_a_failing_actor_shows_its_traceback_and_is_replaced_within_limits(
 
     with pytest.raises(RunError, match="--restarts-rate-limit-n 1"):
         moody(tmp_path, "raise", always=True).train(force=True)
+
+
+def test_an_actor_that_fails_in_its_first_stretch_is_replaced(tmp_path, threads):
+    assert moody(tmp_path, "raise", at=3).train()["stopped_because"] == "max_steps"
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_an_environment_that_calls_exit_fails_the_run_and_its_progress_is_saved(threaded, tmp_path):
+    run = Run(tmp_path, env=MOODY, fault="quit", marker=str(tmp_path / "failed"))
+    with pytest.raises(RunError, match="SystemExit"):
+        run.train(threaded=threaded, max_steps=200)
+    assert run.checkpoint().progress["steps"] >= 90
+
+
+def test_an_id_that_only_this_process_knows_is_played_here(tmp_path, caplog):
+    run = with_trainer(Run(tmp_path, env="gym:MoodyActor-v0"), "apex_dqn", APEX, None)
+    assert run.train()["behaviors"]["A"]["gradient_steps"]
+    assert "no worker processes" in caplog.text
+
+
+def test_a2c_does_not_resume_ppo_though_their_weights_have_the_same_shapes(tmp_path):
+    run = Run(tmp_path)
+    run.train()
+    with pytest.raises(UsageError, match="trainer_type was ppo and is now a2c"):
+        run.train(resume=True, trainer_type="a2c")
+
+
+def test_ppos_buffer_size_is_pointed_out_once_it_is_a_replay_buffers(caplog):
+    load_settings(
+        {"behaviors": {"A": behavior()}}, overrides={"behaviors.A.trainer_type": "apex_dqn"}
+    )
+    assert "all of the replay, usually 100000" in caplog.text
 
 
 def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):

@@ -23,7 +23,7 @@ from rltrain.environments.pettingzoo.games import (
 from rltrain.environments.pettingzoo.roles import assign_roles
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
-from rltrain.environments.user_code import close_all, failure
+from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
@@ -96,7 +96,7 @@ class PettingZooEnvironment(Environment):
             spaces = {
                 str(each): (env.observation_space(each), env.action_space(each)) for each in agents
             }
-        except Exception as error:
+        except FAILURES as error:
             raise failure(self._name, "to give its spaces", error) from error
         roles = assign_roles(spaces, settings, takes_turns=loading.takes_turns(env))
         self._roles = dict(zip(agents, roles, strict=True))
@@ -118,7 +118,7 @@ class PettingZooEnvironment(Environment):
                 turns = move(copy, game)
             except BrokenRule as error:
                 raise RunError(f"{self._name}: {error}") from error
-            except Exception as error:
+            except FAILURES as error:
                 raise failure(self._name, f"in copy {copy}", error) from error
             for turn in turns:
                 role = self._roles[turn.agent]

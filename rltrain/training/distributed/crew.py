@@ -69,9 +69,12 @@ class Hand:
         for report, _ in self.pending:
             report.cancel()
         self._line.put(None)
-        self._thread.join(patience * self.has_started)
-        self.host.close(patience * self.has_started)
-        self._thread.join(LONGEST_STRETCH)
+        self._thread.join(2 * LONGEST_STRETCH if patience and self.has_started else 0)
+        busy = self._thread.is_alive()
+        if busy and patience and self.has_started:
+            logger.warning("Worker %d does not answer, and is not waited for.", self.index)
+        self.host.close(0 if busy else patience)
+        self._thread.join(1)
 
     def _relay(self) -> None:
         for report, orders in iter(self._line.get, None):
@@ -201,7 +204,7 @@ class Crew(Environment):
         index, failures = hand.index, self._failures[hand.index]
         hand.dismiss(patience=0)
         if not isinstance(error, NodeLost):
-            if not any(each.trainer.steps for each in self._liaisons.values()):
+            if not self.specs:
                 raise RunError(f"Worker {index} could not start. {error}")  # nor would another
             if limit := limit_reached(failures, time.monotonic(), self._settings):
                 raise RunError(

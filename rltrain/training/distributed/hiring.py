@@ -10,6 +10,7 @@ import attrs
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment
+from rltrain.environments.manager import opens_anywhere
 from rltrain.environments.seeds import seed_for
 from rltrain.errors import UsageError
 from rltrain.processes.child import Child
@@ -21,6 +22,10 @@ from rltrain.training.distributed.worker import Worker, open_worker
 logger = logging.getLogger(__name__)
 
 FEWEST_ACTORS = 2  # where the algorithm is made for several and the config does not say
+BOUND = (
+    "The Editor, side channels, an environment given as a class and a Gymnasium id that only your "
+    "script registers stay in this process. For such an id, name a module: gym:my_module:MyTask-v0."
+)
 
 
 class Here:
@@ -41,25 +46,26 @@ def open_players(
     settings: RunSettings,
     open_here: Callable[[], Environment],
     log_folder: Path,
-    movable: bool,  # whether another process could open the environment from the settings alone
+    by_name: bool,  # the settings say all there is to the environment
 ) -> Environment:
     """The environment itself, or a crew that plays it. The stack closes either."""
     env, learning = settings.env_settings, not settings.checkpoint_settings.inference
     entries = [each for each in (settings.default_settings, *settings.behaviors.values()) if each]
     hypers = [each.hyperparameters for each in entries if learning]
     wants_workers = any(each.wants_workers for each in hypers)
+    has_workers = any(each.has_workers(env.num_workers) for each in hypers)
+    movable = by_name and opens_anywhere(env.env)
 
     if env.cluster and learning:
         if not movable:
-            raise UsageError(
-                "--cluster needs an environment that its nodes can open by --env. The Editor, "
-                "side channels and an environment given as an object stay on this machine."
-            )
+            raise UsageError(f"--cluster needs an environment that its nodes can open. {BOUND}")
         cluster = stack.enter_context(Cluster(env.cluster))
         crew = _hire(settings, cluster.child, cluster.cpus, wants_workers, None)
-    elif movable and any(each.has_workers(env.num_workers) for each in hypers):
+    elif has_workers and movable:
         crew = _hire(settings, Child, usable_cores(), True, log_folder)
     else:
+        if has_workers:
+            logger.warning("There will be no worker processes. %s", BOUND)
         environment = stack.enter_context(closing(open_here()))
         overlaps = wants_workers or any(each.threaded for each in entries)
         if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
@@ -85,9 +91,10 @@ def _hire(
         # The first has the run's own seed, so that one worker repeats a run without any.
         shift = seed_for(env.seed, index, f"worker {restarts}") if index or restarts else 0
         share = len(range(index, copies, count))
+        port = min(env.base_port + index * -(-copies // count), 65535)  # or builds race for one
         own = attrs.evolve(
             settings,
-            env_settings=attrs.evolve(env, num_envs=share, num_workers=0),
+            env_settings=attrs.evolve(env, num_envs=share, num_workers=0, base_port=port),
             torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),
         )
         return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")

@@ -128,7 +128,8 @@ def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
     if shared := {point.step: point for point in curves.pop(GROUP_REWARD, ())}:
         curves[REWARD] = [_plus(own, shared.get(own.step)) for own in curves.get(REWARD, ())]
     if curves and REWARD not in curves:
-        run.notes.append(f"has no reward for {folder.name}: no summary has seen an episode end.")
+        cause = "no summary has seen an episode end. Is summary_freq above its steps?"
+        run.notes.append(f"has no reward for {folder.name}: {cause}")
     if not all(math.isfinite(point.value) for point in curves.get(REWARD, ())):
         run.notes.append(f"has NaN or infinite rewards for {folder.name}, which are left out.")
     finite = {
