@@ -131,7 +131,7 @@ class Bandit:
 
 @pytest.mark.parametrize(("size", "branches"), [(0, (4,)), (1, ()), (0, (2, 4)), (1, (2, 2))])
 def test_truncation_lowers_the_variance_and_the_correction_removes_the_bias(size, branches):
-    bandit = Bandit(size, branches, 40_000)
+    bandit = Bandit(size, branches, 300_000)  # for a standard error below 0.01
     pi, mu, taken = bandit.pi, bandit.mu, bandit.taken
     rho = (pi.log_prob(*taken[:2]) - mu.log_prob(*taken[:2])).sum(-1).exp().detach()
     on_policy, weighted = bandit.plain(bandit.drawn).mean(0), bandit.plain(taken, rho)

@@ -114,7 +114,7 @@ def test_a_soft_target_trails_by_tau():
 
 
 def test_continuous_actions_are_refused_with_the_trainers_that_suit():
-    with pytest.raises(UsageError, match=r"rainbow cannot train .* one of: .*sac, ddpg, td3"):
+    with pytest.raises(UsageError, match=r"rainbow cannot train .* one of: .*sac, .*ddpg, td3"):
         learner("rainbow", spec_of())
 
 

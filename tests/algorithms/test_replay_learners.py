@@ -49,6 +49,8 @@ def play_and_learn(name):
         if step > PLAIN_CALLS:
             shake(algorithm, step, scale=0.03)
             algorithm.policy.preprocess.update([each[0] for each in batch.rows.observations])
+        if hasattr(algorithm, "_errors"):
+            results.append(algorithm.errors(batch).clone())
         errors, statistics = algorithm.update(batch, step)
         results.append((errors.clone(), statistics, [each.momentum.clone() for each in optimizers]))
     decide, count = algorithm.policy.decider(), len(batch.importance)

@@ -16,7 +16,7 @@ from tests.examples import DOCS
     ("line", "offers"),
     [
         ("in", ["plain,init", "plain,inspect"]),
-        ("run --num-", ["plain,--num-envs", "plain,--num-areas"]),
+        ("run --num-", ["plain,--num-envs", "plain,--num-workers", "plain,--num-areas"]),
         ("run con", ["file,con"]),
         ("run --env Ga", ["file,Ga"]),
         ("init --env Ga", ["file,Ga"]),

@@ -125,11 +125,11 @@ def test_workers_take_over_a_slow_environment_unnoticed(eager):
     [
         (MOODY, 0, "other results"),  # it observes its process
         ("gym:Taxi", 1e9, "no quicker"),
-        ("gym:Scripted-v0", 0, "no environment 'Scripted-v0'"),
+        ("gym:OnlyHere-v0", 0, "no environment 'OnlyHere-v0'"),
     ],
 )
 def test_copies_stay_where_workers_would_not_do(env, gain, reason, eager, monkeypatch, caplog):
-    monkeypatch.setitem(gymnasium.registry, "Scripted-v0", EnvSpec("Scripted-v0", Moody))
+    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", Moody))
     monkeypatch.setattr(Moody, "misbehave", lambda *_: None)
     monkeypatch.setattr(choosing, "LEAST_GAIN", gain)
     caplog.set_level(logging.INFO)
@@ -269,11 +269,11 @@ def test_closing_closes_every_copy_and_spare_workers_are_not_started(tmp_path, c
 
 
 def test_an_environment_of_the_calling_script_stays_in_its_process(monkeypatch, caplog):
-    with pytest.raises(UsageError, match="no environment 'Scripted-v0'"):
-        opened("gym:Scripted-v0", 1)
+    with pytest.raises(UsageError, match="no environment 'OnlyHere-v0'"):
+        opened("gym:OnlyHere-v0", 1)
     assert not caplog.text
-    monkeypatch.setitem(gymnasium.registry, "Scripted-v0", EnvSpec("Scripted-v0", Moody))
-    with opened("gym:Scripted-v0", 1) as environment:
+    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", Moody))
+    with opened("gym:OnlyHere-v0", 1) as environment:
         environment.reset()
         assert set(observed(environment)[0][:, 2]) == {psutil.Process().pid}
     assert "gym:my_module:MyTask-v0" in caplog.text
