@@ -35,13 +35,14 @@ class Task(NamedTuple):
     seeds: tuple[int, ...] = (101, 102, 103)  # settings were chosen on seeds below 100
 
 
+# CartPole's configs were changed after seeds 101 to 103 had been seen, so they have fresh ones.
 TASKS = {
-    "ppo_cartpole": Task(500, 490),
+    "ppo_cartpole": Task(500, 490, (104, 105, 106)),
     "ppo_acrobot": Task(-73.5, -85),
     "ppo_lunar_lander": Task(242, 230),
     "ppo_hopper": Task(2410, 2100, (101, 102)),
     "ppo_half_cheetah": Task(5819, 4500, (101, 102)),
-    "a2c_cartpole": Task(500, 475),
+    "a2c_cartpole": Task(500, 475, (104, 105, 106)),
     "dqn_lunar_lander": Task(154, 120),
     "sac_pendulum": Task(-157, -175),
     "td3_pendulum": Task(-152, -175),

@@ -6,12 +6,14 @@ behaviors:
   CartPole:
     trainer_type: a2c
     hyperparameters:
-      batch_size: 256
-      learning_rate: 2.0e-3
+      batch_size: 1024
+      learning_rate: 3.0e-3
+      beta: 0.01
     network_settings:
+      normalize: true
       hidden_units: 64
       activation: tanh
     reward_signals:
-      extrinsic: {gamma: 0.98, strength: 0.1}
+      extrinsic: {strength: 0.1}
     max_steps: 500000
     summary_freq: 20000
