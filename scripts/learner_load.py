@@ -41,7 +41,7 @@ def measure(lab: Lab) -> None:
         ]
         size, learner, worker = (readings[2] - readings[0]) / (2 * steps) * [1, 1e6, 1e6]
         cells = f"{size:,.0f}", f"{learner:,.0f}", f"{worker:,.0f}", f"{worker / learner:.1f}"
-        print("", name, *cells, f"{(worker + 1000) / learner:.1f} |", sep=" | ", flush=True)
+        print(f"| {name}", *cells, f"{(worker + 1000) / learner:.1f} |", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
