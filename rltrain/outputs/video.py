@@ -33,6 +33,12 @@ def check_video_path(path: Path) -> None:
         raise UsageError(f"--video {path}: there is no folder {path.parent}.")
     if find_spec("imageio_ffmpeg") is None:
         raise UsageError('--video needs imageio-ffmpeg. Run: pip install "rltrain[video]"')
+    from imageio_ffmpeg import get_ffmpeg_exe
+
+    try:
+        get_ffmpeg_exe()
+    except RuntimeError as error:  # its wheels for some systems come without the program
+        raise UsageError(f"--video: {error}") from None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from rltrain.cli.main import main
+from rltrain.errors import UsageError
 from rltrain.outputs import video
 from rltrain.workflows.evaluate import evaluate
 from tests.workflows.runs import Run
@@ -96,3 +97,12 @@ def test_a_failure_of_ffmpeg_is_not_taken_for_a_video(refusal, monkeypatch):
 def test_a_missing_extra_is_named(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     assert 'pip install "rltrain[video]"' in refusal("a.gif")[1]
+
+
+def test_a_missing_ffmpeg_program_is_named_before_playing(tmp_path, monkeypatch):
+    def absent():
+        raise RuntimeError("No ffmpeg exe could be found.")
+
+    monkeypatch.setattr("imageio_ffmpeg.get_ffmpeg_exe", absent)
+    with pytest.raises(UsageError, match="--video: No ffmpeg"):
+        evaluate(tmp_path, video=tmp_path / "a.gif")
