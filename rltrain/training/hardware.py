@@ -57,7 +57,7 @@ def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings) -> bool:
 
 
 @contextmanager
-def computing_threads(settings: TorchSettings) -> Iterator[None]:
+def computing(settings: TorchSettings) -> Iterator[None]:
     """Set up all that holds for a whole process, its later threads included. Build networks inside.
 
     Only large captured calls use several threads. Elsewhere they would spin for nothing.

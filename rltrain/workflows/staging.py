@@ -21,7 +21,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import BehaviorSpec
-from rltrain.training.hardware import computing_threads
+from rltrain.training.hardware import computing
 from rltrain.training.playing import Stage
 from rltrain.workflows.inspect import describe
 from rltrain.workflows.models import policy_of
@@ -42,7 +42,7 @@ def stage_models(
     settings = _settings(next(iter(saved.values())).origin, overrides, episodes)
     names: dict[str, str] = {}
     opening = _open_rendering if rendering else open_environment
-    with computing_threads(settings.torch_settings), closing(opening(settings)) as opened:
+    with computing(settings.torch_settings), closing(opening(settings)) as opened:
         cast = partial(_cast, saved, opened, names)
         stage = Stage(opened, cast, settings.env_settings.max_episode_steps)
         parameters = settings.environment_parameters.items()

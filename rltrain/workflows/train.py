@@ -31,7 +31,7 @@ from rltrain.training.curriculum import Curriculum
 from rltrain.training.distributed.crew import Crew
 from rltrain.training.distributed.hiring import open_players
 from rltrain.training.finite import Diverged
-from rltrain.training.hardware import choose_device, computing_threads
+from rltrain.training.hardware import choose_device, computing
 from rltrain.training.interrupts import stop_requests
 from rltrain.training.judge import Judge, Watch
 from rltrain.training.kinds import build_trainer
@@ -54,7 +54,7 @@ def train(
     """Train until the run is finished or stopped, and return its summary."""
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
-        stack.enter_context(computing_threads(settings.torch_settings))
+        stack.enter_context(computing(settings.torch_settings))
         folder = stack.enter_context(claim_folder(settings.checkpoint_settings))
         archive = Archive(folder, settings.checkpoint_settings.resume)
         if settings.env_settings.seed < 0 and archive.manifest.seed is not None:
@@ -68,8 +68,8 @@ def train(
         open_here = make_environment or partial(
             open_environment, onward, log_folder=folder.logs, side_channels=side_channels
         )
-        movable = not (make_environment or side_channels)
-        environment = open_players(stack, onward, open_here, folder.logs, movable)
+        by_name = not (make_environment or side_channels)
+        environment = open_players(stack, onward, open_here, folder.logs, by_name)
 
         curriculum = Curriculum(settings.environment_parameters, archive.manifest.lessons)
         recorder = Recorder(settings, archive, stack.enter_context(Console()), curriculum.lessons)

@@ -19,7 +19,7 @@ from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
 from rltrain.networks.precision import MixedPrecision
 from rltrain.rewards.table import SIGNALS
-from rltrain.training.hardware import computing_threads
+from rltrain.training.hardware import computing
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
 from rltrain.workflows.inspect import describe
@@ -93,7 +93,7 @@ def test_a_replay_loses_none_of_float64(trainer, monkeypatch, tmp_path):
 
 
 def test_experience_stays_float32():
-    with computing_threads(TorchSettings(dtype="float64")):
+    with computing(TorchSettings(dtype="float64")):
         tiny, whole = RowWise(lambda x: (x + 2**-40 - x, x.long()), CPU)(1, np.ones(1, np.float32))
     assert (tiny.item(), tiny.dtype, whole.dtype) == (2**-40, np.float32, np.int64)
 
@@ -176,7 +176,7 @@ def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
     monkeypatch.setattr("rltrain.training.hardware._gpu_has_bfloat16", lambda: True)
     before, seen = (*setup(), torch.get_num_threads()), []
     settings = TorchSettings(dtype="float64", mixed_precision=True, threads=7)
-    with pytest.raises(KeyboardInterrupt), computing_threads(settings):
+    with pytest.raises(KeyboardInterrupt), computing(settings):
         thread = threading.Thread(target=lambda: seen.extend([*setup(), torch.get_num_threads()]))
         thread.start()
         thread.join()

@@ -39,7 +39,7 @@ class InThread(hiring.Here):
 @pytest.fixture
 def threads(monkeypatch):
     monkeypatch.setattr(hiring, "Child", InThread)
-    monkeypatch.setattr("rltrain.training.distributed.worker.computing_threads", nullcontext)
+    monkeypatch.setattr("rltrain.training.distributed.worker.computing", nullcontext)
 
 
 def with_trainer(run, trainer, hyperparameters, workers, **settings):

@@ -30,7 +30,7 @@ from rltrain.training.distributed.messages import (
     Report,
     load_weights,
 )
-from rltrain.training.hardware import computing_threads
+from rltrain.training.hardware import computing
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
 
@@ -105,7 +105,7 @@ def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> W
     environment = open_environment(settings, log_folder=log_folder)
     worker = Worker(environment, settings.env_settings, shift)
     worker.enter_context(closing(environment))
-    worker.enter_context(computing_threads(settings.torch_settings))
+    worker.enter_context(computing(settings.torch_settings))
     return worker
 
 
