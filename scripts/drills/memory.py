@@ -42,7 +42,7 @@ class Gauge(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if ". Step: " in record.getMessage():
-            gc.collect(1)
+            gc.collect()
             self.samples.append(Usage(psutil.Process().memory_info().rss, sys.getallocatedblocks()))
 
 
@@ -68,7 +68,9 @@ def measure(folder: Path, name: str, steps: int, seed: int) -> tuple[Usage, Usag
     gauge, logger = Gauge(), logging.getLogger("rltrain")
     logger.setLevel(logging.INFO)
     logger.addHandler(gauge)
+    gc.freeze()  # or earlier garbage, collected on the way, would hide a leak
     run.train()
+    gc.unfreeze()
     logger.removeHandler(gauge)
     settled = gauge.samples[WARM_UP:]
     return settled[0], Usage(*map(max, zip(*settled, strict=True)))
