@@ -165,6 +165,15 @@ class Crowd:
             mask += [choice == certain or self.random.random() < 0.6 for choice in range(size)]
         return np.array(mask, bool)
 
+    def stored(self):
+        """The moments that a ring should have taken in, by key, each with its episode and age."""
+        return {
+            moment.key: (episode, age)
+            for episode in self.episodes
+            if len(episode.moments) > 1
+            for age, moment in enumerate(episode.moments if episode.end else episode.moments[:-1])
+        }
+
     def trajectories(self, horizon):
         """Each closed one, as its episode and the range of its decisions there."""
         for episode in self.episodes:

@@ -1,14 +1,12 @@
 """Advantage actor-critic (Mnih et al. 2016). Several of these on shared weights are A3C."""
 
-from collections.abc import Sequence
-
 import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.capture.captured import Captured, RowWise
+from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import A2CSettings
 from rltrain.experience.ring import Rows
@@ -41,7 +39,7 @@ class A2C(OnPolicyAlgorithm):
         self.critic = ValueCritic(bounded, len(self.signals))
         self.critic_memory_size = self.critic.body.memory_size
         self.optimizer = Optimizer(self.parameters(), self.hyper)
-        self._estimate = RowWise(self.estimate, self.policy.device)
+        self._estimate = self.critic.estimator(self.policy)
         self._gradient = Captured(self.gradient, self.policy.device)
 
     def learn(
@@ -62,10 +60,6 @@ class A2C(OnPolicyAlgorithm):
             | dict(zip(LOSS_TAGS, losses.tolist(), strict=True))
             | self.means("Value Estimate", value)
         )
-
-    def estimate(self, observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        value, memory = self.critic([x[None] for x in self.policy.preprocess(observations)], memory)
-        return value[0], memory
 
     def gradient(
         self,

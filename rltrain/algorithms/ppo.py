@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), in the form that ML-Agents gave it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.algorithms.reward_scale import RewardScale
-from rltrain.capture.captured import Captured, RowWise
+from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import OnPolicySettings, PPOSettings
 from rltrain.experience.ring import Rows
@@ -94,7 +94,7 @@ class PPO(ProximalAlgorithm):
             body.memory_size,
         )
         self.optimizer = Optimizer(self.parameters(), self.hyper)
-        self._estimate = RowWise(self.estimate, self.policy.device)
+        self._estimate = self.critic.estimator(self.policy)
         self._gradient = Captured(self.gradient, self.policy.device)
 
     def learn(
@@ -110,10 +110,6 @@ class PPO(ProximalAlgorithm):
             rollout, self._gradient, lambda at: (advantage[at], target[at]), step
         )
         return losses | self.means("Value Estimate", unit * value)
-
-    def estimate(self, observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        value, memory = self.critic([x[None] for x in self.policy.preprocess(observations)], memory)
-        return value[0], memory
 
     def gradient(
         self,

@@ -96,8 +96,9 @@ def _check_workers(
     behavior: BehaviorSettings, settings: RunSettings, node: Node, findings: Findings
 ) -> None:
     hyper, env, name = behavior.hyperparameters, settings.env_settings, behavior.trainer_type
-    entries = filter(None, (settings.default_settings, *settings.behaviors.values()))
-    has_workers = any(each.hyperparameters.has_workers(env.num_workers) for each in entries)
+    has_workers = any(
+        each.hyperparameters.has_workers(env.num_workers) for each in settings.entries
+    )
     if not hyper.tolerates_lag:
         cause = f"{name} learns only from what its present weights have played"
         if env.cluster:

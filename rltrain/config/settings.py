@@ -121,3 +121,8 @@ class RunSettings:
     )
     torch_settings: TorchSettings = setting(Factory(TorchSettings), "The device.")
     debug: bool = setting(False, "Log in detail, and show tracebacks.")
+
+    @property
+    def entries(self) -> list[BehaviorSettings]:
+        """All that a behaviour might be trained by, the default among them."""
+        return [each for each in (self.default_settings, *self.behaviors.values()) if each]

@@ -46,8 +46,7 @@ class Maker:
             for key in ("env_kwargs", "agents", "num_envs", "num_workers")
             if getattr(settings.env_settings, key) != getattr(EnvSettings(), key)
         ]
-        entries = [settings.default_settings, *settings.behaviors.values()]
-        if any(each and each.evaluation and each.evaluation.env_kwargs for each in entries):
+        if any(each.evaluation and each.evaluation.env_kwargs for each in settings.entries):
             idle.append("evaluation.env_kwargs")
         for path in idle:
             logger.warning("%s has no effect: `environment` is called without arguments.", path)

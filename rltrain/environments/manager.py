@@ -87,8 +87,7 @@ def open_environment(
     if chosen.num_workers:
         return open_in_workers(make, chosen, chosen.num_workers)
     if chosen.num_workers is None and chosen.num_envs > 1:
-        entries = filter(None, [settings.default_settings, *settings.behaviors.values()])
-        steps = max((entry.max_steps for entry in entries), default=0)
+        steps = max((entry.max_steps for entry in settings.entries), default=0)
         return ChoosingEnvironment(make, chosen, steps)
     return make(copies=range(chosen.num_envs), seed=chosen.seed)
 

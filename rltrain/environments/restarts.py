@@ -1,6 +1,17 @@
 """How often something that failed may be started again."""
 
+import time
+
 from rltrain.config.settings import EnvSettings
+from rltrain.errors import RunError
+
+
+def count_restart(restart_times: list[float], failure: str, settings: EnvSettings) -> None:
+    """Add one to the list, or end the run with the `failure` if the limits forbid it."""
+    now = time.monotonic()
+    if limit := limit_reached(restart_times, now, settings):
+        raise RunError(f"{failure}\nIt has had the restarts that {limit} allows.")
+    restart_times.append(now)
 
 
 def limit_reached(restart_times: list[float], now: float, settings: EnvSettings) -> str | None:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rltrain.capture.captured import RowWise
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.body import Body
 from rltrain.networks.layers import dense, perceptron
+from rltrain.networks.policy import Policy
 from rltrain.specs import BehaviorSpec
 
 
@@ -20,6 +22,15 @@ class ValueCritic(nn.Module):
         """[T, B, *shape] each -> [T, B, S], and the memory after the last step."""
         features, memory = self.body(inputs, memory)
         return self.head(features), memory
+
+    def estimator(self, policy: Policy) -> RowWise:
+        """The same for one step of stored observations, as `Rollout.estimate` asks for it."""
+
+        def estimate(observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+            value, memory = self([x[None] for x in policy.preprocess(observations)], memory)
+            return value[0], memory
+
+        return RowWise(estimate, policy.device)
 
 
 class ActionCritic(nn.Module):

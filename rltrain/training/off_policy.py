@@ -82,8 +82,7 @@ class ReplayTrainer(Trainer):
         period, size = self.hyper.reward_signal_steps_per_update, self.hyper.batch_size
         updates = range(int(since // period), int(until // period))
         batches = (self._single_steps.draw(size, 0)[0] for _ in updates)
-        self._record(self.teachers.update_models(batches, self.steps))
-        self._record(self.teachers.clone(self.steps))
+        self._update_teachers(batches)
 
     def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
         length, ahead = self.sequence_length, self.hyper.n_step

@@ -31,8 +31,7 @@ class OnPolicyTrainer(Trainer):
         """Reward models take as many steps as the policy did, on rows that are all real."""
         size = min(self.settings.hyperparameters.batch_size, rollout.least_size)
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
-        self._record(self.teachers.update_models(batches, self.steps))
-        self._record(self.teachers.clone(self.steps))
+        self._update_teachers(batches)
 
 
 class FreshTrainer(OnPolicyTrainer):

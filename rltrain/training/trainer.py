@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -112,6 +112,11 @@ class Trainer(ABC):
 
     @abstractmethod
     def _update(self) -> None: ...
+
+    def _update_teachers(self, batches: Iterable[Array]) -> None:
+        """Step the reward models on each batch of row numbers, and clone once."""
+        self._record(self.teachers.update_models(batches, self.steps))
+        self._record(self.teachers.clone(self.steps))
 
     def _update_normalizer(self) -> None:
         ring, seen = self.ring, self.normalized

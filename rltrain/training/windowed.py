@@ -49,8 +49,7 @@ class WindowTrainer(Trainer):
             batch = self.windows(Chains(self.ring, numbers))
             self._record(self.algorithm.update(batch, self.steps))
         batches = (self._single_steps.draw(hyper.batch_size, 0)[0] for _ in range(updates))
-        self._record(self.teachers.update_models(batches, self.steps))
-        self._record(self.teachers.clone(self.steps))
+        self._update_teachers(batches)
 
     def windows(self, chains: Chains) -> Windows[Array]:
         rewards = self._rewards(chains.window(0, self.length), chains.window(1, self.length))

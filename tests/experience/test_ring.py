@@ -19,11 +19,7 @@ def test_the_newest_rows_are_held_whole_and_linked_to_their_agents_next(seed, ag
     crowd = Crowd(POLICY, capacity, seed)
     for step in range(24):
         crowd.wander(min(agents, 1 + step // 2), longest_silence=12)  # so that seats are added
-    ring, expected = crowd.ring, {}
-    for episode in crowd.episodes:
-        if len(episode.moments) > 1:
-            stored = episode.moments if episode.end else episode.moments[:-1]
-            expected |= {moment.key: (episode, age) for age, moment in enumerate(stored)}
+    ring, expected = crowd.ring, crowd.stored()
 
     rows = ring.gather(np.arange(ring.oldest, ring.count))
     keys, next_keys = keys_of(rows.observations), keys_of(ring.gather(rows.next).observations)

@@ -39,11 +39,7 @@ def test_rows_of_several_workers_arrive_whole_and_linked(seed, agents, capacity)
             if step == 23 or random.random() < 0.3:
                 sender.deliver()
 
-    expected = {}
-    for episode in (each for sender in senders for each in sender.episodes):
-        if len(episode.moments) > 1:
-            stored = episode.moments if episode.end else episode.moments[:-1]
-            expected |= {moment.key: (episode, age) for age, moment in enumerate(stored)}
+    expected = {key: place for sender in senders for key, place in sender.stored().items()}
     rows = ring.gather(np.arange(ring.oldest, ring.count))
     keys, next_keys = keys_of(rows.observations), keys_of(ring.gather(rows.next).observations)
     assert ring.count == len(expected)

@@ -9,9 +9,9 @@ from rltrain.config.hyperparameters.common import (
     Hyperparameters,
     OptimizerSettings,
     Schedule,
-    check_schedule,
     like_learning_rate,
 )
+from rltrain.config.hyperparameters.proximal import OnPolicySettings
 
 
 @frozen(kw_only=True)
@@ -35,10 +35,8 @@ class A2CSettings(Hyperparameters):
     )
     max_grad_norm: float | None = redefault(Hyperparameters, "max_grad_norm", 0.5)
     beta: float = setting(1e-3, "Weight of the entropy bonus.", minimum=0)
-    beta_schedule: Schedule = setting(
-        derived(like_learning_rate),
-        "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
-        check=check_schedule,
+    beta_schedule: Schedule = redefault(
+        OnPolicySettings, "beta_schedule", derived(like_learning_rate)
     )
     lambd: float = setting(1.0, "Lambda of the advantage estimate.", minimum=0, maximum=1)
     value_weight: float = setting(0.5, "Weight of the critic's loss.", minimum=0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from rltrain.config.settings import RunSettings
-from rltrain.environments.restarts import limit_reached
+from rltrain.environments.restarts import count_restart
 from rltrain.environments.unity.connection import PortsTaken
 from rltrain.environments.unity.launching import Launcher
 from rltrain.environments.unity.player import Phase, Player
@@ -135,10 +135,7 @@ class Fleet:
         player.close(deadline=time.monotonic())
         if not self._has_run:  # a build that has never worked would only fail again
             raise RunError(failure)
-        times = self._restart_times[player.copy]
-        if limit := limit_reached(times, time.monotonic(), self._settings):
-            raise RunError(f"{failure}\nIt has had the restarts that {limit} allows.")
+        count_restart(self._restart_times[player.copy], failure, self._settings)
         logger.warning("%s\nRestarting it.", failure)
-        times.append(time.monotonic())
         self.players[player.copy] = self._listen(player.copy)
         self._launch(self.players[player.copy])

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.restarts import limit_reached
+from rltrain.environments.restarts import count_restart
 from rltrain.environments.workers.records import Contents, Records, deal
 from rltrain.environments.workers.worker import Silent, Worker
 from rltrain.errors import RunError
@@ -109,16 +109,15 @@ class WorkerEnvironment(Environment):
         return answered
 
     def _replace(self, index: int, error: RunError) -> None:
-        worker, now = self._workers[index], time.monotonic()
+        worker = self._workers[index]
         worker.close(0 if isinstance(error, Silent) else _TIME_TO_CLOSE)
         failure = f"{worker} failed. {error}"
         if not (self._contents and self.may_restart):  # what never worked would only fail again
             raise RunError(failure) from error
-        if limit := limit_reached(worker.restart_times, now, self._settings):
-            raise RunError(f"{failure}\nIt has had the restarts that {limit} allows.") from error
+        count_restart(worker.restart_times, failure, self._settings)
         logger.warning("%s\nRestarting it. Its open episodes are cut off.", failure)
         self._abandoned.update(worker.copies)
-        times = [*worker.restart_times, now]
+        times = worker.restart_times
         self._workers[index] = worker = Worker(self._make, worker.copies, self._settings, times)
         worker.set_parameters(self._parameters)
         worker.ask("reset")

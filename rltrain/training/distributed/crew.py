@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.restarts import limit_reached
+from rltrain.environments.restarts import count_restart
 from rltrain.errors import RunError
 from rltrain.processes.cluster import DistantChild, NodeLost
 from rltrain.specs import Actions
@@ -201,16 +201,12 @@ class Crew(Environment):
                 self._replace(hand, RunError("It hangs. If only slow, raise --timeout-wait."))
 
     def _replace(self, hand: Hand, error: RunError) -> None:
-        index, failures = hand.index, self._failures[hand.index]
+        index = hand.index
         hand.dismiss(patience=0)
         if not isinstance(error, NodeLost):
             if not self.specs:
                 raise RunError(f"Worker {index} could not start. {error}")  # nor would another
-            if limit := limit_reached(failures, time.monotonic(), self._settings):
-                raise RunError(
-                    f"Worker {index} failed. {error}\nIt has had the restarts that {limit} allows."
-                )
-            failures.append(time.monotonic())
+            count_restart(self._failures[index], f"Worker {index} failed. {error}", self._settings)
         logger.warning("Worker %d failed. %s\nReplacing it.", index, error)
         for liaison in self._liaisons.values():
             liaison.forget(index)

@@ -50,8 +50,7 @@ def open_players(
 ) -> Environment:
     """The environment itself, or a crew that plays it. The stack closes either."""
     env, learning = settings.env_settings, not settings.checkpoint_settings.inference
-    entries = [each for each in (settings.default_settings, *settings.behaviors.values()) if each]
-    hypers = [each.hyperparameters for each in entries if learning]
+    hypers = [each.hyperparameters for each in settings.entries if learning]
     wants_workers = any(each.wants_workers for each in hypers)
     has_workers = any(each.has_workers(env.num_workers) for each in hypers)
     movable = by_name and opens_anywhere(env.env)
@@ -67,7 +66,7 @@ def open_players(
         if has_workers:
             logger.warning("There will be no worker processes. %s", BOUND)
         environment = stack.enter_context(closing(open_here()))
-        overlaps = wants_workers or any(each.threaded for each in entries)
+        overlaps = wants_workers or any(each.threaded for each in settings.entries)
         if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
             return environment
         here = Here(Worker(environment, env))
