@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
+from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
 
 
@@ -31,7 +32,8 @@ def evaluate(
 
     MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents.
     """
-    from rltrain.workflows.evaluate import evaluate  # imports torch, which takes seconds
+    with importing_torch():
+        from rltrain.workflows.evaluate import evaluate
 
     overrides |= overrides_from(flags)
     scores = evaluate(model, episodes=episodes, seed=seed, overrides=overrides, video=video)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option
 from rltrain.errors import UsageError
 
@@ -65,7 +66,8 @@ def export(
     if output.suffix.lower() != ".onnx":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .onnx, or Unity will not import it.")
 
-    from rltrain.workflows.export import export  # imports torch, which takes seconds
-    from rltrain.workflows.models import SensorHints
+    with importing_torch():
+        from rltrain.workflows.export import export
+        from rltrain.workflows.models import SensorHints
 
     export(model, output, behavior, SensorHints(shapes, goals))

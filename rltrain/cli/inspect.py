@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option
 from rltrain.config.yaml_text import format_yaml
 
@@ -15,7 +16,8 @@ from rltrain.config.yaml_text import format_yaml
 @debug_option
 def inspect(file: Path, as_json: bool) -> None:
     """Describe FILE: a .demo, a .pt or an .onnx, of rltrain or of ML-Agents."""
-    from rltrain.workflows.inspect import describe  # imports torch, which takes seconds
+    with importing_torch():
+        from rltrain.workflows.inspect import describe
 
     description = describe(file)
     if as_json:

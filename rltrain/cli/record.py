@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
+from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
 from rltrain.errors import UsageError
 
@@ -37,7 +38,8 @@ def record(
     if output.exists() and not force:  # it may be someone's own play, which cannot be made again
         raise UsageError(f"{output} exists. Choose another name, or add --force.")
 
-    from rltrain.workflows.record import record  # imports torch, which takes seconds
+    with importing_torch():
+        from rltrain.workflows.record import record
 
     overrides |= overrides_from(flags)
     record(model, output, behavior=behavior, episodes=episodes, seed=seed, overrides=overrides)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import LearnCommand, overrides_from
+from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option, set_option
 from rltrain.config.loading import load_settings
 from rltrain.logs import show_logs
@@ -37,6 +38,7 @@ def run(
     settings = load_settings(config, overrides=overrides, curriculum=curriculum, sampler=sampler)
     show_logs(settings.debug)
 
-    from rltrain.workflows.train import train  # imports torch, which takes seconds
+    with importing_torch():
+        from rltrain.workflows.train import train
 
     train(settings)
