@@ -76,7 +76,7 @@ class Captured(Generic[Result]):
         try:
             return OnnxReplay(self.function, tensors, translation, self.threads)
         except NotRecordable:
-            self._plain_threads = threads_for(translation, self.threads)
+            self._plain_threads = threads_for(translation.products.values(), self.threads)
             raise
 
     def _tensor(self, leaf: Any) -> Tensor:

@@ -1,13 +1,15 @@
 """Building an ONNX graph with ordinary Python expressions."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
+
+from rltrain.specs import Array
 
 Signature = tuple[Sequence[int | str], DTypeLike]  # a shape, with open axes by name, and a type
 
@@ -75,33 +77,51 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, outputs, outputs[0], **attributes))
         return [Value(self, name) for name in outputs]
 
-    def needed(self) -> set[str]:
-        """The names of everything that an output depends on."""
-        needed = {output.name for output in self._outputs}
+    def nodes_for(self, wanted: Iterable[str], given: Container[str] = ()) -> list[onnx.NodeProto]:
+        """The nodes that make these values, in order, if some others are given."""
+        needed, nodes = set(wanted), []
         for node in reversed(self._nodes):
-            if not needed.isdisjoint(node.output):
+            if any(name in needed and name not in given for name in node.output):
                 needed.update(node.input)
-        return needed
+                nodes.append(node)
+        return nodes[::-1]
 
-    def model(self, opset: int, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
+    def model(self, opset: int, metadata: Mapping[str, str]) -> onnx.ModelProto:
         """The finished model, without the nodes that no output needs. Every input stays."""
-        needed = self.needed()
-        graph = helper.make_graph(
-            [node for node in self._nodes if not needed.isdisjoint(node.output)],
-            "rltrain",
-            self._inputs,
-            self._outputs,
-            [constant for constant in self._constants if constant.name in needed],
-        )
-        opsets = [helper.make_opsetid("", opset)]
-        model = helper.make_model(
-            graph,
+        nodes = self.nodes_for(output.name for output in self._outputs)
+        model = self._assemble(nodes, self._inputs, self._outputs, opset)
+        helper.set_model_props(model, dict(metadata))
+        return model
+
+    def part(
+        self, wanted: Sequence[str], given: Mapping[str, Array], opset: int
+    ) -> onnx.ModelProto:
+        """A model of these values alone. Its inputs are those of the given that it needs."""
+        nodes = self.nodes_for(wanted, given)
+        read = read_by(nodes)
+        inputs = [_describe(name, (x.shape, x.dtype)) for name, x in given.items() if name in read]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in wanted]
+        return self._assemble(nodes, inputs, outputs, opset)
+
+    def _assemble(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[onnx.ValueInfoProto],
+        opset: int,
+    ) -> onnx.ModelProto:
+        read, opsets = read_by(nodes), [helper.make_opsetid("", opset)]
+        constants = [constant for constant in self._constants if constant.name in read]
+        return helper.make_model(
+            helper.make_graph(nodes, "rltrain", inputs, outputs, constants),
             opset_imports=opsets,
             ir_version=helper.find_min_ir_version_for(opsets),
             producer_name="rltrain",
         )
-        helper.set_model_props(model, dict(metadata or {}))
-        return model
+
+
+def read_by(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    return {name for node in nodes for name in node.input}
 
 
 def _describe(name: str, signature: Signature) -> onnx.ValueInfoProto:

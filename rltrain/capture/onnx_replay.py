@@ -1,14 +1,19 @@
 """Replaying a function on the CPU, with onnxruntime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import onnxruntime
-from torch import Tensor
+import torch
 
+from rltrain.capture.graph import read_by
 from rltrain.capture.nests import leaves_of, map_leaves
 from rltrain.capture.recording import Recording
-from rltrain.capture.translation import OPSET, NotRecordable, Translation, numpy_type, signature
+from rltrain.capture.strands import split
+from rltrain.capture.translation import OPSET, NotRecordable, Translation
+from rltrain.specs import Array
 
 Result = TypeVar("Result")
 
@@ -23,48 +28,79 @@ class OnnxReplay(Generic[Result]):
         function: Callable[..., Result],
         arguments: tuple[Any, ...],
         translation: Translation,
-        most_threads: int,
+        threads: int,
     ) -> None:
         with Recording(translation):
             result = function(*arguments)
-        self._result: Result = map_leaves(lambda like: like.new_zeros(like.shape), result)
-        outputs: dict[str, Tensor] = {}
-        for tensor, buffer in zip(leaves_of(result), leaves_of(self._result), strict=True):
-            if tensor.numel():
-                name = f"out{len(outputs)}"
-                translation.graph.output(name, signature(tensor), translation.value(tensor))
-                outputs[name] = buffer
+        results = [each for each in leaves_of(result) if each.numel()]
+        names = {id(each): translation.value(each).apply("Identity").name for each in results}
+        outputs, nodes = list(names.values()), translation.graph.nodes_for(names.values())
+        memory = {name: tensor.detach().numpy() for name, tensor in translation.inputs.items()}
 
-        model = translation.graph.model(OPSET).SerializeToString()
-        try:
-            self._session = open_session(model, threads_for(translation, most_threads))
-        except Exception as error:  # its errors share no narrower base
-            raise NotRecordable(f"onnxruntime refuses the graph: {error}") from error
-        self._binding = self._session.io_binding()
-        self._inputs = translation.inputs  # onnxruntime holds only their addresses
-        for bind, tensors in (
-            (self._binding.bind_input, translation.inputs),
-            (self._binding.bind_output, outputs),
-        ):
-            for name, tensor in tensors.items():
-                bind(name, "cpu", 0, numpy_type(tensor.dtype).type, tensor.shape, tensor.data_ptr())
-        needed = translation.graph.needed()
-        used = {id(tensor) for name, tensor in translation.inputs.items() if name in needed}
+        self._strands: list[Part] = []
+        if threads > 1 and (strands := split(nodes, translation.products)):
+            taken = strands[0] | strands[1]
+            handed_on = {*outputs, *read_by(x for x in nodes if x.output[0] not in taken)}
+            for strand in strands:
+                wanted = sorted(strand & handed_on)
+                self._strands.append(Part(translation, wanted, memory, threads // 2))
+            self._helper = ThreadPoolExecutor(1, "strand")
+        rest = [name for name in outputs if name not in memory]
+        self._rest = Part(translation, rest, memory, threads) if rest else None
+
+        self._result: Result = map_leaves(
+            lambda x: torch.from_numpy(memory[names[id(x)]]) if x.numel() else x.detach(), result
+        )
+        used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
         self._buffers = [
-            (position, tensor.numpy())
-            for position, tensor in enumerate(leaves_of(arguments))
-            if id(tensor) in used
+            (n, x.numpy()) for n, x in enumerate(leaves_of(arguments)) if id(x) in used
         ]
 
     def __call__(self, leaves: list[Any]) -> Result:
         for position, buffer in self._buffers:
             buffer[...] = leaves[position]
-        self._session.run_with_iobinding(self._binding)
+        if self._strands:
+            other = self._helper.submit(self._strands[1].run)
+            self._strands[0].run()
+            other.result()
+        if self._rest:
+            self._rest.run()
         return self._result
 
 
-def threads_for(translation: Translation, most: int) -> int:
-    return max(1, min(most, translation.multiplications // MULTIPLICATIONS_PER_THREAD))
+class Part:
+    """Computes some values from those in `memory`, and adds to it the arrays that it writes."""
+
+    def __init__(
+        self,
+        translation: Translation,
+        wanted: Sequence[str],
+        memory: dict[str, Array],
+        threads: int,
+    ) -> None:
+        model = translation.graph.part(wanted, memory, OPSET)
+        products = (translation.products.get(node.output[0], 0) for node in model.graph.node)
+        inputs = {each.name: memory[each.name] for each in model.graph.input}
+        try:
+            self._session = open_session(model.SerializeToString(), threads_for(products, threads))
+            outputs = dict(
+                zip(wanted, map(np.array, self._session.run(wanted, inputs)), strict=True)
+            )
+        except Exception as error:  # its errors share no narrower base
+            raise NotRecordable(f"onnxruntime refuses the graph: {error}") from error
+        memory.update(outputs)
+        self._memory = memory  # onnxruntime holds only the addresses
+        self._binding = binding = self._session.io_binding()
+        for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, array in arrays.items():
+                bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+
+    def run(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+
+def threads_for(products: Iterable[int], most: int) -> int:
+    return max(1, min(most, sum(products) // MULTIPLICATIONS_PER_THREAD))
 
 
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:

@@ -33,7 +33,7 @@ class Translation:
     def __init__(self) -> None:
         self.graph = Graph()
         self.inputs: dict[str, Tensor] = {}
-        self.multiplications = 0  # in matrix products: a measure of the graph's size
+        self.products: dict[str, int] = {}  # the multiplications in each matrix product
         self.untransposed: dict[Value, Value] = {}
         self._unreshaped: dict[Value, tuple[Value, Sequence[int]]] = {}
         # Both keep their tensors alive, so that no id comes twice.
@@ -78,6 +78,11 @@ class Translation:
         reshaped = value.reshape(*self.result.shape)
         self._unreshaped[reshaped] = value, shape
         return reshaped
+
+    def product(self, value: Value, terms: int) -> Value:
+        """Note that each number of the result is a sum of so many products."""
+        self.products[value.name] = self.result.numel() * terms
+        return value
 
     def __call__(self, operand: Tensor | float, dtype: torch.dtype | None = None) -> Value:
         """An operand in a given type, by default the result's: ONNX promotes nothing."""
@@ -165,12 +170,11 @@ def _transpose(to: Translation, x: Tensor, first: int = 0, second: int = -1) -> 
 
 
 def _matrix_product(to: Translation, x: Tensor, y: Tensor, *bias: Tensor) -> Value:
-    to.multiplications += to.result.numel() * x.shape[-1]
     if x.ndim > 2:
-        return to(x).apply("MatMul", to(y))
+        return to.product(to(x).apply("MatMul", to(y)), x.shape[-1])
     left, right = (to.untransposed.get(to(each), to(each)) for each in (x, y))
     flags = {"transA": int(left is not to(x)), "transB": int(right is not to(y))}
-    return left.apply("Gemm", right, *map(to, bias), **flags)
+    return to.product(left.apply("Gemm", right, *map(to, bias), **flags), x.shape[-1])
 
 
 def _slice(
@@ -255,8 +259,8 @@ def _convolution(
     """Its gradient is left untranslated on purpose: torch computes that twice as fast."""
     if rest != ([1, 1], False, [0, 0], 1):
         raise NotRecordable("a convolution is dilated, transposed or grouped")
-    to.multiplications += to.result.numel() * math.prod(weight.shape[1:])
-    return to(x).apply("Conv", to(weight), to(bias), strides=stride, pads=padding * 2)
+    value = to(x).apply("Conv", to(weight), to(bias), strides=stride, pads=padding * 2)
+    return to.product(value, math.prod(weight.shape[1:]))
 
 
 def _max_pool(to: Translation, x: Tensor, kernel: Pair, stride: Pair) -> list[Value]:
