@@ -35,7 +35,7 @@ from rltrain.algorithms.poca import POCA
 from rltrain.config.loading import load_settings
 from rltrain.environments.builtin import environment as builtin
 from rltrain.environments.builtin.sparse import Sparse
-from rltrain.environments.builtin.task import Report
+from rltrain.environments.lockstep import Report
 from rltrain.environments.manager import open_environment
 from rltrain.environments.unity import demo_reading
 from rltrain.environments.unity.demo_writing import write_demo

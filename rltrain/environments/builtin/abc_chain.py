@@ -11,7 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from rltrain.environments.builtin.task import Action, Keyword, Report, Task, switch, whole_number
+from rltrain.environments.builtin.task import Action, Keyword, Task, switch, whole_number
+from rltrain.environments.lockstep import Report
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 BEHAVIOR = "ABC"

@@ -12,15 +12,8 @@ from typing import ClassVar
 
 from attrs import define
 
-from rltrain.environments.builtin.task import (
-    Action,
-    Keyword,
-    Report,
-    Task,
-    one_of,
-    switch,
-    whole_number,
-)
+from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch, whole_number
+from rltrain.environments.lockstep import Report
 from rltrain.specs import BehaviorSpec, ObservationSpec
 
 BEHAVIOR = "Crowd"

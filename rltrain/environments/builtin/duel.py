@@ -9,7 +9,8 @@ those chances that a player takes: 1 at best, and about 0.5 by chance.
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from rltrain.environments.builtin.task import Action, Keyword, Report, Task, one_of, switch
+from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch
+from rltrain.environments.lockstep import Report
 from rltrain.specs import BehaviorSpec, ObservationSpec, Statistic
 
 PLAYERS = (0, 1)  # the id of each is its team

@@ -1,9 +1,9 @@
-"""Copies of a built-in task in lockstep: their keywords, seeds, time limit and batches."""
+"""Copies of a built-in task in lockstep: their keywords, seeds and time limit."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +18,13 @@ from rltrain.environments.builtin.memory import Memory
 from rltrain.environments.builtin.sacrifice import Sacrifice
 from rltrain.environments.builtin.simple import Simple
 from rltrain.environments.builtin.sparse import Sparse
-from rltrain.environments.builtin.task import Action, Report, Task
-from rltrain.environments.interface import Environment, News
+from rltrain.environments.builtin.task import Action, Task
+from rltrain.environments.interface import News
+from rltrain.environments.lockstep import Lockstep, Report, Row
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
 from rltrain.errors import UsageError
-from rltrain.specs import (
-    Actions,
-    Array,
-    BehaviorSpec,
-    Decisions,
-    Endings,
-    Statistic,
-    Steps,
-    identify,
-)
+from rltrain.specs import Actions, Array, Statistic, Steps
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +40,8 @@ TASKS: dict[str, type[Task]] = {
     "abc": ABCChain,
 }
 
-Rows: TypeAlias = list[tuple[int, Report]]  # each with the number of its copy
 
-
-class BuiltinEnvironment(Environment):
+class BuiltinEnvironment(Lockstep):
     def __init__(
         self,
         name: str,
@@ -74,20 +64,15 @@ class BuiltinEnvironment(Environment):
         self.specs = self._tasks[copies[0]].specs()
         self._max_episode_steps = max_episode_steps
         self._ages: dict[tuple[int, int], int] = {}  # decisions so far, by copy and agent
-        self._asking: list[Rows] = []  # for each of the steps last reported
         self._unread_parameters: set[str] = set()
         self._was_reset = False
-        self._news = News(())
 
     def reset(self) -> None:
         abandoned = list(self._tasks) if self._was_reset else []
         self._was_reset = True
         self._ages.clear()
-        steps = self._batch({copy: task.start() for copy, task in self._tasks.items()})
+        steps = self._steps({copy: task.start() for copy, task in self._tasks.items()})
         self._news = News(steps, abandoned)
-
-    def poll(self) -> News:
-        return self._news
 
     def send(self, actions: Sequence[Actions]) -> None:
         answers: dict[int, dict[int, Action]] = {copy: {} for copy in self._tasks}
@@ -96,7 +81,7 @@ class BuiltinEnvironment(Environment):
             for (copy, report), action in zip(rows, each, strict=True):
                 answers[copy][report.agent] = action
         reports = {copy: task.step(answers[copy]) for copy, task in self._tasks.items()}
-        self._news = News(self._batch(reports), statistics=self._take_statistics())
+        self._news = News(self._steps(reports), statistics=self._take_statistics())
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         known = TASKS[self._name].PARAMETERS
@@ -117,26 +102,26 @@ class BuiltinEnvironment(Environment):
             task.statistics.clear()
         return statistics
 
-    def _batch(self, reports: Mapping[int, Iterable[Report]]) -> list[Steps]:
-        teams: dict[tuple[str, int], tuple[Rows, Rows]] = defaultdict(lambda: ([], []))
-        for copy, of_copy in reports.items():
-            for report in self._with_turnover(copy, of_copy):
-                ending, asking = teams[report.behavior, report.team]
-                (asking if report.kind == "decision" else ending).append((copy, report))
-        self._asking = [asking for _, asking in teams.values()]
-        steps = []
-        for (behavior, team), (ending, asking) in teams.items():
-            spec = self.specs[behavior]
-            steps.append(Steps(behavior, team, _endings(spec, ending), _decisions(spec, asking)))
-        return steps
+    def _observations(self, behavior: str, reports: Sequence[Report]) -> tuple[Array, ...]:
+        return tuple(
+            np.array([report.observations[index] for report in reports], sensor.dtype)
+            for index, sensor in enumerate(self.specs[behavior].observations)
+        )
 
-    def _with_turnover(self, copy: int, reports: Iterable[Report]) -> Iterator[Report]:
+    def _masks(self, behavior: str, reports: Sequence[Report]) -> Array:
+        everything = [True] * self.specs[behavior].actions.mask_size
+        return np.array([report.mask or everything for report in reports], bool)
+
+    def _steps(self, reports: Mapping[int, Iterable[Report]]) -> list[Steps]:
+        return self._batch(chain(*map(self._with_turnover, reports, reports.values())))
+
+    def _with_turnover(self, copy: int, reports: Iterable[Report]) -> Iterator[Row]:
         """Cut off episodes at the time limit, and let the task replace the agents that leave."""
         for report in list(reports):  # so that the task has finished its step before `replace`
             age = self._ages.pop((copy, report.agent), 0)
             if report.kind == "decision" and age == self._max_episode_steps:
                 report = report._replace(kind="interrupted")
-            yield report
+            yield copy, report
             if report.kind == "decision":
                 self._ages[copy, report.agent] = age + 1
             else:
@@ -156,38 +141,3 @@ def _complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if faults:
         raise UsageError("\n".join(faults))
     return {key: given.get(key, keyword.default) for key, keyword in known.items()}
-
-
-def _endings(spec: BehaviorSpec, rows: Rows) -> Endings:
-    if not rows:
-        return Endings.empty(spec)
-    interrupted = np.array([report.kind == "interrupted" for _, report in rows])
-    return Endings(*_columns(spec, rows), interrupted)
-
-
-def _decisions(spec: BehaviorSpec, rows: Rows) -> Decisions:
-    if not rows:
-        return Decisions.empty(spec)
-    everything = [True] * spec.actions.mask_size
-    masks = np.array([report.mask or everything for _, report in rows], bool)
-    return Decisions(*_columns(spec, rows), masks)
-
-
-def _columns(
-    spec: BehaviorSpec, rows: Rows
-) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
-    copies, reports = zip(*rows, strict=True)
-    agents, groups = identify(
-        copies, [[report.agent for report in reports], [report.group for report in reports]]
-    )
-    observations = tuple(
-        np.array([report.observations[index] for report in reports], sensor.dtype)
-        for index, sensor in enumerate(spec.observations)
-    )
-    return (
-        agents,
-        observations,
-        np.array([report.reward for report in reports], np.float32),
-        groups * [report.group != 0 for report in reports],
-        np.array([report.group_reward for report in reports], np.float32),
-    )

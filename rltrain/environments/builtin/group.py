@@ -10,7 +10,8 @@ from typing import ClassVar
 from attrs import evolve
 
 from rltrain.environments.builtin.simple import TIME_PENALTY, Simple
-from rltrain.environments.builtin.task import Action, Keyword, Report
+from rltrain.environments.builtin.task import Action, Keyword
+from rltrain.environments.lockstep import Report
 from rltrain.specs import BehaviorSpec
 
 BEHAVIOR = "Group"

@@ -9,7 +9,8 @@ The best return is 1, and chance earns 0.5.
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from rltrain.environments.builtin.task import Action, Keyword, Report, Task, list_of, whole_number
+from rltrain.environments.builtin.task import Action, Keyword, Task, list_of, whole_number
+from rltrain.environments.lockstep import Report
 from rltrain.errors import RunError
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

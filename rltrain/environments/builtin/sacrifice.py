@@ -9,7 +9,8 @@ The best mean of own and group rewards is 1.9 / 3, and chance wins 0.205 of the 
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from rltrain.environments.builtin.task import Action, Keyword, Report, Task, one_of, switch
+from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch
+from rltrain.environments.lockstep import Report
 from rltrain.specs import BehaviorSpec, ObservationSpec, Statistic
 
 BEHAVIOR = "Sacrifice"

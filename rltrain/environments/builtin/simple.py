@@ -13,15 +13,8 @@ from typing import ClassVar
 import numpy as np
 from attrs import define
 
-from rltrain.environments.builtin.task import (
-    Action,
-    Keyword,
-    Report,
-    Task,
-    list_of,
-    switch,
-    whole_number,
-)
+from rltrain.environments.builtin.task import Action, Keyword, Task, list_of, switch, whole_number
+from rltrain.environments.lockstep import Report
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

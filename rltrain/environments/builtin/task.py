@@ -3,27 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from rltrain.environments.lockstep import Report
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.specs import ActionSpec, BehaviorSpec, Statistic
-
-
-class Report(NamedTuple):
-    """One agent's request for an action, or the end of its episode."""
-
-    behavior: str
-    agent: int  # unique among the living agents of this copy
-    observations: Sequence[ArrayLike]
-    reward: float = 0.0
-    kind: Literal["decision", "ended", "interrupted"] = "decision"
-    mask: Sequence[bool] | None = None  # None allows everything
-    team: int = 0
-    group: int = 0  # 0 for an agent on its own
-    group_reward: float = 0.0
 
 
 class Action(NamedTuple):

@@ -1,8 +1,8 @@
 """Copies of a PettingZoo environment, stepped in lockstep in this process."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import AgentSettings
 from rltrain.environments.camera import Camera
-from rltrain.environments.interface import Environment, News
+from rltrain.environments.interface import News
+from rltrain.environments.lockstep import Kind, Lockstep, Report, Row
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.pettingzoo import loading
 from rltrain.environments.pettingzoo.games import (
@@ -25,12 +26,10 @@ from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
 from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.errors import RunError, UsageError
-from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
-
-Rows: TypeAlias = list[tuple[int, Turn]]  # each with the number of its copy
+from rltrain.specs import Actions, Array
 
 
-class PettingZooEnvironment(Environment):
+class PettingZooEnvironment(Lockstep):
     """`copies` are the numbers that these copies have in the whole run."""
 
     def __init__(
@@ -58,23 +57,18 @@ class PettingZooEnvironment(Environment):
             copy: kind(env, seed_for(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
             for copy, env in zip(copies, self._envs, strict=True)
         }
-        self._asking: list[Rows] = []  # for each of the steps last reported
-        self._news = News(())
 
     def reset(self) -> None:
         abandoned = list(self._games) if self._news.steps else []
-        self._news = News(self._advance(lambda _, game: game.start()), abandoned)
-
-    def poll(self) -> News:
-        return self._news
+        self._news = News(self._batch(self._advance(lambda _, game: game.start())), abandoned)
 
     def send(self, actions: Sequence[Actions]) -> None:
         moves: dict[int, dict[Hashable, Any]] = defaultdict(dict)
         for steps, rows, batch in zip(self._news.steps, self._asking, actions, strict=True):
             members = self._spaces[steps.behavior].actions(batch)
-            for (copy, turn), move in zip(rows, members, strict=True):
-                moves[copy][turn.agent] = move
-        self._news = News(self._advance(lambda copy, game: game.step(moves[copy])))
+            for (copy, report), move in zip(rows, members, strict=True):
+                moves[copy][self._agents[report.agent]] = move
+        self._news = News(self._batch(self._advance(lambda copy, game: game.step(moves[copy]))))
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for game in self._games.values():
@@ -99,7 +93,7 @@ class PettingZooEnvironment(Environment):
         except FAILURES as error:
             raise failure(self._name, "to give its spaces", error) from error
         roles = assign_roles(spaces, settings, takes_turns=loading.takes_turns(env))
-        self._roles = dict(zip(agents, roles, strict=True))
+        self._agents, self._roles = list(agents), dict(zip(agents, roles, strict=True))
 
         casts: dict[str, dict[str, int]] = defaultdict(dict)
         for name, role in zip(spaces, roles, strict=True):
@@ -111,8 +105,7 @@ class PettingZooEnvironment(Environment):
             self._spaces[behavior] = own
             self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
 
-    def _advance(self, move: Callable[[int, Game], list[Turn]]) -> list[Steps]:
-        teams: dict[tuple[str, int], tuple[Rows, Rows]] = defaultdict(lambda: ([], []))
+    def _advance(self, move: Callable[[int, Game], list[Turn]]) -> Iterator[Row]:
         for copy, game in self._games.items():
             try:
                 turns = move(copy, game)
@@ -120,44 +113,17 @@ class PettingZooEnvironment(Environment):
                 raise RunError(f"{self._name}: {error}") from error
             except FAILURES as error:
                 raise failure(self._name, f"in copy {copy}", error) from error
-            for turn in turns:
-                role = self._roles[turn.agent]
-                ending, asking = teams[role.behavior, role.team]
-                (ending if turn.is_last else asking).append((copy, turn))
-        self._asking = [asking for _, asking in teams.values()]
-        return [
-            Steps(
-                behavior, team, self._endings(behavior, ending), self._decisions(behavior, asking)
-            )
-            for (behavior, team), (ending, asking) in teams.items()
-        ]
+            for agent, seen, reward, ended, cut_off, info in turns:
+                number, behavior, team, group = self._roles[agent]
+                kind: Kind = "ended" if ended else "interrupted" if cut_off else "decision"
+                yield copy, Report(behavior, number, seen, reward, kind, info, team, group)
 
-    def _endings(self, behavior: str, rows: Rows) -> Endings:
-        if not rows:
-            return Endings.empty(self.specs[behavior])
-        interrupted = np.array([not turn.terminated for _, turn in rows])
-        return Endings(*self._columns(behavior, rows), interrupted)
+    def _observations(self, behavior: str, reports: Sequence[Report]) -> tuple[Array, ...]:
+        return self._spaces[behavior].observations([each.observations for each in reports])
 
-    def _decisions(self, behavior: str, rows: Rows) -> Decisions:
-        if not rows:
-            return Decisions.empty(self.specs[behavior])
-        columns = self._columns(behavior, rows)
-        masks = self._spaces[behavior].masks(
-            [turn.observation for _, turn in rows], [turn.info for _, turn in rows]
-        )
-        if masks is None:
-            masks = np.ones((len(rows), self.specs[behavior].actions.mask_size), bool)
-        return Decisions(*columns, masks)
-
-    def _columns(
-        self, behavior: str, rows: Rows
-    ) -> tuple[Array, tuple[Array, ...], Array, Array, Array]:
-        copies, turns = zip(*rows, strict=True)
-        ids, _, _, groups = zip(*[self._roles[turn.agent] for turn in turns], strict=True)
-        return (
-            identify(copies, ids),
-            self._spaces[behavior].observations([turn.observation for turn in turns]),
-            np.array([turn.reward for turn in turns], np.float32),
-            identify(copies, groups) * np.not_equal(groups, 0),
-            np.zeros(len(rows), np.float32),
-        )
+    def _masks(self, behavior: str, reports: Sequence[Report]) -> Array:
+        """A mask lies in the observation, or in the info that stands for it in a report."""
+        seen, infos = [each.observations for each in reports], [each.mask for each in reports]
+        masks = self._spaces[behavior].masks(seen, infos)
+        size = self.specs[behavior].actions.mask_size
+        return np.ones((len(reports), size), bool) if masks is None else masks
