@@ -187,3 +187,8 @@ class BehaviorSettings:
         if self.even_checkpoints and self.keep_checkpoints > 0:
             interval = max(1, self.max_steps // self.keep_checkpoints)
             object.__setattr__(self, "checkpoint_interval", interval)
+
+    @property
+    def is_rated(self) -> bool:
+        """Evaluated by its rating, since under self-play the return stays flat as skill grows."""
+        return bool(self.self_play and self.evaluation and self.evaluation.measure != "reward")

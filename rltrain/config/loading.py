@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -15,14 +15,15 @@ from rltrain.config.findings import Findings
 from rltrain.config.legacy.upgrade import upgrade
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import apply_overrides
-from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings
-from rltrain.config.settings import RunSettings
+from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings, Sampler
+from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.config.settings_reader import SettingsReader
 from rltrain.config.yaml_text import format_yaml, read_file
 
 logger = logging.getLogger(__name__)
 
 Source = str | Path | Mapping[str, Any] | None
+Seeded = TypeVar("Seeded", bound=EnvSettings | Sampler)
 
 _SAMPLER_NAMES = {kind: name for name, kind in SAMPLERS.items()}
 
@@ -116,13 +117,17 @@ def with_seeds(settings: RunSettings) -> RunSettings:
         return attrs.evolve(lesson, value=attrs.evolve(lesson.value, seed=next(seeds) % 2**31))
 
     return attrs.evolve(
-        settings,
-        env_settings=attrs.evolve(settings.env_settings, seed=seed),
+        settings.with_env(seed=seed),
         environment_parameters={
             name: ParameterSettings(curriculum=tuple(map(seeded, parameter.curriculum)))
             for name, parameter in settings.environment_parameters.items()
         },
     )
+
+
+def shifted(seeded: Seeded, shift: int) -> Seeded:
+    """The same settings with another seed, for play that must not repeat the run's own."""
+    return attrs.evolve(seeded, seed=(seeded.seed + shift) % 2**31)
 
 
 def to_plain(settings: Any) -> Any:

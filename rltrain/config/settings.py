@@ -3,9 +3,9 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.fields import setting
@@ -126,3 +126,6 @@ class RunSettings:
     def entries(self) -> list[BehaviorSettings]:
         """All that a behaviour might be trained by, the default among them."""
         return [each for each in (self.default_settings, *self.behaviors.values()) if each]
+
+    def with_env(self, **changes: Any) -> Self:
+        return evolve(self, env_settings=evolve(self.env_settings, **changes))

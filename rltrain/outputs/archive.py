@@ -140,7 +140,7 @@ class Archive:
             with dispensable():
                 write_bytes(self.folder.of(name) / LATEST, data)
         with dispensable():
-            write_json(self.folder.logs / "training_status.json", self._training_status())
+            write_json(self.folder.status, self._training_status())
 
     def _leftovers(self, behavior: str, steps: int) -> list[Path]:
         """What a kill left half-written, and all older replay, which may take gigabytes."""

@@ -13,6 +13,8 @@ from rltrain.outputs.curves import EVENT_FILES
 from rltrain.outputs.files import discard, patiently, writing
 from rltrain.outputs.finding import LATEST
 
+LOOP_PHASES = ("environment", "acting", "learning", "evaluating", "recording")  # in timers.json
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -21,6 +23,9 @@ class RunFolder:
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
         self.summary = self.logs / "summary.json"
+        self.timers = self.logs / "timers.json"
+        self.status = self.logs / "training_status.json"
+        self.lock = self.logs / "lock"
 
     def of(self, behavior: str) -> Path:
         if reason := check_folder_name(behavior):
@@ -48,7 +53,7 @@ class RunFolder:
 def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
     """Hold the run's folder against other runs. The system lets go of it if this one is killed."""
     folder = RunFolder(Path(settings.results_dir, settings.run_id))
-    lock = filelock.FileLock(folder.logs / "lock", timeout=0)
+    lock = filelock.FileLock(folder.lock, timeout=0)
     try:
         if settings.resume and not folder.path.is_dir():
             raise UsageError(

@@ -27,7 +27,7 @@ def back_up(folder: RunFolder) -> None:
 
 def read_status(folder: RunFolder) -> tuple[dict[str, int], dict[str, float]]:
     """The lesson of each parameter, and the rating of each behaviour that has one."""
-    path = folder.logs / "training_status.json"
+    path = folder.status
     try:
         entries = json.loads(path.read_bytes()).items()
         lessons = {name: int(each["lesson_num"]) for name, each in entries if "lesson_num" in each}

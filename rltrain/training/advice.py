@@ -176,14 +176,14 @@ def waits_while_cores_idle(case: Case, seconds: Mapping[str, float]) -> str | No
     spent = {phase: total - case.first_seconds[phase] for phase, total in seconds.items()}
     so_far, stop = sum(spent.values()), case.settings.stop
     # Since the last look. Whatever the machine is busy with may be on the cores that we have.
-    idle = usable_cores() - sum(psutil.cpu_percent(percpu=True)) / 100
+    busy = sum(psutil.cpu_percent(percpu=True)) / 100
     if so_far < WATCHED_SECONDS or not case.steps:
         return None
     in_all = so_far * (case.settings.max_steps - case.first_step) / case.steps
     if stop and stop.minutes:
         in_all = min(in_all, 60 * stop.minutes)
     share, cure = spent["environment"] / so_far, _more_copies(case.env)
-    if in_all < LONG_RUN_SECONDS or share < 0.7 or idle < 0.8 or not cure:
+    if in_all < LONG_RUN_SECONDS or share < 0.7 or usable_cores() - busy < 0.8 or not cure:
         return None
     return f"{share:.0%} of the time goes to the environment while cores are idle, so {cure}"
 

@@ -11,6 +11,7 @@ from statistics import fmean, pstdev
 import attrs
 
 from rltrain.config.behavior import EvaluationSettings, StopSettings
+from rltrain.config.loading import shifted
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment
 from rltrain.environments.manager import for_scoring, open_environment
@@ -42,7 +43,8 @@ class Judge(ExitStack):
         watch: Watch | None = None,
     ) -> None:
         super().__init__()
-        self._make_environment, self._watch = make_environment, watch
+        self._make_environment = make_environment
+        self._watch: Watch = watch or (lambda *_: False)
         self.settings, self.curriculum, self.recorder = settings, curriculum, recorder
         self._stopped = stop.is_set
         self._started = time.monotonic()
@@ -55,7 +57,7 @@ class Judge(ExitStack):
             self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
             if self.settings.checkpoint_settings.resume:
                 self._recall_best(trainer)
-            if not _is_rated(trainer, evaluation):
+            if not trainer.settings.is_rated:
                 self._stages[trainer] = self._open(trainer.name, evaluation, trainers)
 
     def verdict(self, trainer: Trainer) -> str | None:
@@ -67,11 +69,7 @@ class Judge(ExitStack):
         if evaluation and (self._intervals[trainer].passed(trainer.steps) or over or late):
             score = self._evaluate(trainer, evaluation)
             evaluated = score is not None
-            if (
-                score is not None
-                and self._watch
-                and self._watch(trainer.name, trainer.steps, score)
-            ):
+            if score is not None and self._watch(trainer.name, trainer.steps, score):
                 return "interrupted"
         if stop.reward is not None and trainer not in self._stages:
             # Without evaluation episodes, recent training episodes are held to the mark.
@@ -99,7 +97,7 @@ class Judge(ExitStack):
                 trainer.standing = Standing(**best.progress["standing"])
 
     def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> float | None:
-        if rated := _is_rated(trainer, evaluation):
+        if rated := trainer.settings.is_rated:
             scores = {"ELO": trainer.elo or 0.0}
         elif returns := self._returns(trainer, evaluation.episodes):
             scores = {"Mean Reward": fmean(returns), "Std of Reward": pstdev(returns)}
@@ -142,24 +140,14 @@ class Judge(ExitStack):
                 name,
             )
             return None
-        own = attrs.evolve(
-            for_scoring(training, evaluation.episodes),
-            env_kwargs=training.env_kwargs
-            if evaluation.env_kwargs is None
-            else evaluation.env_kwargs,
-            seed=(training.seed + SEED_OFFSET) % 2**31,
-        )
+        own = shifted(for_scoring(training, evaluation.episodes), SEED_OFFSET)
+        if evaluation.env_kwargs is not None:
+            own = attrs.evolve(own, env_kwargs=evaluation.env_kwargs)
         logs = self.recorder.archive.folder.logs / f"{name}-evaluation"
         settings = attrs.evolve(self.settings, env_settings=own)
         opener = self._make_environment or partial(open_environment, settings, log_folder=logs)
-        environment = opener()
-        self.enter_context(closing(environment))
         return Stage(
-            environment,
+            self.enter_context(closing(opener())),
             lambda behavior: trainers[behavior].policy if behavior in trainers else None,
             own.max_episode_steps,
         )
-
-
-def _is_rated(trainer: Trainer, evaluation: EvaluationSettings) -> bool:
-    return trainer.self_play is not None and evaluation.measure != "reward"

@@ -18,6 +18,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import Curves
 from rltrain.outputs.files import dispensable, write_bytes, write_json
+from rltrain.outputs.folder import LOOP_PHASES
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
 from rltrain.training.restoring import check_fresh_starts
@@ -26,7 +27,6 @@ from rltrain.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 VERSION = {"format_version": 1}  # of summary.json and timers.json
-PHASES = ("environment", "acting", "learning", "evaluating", "recording")
 
 
 class Interval:
@@ -52,7 +52,7 @@ class Recorder:
         self._visiting = settings.checkpoint_settings.inference and archive.folder.has_results()
         self._origin = time.monotonic() - archive.manifest.seconds
         # The loop adds its seconds to these, and each commit keeps them for the next launch.
-        self.phases = {name: archive.manifest.phases.get(name, 0.0) for name in PHASES}
+        self.phases = {name: archive.manifest.phases.get(name, 0.0) for name in LOOP_PHASES}
         archive.manifest.phases = self.phases
         self.curves: dict[Trainer, Curves] = {}
         self._summaries: dict[Trainer, Interval] = {}
@@ -124,7 +124,7 @@ class Recorder:
             parts = {name: {"total": total, "self": total} for name, total in self.phases.items()}
             timers = {"name": "root", "total": sum(self.phases.values()), "children": parts}
             with dispensable():
-                write_json(self.archive.folder.logs / "timers.json", timers | VERSION)
+                write_json(self.archive.folder.timers, timers | VERSION)
 
     def save_best(self, trainer: Trainer) -> None:
         checkpoint, folder = self.checkpoint(trainer), self.archive.folder.of(trainer.name)

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import attrs
-
 from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
@@ -23,7 +21,6 @@ from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import BehaviorSpec
 from rltrain.training.hardware import computing
 from rltrain.training.playing import Stage
-from rltrain.workflows.inspect import describe
 from rltrain.workflows.models import policy_of
 
 
@@ -55,6 +52,8 @@ def stage_models(
 
 def _read(path: Path) -> Saved:
     if path.suffix.lower() == ".onnx":
+        from rltrain.workflows.inspect import describe  # imports onnx, which takes a second
+
         label = describe(path)["metadata"] or {}
         name = label.get("behavior") or re.sub(r"-\d+$", "", path.stem)
         return Saved(
@@ -87,8 +86,7 @@ def _settings(
     settings = with_seeds(load_settings(source, overrides=overrides))
     scoring = for_scoring(settings.env_settings, episodes)
     # A few episodes would not repay starting workers that nobody asked for.
-    scoring = attrs.evolve(scoring, num_workers=scoring.num_workers or 0)
-    return attrs.evolve(settings, env_settings=scoring)
+    return settings.with_env(num_envs=scoring.num_envs, num_workers=scoring.num_workers or 0)
 
 
 def _open_rendering(settings: RunSettings) -> Environment:
@@ -97,9 +95,8 @@ def _open_rendering(settings: RunSettings) -> Environment:
     if not name.startswith(("gym:", "pettingzoo:")):
         raise cannot_film(name, "gives no pictures")
     keywords = {**chosen.env_kwargs, "render_mode": "rgb_array"}
-    chosen = attrs.evolve(chosen, env_kwargs=keywords, num_workers=0, cluster=None)
     try:
-        return open_environment(attrs.evolve(settings, env_settings=chosen))
+        return open_environment(settings.with_env(env_kwargs=keywords, num_workers=0, cluster=None))
     except UsageError as error:
         if "argument 'render_mode'" in str(error.__cause__):
             raise cannot_film(name, "takes no render_mode") from error

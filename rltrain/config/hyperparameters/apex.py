@@ -21,7 +21,7 @@ def _set_by_actor_eps() -> float:
 class ApexDQNSettings(DQNSettings):
     """Double dueling DQN on prioritised n-step replay, fed by actors that explore unequally."""
 
-    wants_workers = True
+    wants_workers = workers_prioritize = True
 
     n_step: int = redefault(DQNSettings, "n_step", 3)
     prioritized_replay: bool = redefault(DQNSettings, "prioritized_replay", True)
@@ -43,12 +43,15 @@ class ApexDQNSettings(DQNSettings):
         chance = self.actor_eps ** (1 + self.actor_eps_exponent * index / max(1, count - 1))
         return evolve(self, exploration_initial_eps=chance, exploration_final_eps=chance)
 
+    def quota(self, workers: int) -> int:
+        return self.refresh_steps
+
 
 @frozen(kw_only=True)
 class ApexDDPGSettings(DDPGSettings):
     """DDPG on prioritised n-step replay, fed by many actors."""
 
-    wants_workers = True
+    wants_workers = workers_prioritize = True
 
     n_step: int = redefault(DDPGSettings, "n_step", 3)
     prioritized_replay: bool = redefault(DDPGSettings, "prioritized_replay", True)
@@ -59,5 +62,5 @@ class ApexDDPGSettings(DDPGSettings):
     )
     refresh_steps: int = _refresh_steps()
 
-
-ApexSettings = ApexDQNSettings | ApexDDPGSettings
+    def quota(self, workers: int) -> int:
+        return self.refresh_steps

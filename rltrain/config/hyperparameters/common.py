@@ -43,6 +43,7 @@ class Hyperparameters:
 
     asynchronous: ClassVar[bool] = False  # its workers learn, on weights that they share
     wants_workers: ClassVar[bool] = False  # it has several, unless told otherwise
+    workers_prioritize: ClassVar[bool] = False  # they give each step its first priority
     tolerates_lag: ClassVar[bool] = True  # it can learn from workers whose weights are behind
 
     batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
@@ -63,6 +64,10 @@ class Hyperparameters:
     def for_worker(self, index: int, count: int) -> Self:
         """As they are for one of several workers."""
         return self
+
+    def quota(self, workers: int) -> int:
+        """The steps that each of so many workers plays between two reports."""
+        return 128
 
 
 def like_learning_rate(settings: Hyperparameters) -> Schedule:

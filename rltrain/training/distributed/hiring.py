@@ -92,8 +92,7 @@ def _hire(
         share = len(range(index, copies, count))
         port = min(env.base_port + index * -(-copies // count), 65535)  # or builds race for one
         own = attrs.evolve(
-            settings,
-            env_settings=attrs.evolve(env, num_envs=share, num_workers=0, base_port=port),
+            settings.with_env(num_envs=share, num_workers=0, base_port=port),
             torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),
         )
         return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")

@@ -5,17 +5,12 @@ from pathlib import Path
 
 import attrs
 
-from rltrain.config.hyperparameters import Hyperparameters, OnPolicySettings
-from rltrain.config.hyperparameters.apex import ApexSettings
 from rltrain.experience.stretches import Inlet
 from rltrain.training.distributed.commons import Commons
 from rltrain.training.distributed.messages import Briefing, Harvest, Part, Weights, weights_of
 from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.self_play import Player
 from rltrain.training.trainer import Trainer
-
-STRETCHES_IN_A_BUFFER = 4  # from each worker, for an on-policy learner
-STRETCH = 128  # steps, for the other learners
 
 
 class Liaison:
@@ -41,13 +36,13 @@ class Liaison:
         weights: Weights = {}
         version = trainer.algorithm.gradient_steps, trainer.normalized
         if briefing or (self._versions[worker] != version and not self._commons):
-            needs_critics = self._commons or isinstance(hyper, ApexSettings)
+            needs_critics = self._commons or hyper.workers_prioritize
             weights = weights_of(trainer.algorithm, "" if needs_critics else "policy.")
         self._versions[worker] = version
 
         teams = {team: self._opponent(team) for team in self.teams}
         self._rivals[worker].append(trainer.self_play.rules.rivals() if trainer.self_play else [])
-        quota = _quota(hyper, self.workers)
+        quota = hyper.quota(self.workers)
         return Part(
             briefing, weights, teams, trainer.learning, trainer.steps, trainer.ring.time, quota
         )
@@ -89,11 +84,3 @@ class Liaison:
         if self_play and self_play.opponent(team):
             return weights_of(self_play.opponents[team].policy)
         return None
-
-
-def _quota(hyper: Hyperparameters, workers: int) -> int:
-    if isinstance(hyper, ApexSettings):
-        return hyper.refresh_steps
-    if isinstance(hyper, OnPolicySettings):
-        return max(1, hyper.buffer_size // (STRETCHES_IN_A_BUFFER * workers))
-    return STRETCH

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import attrs
 import numpy as np
@@ -12,8 +12,7 @@ import torch
 
 from rltrain.algorithms.table import build_algorithm
 from rltrain.capture.captured import map_leaves
-from rltrain.config.hyperparameters.apex import ApexSettings
-from rltrain.config.parameters import Sampler
+from rltrain.config.loading import shifted
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
@@ -37,8 +36,6 @@ from rltrain.training.off_policy import ReplayTrainer
 LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played
 FIRST_CAPACITY = 1024  # rows, of a ring that holds only a stretch; it grows at need
 
-Seeded = TypeVar("Seeded", bound=EnvSettings | Sampler)
-
 
 class Worker(ExitStack):
     def __init__(self, environment: Environment, settings: EnvSettings, shift: int = 0) -> None:
@@ -58,7 +55,7 @@ class Worker(ExitStack):
             understudies[behavior].take(part)
         if orders.parameters:
             samplers = orders.parameters.items()
-            environment.set_parameters({name: _shifted(x, self._shift) for name, x in samplers})
+            environment.set_parameters({name: shifted(x, self._shift) for name, x in samplers})
         self._must_reset |= orders.reset
 
         statistics: list[Statistic] = []
@@ -95,13 +92,9 @@ class Worker(ExitStack):
             each.learn()
 
 
-def _shifted(seeded: Seeded, shift: int) -> Seeded:
-    return attrs.evolve(seeded, seed=(seeded.seed + shift) % 2**31)
-
-
 def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> Worker:
     """For a process of its own."""
-    settings = attrs.evolve(settings, env_settings=_shifted(settings.env_settings, shift))
+    settings = attrs.evolve(settings, env_settings=shifted(settings.env_settings, shift))
     environment = open_environment(settings, log_folder=log_folder)
     worker = Worker(environment, settings.env_settings, shift)
     worker.enter_context(closing(environment))
@@ -170,7 +163,7 @@ class Understudy:
         trainer, stretch, errors = self.trainer, None, None
         if trainer.learning and not self._learns:
             stretch = cut_stretch(trainer.ring, self._first_row)
-            if isinstance(trainer, ReplayTrainer) and isinstance(trainer.hyper, ApexSettings):
+            if isinstance(trainer, ReplayTrainer) and trainer.hyper.workers_prioritize:
                 errors = trainer.errors(np.arange(self._first_row, trainer.ring.count))
         playing = [team for team, weights in self._part.teams.items() if weights is not None]
         episodes, self._episodes = self._episodes, []

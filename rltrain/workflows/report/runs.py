@@ -20,13 +20,13 @@ from rltrain.config.yaml_text import read_file
 from rltrain.errors import UsageError
 from rltrain.outputs.curve_reading import Point, read_curves
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.folder import LOOP_PHASES, RunFolder
 
 T = TypeVar("T")
 
 REWARD, GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 LESSON = "Environment/Lesson Number/"  # and the parameter's name
-PHASES = ("environment", "acting", "learning", "evaluating", "recording", "other")
+PHASES = (*LOOP_PHASES, "other")
 MLAGENTS_PHASES = {
     "env_step": "environment",
     "TrainerController._reset_env": "environment",
@@ -98,7 +98,7 @@ def _read_run(folder: RunFolder, name: str) -> Run:
         return run
 
     run.settings = _read(run, folder.configuration, _settings, None)
-    run.phases = _read(run, folder.logs / "timers.json", _phases, {})
+    run.phases = _read(run, folder.timers, _phases, {})
     if ours:
         trouble = _read(run, folder.summary, partial(_trouble, run), NEVER_ENDED)
     else:

@@ -11,7 +11,7 @@ import filelock
 
 from rltrain.config.behavior import BehaviorSettings, EvaluationSettings
 from rltrain.config.findings import suggest
-from rltrain.config.loading import load_settings, to_plain
+from rltrain.config.loading import load_settings, shifted, to_plain
 from rltrain.config.settings import RunSettings
 from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
@@ -37,7 +37,7 @@ class Runner:
         folder = RunFolder(Path(job.results_dir, job.run_id))
         with writing(folder.logs):
             folder.logs.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(folder.logs / "lock", timeout=30):
+            with filelock.FileLock(folder.lock, timeout=30):
                 pass  # the runs of a sweep that was killed outlive it by a moment
             log = (folder.logs / "console.log").open("a", 1, "utf-8", "backslashreplace")
         with log, redirect_stdout(log), redirect_stderr(log):
@@ -93,8 +93,7 @@ def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     if job.behavior and job.behavior not in trained:
         raise UsageError(f"No behavior is named {job.behavior}; {suggest(job.behavior, trained)}")
     names = [job.behavior] if job.behavior else trained
-    # Under self-play, the return stays flat as skill grows.
-    rated = [name for name in names if _is_rated(entry_of(settings, name))]
+    rated = [name for name in names if entry_of(settings, name).is_rated]
     scores = _ratings(folder, rated) or _returns(settings, folder, names, job.episodes)
     return Outcome(fmean(scores), watch.curve)
 
@@ -107,10 +106,6 @@ def _recall(watch: Watch, folder: Path) -> None:
         watch.note(name, point.step, point.value)
 
 
-def _is_rated(entry: BehaviorSettings) -> bool:
-    return bool(entry.self_play and entry.evaluation and entry.evaluation.measure != "reward")
-
-
 def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
     saved = [read_checkpoint(find_checkpoint(folder, name)) for name in names]
     return [each.progress["self_play"]["rating"] for each in saved]
@@ -118,7 +113,7 @@ def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
 
 def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int) -> list[float]:
     """Of the last policies, on new episodes of the last lesson, whichever one they had reached."""
-    env = attrs.evolve(run.env_settings, seed=run.env_settings.seed + SEED_SPACING // 2)
+    env = shifted(run.env_settings, SEED_SPACING // 2)
     evaluation = entry_of(run, names[0]).evaluation
     if evaluation and evaluation.env_kwargs is not None:
         env = attrs.evolve(env, env_kwargs=evaluation.env_kwargs)
