@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.options import PATH, TEXT_OR_PATH, debug_option, set_option
+from rltrain.cli.options import (
+    PATH,
+    TEXT_OR_PATH,
+    base_port_option,
+    debug_option,
+    no_graphics_option,
+    set_option,
+)
 from rltrain.cli.writing import already_there, force_option, write_output
 from rltrain.config.schema import schema_text
 
@@ -23,7 +30,8 @@ SCHEMA_FILE = "rltrain.schema.json"
     metavar="TEXT",
     help="gym:ID, pettingzoo:MODULE, builtin:NAME or a Unity build. Without it, the Unity Editor.",
 )
-@click.option("--no-graphics", is_flag=True, help="Run a Unity build without rendering.")
+@no_graphics_option
+@base_port_option
 @click.option(
     "-o", "--output", type=PATH, default="config.yaml", show_default=True, help="The config."
 )

@@ -55,6 +55,12 @@ debug_option = click.option(
     callback=lambda _, __, debug: show_logs(debug),
     help="Log in detail, and show tracebacks.",
 )
+base_port_option = click.option(
+    "--base-port", metavar="N", help="The first port to try for a Unity build."
+)
+no_graphics_option = click.option(
+    "--no-graphics", is_flag=True, help="Run a Unity build without rendering."
+)
 
 
 def playing_options(command: Command) -> Command:
@@ -69,7 +75,8 @@ def playing_options(command: Command) -> Command:
         ),
         click.option("--episodes", type=click.IntRange(1, 10**6), default=10, show_default=True),
         click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True),
-        click.option("--no-graphics", is_flag=True, help="Run a Unity build without rendering."),
+        no_graphics_option,
+        base_port_option,
     ]
     for option in reversed(options):
         command = option(command)

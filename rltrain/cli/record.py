@@ -8,13 +8,14 @@ import click
 from rltrain.cli.flags import overrides_from
 from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
+from rltrain.cli.writing import already_there, force_option
 from rltrain.errors import UsageError
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .demo file to write.")
-@click.option("--force", is_flag=True, help="Overwrite that file if it exists.")
+@force_option
 @click.option("--behavior", help="Which behavior to record, if several play.")
 @playing_options
 @set_option
@@ -36,7 +37,7 @@ def record(
     if output.suffix.lower() != ".demo":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .demo.")
     if output.exists() and not force:  # it may be someone's own play, which cannot be made again
-        raise UsageError(f"{output} exists. Choose another name, or add --force.")
+        raise already_there(output)
 
     with importing_torch():
         from rltrain.workflows.record import record

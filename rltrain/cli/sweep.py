@@ -10,7 +10,7 @@ import attrs
 import click
 
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.options import PATH, debug_option, set_option
+from rltrain.cli.options import PATH, debug_option, no_graphics_option, set_option
 from rltrain.config.names import check_run_id
 from rltrain.config.sweep import MOST_PARALLEL, load_sweep
 from rltrain.errors import RunError, UsageError
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 @click.command()
 @click.argument("file", metavar="SWEEP", type=PATH)
 @click.option("--env", help="The environment, in place of the base's.")
-@click.option("--no-graphics", is_flag=True, help="Run Unity builds without rendering.")
+@no_graphics_option
 @set_option
 @click.option("--parallel", type=click.IntRange(1, MOST_PARALLEL), help="Runs at a time.")
 @click.option("--cluster", metavar="ADDRESS", help="Train on this Ray cluster.")

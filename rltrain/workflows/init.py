@@ -8,7 +8,6 @@ from contextlib import closing
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import attrs
 import yaml
 
 from rltrain.config.loading import load_settings, to_plain
@@ -51,9 +50,8 @@ def first_config(overrides: Mapping[str, Any]) -> str:
 
 
 def _try_out(settings: RunSettings) -> dict[str, Survey]:
-    env = settings.env_settings
-    one_copy = attrs.evolve(env, num_envs=1, num_workers=0, seed=max(0, env.seed))
-    with closing(open_environment(attrs.evolve(settings, env_settings=one_copy))) as environment:
+    one_copy = settings.with_env(num_envs=1, num_workers=0, seed=max(0, settings.env_settings.seed))
+    with closing(open_environment(one_copy)) as environment:
         surveys = survey(environment)
     if not surveys:
         raise RunError("The environment was closed before any agent had asked for a decision.")
@@ -103,10 +101,18 @@ def _behavior(found: Survey, copies: int) -> dict[str, Any]:
     }
     if len(found.teams) > 1:
         entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
-    max_steps = buffer_size // 1024 * (1_000_000 if sides else 300_000)
+    small = _is_small(found) and "curiosity" not in entry["reward_signals"]
+    max_steps = buffer_size // 1024 * (1_000_000 if sides else 60_000 if small else 300_000)
     entry["max_steps"] = Line(max_steps, "raise it and --resume if the reward still rises")
-    entry["summary_freq"] = max_steps // 30 // 1000 * 1000
+    entry["summary_freq"] = max(10_000, max_steps // 30 // 1000 * 1000)
     return entry
+
+
+def _is_small(found: Survey) -> bool:
+    """Lone agents that observe fewer than a hundred numbers in a whole episode."""
+    inputs = sum(math.prod(each.shape) for each in found.spec.observations)
+    alone = len(found.teams) == 1 and not found.grouped
+    return alone and inputs * fmean(found.lengths or [math.inf]) < 100
 
 
 def _network(spec: BehaviorSpec, smallest_side: int) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def test_it_forestalls_what_would_draw_advice(init, ailment, cure):
 
 
 def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
-    init("--env", "gym:CartPole-v1")
+    assert init("--env", "gym:CartPole-v1").behaviors["CartPole-v1"].max_steps == 60_000
     assert len(Path("config.yaml").read_text().splitlines()) < 25
     done = rltrain("run", "config.yaml", "--seed", "1", "--set", "behaviors.*.max_steps=10240")
     assert done.exit_code == 0 and "WARNING" not in done.stderr
@@ -72,6 +72,7 @@ def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
 def test_large_rewards_are_scaled_down(init):
     [entry] = init("--env", "gym:Pendulum-v1").behaviors.values()
     assert entry.reward_signals["extrinsic"].strength == 0.1
+    assert entry.max_steps == 300_000
 
 
 def test_groups_get_poca(init):
@@ -88,7 +89,8 @@ def test_a_board_game_gets_self_play_and_an_encoder_that_fits(init):
 def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
     monkeypatch.setattr("rltrain.workflows.init.usable_cores", lambda: 3)
     build = make_build(tmp_path / "my #1 build", camera=True, late_step=5)
-    settings = init("--env", str(build), "--no-graphics")
+    settings = init("--env", str(build), "--no-graphics", "--base-port", str(port := free_port()))
+    assert settings.env_settings.base_port == port
     assert (settings.env_settings.env, settings.engine_settings.no_graphics) == (str(build), True)
     assert (list(settings.behaviors), settings.env_settings.num_envs) == (["Sign", "Late"], 3)
     assert settings.behaviors["Sign"].network_settings.vis_encode_type == "simple"
