@@ -25,7 +25,7 @@ class Console:
             progress.BarColumn(),
             progress.TextColumn("{task.completed:,.0f} steps"),
             progress.TextColumn("reward {task.fields[reward]}"),
-            progress.TextColumn("{task.fields[speed]:,.0f} steps/s"),
+            progress.TextColumn("{task.fields[speed]} steps/s"),
             progress.TimeRemainingColumn(),
             console=RichConsole(stderr=True),
             auto_refresh=False,  # a thread would take turns with the training loop
@@ -50,10 +50,15 @@ class Console:
 
     def show(self, name: str, steps: int, total: int | None, reward: float | None) -> None:
         if name not in self._tasks:
-            self._tasks[name] = self._bars.add_task(name, True, total, steps, reward="-", speed=0)
-        task = self._tasks[name]
-        speed, shown = self._bars.tasks[task].speed or 0, "-" if reward is None else f"{reward:.2f}"
-        self._bars.update(task, completed=steps, reward=shown, speed=speed, refresh=True)
+            self._tasks[name] = self._bars.add_task(name, True, total, steps, reward="-", speed="-")
+        speed = self._bars.tasks[task := self._tasks[name]].speed  # None until it has moved twice
+        self._bars.update(
+            task,
+            completed=steps,
+            reward="-" if reward is None else f"{reward:.2f}",
+            speed="-" if speed is None else f"{speed:,.0f}",
+            refresh=True,
+        )
 
     def summarize(self, name: str, step: int, statistics: Statistics, learning: bool) -> None:
         """ML-Agents' line, word for word, since users' scripts read it."""

@@ -21,3 +21,9 @@ def test_a_summary_without_episodes_says_so(caplog):
     [line] = caplog.messages
     assert line.startswith("100%s. Step: 7. Time Elapsed: ")
     assert line.endswith(" s. No episode was completed since last summary. Not Training.")
+
+
+def test_the_bar_shows_no_speed_before_it_has_one():
+    console = Console()
+    console.show("A", 10, 100, None)
+    assert console._bars.tasks[0].fields == {"reward": "-", "speed": "-"}
