@@ -42,7 +42,7 @@ from rltrain.environments.unity.demo_writing import write_demo
 from rltrain.errors import RltrainError
 from rltrain.experience.rollouts import Rollout
 from rltrain.experience.teams import NOBODY, Teams
-from rltrain.maths.distributions import one_hot
+from rltrain.maths.actions import one_hot
 from rltrain.maths.returns import standardized
 from rltrain.networks.policy import ACTION_RANGE, GaussianPolicy
 from rltrain.rewards.curiosity import Curiosity

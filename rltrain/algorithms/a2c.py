@@ -9,15 +9,16 @@ from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import A2CSettings
+from rltrain.experience.fresh import one_batch
 from rltrain.experience.ring import Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.returns import generalized_advantage
 from rltrain.maths.schedules import BETA_FLOOR
 from rltrain.networks.body import Body
-from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
+from rltrain.networks.value_critic import ValueCritic
 from rltrain.specs import Array, BehaviorSpec
 
 LOSS_TAGS = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy")
@@ -50,7 +51,7 @@ class A2C(OnPolicyAlgorithm):
         columns = map(torch.from_numpy, (reward, discount, value, next_value, rollout.successor))
         advantage = generalized_advantage(*columns, lambd=hyper.lambd).numpy()
 
-        rows, at, valid = rollout.whole()
+        rows, at, valid = one_batch(rollout)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
         gradient, losses = self._gradient(rows, advantage[at], (value + advantage)[at], valid, beta)
         self.optimizer.apply_gradient(gradient, rate := self.learning_rate(step))

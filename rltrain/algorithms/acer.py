@@ -15,11 +15,13 @@ from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import ACERSettings
 from rltrain.experience.ring import Data, Rows
-from rltrain.maths.distributions import Distribution, one_hot, split_branches
+from rltrain.maths.actions import one_hot
+from rltrain.maths.distributions import Distribution, split_branches
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.schedules import BETA_FLOOR
 from rltrain.networks.acer_networks import ACERPolicy, DuelingCritic
-from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.target import Target
 from rltrain.specs import Array, BehaviorSpec
 
 DUELING_SAMPLES = 5  # continuous actions, whose mean advantage stands for the expected one

@@ -20,6 +20,7 @@ class Algorithm(nn.Module, ABC):
 
     policy: Policy
     critic_memory_size = team_size = 0  # of what it keeps in each row
+    learns_in_groups = False
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator

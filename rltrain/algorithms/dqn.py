@@ -12,10 +12,12 @@ from rltrain.algorithms.lookahead import following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import DQNSettings
-from rltrain.maths.distributions import one_hot
-from rltrain.maths.losses import masked_mean, project_onto_atoms, regression_loss
+from rltrain.maths.actions import one_hot
+from rltrain.maths.losses import masked_mean
+from rltrain.maths.regression import project_onto_atoms, regression_loss
 from rltrain.networks.greedy_policy import GreedyPolicy
-from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.target import Target
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)

@@ -21,9 +21,10 @@ from rltrain.config.hyperparameters import MADDPGSettings
 from rltrain.experience.cast import Member, Sighting
 from rltrain.experience.ring import Data, Rows
 from rltrain.maths.losses import masked_mean
-from rltrain.networks.critics import ActionCritic
+from rltrain.networks.action_critic import ActionCritic
 from rltrain.networks.ensemble import Ensemble
-from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.target import Target
 from rltrain.specs import Array, BehaviorSpec, ObservationSpec
 
 

@@ -15,7 +15,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.experience.ring import Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.experience.teams import Teams
-from rltrain.maths.distributions import one_hot
+from rltrain.maths.actions import one_hot
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.returns import generalized_advantage, standardized
 from rltrain.networks.optimizer import Optimizer
@@ -27,6 +27,7 @@ Team = tuple[Rows[Tensor], Tensor]  # [..., M] rows with the agent's own first, 
 
 class POCA(ProximalAlgorithm):
     loss_tags = (*ProximalAlgorithm.loss_tags, "Losses/Baseline Loss")
+    learns_in_groups = True
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator

@@ -17,9 +17,9 @@ from rltrain.maths.losses import clipped_policy_loss, masked_mean
 from rltrain.maths.returns import generalized_advantage, standardized
 from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR
 from rltrain.networks.body import Body
-from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
+from rltrain.networks.value_critic import ValueCritic
 from rltrain.specs import Array, BehaviorSpec
 
 

@@ -17,11 +17,14 @@ from rltrain.algorithms.lookahead import following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import SACSettings
-from rltrain.maths.distributions import one_hot, split_branches, squashed_log_prob
-from rltrain.maths.losses import masked_mean, regression_loss
-from rltrain.networks.critics import ActionCritic
-from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.maths.actions import one_hot, squashed_log_prob
+from rltrain.maths.distributions import split_branches
+from rltrain.maths.losses import masked_mean
+from rltrain.maths.regression import regression_loss
+from rltrain.networks.action_critic import ActionCritic
+from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.soft_policy import SoftPolicy
+from rltrain.networks.target import Target
 from rltrain.specs import Array, BehaviorSpec
 
 BRANCH_ENTROPY = 0.2  # the target, as a share of the most that a branch can have

@@ -5,7 +5,7 @@ waits in its agent's seat, outside the ring, until its outcome is known. Links c
 `~seat`, a negative number, and the seats lie at the end of the array, where it points.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -91,7 +91,7 @@ class Ring:
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
         self.previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
-        self._allocate(capacity, seats=0)
+        self.allocate(capacity, seats=0)
 
     def slots(self, numbers: Array) -> Array:
         """Where rows lie in `columns`."""
@@ -101,10 +101,10 @@ class Ring:
         return self._named(self.records(numbers))
 
     def records(self, numbers: Array) -> Array:
-        return self._bytes[self.slots(numbers)].view(self.layout)
+        return self.raw.take(self.slots(numbers)).view(self.layout)
 
     def write(self, numbers: Array, records: Array) -> None:
-        self._bytes[self.slots(numbers)] = records.view(self._bytes.dtype)
+        self.raw[self.slots(numbers)] = records.view(self.raw.dtype)
 
     def extend(self, records: Array) -> None:
         """Add whole rows, whose links are the caller's to set."""
@@ -112,7 +112,7 @@ class Ring:
 
     def reserve(self, seats: int) -> None:
         self.previous = extended(self.previous + 1, seats) - 1
-        self._move(self.capacity, seats)
+        self.resize(self.capacity, seats)
 
     def wait(
         self,
@@ -154,71 +154,44 @@ class Ring:
         self.waiting.final[seats] = True
         self._append(seats[self.previous[seats] >= 0])
         self.previous[seats] = -1
-        self._waiting_bytes[seats] = self._blank
+        self._raw_waiting[seats] = self._blank
         self.waiting.next[seats] = ~seats
-
-    def state(self) -> dict[str, Array]:
-        table = self._bytes.view(self.layout)
-        return {
-            "rows": table[: min(self.count, self.capacity)],
-            "waiting": table[self.capacity :],
-            "previous": self.previous,
-            **{
-                name: np.array(getattr(self, name))
-                for name in ("count", "oldest", "capacity", "time")
-            },
-        }
-
-    def could_load(self, state: Mapping[str, Array]) -> bool:
-        return self.state().keys() <= state.keys() and state["rows"].dtype == self.layout
-
-    def load(self, state: Mapping[str, Array]) -> None:
-        """Take over the rows of a ring with the same layout. Its open episodes are cut off."""
-        capacity, rows, self.previous = self.capacity, state["rows"], state["previous"].copy()
-        self._allocate(int(state["capacity"]), len(self.previous))
-        self._bytes[: len(rows)] = rows.view(self._bytes.dtype)
-        self._bytes[self.capacity :] = state["waiting"].view(self._bytes.dtype)
-        self.count, self.oldest = int(state["count"]), int(state["oldest"])
-        self.time = int(state["time"])
-        self.cut_off(np.arange(self.seats))
-        self.previous = self.previous[:0]
-        self._move(capacity, seats=0)
 
     def _append(self, seats: Index) -> None:
         previous = self.previous[seats]
         numbers = self._claim(len(previous))
         linked = previous >= self.oldest
         self.columns.next[previous[linked] % self.capacity] = numbers[linked]
-        self._bytes[numbers % self.capacity] = self._waiting_bytes[seats]
+        self.raw[numbers % self.capacity] = self._raw_waiting[seats]
         self.previous[seats] = numbers
 
     def _claim(self, rows: int) -> Array:
         """The numbers of so many new rows."""
         first, count = self.count, self.count + rows
         if self.needed_from is not None and count - self.needed_from > self.capacity:
-            self._move(3 * (count - self.needed_from) // 2, self.seats)
+            self.resize(3 * (count - self.needed_from) // 2, self.seats)
         self.count, self.oldest = count, max(self.oldest, count - self.capacity)
         return np.arange(first, count)
 
-    def _allocate(self, capacity: int, seats: int) -> None:
+    def allocate(self, capacity: int, seats: int) -> None:
         table = np.zeros(capacity + seats, self.layout)
         self.capacity, self.seats, self.columns = capacity, seats, self._named(table)
         # Whole rows are copied as plain bytes, which is many times faster than field by field.
-        self._bytes = table.view((np.void, self.layout.itemsize))
-        self._blank = np.zeros((), self._bytes.dtype)
+        self.raw = table.view((np.void, self.layout.itemsize))
+        self._blank = np.zeros((), self.raw.dtype)
         by_seat = np.s_[: capacity - 1 : -1]
-        self.waiting, self._waiting_bytes = self._named(table[by_seat]), self._bytes[by_seat]
+        self.waiting, self._raw_waiting = self._named(table[by_seat]), self.raw[by_seat]
         self.waiting.next[:] = ~np.arange(seats)  # a row that leaves will be followed from its seat
 
-    def _move(self, capacity: int, seats: int) -> None:
-        old, old_capacity = self._bytes, self.capacity
-        self._allocate(capacity, seats)
+    def resize(self, capacity: int, seats: int) -> None:
+        old, old_capacity = self.raw, self.capacity
+        self.allocate(capacity, seats)
         self.oldest = max(self.oldest, self.count - capacity)
         held = np.arange(self.oldest, self.count)
         for numbers in np.array_split(held, 16):  # in parts, to need little memory besides
-            self._bytes[numbers % capacity] = old[numbers % old_capacity]
+            self.raw[numbers % capacity] = old[numbers % old_capacity]
         places = ~np.arange(min(seats, len(old) - old_capacity))
-        self._bytes[places] = old[places]
+        self.raw[places] = old[places]
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])

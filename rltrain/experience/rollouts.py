@@ -78,22 +78,17 @@ class Rollout:
 
         Padding repeats a sequence's last row, and counts toward the batch size.
         """
-        places, valid = self._sequences()
+        places, valid = self.sequences()
         width = max(1, min(batch_size, self.least_size) // self.sequence_length)
         count = max(1, places.shape[1] // width)
         for _ in range(epochs):
-            for batch in np.resize(random.permutation(places.shape[1]), (count, width)):
-                part = places[:, batch]
-                yield self.ring.gather(self.numbers[part]), part, valid[:, batch]
+            order = np.resize(random.permutation(places.shape[1]), (count, width))
+            for at, real in zip(
+                *(x[:, order].swapaxes(0, 1) for x in (places, valid)), strict=True
+            ):
+                yield self.ring.gather(self.numbers[at]), at, real
 
-    def whole(self) -> tuple[Rows[Array], Array, Array]:
-        """All sequences as one such batch, padded to one of a few widths."""
-        places, valid = self._sequences()
-        padding = (0, 0), (0, -places.shape[1] % 8)
-        places = np.pad(places, padding)
-        return self.ring.gather(self.numbers[places]), places, np.pad(valid, padding)
-
-    def _sequences(self) -> tuple[Array, Array]:
+    def sequences(self) -> tuple[Array, Array]:
         """Cut each trajectory into pieces of the sequence length."""
         last, distance = _chain_ends(self.successor)
         length = np.bincount(last)[last]
@@ -147,24 +142,6 @@ class Rollouts:
         return Rollout(
             ring, numbers[closed], closes[closed], self.sequence_length, self.buffer_size
         )
-
-
-class FreshRollouts(Rollouts):
-    """Cuts every trajectory as soon as there are `buffer_size` decisions, and leaves none open."""
-
-    def take_if_full(self) -> Rollout | None:
-        ring, columns = self.ring, self.ring.columns
-        if ring.count - self._taken < self.buffer_size:
-            return None
-        numbers = np.arange(self._taken, ring.count)
-        numbers = numbers[~columns.final[ring.slots(numbers)]]
-        if len(numbers) < self.buffer_size:
-            return None
-        ring.needed_from = self._taken = ring.count
-        following = columns.next[slots := ring.slots(numbers)]
-        at_horizon = (columns.age[slots] + 1) % self.horizon == 0
-        closes = at_horizon | (following < 0) | columns.final[ring.slots(following)]
-        return Rollout(ring, numbers, closes, self.sequence_length, self.buffer_size)
 
 
 def _chain_ends(successor: Array) -> tuple[Array, Array]:

@@ -1,15 +1,11 @@
 """Optimising one flat tensor of weights, with computing a gradient apart from applying it."""
 
-import copy
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.config.hyperparameters import Hyperparameters
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def flatten_weights(weights: list[nn.Parameter]) -> Tensor:
@@ -75,19 +71,5 @@ class Optimizer(nn.Module):
             amsgrad=False,
             maximize=False,
         )
-        if self.home is not self.flat:
-            self.flat.copy_(self.home)
-
-
-class Target(nn.Module, Generic[Network]):
-    """A copy of a network that trails the weights of its optimiser."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = copy.deepcopy(network).requires_grad_(False)
-        self.home = self.flat = flatten_weights(list(self.network.parameters()))
-
-    def follow(self, optimizer: Optimizer, tau: float) -> None:
-        self.home.lerp_(optimizer.flat, tau)
         if self.home is not self.flat:
             self.flat.copy_(self.home)

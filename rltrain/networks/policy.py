@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -29,19 +29,6 @@ class Choice(NamedTuple, Generic[Data]):
     discrete: Data  # [B, branches]
     sample: Data  # [B, sample_size] the action as it was drawn, if learning needs that
     log_prob: Data  # [B, log_prob_size]
-
-
-class Playable(Protocol):
-    """What playing needs of a policy. An exported model can offer it too."""
-
-    spec: BehaviorSpec
-    memory_size: int
-    noise_size: int
-
-    def decider(self) -> Callable[..., list[Array]]:
-        """`Policy.decide` for arrays, with the number of agents as a first argument."""
-
-    def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array: ...
 
 
 class Policy(nn.Module, ABC):

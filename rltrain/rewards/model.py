@@ -14,7 +14,7 @@ from rltrain.capture.captured import Captured, RowWise, map_leaves
 from rltrain.config.behavior import BehaviorSettings, NetworkSettings, RewardModelSettings
 from rltrain.experience.demonstrations import Moves
 from rltrain.experience.ring import Data, Rows
-from rltrain.maths.distributions import one_hot
+from rltrain.maths.actions import one_hot
 from rltrain.maths.schedules import scheduled
 from rltrain.networks.body import Body
 from rltrain.networks.optimizer import Optimizer

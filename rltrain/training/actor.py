@@ -2,26 +2,16 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from rltrain.capture.captured import map_leaves
 from rltrain.experience.ring import Ring
 from rltrain.experience.roster import Index, Roster, extended
-from rltrain.networks.policy import Playable, Policy
+from rltrain.networks.playable import Playable
+from rltrain.networks.policy import Policy
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
-
-
-class Episodes(NamedTuple):
-    """Episodes that have just finished."""
-
-    reward: Array  # [B] the return of the agent's own rewards
-    group_reward: Array  # [B]
-    length: Array  # [B] in decisions
-    serial: Array  # [B] how many episodes this actor had begun before
-    endings: Endings
-    groups_left: Array  # the groups of the agents that play on, if the actor has a ring
+from rltrain.training.score import Episodes
 
 
 class Actor:

@@ -18,7 +18,8 @@ from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.processes.cores import usable_cores
 from rltrain.specs import Array
-from rltrain.training.trainer import RECENT, Trainer
+from rltrain.training.score import RECENT
+from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Case:
     def look(self) -> None:
         self.next_look = self.trainer.steps + 1 + self.steps // 10
         self.first_randomness = self.first_randomness or self.randomness()
-        returns, first = list(self.trainer.returns), self.first_returns
+        returns, first = list(self.trainer.score.returns), self.first_returns
         if len(first) < ENOUGH_EPISODES:
             self.first_returns = returns[:ENOUGH_EPISODES]
         elif len(returns) >= ENOUGH_EPISODES:
@@ -111,7 +112,7 @@ def no_episode_ends(case: Case) -> str | None:
     age = case.newest(case.trainer.ring.columns.age).max(initial=0)
     overdue = age >= LONG_EPISODE and not case.env.max_episode_steps
     late = case.steps >= max(ENOUGH_STEPS, case.settings.max_steps / 2)
-    if case.trainer.episodes or not (overdue or late):
+    if case.trainer.score.episodes or not (overdue or late):
         return None
     return (
         f"no episode has ended in {case.trainer.steps:,} steps, so there is no reward to report; "
@@ -120,7 +121,7 @@ def no_episode_ends(case: Case) -> str | None:
 
 
 def reward_never_varies(case: Case) -> str | None:
-    returns = case.trainer.returns
+    returns = case.trainer.score.returns
     enough = len(returns) >= (RECENT if case.is_early else ENOUGH_EPISODES)
     if case.has_varied or not (enough and case.steps >= ENOUGH_STEPS and case.from_scratch):
         return None

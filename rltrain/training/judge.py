@@ -20,7 +20,8 @@ from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.playing import Stage
 from rltrain.training.recorder import Interval, Recorder
-from rltrain.training.trainer import RECENT, Standing, Trainer
+from rltrain.training.score import RECENT, Standing
+from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -73,8 +74,8 @@ class Judge(ExitStack):
                 return "interrupted"
         if stop.reward is not None and trainer not in self._stages:
             # Without evaluation episodes, recent training episodes are held to the mark.
-            enough = trainer.new_returns and len(trainer.returns) == RECENT
-            score = trainer.mean_reward if enough else None
+            enough = trainer.score.new_returns and len(trainer.score.returns) == RECENT
+            score = trainer.score.mean_reward if enough else None
         # An early lesson's score says nothing about the real task.
         if stop is not NO_STOP and self.curriculum.is_through(trainer.name):
             for what, value, mark in (
@@ -84,7 +85,7 @@ class Judge(ExitStack):
                 if value is not None and mark is not None and value >= mark:
                     logger.info("%s has reached a %s of %.3f.", trainer.name, what, value)
                     return "reward"
-            if evaluated and stop.patience and trainer.standing.since_best >= stop.patience:
+            if evaluated and stop.patience and trainer.score.standing.since_best >= stop.patience:
                 logger.info("%s has not improved in %d evaluations.", trainer.name, stop.patience)
                 return "patience"
         return "max_steps" if over else "minutes" if late else None
@@ -94,7 +95,7 @@ class Judge(ExitStack):
         with suppress(UsageError):
             best = read_checkpoint(self.recorder.archive.folder.of(trainer.name) / "best.pt")
             if best.progress["steps"] > trainer.steps:
-                trainer.standing = Standing(**best.progress["standing"])
+                trainer.score.standing = Standing(**best.progress["standing"])
 
     def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> float | None:
         if rated := trainer.settings.is_rated:
@@ -104,9 +105,9 @@ class Judge(ExitStack):
         else:
             return None
         score = next(iter(scores.values()))
-        if trainer.standing.lessons != self.curriculum.lessons:
-            trainer.standing = Standing(dict(self.curriculum.lessons))
-        standing = trainer.standing
+        if trainer.score.standing.lessons != self.curriculum.lessons:
+            trainer.score.standing = Standing(dict(self.curriculum.lessons))
+        standing = trainer.score.standing
         standing.since_best += 1
         # A rating that has not moved, as without past selves to play, says nothing against a model.
         if standing.best is None or score > standing.best or (rated and score == standing.best):
@@ -123,8 +124,8 @@ class Judge(ExitStack):
 
     def _returns(self, trainer: Trainer, episodes: int) -> Sequence[float]:
         if (stage := self._stages[trainer]) is None:
-            enough = len(trainer.returns) >= min(episodes, RECENT)
-            return list(trainer.returns)[-episodes:] if enough else ()
+            enough = len(trainer.score.returns) >= min(episodes, RECENT)
+            return list(trainer.score.returns)[-episodes:] if enough else ()
         stage.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
         played = stage.play(episodes, trainer.policy, self._stopped)
         return next(iter(played.values())) if played else ()

@@ -11,6 +11,7 @@ from rltrain.algorithms.base import ReplayAlgorithm, Transitions
 from rltrain.capture.captured import map_leaves
 from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
+from rltrain.experience.saving import load_ring, ring_state
 from rltrain.specs import Array
 from rltrain.training.trainer import Trainer
 
@@ -97,7 +98,7 @@ class ReplayTrainer(Trainer):
         scored = (
             (rows, following) if ahead == 1 else (chains.window(0, span), chains.window(1, span))
         )
-        reward, discount = n_step(*self._rewards(*scored), moves, ahead)
+        reward, discount = n_step(*self.teachers.rewards(*scored), moves, ahead)
         valid = moves[:length].astype(np.float32)
         return Transitions(rows, following, reward, discount, valid, importance)
 
@@ -109,11 +110,13 @@ class ReplayTrainer(Trainer):
         if not self.hyper.save_replay_buffer:
             return None
         return (
-            self.ring.state() | self.sampler.state() | {"next_update": np.array(self._next_update)}
+            ring_state(self.ring)
+            | self.sampler.state()
+            | {"next_update": np.array(self._next_update)}
         )
 
     def load_replay(self, replay: Mapping[str, Array]) -> None:
-        self.ring.load(replay)
+        load_ring(self.ring, replay)
         self.sampler.load(replay)
         self.normalized = self.ring.count
         # A behaviour that finished before the others went on taking steps, and owes no updates.

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.experience.rollouts import FreshRollouts, Rollout, Rollouts
+from rltrain.experience.fresh import FreshRollouts
+from rltrain.experience.rollouts import Rollout, Rollouts
 from rltrain.training.trainer import Trainer
 
 
@@ -21,7 +22,7 @@ class OnPolicyTrainer(Trainer):
 
     def _update(self) -> None:
         if rollout := self.rollouts.take_if_full():
-            scored = [self._rewards(*chunk) for chunk in rollout.transitions()]
+            scored = [self.teachers.rewards(*chunk) for chunk in rollout.transitions()]
             reward, discount = (np.concatenate(part, 1)[0] for part in zip(*scored, strict=True))
             before = self.algorithm.gradient_steps
             self._record(self.algorithm.learn(rollout, reward, discount, self.steps))

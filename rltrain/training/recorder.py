@@ -95,7 +95,7 @@ class Recorder:
         if self.console.refresh_due():
             for trainer in self._summaries:
                 total = trainer.settings.max_steps if trainer.learning else None
-                self.console.show(trainer.name, trainer.steps, total, trainer.mean_reward)
+                self.console.show(trainer.name, trainer.steps, total, trainer.score.mean_reward)
 
     def _summarize(self, trainer: Trainer, step: int) -> None:
         for name, number in self.archive.manifest.lessons.items():
@@ -112,7 +112,9 @@ class Recorder:
     def save(self, lasting: Collection[Trainer] = ()) -> None:
         """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
         entries = {
-            each: Entry(self.checkpoint(each), each.mean_reward, each in lasting, each.replay())
+            each: Entry(
+                self.checkpoint(each), each.score.mean_reward, each in lasting, each.replay()
+            )
             for each in self._checkpoints
         }
         if entries:
@@ -187,9 +189,9 @@ class Recorder:
         behaviors = {
             trainer.name: {
                 "steps": trainer.steps,
-                "episodes": trainer.episodes,
+                "episodes": trainer.score.episodes,
                 "gradient_steps": trainer.algorithm.gradient_steps,
-                "mean_reward": trainer.mean_reward,
+                "mean_reward": trainer.score.mean_reward,
             }
             for trainer in self._summaries
         }

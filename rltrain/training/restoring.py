@@ -10,6 +10,7 @@ from rltrain.algorithms.table import ALGORITHMS
 from rltrain.config.loading import to_plain
 from rltrain.config.settings import CheckpointSettings, RunSettings
 from rltrain.errors import UsageError
+from rltrain.experience.saving import fits
 from rltrain.outputs.archive import Archive
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
@@ -112,7 +113,7 @@ def _resume_replay(trainer: ReplayTrainer | WindowTrainer, path: Path) -> None:
         return
     try:
         replay = read_replay(path)
-        if not trainer.ring.could_load(replay):
+        if not fits(trainer.ring, replay):
             raise UsageError(f"{path} does not fit {trainer.name}.")
         trainer.load_replay(replay)
     except UsageError as error:

@@ -10,7 +10,7 @@ from torch import nn
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.cloning import Cloning
 from rltrain.experience.demonstrations import Demonstrations
-from rltrain.experience.ring import Ring
+from rltrain.experience.ring import Ring, Rows
 from rltrain.outputs.statistics import Statistics
 from rltrain.rewards.gail import GAIL
 from rltrain.rewards.model import Batch, RewardModel
@@ -48,6 +48,12 @@ class Teachers:
                 model.expert = read(model.settings.demo_path)
         if self.cloning:
             self.cloning.study(read(self.cloning.settings.demo_path))
+
+    def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
+        """The reward and the discount of each signal, [T, B, S]."""
+        rewards = [signal.reward(rows, following)[..., None] for signal in self.signals]
+        discounts = [signal.discount(following)[..., None] for signal in self.signals]
+        return np.concatenate(rewards, -1), np.concatenate(discounts, -1)
 
     def update_models(self, batches: Iterable[Array], step: int) -> dict[str, float]:
         """Step each reward model once for each batch of row numbers. Give the mean statistics."""

@@ -1,34 +1,22 @@
 """One behaviour's training: its actor, experience, algorithm and counters."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
-import attrs
 import numpy as np
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.experience.ring import Ring, Rows
+from rltrain.experience.ring import Ring
 from rltrain.outputs.statistics import Statistics
 from rltrain.specs import Actions, Array, Decisions, Steps
-from rltrain.training.actor import Actor, Episodes
+from rltrain.training.actor import Actor
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
+from rltrain.training.score import Episodes, Score
 from rltrain.training.self_play import SelfPlay
 from rltrain.training.teachers import Teachers
 
-RECENT = 100  # episodes, over which the mean reward is taken
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
-
-
-@attrs.define
-class Standing:
-    """How a behaviour has done in evaluations, since its lessons last changed."""
-
-    lessons: dict[str, int] = attrs.Factory(dict)
-    best: float | None = None
-    since_best: int = 0  # evaluations
 
 
 class Trainer(ABC):
@@ -50,12 +38,9 @@ class Trainer(ABC):
         )
         self.teachers = Teachers(algorithm, self.ring)
         random = None if self.settings.network_settings.deterministic else self.random
-        self.actor = Actor(self.policy, random, self._score, self.ring, max_episode_steps)
+        self.actor = Actor(self.policy, random, self._report, self.ring, max_episode_steps)
         self.statistics = Statistics()
-        self.episodes = 0
-        self.returns: deque[float] = deque(maxlen=RECENT)
-        self.new_returns: list[float] = []  # until the controller takes them
-        self.standing = Standing()
+        self.score = Score(algorithm, self.statistics)
         self.self_play: SelfPlay | None = None  # the league's to set
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self.normalized = 0  # the rows that the normaliser has seen
@@ -68,10 +53,6 @@ class Trainer(ABC):
     @property
     def learning(self) -> bool:
         return self.actor.ring is not None
-
-    @property
-    def mean_reward(self) -> float | None:
-        return fmean(self.returns) if self.returns else None
 
     @property
     def elo(self) -> float | None:
@@ -125,31 +106,14 @@ class Trainer(ABC):
             self.policy.preprocess.update(rows.observations)
             self.normalized = ring.count
 
-    def _rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
-        """The reward and the discount of each signal, [T, B, S]."""
-        signals = self.teachers.signals
-        rewards = [signal.reward(rows, following)[..., None] for signal in signals]
-        discounts = [signal.discount(following)[..., None] for signal in signals]
-        return np.concatenate(rewards, -1), np.concatenate(discounts, -1)
-
     def _record(self, statistics: Mapping[str, float]) -> None:
         check_statistics(statistics, self.name, self.steps)
         self.statistics.add_means(statistics)
 
-    def _score(self, episodes: Episodes) -> None:
-        returns, add = episodes.reward.tolist(), self.statistics.add
-        self.episodes += len(returns)
-        self.returns += (episodes.reward + episodes.group_reward).tolist()
-        self.new_returns += returns
-        add("Environment/Cumulative Reward", returns, "histogram")
-        if self.settings.trainer_type == "poca":
-            add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
+    def _report(self, episodes: Episodes) -> None:
+        self.score.add(episodes)
         if self.self_play and self.learning:
             self.self_play.rate(episodes.endings, still_playing=episodes.groups_left)
-        add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
-        if extrinsic := self.settings.reward_signals.get("extrinsic"):
-            earned = extrinsic.strength * (episodes.reward + episodes.group_reward)
-            add("Policy/Extrinsic Reward", earned.tolist())
 
     def replay(self) -> dict[str, Array] | None:
         """The experience that is to be saved with a checkpoint, if any."""
@@ -157,21 +121,17 @@ class Trainer(ABC):
 
     def progress(self) -> dict[str, Any]:
         """What a resumed run needs besides the algorithm's state, as plain data."""
-        return {
+        return self.score.state() | {
             "steps": self.steps,
-            "episodes": self.episodes,
             "gradient_steps": self.algorithm.gradient_steps,
-            "returns": list(self.returns),
-            "standing": attrs.asdict(self.standing),
             "self_play": self.self_play and self.self_play.state(),
             "random": self.random.bit_generator.state,
         }
 
     def resume(self, progress: Mapping[str, Any]) -> None:
-        self.actor.steps, self.episodes = progress["steps"], progress["episodes"]
+        self.score.load(progress)
+        self.actor.steps = progress["steps"]
         self.algorithm.gradient_steps = progress["gradient_steps"]
-        self.returns += progress["returns"]
-        self.standing = Standing(**progress["standing"])
         self.random.bit_generator.state = progress["random"]
         if self.self_play and progress["self_play"]:
             self.self_play.load(progress["self_play"])

@@ -7,6 +7,7 @@ import numpy as np
 from rltrain.algorithms.acer import ACER, Windows
 from rltrain.experience.replay import Chains, UniformSampler, follow
 from rltrain.experience.rollouts import Rollouts
+from rltrain.experience.saving import load_ring, ring_state
 from rltrain.specs import Array
 from rltrain.training.trainer import Trainer
 
@@ -52,16 +53,18 @@ class WindowTrainer(Trainer):
         self._update_teachers(batches)
 
     def windows(self, chains: Chains) -> Windows[Array]:
-        rewards = self._rewards(chains.window(0, self.length), chains.window(1, self.length))
+        rewards = self.teachers.rewards(
+            chains.window(0, self.length), chains.window(1, self.length)
+        )
         valid = np.zeros(chains.numbers.shape, np.float32)
         valid[:-1] = chains.moves()
         return Windows(chains.window(0, self.length + 1), *rewards, valid)
 
     def replay(self) -> dict[str, Array] | None:
-        return self.ring.state() if self.hyper.save_replay_buffer else None
+        return ring_state(self.ring) if self.hyper.save_replay_buffer else None
 
     def load_replay(self, replay: Mapping[str, Array]) -> None:
         self.ring.needed_from = None  # or it would grow to hold every row that it ever had
-        self.ring.load(replay)
+        load_ring(self.ring, replay)
         self.normalized = self.ring.count
         self._watch_ring()

@@ -14,7 +14,7 @@ from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, is_unity, open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.running import ExportedPolicy
-from rltrain.networks.policy import Playable
+from rltrain.networks.playable import Playable
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import read_any_checkpoint

@@ -26,7 +26,7 @@ from rltrain.outputs.folder import claim_folder
 from rltrain.outputs.loss_graph import loss_graph
 from rltrain.training.advice import Adviser
 from rltrain.training.behaviors import entry_for
-from rltrain.training.controller import Controller
+from rltrain.training.controller import run_loop
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.distributed.crew import Crew
 from rltrain.training.distributed.hiring import open_players
@@ -39,6 +39,7 @@ from rltrain.training.league import League
 from rltrain.training.multi_agent import CastTrainer, Troupe
 from rltrain.training.recorder import Recorder
 from rltrain.training.restoring import restore
+from rltrain.training.supervisor import Supervisor
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -79,14 +80,14 @@ def train(
         judge = stack.enter_context(
             Judge(settings, curriculum, recorder, stop, make_environment, watch)
         )
-        controller = Controller(
+        supervisor = Supervisor(
             environment, make_trainer, curriculum, league, judge, recorder, Adviser(settings)
         )
         try:
             reason = "interrupted"
             with suppress(EnvironmentClosed, KeyboardInterrupt):
-                reason = controller.run(stop)
-            recorder.save(lasting=controller.trainers.values())
+                reason = run_loop(supervisor, stop)
+            recorder.save(lasting=supervisor.trainers.values())
         except Exception as error:
             with suppress(RltrainError):  # the first failure is the one to tell
                 if not isinstance(error, Diverged):

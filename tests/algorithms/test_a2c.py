@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from rltrain.experience.rollouts import FreshRollouts
+from rltrain.experience.fresh import FreshRollouts, one_batch
 from tests.support import Crowd, algorithm_for, keys_of, spec_of
 
 
@@ -62,7 +62,7 @@ def test_each_decision_is_learned_from_once_at_the_first_chance(seed):
         crowd.wander(5, longest_silence=8)
         decided = [x.key for episode in crowd.episodes for x in episode.moments[:-1]]
         if rollout := rollouts.take_if_full():
-            rows, _, valid = rollout.whole()
+            rows, _, valid = one_batch(rollout)
             used += keys_of([rows.observations[0][valid > 0]])
             assert sorted(used) == sorted(decided)
         assert len(decided) - len(used) < 6

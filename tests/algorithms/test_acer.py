@@ -14,7 +14,8 @@ from torch.testing import assert_close
 from rltrain.algorithms.acer import Trial, kl_divergence, policy_objective, project, retrace
 from rltrain.capture.captured import PLAIN_CALLS, Captured, open_session
 from rltrain.experience.replay import follow
-from rltrain.maths.distributions import Distribution, one_hot
+from rltrain.maths.actions import one_hot
+from rltrain.maths.distributions import Distribution
 from rltrain.networks.export.model import export_policy, model_inputs
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.training.windowed import WindowTrainer

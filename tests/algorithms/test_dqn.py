@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from rltrain.capture.captured import map_leaves
 from rltrain.errors import UsageError
-from rltrain.maths.losses import project_onto_atoms
+from rltrain.maths.regression import project_onto_atoms
 from tests.algorithms.replaying import (
     LSTM,
     TWO_SIGNALS,

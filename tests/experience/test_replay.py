@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
+from rltrain.experience.saving import load_ring, ring_state
 from rltrain.experience.sum_tree import SumTree
 from tests.support import Crowd, algorithm_for, keys_of, spec_of
 
@@ -118,8 +119,8 @@ def test_priorities_survive_a_move_to_another_ring(capacity):
     old, new = lone_agent(6, 4), Crowd(POLICY, capacity)
     sampler = prioritized(old)
     sampler.update(np.arange(2, 6), np.array([9.0, 1, 2, 3]))
-    state = old.ring.state() | sampler.state()
-    new.ring.load(state)  # which ends the episode with row 6, in place of row 2
+    state = ring_state(old.ring) | sampler.state()
+    load_ring(new.ring, state)  # which ends the episode with row 6, in place of row 2
     loaded = prioritized(new)
     loaded.load(state)
     assert shares(loaded, 6) == approx({3: 1 / 6, 4: 2 / 6, 5: 3 / 6})

@@ -74,7 +74,7 @@ def test_only_the_learning_team_leaves_steps_rows_and_scores():
         scene.report(1, agents=(0, 1), ended={0: 7})
     scene.report(0, agents=(), ended={0: 2})
     trainer, ring = scene.trainer, scene.trainer.ring
-    assert (trainer.steps, scene.side.opponent_steps, list(trainer.returns)) == (5, 8, [2])
+    assert (trainer.steps, scene.side.opponent_steps, list(trainer.score.returns)) == (5, 8, [2])
     assert ring.gather(np.arange(ring.count)).observations[0][:, 0].tolist() == [0] * 6
 
 
@@ -133,7 +133,7 @@ def test_a_team_change_cuts_off_episodes_asks_for_a_reset_and_swaps():
     assert scene.tick() == [1, 5] and scene.reset
     ring = scene.trainer.ring
     last = ring.gather(np.array([ring.count - 1]))
-    assert (last.final, last.terminal, scene.trainer.episodes) == (True, False, 0)
+    assert (last.final, last.terminal, scene.trainer.score.episodes) == (True, False, 0)
     scene.improve(6, "B")
     assert scene.learners(3) == "110"
     assert scene.tick() == [1, 6]

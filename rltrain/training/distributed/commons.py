@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.target import Target
 
 ALIGNMENT = 64  # bytes
 

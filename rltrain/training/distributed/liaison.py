@@ -57,7 +57,7 @@ class Liaison:
             trainer.latest = harvest.latest
         for episodes in harvest.episodes:
             if outdated:
-                trainer.episodes += len(episodes.reward)
+                trainer.score.episodes += len(episodes.reward)
             else:
                 trainer.actor.report(episodes)
         for team, steps in harvest.opponent_steps.items():

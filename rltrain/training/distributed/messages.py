@@ -11,7 +11,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.parameters import Sampler
 from rltrain.experience.stretches import Stretch
 from rltrain.specs import Array, BehaviorSpec, Decisions, Statistic
-from rltrain.training.actor import Episodes
+from rltrain.training.score import Episodes
 
 Weights: TypeAlias = Mapping[str, Array]
 

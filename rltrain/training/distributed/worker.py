@@ -19,7 +19,7 @@ from rltrain.environments.manager import open_environment
 from rltrain.experience.stretches import cut_stretch
 from rltrain.networks.policy import Policy
 from rltrain.specs import Actions, Statistic, Steps
-from rltrain.training.actor import Actor, Episodes
+from rltrain.training.actor import Actor
 from rltrain.training.distributed.commons import Commons
 from rltrain.training.distributed.messages import (
     Briefing,
@@ -32,6 +32,7 @@ from rltrain.training.distributed.messages import (
 from rltrain.training.hardware import computing
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
+from rltrain.training.score import Episodes
 
 LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played
 FIRST_CAPACITY = 1024  # rows, of a ring that holds only a stretch; it grows at need

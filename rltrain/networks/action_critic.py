@@ -1,36 +1,14 @@
-"""Networks that estimate returns, with one estimate for each of S reward signals."""
+"""The critic of SAC and the DDPG family, with an estimate for each of S reward signals."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from rltrain.capture.captured import RowWise
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.body import Body
 from rltrain.networks.layers import dense, perceptron
-from rltrain.networks.policy import Policy
 from rltrain.specs import BehaviorSpec
-
-
-class ValueCritic(nn.Module):
-    def __init__(self, body: Body, signals: int) -> None:
-        super().__init__()
-        self.body, self.head = body, dense(body.size, signals)
-
-    def forward(self, inputs: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        """[T, B, *shape] each -> [T, B, S], and the memory after the last step."""
-        features, memory = self.body(inputs, memory)
-        return self.head(features), memory
-
-    def estimator(self, policy: Policy) -> RowWise:
-        """The same for one step of stored observations, as `Rollout.estimate` asks for it."""
-
-        def estimate(observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-            value, memory = self([x[None] for x in policy.preprocess(observations)], memory)
-            return value[0], memory
-
-        return RowWise(estimate, policy.device)
 
 
 class ActionCritic(nn.Module):

@@ -1,0 +1,68 @@
+"""How a behaviour is doing, in training episodes and in evaluations."""
+
+from collections import deque
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import attrs
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.outputs.statistics import Statistics
+from rltrain.specs import Array, Endings
+
+RECENT = 100  # episodes, over which the mean reward is taken
+
+
+class Episodes(NamedTuple):
+    """Episodes that have just finished."""
+
+    reward: Array  # [B] the return of the agent's own rewards
+    group_reward: Array  # [B]
+    length: Array  # [B] in decisions
+    serial: Array  # [B] how many episodes this actor had begun before
+    endings: Endings
+    groups_left: Array  # the groups of the agents that play on, if the actor has a ring
+
+
+@attrs.define
+class Standing:
+    """How a behaviour has done in evaluations, since its lessons last changed."""
+
+    lessons: dict[str, int] = attrs.Factory(dict)
+    best: float | None = None
+    since_best: int = 0  # evaluations
+
+
+class Score:
+    def __init__(self, algorithm: Algorithm, statistics: Statistics) -> None:
+        self._algorithm, self._statistics = algorithm, statistics
+        self.episodes = 0
+        self.returns: deque[float] = deque(maxlen=RECENT)
+        self.new_returns: list[float] = []  # until the curriculum takes them
+        self.standing = Standing()
+
+    @property
+    def mean_reward(self) -> float | None:
+        return fmean(self.returns) if self.returns else None
+
+    def add(self, episodes: Episodes) -> None:
+        own, total = episodes.reward.tolist(), episodes.reward + episodes.group_reward
+        self.episodes += len(own)
+        self.returns += total.tolist()
+        self.new_returns += own
+        add = self._statistics.add
+        add("Environment/Cumulative Reward", own, "histogram")
+        if self._algorithm.learns_in_groups:
+            add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
+        add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
+        if extrinsic := self._algorithm.settings.reward_signals.get("extrinsic"):
+            add("Policy/Extrinsic Reward", (extrinsic.strength * total).tolist())
+
+    def state(self) -> dict[str, Any]:
+        standing = attrs.asdict(self.standing)
+        return {"episodes": self.episodes, "returns": list(self.returns), "standing": standing}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.episodes, self.standing = state["episodes"], Standing(**state["standing"])
+        self.returns += state["returns"]
