@@ -1,12 +1,14 @@
-"""One of benchmark.py's workloads in Stable-Baselines3 or SBX: LIBRARY CONFIG_AS_JSON THREADS."""
+"""One of benchmark.py's jobs in Stable-Baselines3 or SBX. It runs in the peers' interpreter."""
 
+import argparse
 import importlib
 import json
-import sys
+import os
 import time
-from typing import Any
+from collections import deque
+from statistics import fmean
 
-import torch
+import torch  # which SBX imports too, through Stable-Baselines3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -20,8 +22,8 @@ class Summaries(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if (steps := self.model.num_timesteps) >= self.due:
-            print(f"Step: {steps}. Time Elapsed: {time.perf_counter() - self.began:.3f} s")
-            self.due += self.period
+            print(f"Peer. Step: {steps}. Time Elapsed: {time.perf_counter() - self.began:.3f} s.")
+            self.due = (steps // self.period + 1) * self.period
 
     _on_training_end = _on_rollout_start
 
@@ -29,28 +31,52 @@ class Summaries(BaseCallback):
         return True
 
 
-def peer_settings(behavior: dict[str, Any]) -> dict[str, Any]:
-    hyper, width = behavior["hyperparameters"], behavior["network_settings"]["hidden_units"]
-    settings = {key: hyper[key] for key in ("learning_rate", "batch_size")}
-    settings["policy_kwargs"] = {"net_arch": [width, width]}
-    if behavior["trainer_type"] == "ppo":
-        return settings | {"n_steps": behavior["time_horizon"], "n_epochs": hyper["num_epoch"]}
-    return settings | {
-        "buffer_size": hyper["buffer_size"],
-        "learning_starts": hyper["buffer_init_steps"],
-        "train_freq": hyper["steps_per_update"],
+class StopWhenSolved(BaseCallback):
+    """The rule of rltrain's `stop: {reward: mark}`."""
+
+    def __init__(self, mark: float) -> None:
+        super().__init__()
+        self.mark, self.returns = mark, deque[float](maxlen=100)
+
+    def _on_step(self) -> bool:
+        ended = [info["episode"]["r"] for info in self.locals["infos"] if "episode" in info]
+        self.returns.extend(ended)
+        if ended and len(self.returns) == 100 and (mean := fmean(self.returns)) >= self.mark:
+            print(f"Peer has reached a reward of {mean:.3f}.", flush=True)
+            return False
+        return True
+
+
+def limit_threads(library: str, threads: int) -> None:
+    if library != "sbx":
+        torch.set_num_threads(threads)
+    elif hasattr(os, "sched_setaffinity"):  # JAX has no setting: it takes all the cores it may use
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library")
+    parser.add_argument("job", type=json.loads)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    job, seed = options.job, options.seed
+
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    limit_threads(options.library, options.threads)
+    algorithm = getattr(importlib.import_module(options.library), job["algorithm"])
+    falling = {
+        name: lambda remaining, start=start: start * remaining
+        for name, start in job.get("falling_to_zero", {}).items()
     }
-
-
-def main(library: str, config_as_json: str, threads: str) -> None:
-    torch.set_num_threads(int(threads))
-    config = json.loads(config_as_json)
-    behavior, where = config["default_settings"], config["env_settings"]
-    environment = make_vec_env(where["env"].removeprefix("gym:"), where["num_envs"], seed=1)
-    algorithm = getattr(importlib.import_module(library), behavior["trainer_type"].upper())
-    model = algorithm("MlpPolicy", environment, seed=1, device="cpu", **peer_settings(behavior))
-    model.learn(behavior["max_steps"], Summaries(behavior["summary_freq"]))
+    environment = make_vec_env(job["env"], job["copies"], seed=seed)
+    model = algorithm(
+        "MlpPolicy", environment, seed=seed, device="cpu", **job["settings"], **falling
+    )
+    watcher = StopWhenSolved(job["mark"]) if "mark" in job else Summaries(job["summary_freq"])
+    model.learn(job["steps"], watcher)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -69,6 +69,7 @@ def script_accepts(command):
     with (
         chdir(ROOT),
         patch.object(sys, "argv", arguments),
+        patch.object(sys, "path", [str((ROOT / arguments[0]).parent), *sys.path]),
         patch.object(argparse.ArgumentParser, "parse_args", parse_only),
         patch.object(click.Command, "invoke", side_effect=Accepted),
         suppress(Accepted),

@@ -1,0 +1,40 @@
+"""The commands of Stable-Baselines3 and SBX, which benchmark_peer.py carries out."""
+
+import json
+
+from .runs import SCRIPTS, Config
+
+NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+
+
+def commands(python: list[str], library: str, job: Config) -> dict[str, list[str]]:
+    """One for each thread count, by its label."""
+    script = [*python, str(SCRIPTS / "benchmark_peer.py"), library, json.dumps(job)]
+    return {
+        f"{NAMES[library]}, {label}": [*script, "--threads", threads]
+        for threads, label in (("1", "1 thread"), ("2", "2 threads"))
+    }
+
+
+def same_work(config: Config) -> Config:
+    """The job that has the same networks, batches and updates as one of rltrain's workloads."""
+    behavior, where = config["default_settings"], config["env_settings"]
+    kind, hyper = behavior["trainer_type"], behavior["hyperparameters"]
+    settings = {key: hyper[key] for key in ("learning_rate", "batch_size")}
+    settings["policy_kwargs"] = {"net_arch": 2 * [behavior["network_settings"]["hidden_units"]]}
+    if kind == "ppo":
+        settings |= {"n_steps": behavior["time_horizon"], "n_epochs": hyper["num_epoch"]}
+    else:
+        settings |= {
+            "buffer_size": hyper["buffer_size"],
+            "learning_starts": hyper["buffer_init_steps"],
+            "train_freq": hyper["steps_per_update"],
+        }
+    return {
+        "algorithm": kind.upper(),
+        "env": where["env"].removeprefix("gym:"),
+        "copies": where["num_envs"],
+        "steps": behavior["max_steps"],
+        "summary_freq": behavior["summary_freq"],
+        "settings": settings,
+    }

@@ -1,0 +1,140 @@
+"""The benchmark's arithmetic, with scripted trainers whose figures are known."""
+
+import sys
+from argparse import Namespace
+
+import pytest
+
+from rltrain.config.loading import load_settings
+from scripts.benchmarking import peers, scaling, solving, speed
+from scripts.benchmarking.runs import WORKLOADS, Failed, Run, changed, helpers, timed
+from scripts.benchmarking.solving import Attempt
+
+
+def program(text):
+    return [sys.executable, "-u", "-c", text]
+
+
+def trainer(seconds_a_step, score):
+    """Reports five times, after a start-up of 50 s. Both are expressions in `seed` and `step`."""
+    return program(f"""
+import sys, yaml
+seed, entry = int(sys.argv[-1]), yaml.safe_load(open("config.yaml"))["behaviors"]["A"]
+for step in range(entry["summary_freq"], entry["max_steps"] + 1, entry["summary_freq"]):
+    seconds = 50 + step * {seconds_a_step}
+    print(f"[INFO] A. Step: {{step}}. Time Elapsed: {{seconds:.3f}} s. {score}. Training.")
+    print(f"[INFO] B. Step: {{step}}. Time Elapsed: 1.000 s. Mean Reward: 9.000. Training.")
+""")
+
+
+def test_a_unity_row_has_medians_without_start_up_and_returns_at_one_step(monkeypatch, tmp_path):
+    ours = trainer("0.001", "Mean Reward: -0.1. Mean Group Reward: {step / 1000:.3f}")
+    theirs = trainer("(0.002, 0.010, 0.004)[seed - 1]", "Mean Reward: {-seed:.3f}")
+    monkeypatch.setattr(speed, "RLTRAIN", ours)
+    workload = speed.Workload({"behaviors": {"A": {"max_steps": "1e3"}}}, tmp_path)
+    options = Namespace(scale=0.5, repeats=3, mlagents_learn=theirs)
+
+    first, second = (line.split(" | ") for line in speed.rows("U", workload, options))
+
+    assert first[1:4] == ["500", "rltrain", "1,000"]
+    assert first[6] == "group 0.500 (0.500, 0.500, 0.500)"  # not the longer runs' last
+    assert second[2:4] == ["ML-Agents", "250"]
+    assert second[6:8] == ["-2.000 (-1.000, -2.000, -3.000)", "4.00"]
+
+
+def test_a_peer_keeps_its_quicker_thread_count(monkeypatch):
+    choices = {"slow": trainer("0.1", ""), "quick": trainer("0.02", "")}
+    monkeypatch.setattr(speed, "RLTRAIN", trainer("0.01", ""))
+    monkeypatch.setattr(speed, "rivals", lambda *_: [choices])
+    workload = speed.Workload({"behaviors": {"A": {"max_steps": 1000}}})
+
+    _, peer = speed.rows("W", workload, Namespace(scale=1, repeats=2))
+
+    assert peer.startswith("| W | 1,000 | quick | 50 |")
+
+
+@pytest.mark.parametrize(("steady", "steps"), [(100, None), (133, None), (134, 600), (1000, 3100)])
+def test_a_quick_run_is_lengthened_to_three_seconds_past_its_first_summary(steady, steps):
+    assert speed.steps_for_a_rate(steady, period=100) == steps
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (program("print('Oh no'); exit(3)"), "status is 3.\nOh no"),
+        (program("print('A. Step: 1. Time Elapsed: 1.000 s.')"), "too short"),
+        (["no-such-trainer"], "no-such-trainer --seed 1 failed"),
+    ],
+)
+def test_a_run_without_a_rate_says_why(command, cause):
+    with pytest.raises(Failed, match=cause):
+        timed("", command, {}, seed=1)
+
+
+def test_memory_counts_workers_but_no_player():
+    parent = program("""
+import subprocess, sys, time
+for role in ("worker", "--" + "mlagents-port"):
+    subprocess.Popen([sys.executable, "-uc", "import time; print('up'); time.sleep(60)", role])
+time.sleep(60)
+""")
+    with Run(parent, {}, seed=1) as run:
+        run.wait(lambda: run.log.count("up") == 2)
+        assert {each.cmdline()[-1] for each in helpers(run.process)} - {"1"} == {"worker"}
+    assert run.process.poll() is not None
+
+
+def test_an_unsolved_run_counts_as_endless():
+    ours = [Attempt(True, 4), Attempt(False, 1), Attempt(True, 2)]
+    theirs = [Attempt(True, 10), Attempt(True, 30), Attempt(True, 14)]
+    lost = [Attempt(False, 5), Attempt(False, 6), Attempt(True, 7)]
+    assert solving.verdict(ours, ours) == ("4.0", "")
+    assert solving.verdict(theirs, ours) == ("14.0", "3.50")
+    assert solving.verdict(lost, ours) == ("unsolved", "")
+    assert solving.verdict(theirs, lost) == ("14.0", "")
+
+
+def test_rltrain_says_what_the_benchmark_waits_for():
+    config = {
+        "env_settings": {"env": "gym:CartPole-v1", "num_envs": 8},
+        "default_settings": {"max_steps": 10_000, "summary_freq": 500, "stop": {"reward": 5}},
+    }
+    with Run(solving.RLTRAIN, config, seed=1) as run:
+        assert run.wait(lambda: solving.SOLVED in run.log)
+    assert run.summaries[0].step == 500
+    assert run.summaries[0].scores["Mean Reward"] > 5
+
+
+def test_scaling_compares_each_case_at_its_own_step(monkeypatch):
+    slowing = program(f"""
+import itertools, time
+seconds = 0
+for count in itertools.count(1):
+    seconds += (1 if count < 20 else 3) * {scaling.PERIOD} / 10_000
+    print(f"A. Step: {{count * {scaling.PERIOD}}}. Time Elapsed: {{seconds:.3f}} s.")
+    time.sleep(0.03)
+""")
+    monkeypatch.setattr(scaling, "RLTRAIN", slowing)
+    cases = {"early": {"step": 0}, "late": {"step": 25 * scaling.PERIOD}}
+
+    early, late = scaling.rows("steps", cases, Namespace(scale=1, repeats=1))
+
+    assert early.startswith("| steps | early | 100.0 |")
+    assert late.startswith("| steps | late | 300.0 |")
+    assert late.endswith("| 3.00 |")
+
+
+def test_the_peers_do_the_same_work():
+    configs = {name: changed(each, summary_freq=1) for name, each in WORKLOADS["speed"].items()}
+    for config in configs.values():
+        load_settings(config)
+    w1, w2, _, w4 = map(peers.same_work, configs.values())
+    assert [job["copies"] * job["settings"]["n_steps"] for job in (w1, w2)] == [2048, 2048]
+    assert w4["settings"] == {
+        "learning_rate": 1e-3,
+        "batch_size": 64,
+        "policy_kwargs": {"net_arch": [64, 64]},
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "train_freq": 4,
+    }
