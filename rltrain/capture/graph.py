@@ -5,17 +5,16 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from numpy.typing import DTypeLike
-from onnx import helper, numpy_helper
 
+from rltrain.capture.messages import (
+    Message,
+    Signature,
+    make_model,
+    make_node,
+    make_port,
+    make_tensor,
+)
 from rltrain.specs import Array
-
-Signature = tuple[Sequence[int | str], DTypeLike]  # a shape, with open axes by name, and a type
-
-
-def element_type(dtype: DTypeLike) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 class Value:
@@ -45,23 +44,23 @@ class Value:
 
 class Graph:
     def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
+        self._nodes: list[Message] = []
+        self._constants: list[Message] = []
+        self._inputs: list[Message] = []
+        self._outputs: list[Message] = []
         self._names = (f"v{number}" for number in itertools.count())
 
     def input(self, name: str, signature: Signature) -> Value:
-        self._inputs.append(_describe(name, signature))
+        self._inputs.append(make_port(name, signature))
         return Value(self, name)
 
     def output(self, name: str, signature: Signature, value: Value) -> None:
-        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
-        self._outputs.append(_describe(name, signature))
+        self._nodes.append(make_node("Identity", [value.name], [name]))
+        self._outputs.append(make_port(name, signature))
 
     def constant(self, data: Any) -> Value:
         array = data if isinstance(data, np.ndarray) else np.array(data, np.float32)
-        self._constants.append(numpy_helper.from_array(array, next(self._names)))
+        self._constants.append(make_tensor(next(self._names), array))
         return Value(self, self._constants[-1].name)
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
@@ -74,10 +73,10 @@ class Graph:
             for each in inputs
         ]
         outputs = [next(self._names) for _ in range(count)]
-        self._nodes.append(helper.make_node(operator, names, outputs, outputs[0], **attributes))
+        self._nodes.append(make_node(operator, names, outputs, outputs[0], **attributes))
         return [Value(self, name) for name in outputs]
 
-    def nodes_for(self, wanted: Iterable[str], given: Container[str] = ()) -> list[onnx.NodeProto]:
+    def nodes_for(self, wanted: Iterable[str], given: Container[str] = ()) -> list[Message]:
         """The nodes that make these values, in order, if some others are given."""
         needed, nodes = set(wanted), []
         for node in reversed(self._nodes):
@@ -86,44 +85,34 @@ class Graph:
                 nodes.append(node)
         return nodes[::-1]
 
-    def model(self, opset: int, metadata: Mapping[str, str]) -> onnx.ModelProto:
+    def model(self, opset: int, metadata: Mapping[str, str]) -> Message:
         """The finished model, without the nodes that no output needs. Every input stays."""
         nodes = self.nodes_for(output.name for output in self._outputs)
         model = self._assemble(nodes, self._inputs, self._outputs, opset)
-        helper.set_model_props(model, dict(metadata))
+        for key, value in metadata.items():
+            model.metadata_props.add(key=key, value=value)
         return model
 
-    def part(
-        self, wanted: Sequence[str], given: Mapping[str, Array], opset: int
-    ) -> onnx.ModelProto:
+    def part(self, wanted: Sequence[str], given: Mapping[str, Array], opset: int) -> Message:
         """A model of these values alone. Its inputs are those of the given that it needs."""
         nodes = self.nodes_for(wanted, given)
         read = read_by(nodes)
-        inputs = [_describe(name, (x.shape, x.dtype)) for name, x in given.items() if name in read]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in wanted]
+        inputs = [make_port(name, (x.shape, x.dtype)) for name, x in given.items() if name in read]
+        outputs = [make_port(name) for name in wanted]
         return self._assemble(nodes, inputs, outputs, opset)
 
     def _assemble(
         self,
-        nodes: Sequence[onnx.NodeProto],
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[onnx.ValueInfoProto],
+        nodes: Sequence[Message],
+        inputs: Sequence[Message],
+        outputs: Sequence[Message],
         opset: int,
-    ) -> onnx.ModelProto:
-        read, opsets = read_by(nodes), [helper.make_opsetid("", opset)]
+    ) -> Message:
+        read = read_by(nodes)
         constants = [constant for constant in self._constants if constant.name in read]
-        return helper.make_model(
-            helper.make_graph(nodes, "rltrain", inputs, outputs, constants),
-            opset_imports=opsets,
-            ir_version=helper.find_min_ir_version_for(opsets),
-            producer_name="rltrain",
-        )
+        graph = {"node": nodes, "input": inputs, "output": outputs, "initializer": constants}
+        return make_model(graph, opset)
 
 
-def read_by(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+def read_by(nodes: Iterable[Message]) -> set[str]:
     return {name for node in nodes for name in node.input}
-
-
-def _describe(name: str, signature: Signature) -> onnx.ValueInfoProto:
-    shape, dtype = signature
-    return helper.make_tensor_value_info(name, element_type(dtype), list(shape))

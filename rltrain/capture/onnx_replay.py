@@ -1,12 +1,14 @@
 """Replaying a function on the CPU, with onnxruntime."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnxruntime
-import torch
+from torch import Tensor
 
 from rltrain.capture.graph import read_by
 from rltrain.capture.nests import leaves_of, map_leaves
@@ -32,9 +34,9 @@ class OnnxReplay(Generic[Result]):
     ) -> None:
         with Recording(translation):
             result = function(*arguments)
-        results = [each for each in leaves_of(result) if each.numel()]
-        names = {id(each): translation.value(each).apply("Identity").name for each in results}
-        outputs, nodes = list(names.values()), translation.graph.nodes_for(names.values())
+        self._result: Result = map_leaves(lambda like: like.new_zeros(like.shape), result)
+        outputs = _outputs(translation, leaves_of(result), leaves_of(self._result))
+        nodes = translation.graph.nodes_for(outputs)
         memory = {name: tensor.detach().numpy() for name, tensor in translation.inputs.items()}
 
         self._strands: list[Part] = []
@@ -42,15 +44,11 @@ class OnnxReplay(Generic[Result]):
             taken = strands[0] | strands[1]
             handed_on = {*outputs, *read_by(x for x in nodes if x.output[0] not in taken)}
             for strand in strands:
-                wanted = sorted(strand & handed_on)
+                wanted = {name: outputs.pop(name, None) for name in sorted(strand & handed_on)}
                 self._strands.append(Part(translation, wanted, memory, threads // 2))
             self._helper = ThreadPoolExecutor(1, "strand")
-        rest = [name for name in outputs if name not in memory]
-        self._rest = Part(translation, rest, memory, threads) if rest else None
+        self._rest = Part(translation, outputs, memory, threads) if outputs else None
 
-        self._result: Result = map_leaves(
-            lambda x: torch.from_numpy(memory[names[id(x)]]) if x.numel() else x.detach(), result
-        )
         used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
         self._buffers = [
             (n, x.numpy()) for n, x in enumerate(leaves_of(arguments)) if id(x) in used
@@ -74,29 +72,40 @@ class Part:
     def __init__(
         self,
         translation: Translation,
-        wanted: Sequence[str],
+        wanted: Mapping[str, Array | None],  # where to write each, if that matters
         memory: dict[str, Array],
         threads: int,
     ) -> None:
-        model = translation.graph.part(wanted, memory, OPSET)
+        model = translation.graph.part(list(wanted), memory, OPSET)
         products = (translation.products.get(node.output[0], 0) for node in model.graph.node)
         inputs = {each.name: memory[each.name] for each in model.graph.input}
         try:
-            self._session = open_session(model.SerializeToString(), threads_for(products, threads))
-            outputs = dict(
-                zip(wanted, map(np.array, self._session.run(wanted, inputs)), strict=True)
-            )
+            session = open_session(model.SerializeToString(), threads_for(products, threads))
+            examples = zip(wanted.items(), session.run(list(wanted), inputs), strict=True)
         except Exception as error:  # its errors share no narrower base
             raise NotRecordable(f"onnxruntime refuses the graph: {error}") from error
+        outputs = {name: np.array(x) if place is None else place for (name, place), x in examples}
         memory.update(outputs)
         self._memory = memory  # onnxruntime holds only the addresses
-        self._binding = binding = self._session.io_binding()
+        binding = session.io_binding()
         for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, array in arrays.items():
                 bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        self.run = partial(session.run_with_iobinding, binding)
 
-    def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+
+def _outputs(
+    translation: Translation, results: Sequence[Tensor], buffers: Sequence[Tensor]
+) -> dict[str, Array]:
+    """The values that make up the results, each with its place in the buffers."""
+    outputs = {}
+    for result, buffer in zip(results, buffers, strict=True):
+        if result.numel():
+            free = buffer.numpy().reshape(-1)
+            for value, shape in translation.pieces(translation.value(result), result.shape):
+                place, free = np.split(free, [math.prod(shape)])
+                outputs[value.apply("Identity").name] = place.reshape(shape)
+    return outputs
 
 
 def threads_for(products: Iterable[int], most: int) -> int:

@@ -6,7 +6,7 @@ A core for each is much quicker than sharing every small product between the cor
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from onnx import NodeProto
+from rltrain.capture.messages import Message
 
 NODE_COST = 50_000  # multiplications that take as long as the smallest node
 LEAST_COST = 5_000_000  # of a strand, to repay waking a thread for it
@@ -14,7 +14,7 @@ LEAST_SHARE = 0.25  # of the whole, or sharing each product between threads gain
 
 
 def split(
-    nodes: Sequence[NodeProto],  # each after those that it reads
+    nodes: Sequence[Message],  # each after those that it reads
     products: Mapping[str, int],  # the multiplications behind values
 ) -> tuple[set[str], set[str]] | None:
     """The values of two strands, of which neither needs any of the other's, if that pays.
@@ -38,7 +38,7 @@ def split(
     return strands if least >= max(LEAST_COST, LEAST_SHARE * cost.total()) else None
 
 
-def _pieces(nodes: Sequence[NodeProto], products: Mapping[str, int]) -> list[set[str]]:
+def _pieces(nodes: Sequence[Message], products: Mapping[str, int]) -> list[set[str]]:
     """The connected parts of what lies between the first products and the last."""
     leading = set(products)  # to a product
     for node in reversed(nodes):
@@ -53,5 +53,5 @@ def _pieces(nodes: Sequence[NodeProto], products: Mapping[str, int]) -> list[set
     return pieces
 
 
-def _values(nodes: Sequence[NodeProto]) -> list[str]:
+def _values(nodes: Sequence[Message]) -> list[str]:
     return [name for node in nodes for name in node.output]

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.capture.graph import Graph, Signature, Value, element_type
+from rltrain.capture.graph import Graph, Value
+from rltrain.capture.messages import Signature, element_type
 from rltrain.specs import Array
 
 OPSET = 17
@@ -16,6 +17,7 @@ OPSET = 17
 # Takes the translation, then the arguments of torch's operation. Gives a value for each result.
 Rule = Callable[..., Value | list[Value]]
 Pair = list[int]  # for height and width
+Shaped = tuple[Value, Sequence[int]]
 
 
 class NotRecordable(Exception):
@@ -35,7 +37,8 @@ class Translation:
         self.inputs: dict[str, Tensor] = {}
         self.products: dict[str, int] = {}  # the multiplications in each matrix product
         self.untransposed: dict[Value, Value] = {}
-        self._unreshaped: dict[Value, tuple[Value, Sequence[int]]] = {}
+        self._unreshaped: dict[Value, Shaped] = {}
+        self._joined: dict[Value, list[Shaped]] = {}
         # Both keep their tensors alive, so that no id comes twice.
         self._values: dict[int, tuple[Tensor, Value]] = {}
         self._constants: dict[int, Tensor] = {}
@@ -78,6 +81,19 @@ class Translation:
         reshaped = value.reshape(*self.result.shape)
         self._unreshaped[reshaped] = value, shape
         return reshaped
+
+    def joined(self, value: Value, tensors: Sequence[Tensor], dim: int) -> Value:
+        """Note what a value joins, if their numbers lie in it end to end."""
+        if math.prod(self.result.shape[:dim]) == 1:
+            self._joined[value] = [(self(each), each.shape) for each in tensors]
+        return value
+
+    def pieces(self, value: Value, shape: Sequence[int]) -> list[Shaped]:
+        """Values to write end to end in place of this one, which spares reshaping and joining."""
+        value, shape = self._unreshaped.get(value, (value, shape))
+        if value not in self._joined:
+            return [(value, shape)]
+        return [piece for each in self._joined[value] for piece in self.pieces(*each)]
 
     def product(self, value: Value, terms: int) -> Value:
         """Note that each number of the result is a sum of so many products."""
@@ -219,13 +235,15 @@ def _split(to: Translation, x: Tensor, sizes: int | list[int], dim: int = 0) -> 
 
 
 def _concatenate(to: Translation, tensors: list[Tensor], dim: int = 0) -> Value:
-    values = [to(tensor) for tensor in tensors if tensor.numel()]
-    return values[0] if len(values) == 1 else to.graph.apply("Concat", *values, axis=dim)
+    tensors = [tensor for tensor in tensors if tensor.numel()]
+    if len(tensors) == 1:
+        return to(tensors[0])
+    return to.joined(to.graph.apply("Concat", *map(to, tensors), axis=dim), tensors, dim)
 
 
 def _stack(to: Translation, tensors: list[Tensor], dim: int = 0) -> Value:
     values = [to(tensor).apply("Unsqueeze", _integers(dim)) for tensor in tensors]
-    return to.graph.apply("Concat", *values, axis=dim)
+    return to.joined(to.graph.apply("Concat", *values, axis=dim), tensors, dim)
 
 
 def _clamp(to: Translation, x: Tensor, low: Any = None, high: Any = None) -> Value:

@@ -1,6 +1,5 @@
 """Playing a policy for a changing crowd of agents."""
 
-import copy
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,7 +8,6 @@ from rltrain.capture.captured import map_leaves
 from rltrain.experience.ring import Ring
 from rltrain.experience.roster import Index, Roster, extended
 from rltrain.networks.playable import Playable
-from rltrain.networks.policy import Policy
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 from rltrain.training.score import Episodes
 
@@ -56,12 +54,6 @@ class Actor:
                 self._cut_off_long_episodes(steps.decisions, self.longest)
             return self._act(steps.decisions)
         return Actions.zeros(self.policy.spec.actions, 0)
-
-    def as_opponent(self) -> "Actor":
-        """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
-        assert isinstance(self.policy, Policy)
-        random = self.random if self.policy.stochastic else None
-        return Actor(copy.deepcopy(self.policy), random, lambda _: None, None, self.longest)
 
     def stop_exploring(self) -> None:
         self.random, self._agents["noise"] = None, 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
-from typing import Any
 
 import attrs
 import numpy as np
@@ -11,15 +10,15 @@ from rltrain.algorithms.base import ReplayAlgorithm, Transitions
 from rltrain.capture.captured import map_leaves
 from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
-from rltrain.experience.saving import load_ring, ring_state
 from rltrain.specs import Array
-from rltrain.training.trainer import Trainer
+from rltrain.training.storing import StoringTrainer
 
 BATCHES_DRAWN_AT_ONCE, BYTES_DRAWN_AT_ONCE = 16, 100_000
 
 
-class ReplayTrainer(Trainer):
+class ReplayTrainer(StoringTrainer):
     algorithm: ReplayAlgorithm
+    hyper: ReplaySettings
 
     def __init__(
         self, name: str, algorithm: ReplayAlgorithm, max_episode_steps: int | None
@@ -31,7 +30,6 @@ class ReplayTrainer(Trainer):
         self.sampler = UniformSampler(*shared)
         if hyper.prioritized_replay:
             self.sampler = PrioritizedSampler(*shared, **attrs.asdict(hyper.priority))
-        self._single_steps = UniformSampler(self.ring, 1, self.random)  # for the reward models
         self._batches = self._draw_batches()
         self._warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
         self._next_update = float(self._warm_up)  # the step at which it is due
@@ -80,10 +78,8 @@ class ReplayTrainer(Trainer):
 
     def _teach(self, since: float, until: float) -> None:
         """Clone once, and make the updates of the reward models that fall between these steps."""
-        period, size = self.hyper.reward_signal_steps_per_update, self.hyper.batch_size
-        updates = range(int(since // period), int(until // period))
-        batches = (self._single_steps.draw(size, 0)[0] for _ in updates)
-        self._update_teachers(batches)
+        period = self.hyper.reward_signal_steps_per_update
+        self._update_teachers(self._single_steps(int(until // period) - int(since // period)))
 
     def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
         length, ahead = self.sequence_length, self.hyper.n_step
@@ -102,23 +98,15 @@ class ReplayTrainer(Trainer):
         valid = moves[:length].astype(np.float32)
         return Transitions(rows, following, reward, discount, valid, importance)
 
-    def resume(self, progress: Mapping[str, Any]) -> None:
-        super().resume(progress)
-        self._next_update = self.steps + self._warm_up
+    def start_at(self, steps: int) -> None:
+        super().start_at(steps)
+        self._next_update = steps + self._warm_up
 
-    def replay(self) -> dict[str, Array] | None:
-        if not self.hyper.save_replay_buffer:
-            return None
-        return (
-            ring_state(self.ring)
-            | self.sampler.state()
-            | {"next_update": np.array(self._next_update)}
-        )
+    def _replay_state(self) -> dict[str, Array]:
+        return super()._replay_state() | {"next_update": np.array(self._next_update)}
 
     def load_replay(self, replay: Mapping[str, Array]) -> None:
-        load_ring(self.ring, replay)
-        self.sampler.load(replay)
-        self.normalized = self.ring.count
+        super().load_replay(replay)
         # A behaviour that finished before the others went on taking steps, and owes no updates.
         earliest = self.steps + max(0, self._warm_up - self.ring.count)
         self._next_update = max(float(replay["next_update"]), earliest)

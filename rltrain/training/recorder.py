@@ -21,7 +21,9 @@ from rltrain.outputs.files import dispensable, write_bytes, write_json
 from rltrain.outputs.folder import LOOP_PHASES
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
+from rltrain.training.progress import progress_of
 from rltrain.training.restoring import check_fresh_starts
+from rltrain.training.storing import StoringTrainer
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -113,7 +115,10 @@ class Recorder:
         """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
         entries = {
             each: Entry(
-                self.checkpoint(each), each.score.mean_reward, each in lasting, each.replay()
+                self.checkpoint(each),
+                each.score.mean_reward,
+                each in lasting,
+                each.replay() if isinstance(each, StoringTrainer) else None,
             )
             for each in self._checkpoints
         }
@@ -172,7 +177,7 @@ class Recorder:
                 for name, each in self.settings.environment_parameters.items()
             },
             state=state,
-            progress=trainer.progress() | {"statistics": trainer.statistics.state()},
+            progress=progress_of(trainer),
         )
 
     def conclude(self, reason: str) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.outputs.replay_file import REPLAY, read_replay
-from rltrain.training.off_policy import ReplayTrainer
+from rltrain.training.progress import resume
+from rltrain.training.storing import StoringTrainer
 from rltrain.training.trainer import Trainer
-from rltrain.training.windowed import WindowTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) ->
         _resume(trainer, *found)
         if settings.inference:
             trainer.statistics.clear()
-        elif isinstance(trainer, ReplayTrainer | WindowTrainer):
+        elif isinstance(trainer, StoringTrainer):
             _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))
     elif path := _initial_path(trainer, settings):
         _load_what_fits(trainer, read_any_checkpoint(path), path)
@@ -101,12 +101,11 @@ def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
     if any(_all_shapes(weights) != _all_shapes(trainer.policy.state_dict()) for weights, _ in pool):
         raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
     _load_what_fits(trainer, saved, path)
-    trainer.resume({**trainer.progress(), **checkpoint.progress})
-    trainer.statistics.load(checkpoint.progress.get("statistics", {}))
+    resume(trainer, checkpoint.progress)
     logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
 
 
-def _resume_replay(trainer: ReplayTrainer | WindowTrainer, path: Path) -> None:
+def _resume_replay(trainer: StoringTrainer, path: Path) -> None:
     refill = "The replay buffer fills again before updates go on."
     if not trainer.hyper.save_replay_buffer:
         logger.info("%s does not have save_replay_buffer set. %s", trainer.name, refill)

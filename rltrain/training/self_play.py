@@ -1,5 +1,6 @@
 """One behaviour's side of self-play: its past selves, their ratings, and who plays as opponent."""
 
+import copy
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -77,7 +78,7 @@ class SelfPlay:
         if self.rules.hear(team):
             return None
         if team not in self.opponents:
-            actor = self.learner.as_opponent()
+            actor = as_opponent(self.learner)
             assert isinstance(actor.policy, Policy)
             self.opponents[team] = Opponent(actor.policy, actor, self._draw_into(actor.policy))
         return self.opponents[team].actor
@@ -126,3 +127,10 @@ class SelfPlay:
         self.latest.rating = state["rating"]
         self.pool.extend(Player(*each) for each in state["pool"])
         self.saved_at, self.led_from = state["saved_at"], state["led_from"]
+
+
+def as_opponent(learner: Actor) -> Actor:
+    """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
+    assert isinstance(learner.policy, Policy)
+    random = learner.random if learner.policy.stochastic else None
+    return Actor(copy.deepcopy(learner.policy), random, lambda _: None, None, learner.longest)

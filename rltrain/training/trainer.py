@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -115,23 +114,5 @@ class Trainer(ABC):
         if self.self_play and self.learning:
             self.self_play.rate(episodes.endings, still_playing=episodes.groups_left)
 
-    def replay(self) -> dict[str, Array] | None:
-        """The experience that is to be saved with a checkpoint, if any."""
-        return None
-
-    def progress(self) -> dict[str, Any]:
-        """What a resumed run needs besides the algorithm's state, as plain data."""
-        return self.score.state() | {
-            "steps": self.steps,
-            "gradient_steps": self.algorithm.gradient_steps,
-            "self_play": self.self_play and self.self_play.state(),
-            "random": self.random.bit_generator.state,
-        }
-
-    def resume(self, progress: Mapping[str, Any]) -> None:
-        self.score.load(progress)
-        self.actor.steps = progress["steps"]
-        self.algorithm.gradient_steps = progress["gradient_steps"]
-        self.random.bit_generator.state = progress["random"]
-        if self.self_play and progress["self_play"]:
-            self.self_play.load(progress["self_play"])
+    def start_at(self, steps: int) -> None:
+        self.actor.steps = steps

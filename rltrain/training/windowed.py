@@ -5,15 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from rltrain.algorithms.acer import ACER, Windows
+from rltrain.config.hyperparameters import ACERSettings
 from rltrain.experience.replay import Chains, UniformSampler, follow
 from rltrain.experience.rollouts import Rollouts
-from rltrain.experience.saving import load_ring, ring_state
 from rltrain.specs import Array
-from rltrain.training.trainer import Trainer
+from rltrain.training.storing import StoringTrainer
 
 
-class WindowTrainer(Trainer):
+class WindowTrainer(StoringTrainer):
     algorithm: ACER
+    hyper: ACERSettings
 
     def __init__(self, name: str, algorithm: ACER, max_episode_steps: int | None) -> None:
         super().__init__(name, algorithm, max_episode_steps)
@@ -22,7 +23,6 @@ class WindowTrainer(Trainer):
         self.length = min(self.settings.time_horizon, longest)  # of a window
         self.width = hyper.batch_size // self.length  # windows in a batch
         self.sampler = UniformSampler(self.ring, self.length, self.random)
-        self._single_steps = UniformSampler(self.ring, 1, self.random)  # for the reward models
         self._watch_ring()
 
     def _watch_ring(self) -> None:
@@ -49,8 +49,7 @@ class WindowTrainer(Trainer):
         for numbers in np.split(follow(self.ring, starts, self.length + 1).numbers, updates, 1):
             batch = self.windows(Chains(self.ring, numbers))
             self._record(self.algorithm.update(batch, self.steps))
-        batches = (self._single_steps.draw(hyper.batch_size, 0)[0] for _ in range(updates))
-        self._update_teachers(batches)
+        self._update_teachers(self._single_steps(updates))
 
     def windows(self, chains: Chains) -> Windows[Array]:
         rewards = self.teachers.rewards(
@@ -60,11 +59,7 @@ class WindowTrainer(Trainer):
         valid[:-1] = chains.moves()
         return Windows(chains.window(0, self.length + 1), *rewards, valid)
 
-    def replay(self) -> dict[str, Array] | None:
-        return ring_state(self.ring) if self.hyper.save_replay_buffer else None
-
     def load_replay(self, replay: Mapping[str, Array]) -> None:
         self.ring.needed_from = None  # or it would grow to hold every row that it ever had
-        load_ring(self.ring, replay)
-        self.normalized = self.ring.count
+        super().load_replay(replay)
         self._watch_ring()

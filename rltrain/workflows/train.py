@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rltrain.algorithms.maddpg import MADDPG
 from rltrain.algorithms.table import build_algorithm
-from rltrain.config.loading import with_seeds
+from rltrain.config.loading import shifted, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
@@ -59,13 +59,13 @@ def train(
         folder = stack.enter_context(claim_folder(settings.checkpoint_settings))
         archive = Archive(folder, settings.checkpoint_settings.resume)
         if settings.env_settings.seed < 0 and archive.manifest.seed is not None:
-            settings = _with_seed(settings, archive.manifest.seed)
+            settings = settings.with_env(seed=archive.manifest.seed)
         settings = with_seeds(settings)
-        archive.manifest.seed = seed = settings.env_settings.seed
+        archive.manifest.seed = settings.env_settings.seed
 
         # A resumed run must not meet the episodes of its beginning again.
         steps = sum(records[-1].steps for records in archive.manifest.checkpoints.values())
-        onward = _with_seed(settings, (seed + steps) % 2**31)
+        onward = attrs.evolve(settings, env_settings=shifted(settings.env_settings, steps))
         open_here = make_environment or partial(
             open_environment, onward, log_folder=folder.logs, side_channels=side_channels
         )
@@ -97,10 +97,6 @@ def train(
             raise
         logger.info("Stopped because: %s. The results are in %s.", reason, folder.path)
         return recorder.conclude(reason)
-
-
-def _with_seed(settings: RunSettings, seed: int) -> RunSettings:
-    return attrs.evolve(settings, env_settings=attrs.evolve(settings.env_settings, seed=seed))
 
 
 def _make_trainer(

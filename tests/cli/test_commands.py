@@ -134,3 +134,10 @@ def test_arguments_stay_as_typed_on_windows(rltrain, workflow, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["rltrain", "run", "--env-args", "*.txt"])
     main(standalone_mode=False)
     assert workflow.settings.env_settings.env_args == ("*.txt",)
+
+
+def test_training_and_scoring_import_no_slow_package_that_they_do_not_use():
+    program = "import sys, rltrain.workflows.train, rltrain.workflows.evaluate; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "torch" in modules
+    assert not {"onnx", "ml_dtypes", "grpc", "ray", "torch._dynamo"} & set(modules)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from rltrain.capture.graph import Value, element_type
+from rltrain.capture.graph import Value
+from rltrain.capture.messages import element_type
 from rltrain.maths.distributions import FORBIDDEN
 from rltrain.networks.acer_networks import LARGEST_SPREAD, LEAST_VARIANCE, ACERPolicy
 from rltrain.networks.deterministic_policy import DeterministicPolicy

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.capture.graph import Value, element_type
+from rltrain.capture.graph import Value
+from rltrain.capture.messages import element_type
 from rltrain.networks.attention import (
     HEADS,
     HIDDEN_SCORE,

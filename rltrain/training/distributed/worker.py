@@ -33,6 +33,7 @@ from rltrain.training.hardware import computing
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.score import Episodes
+from rltrain.training.self_play import as_opponent
 
 LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played
 FIRST_CAPACITY = 1024  # rows, of a ring that holds only a stretch; it grows at need
@@ -132,7 +133,7 @@ class Understudy:
         for team, weights in part.teams.items():
             if weights is not None:
                 if team not in self._opponents:
-                    self._opponents[team] = trainer.actor.as_opponent()
+                    self._opponents[team] = as_opponent(trainer.actor)
                 self._opponents[team].steps = 0
                 load_weights(cast(Policy, self._opponents[team].policy), weights)
         if not part.learning:

@@ -1,0 +1,70 @@
+"""ONNX's protobuf messages, without its package, which takes most of a second to import."""
+
+import runpy
+from collections.abc import Mapping, Sequence
+from importlib.metadata import distribution
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rltrain.specs import Array
+
+Message: TypeAlias = Any  # the classes exist only at run time
+Signature = tuple[Sequence[int | str], DTypeLike]  # a shape, with open axes by name, and a type
+
+_CLASSES = runpy.run_path(str(distribution("onnx").locate_file("onnx/onnx_ml_pb2.py")))
+_TYPE_NAMES = {"float32": "float", "float64": "double"}  # where ONNX's differ from numpy's
+_IR_VERSIONS = {9: 4, 17: 8}  # the oldest that has each opset
+
+
+def element_type(dtype: DTypeLike) -> int:
+    name = np.dtype(dtype).name
+    return int(_CLASSES["TensorProto"].DataType.Value(_TYPE_NAMES.get(name, name).upper()))
+
+
+def make_tensor(name: str, array: Array) -> Message:
+    return _CLASSES["TensorProto"](
+        name=name, dims=array.shape, data_type=element_type(array.dtype), raw_data=array.tobytes()
+    )
+
+
+def make_port(name: str, signature: Signature | None = None) -> Message:
+    """An input or an output. An output may leave its signature to be inferred."""
+    if signature is None:
+        return _CLASSES["ValueInfoProto"](name=name)
+    shape, dtype = signature
+    axes = [{"dim_param" if isinstance(axis, str) else "dim_value": axis} for axis in shape]
+    tensor = {"elem_type": element_type(dtype), "shape": {"dim": axes}}
+    return _CLASSES["ValueInfoProto"](name=name, type={"tensor_type": tensor})
+
+
+def make_node(
+    operator: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    name: str | None = None,
+    **attributes: Any,
+) -> Message:
+    listed = [_attribute(*each) for each in sorted(attributes.items())]
+    return _CLASSES["NodeProto"](
+        op_type=operator, input=inputs, output=outputs, name=name, attribute=listed
+    )
+
+
+def make_model(graph: Mapping[str, Sequence[Message]], opset: int) -> Message:
+    return _CLASSES["ModelProto"](
+        graph={"name": "rltrain", **graph},
+        opset_import=[{"domain": "", "version": opset}],
+        ir_version=_IR_VERSIONS[opset],
+        producer_name="rltrain",
+    )
+
+
+def _attribute(name: str, value: float | str | Sequence[int]) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"name": name, "type": "STRING", "s": value.encode()}
+    if isinstance(value, Sequence):
+        return {"name": name, "type": "INTS", "ints": value}
+    kind, field = ("FLOAT", "f") if isinstance(value, float) else ("INT", "i")
+    return {"name": name, "type": kind, field: value}
