@@ -128,10 +128,8 @@ class SAC(ReplayAlgorithm):
         self, batch: Transitions[Tensor], inputs: Sequence[Tensor], noise: Tensor
     ) -> Tensor:  # [T, B, S]
         """The reward, plus the lesser target's value of what follows, plus entropy (eq. 3)."""
-        next_inputs, mask = (
-            self.policy.preprocess(batch.following.observations),
-            batch.following.mask,
-        )
+        next_inputs = self.policy.preprocess(batch.following.observations)
+        mask = batch.following.mask
         memory = following_memory(self.policy.body, batch, inputs, self.hyper.n_step)
         continuous, probabilities, entropies = self.propose(next_inputs, memory, mask, noise)
         twins = []
@@ -152,10 +150,10 @@ class SAC(ReplayAlgorithm):
         self, inputs: Sequence[Tensor], memory: Tensor, mask: Tensor, noise: Tensor
     ) -> Proposal:
         distribution = self.policy.distribution(self.policy.body(inputs, memory)[0], mask)
-        continuous = distribution.shifted(noise).tanh()
-        log_prob = squashed_log_prob(noise, distribution.log_std, continuous)
+        sample = distribution.shifted(noise)
+        log_prob = squashed_log_prob(noise, distribution.log_std, sample)
         entropies = torch.stack([-log_prob, *distribution.branch_entropies()], -1)
-        return Proposal(continuous, distribution.flat_log_probs().exp(), entropies)
+        return Proposal(sample.tanh(), distribution.flat_log_probs().exp(), entropies)
 
     def mix(self, values: Tensor, probabilities: Tensor) -> Tensor:  # [T, B, S, C] -> [T, B, S]
         """The expected value of an action whose choices have these probabilities."""

@@ -1,5 +1,6 @@
 """Actions as critics take them."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -14,7 +15,10 @@ def one_hot(discrete: Tensor, branches: Sequence[int]) -> Tensor:  # [..., sum o
     return torch.cat([discrete[..., :0].bool(), *parts], -1).to(torch.get_default_dtype())
 
 
-def squashed_log_prob(noise: Tensor, log_std: Tensor, action: Tensor) -> Tensor:  # [...]
-    """Of action = tanh(mean + std * noise) (Haarnoja et al. 2018, eq. 21)."""
-    slope = 1 - action.square() + 1e-6
-    return -(0.5 * noise.square() + LOG_SQRT_TAU + log_std + slope.log()).sum(-1)
+def squashed_log_prob(noise: Tensor, log_std: Tensor, sample: Tensor) -> Tensor:  # [...]
+    """Of tanh(sample), where sample = mean + std * noise (Haarnoja et al. 2018, eq. 21)."""
+    # log(1 - tanh^2), in a form that still has a gradient where tanh has rounded to 1.
+    # Otherwise nothing would bring a saturated action back.
+    size = sample.abs()
+    log_slope = 2 * (math.log(2) - size - (1 + (-2 * size).exp()).log())
+    return -(0.5 * noise.square() + LOG_SQRT_TAU + log_std + log_slope).sum(-1)

@@ -28,7 +28,7 @@ def plain_step(sac, critics, seen, memory, mask, noise):
     features = policy.body([seen], memory)[0][-1, 0]
     gaussian = Normal(policy.mean(features), policy.log_std(features).clamp(-20, 2).exp())
     raw = gaussian.mean + gaussian.stddev * noise
-    log_prob = (gaussian.log_prob(raw) - (1 - raw.tanh() ** 2 + 1e-6).log()).sum()
+    log_prob = (gaussian.log_prob(raw) - (1 - raw.double().tanh() ** 2).log().float()).sum()
     logits = policy.logits(features).masked_fill(~mask, -torch.inf)
     choices = [Categorical(logits=each) for each in logits.split_with_sizes(branches)]
     values = [
