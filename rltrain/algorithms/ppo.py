@@ -89,10 +89,8 @@ class PPO(ProximalAlgorithm):
         super().__init__(spec, settings, random)
         shared, network = self.hyper.shared_critic, settings.network_settings
         body = self.policy.body if shared else Body(spec.observations, network)
-        self.critic, self.critic_memory_size = (
-            ValueCritic(body, len(self.signals)),
-            body.memory_size,
-        )
+        self.critic = ValueCritic(body, len(self.signals))
+        self.critic_memory_size = body.memory_size
         self.optimizer = Optimizer(self.parameters(), self.hyper)
         self._estimate = self.critic.estimator(self.policy)
         self._gradient = Captured(self.gradient, self.policy.device)

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-import psutil
 from torch import Tensor
 
-from rltrain.errors import UsageError
 from rltrain.experience.roster import Index, extended
+from rltrain.processes.memory import check_room
 from rltrain.specs import Array, BehaviorSpec, Decisions
 
 Data = TypeVar("Data", Array, Tensor)
@@ -80,12 +79,8 @@ class Ring:
             ],
             align=True,
         )
-        size, installed = capacity * self.layout.itemsize, psutil.virtual_memory().total
-        if size > installed:
-            raise UsageError(
-                f"A buffer of {capacity:,} steps would take {size / 1e9:,.1f} GB, and this machine "
-                f"has {installed / 1e9:,.1f} GB. Lower hyperparameters.buffer_size."
-            )
+        size, fix = capacity * self.layout.itemsize, "Lower hyperparameters.buffer_size."
+        check_room(size, f"A buffer of {capacity:,} steps", fix)
         self.time = 0  # even for a message's endings, odd for its decisions
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
@@ -105,12 +100,7 @@ class Ring:
         self.resize(self.capacity, seats)
 
     def wait(
-        self,
-        seats: Index,
-        decisions: Decisions,
-        memory: Array,
-        age: Array,
-        choice: Sequence[Array],
+        self, seats: Index, decisions: Decisions, memory: Array, age: Array, choice: Sequence[Array]
     ) -> None:
         """Note these agents' decisions."""
         rows = self.waiting

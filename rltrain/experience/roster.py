@@ -39,10 +39,8 @@ class Roster:
         if (key := agents.tobytes()) != self._latest[0]:
             seats = self.seats(agents)
             run = slice(seats[0], seats[0] + len(seats))
-            self._latest = (
-                key,
-                run if np.array_equal(seats, np.arange(run.start, run.stop)) else seats,
-            )
+            in_a_row = np.array_equal(seats, np.arange(run.start, run.stop))
+            self._latest = key, run if in_a_row else seats
         return self._latest[1]
 
     def playing_in(self, copies: Sequence[int] | None) -> Array:

@@ -50,7 +50,7 @@ class ACERPolicy(Policy):
         scores = distribution.flat_log_probs() + gumbel
         return distribution.shifted(normal), best_choices(scores, mask, self.spec.actions.branches)
 
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice:
         statistics = self.statistics(features)
         sample, discrete = self.draw(self.distribution(statistics, mask), mask, noise)
         return Choice(sample.clamp(-1, 1), discrete, sample, statistics)

@@ -31,7 +31,7 @@ class DeterministicPolicy(Policy):
         branches = split_branches(scores, self.spec.actions.branches)
         return torch.cat([continuous, *(branch.softmax(-1) for branch in branches)], -1)
 
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice:
         action = self.action(features, mask, noise)
         continuous, probabilities = self.split_noise(action)
         discrete = best_choices(probabilities, mask, self.spec.actions.branches)

@@ -93,7 +93,7 @@ class GreedyPolicy(Policy):
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
         return best_choices(scores, mask, self.spec.actions.branches)
 
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice:
         overruling, weight_noise = noise[:, : mask.shape[-1]], noise[:, mask.shape[-1] :]
         scores = self.values(self.head(features, weight_noise)).sum(-2) + overruling
         return Choice(noise[:, :0], self.best(scores, mask), noise[:, :0], noise[:, :0])

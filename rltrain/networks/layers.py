@@ -4,11 +4,10 @@ import math
 import warnings
 from itertools import pairwise
 
-import psutil
 import torch
 from torch import Tensor, nn
 
-from rltrain.errors import UsageError
+from rltrain.processes.memory import check_room
 
 BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
 ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
@@ -16,11 +15,11 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "t
 
 def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
     """A layer with normal weights, or Xavier's without `std`. It may have no outputs."""
-    if inputs * outputs * BYTES_PER_WEIGHT > psutil.virtual_memory().total:
-        raise UsageError(
-            f"A layer of {inputs:,} by {outputs:,} weights is too large for this machine's memory. "
-            "Lower hidden_units or memory_size, or observe less."
-        )
+    check_room(
+        inputs * outputs * BYTES_PER_WEIGHT,
+        f"A layer of {inputs:,} by {outputs:,} weights",
+        "Lower hidden_units or memory_size, or observe less.",
+    )
     with warnings.catch_warnings(action="ignore"):  # torch remarks on empty layers
         layer = nn.Linear(inputs, outputs, bias)
     if std is None:

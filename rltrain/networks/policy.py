@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,18 +17,16 @@ from rltrain.networks.layers import scaled_dense
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.specs import Array, BehaviorSpec
 
-Data = TypeVar("Data", Array, Tensor)
-
 ACTION_RANGE = 3.0  # a Gaussian sample of this size is a full action
 
 
-class Choice(NamedTuple, Generic[Data]):
+class Choice(NamedTuple):
     """An action, and what the policy knew when it took it."""
 
-    continuous: Data  # [B, A] in [-1, 1], as the environment gets it
-    discrete: Data  # [B, branches]
-    sample: Data  # [B, sample_size] the action as it was drawn, if learning needs that
-    log_prob: Data  # [B, log_prob_size]
+    continuous: Tensor  # [B, A] in [-1, 1], as the environment gets it
+    discrete: Tensor  # [B, branches]
+    sample: Tensor  # [B, sample_size] the action as it was drawn, if learning needs that
+    log_prob: Tensor  # [B, log_prob_size]
 
 
 class Policy(nn.Module, ABC):
@@ -60,7 +58,7 @@ class Policy(nn.Module, ABC):
         return memory, *self.choose(features[0], mask, noise)
 
     @abstractmethod
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]: ...
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice: ...
 
     @abstractmethod
     def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,7 +97,7 @@ class GaussianPolicy(Policy):
         mean, logits = self.mean(features), self.logits(features)
         return Distribution.masked(mean, self.log_std, logits, mask, self.spec.actions.branches)
 
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice:
         distribution, (normal, gumbel) = self.distribution(features, mask), self.split_noise(noise)
         sample = distribution.shifted(normal)
         scores = distribution.flat_log_probs() + gumbel

@@ -24,7 +24,7 @@ class SoftPolicy(Policy):
         branches = self.spec.actions.branches
         return Distribution.masked(mean, log_std, self.logits(features), mask, branches)
 
-    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice[Tensor]:
+    def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice:
         distribution, (normal, gumbel) = self.distribution(features, mask), self.split_noise(noise)
         scores = distribution.flat_log_probs() + gumbel
         discrete = best_choices(scores, mask, self.spec.actions.branches)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from rltrain.algorithms.a2c import A2C
 from rltrain.algorithms.acer import ACER
 from rltrain.algorithms.base import Algorithm, OnPolicyAlgorithm, ReplayAlgorithm
+from rltrain.training.fresh import FreshTrainer
 from rltrain.training.off_policy import ReplayTrainer
-from rltrain.training.on_policy import FreshTrainer, OnPolicyTrainer
+from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.training.trainer import Trainer
 from rltrain.training.windowed import WindowTrainer
 

@@ -1,9 +1,8 @@
-"""Training on fresh rollouts."""
+"""Training on rollouts, each used once."""
 
 import numpy as np
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.experience.fresh import FreshRollouts
 from rltrain.experience.rollouts import Rollout, Rollouts
 from rltrain.training.trainer import Trainer
 
@@ -33,10 +32,3 @@ class OnPolicyTrainer(Trainer):
         size = min(self.settings.hyperparameters.batch_size, rollout.least_size)
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
         self._update_teachers(batches)
-
-
-class FreshTrainer(OnPolicyTrainer):
-    """For an algorithm that has no ratio to correct for the steps of an earlier policy."""
-
-    def _rollouts(self, horizon: int, length: int) -> Rollouts:
-        return FreshRollouts(self.ring, self.settings.hyperparameters.batch_size, horizon, length)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -88,3 +92,9 @@ def test_batches_of_any_size_share_a_few_recordings_and_keep_their_results():
     results = [rowwise(len(batch), batch)[0] for batch in batches]
     assert [each.tolist() for each in results] == [(2 * each).tolist() for each in batches]
     assert 0 < len(rowwise.captured.replays) <= 4
+
+
+def test_onnxruntime_is_told_not_to_report_to_its_makers():
+    program = "import os, rltrain.capture.captured; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    plain = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=plain).strip() == b"1"

@@ -47,14 +47,14 @@ def test_damaged_input_is_refused(run):
 
 @pytest.mark.parametrize("leaks", [False, True])
 def test_new_agents_take_no_more_memory(tmp_path, monkeypatch, leaks):
-    score, kept = Trainer._score, []
+    score, kept = Trainer._report, []
 
     def score_and_keep(trainer, episodes):
         kept.extend(episodes.reward.tolist())
         score(trainer, episodes)
 
     if leaks:
-        monkeypatch.setattr(Trainer, "_score", score_and_keep)
+        monkeypatch.setattr(Trainer, "_report", score_and_keep)
     first, most = memory.measure(tmp_path, "new ids", steps=12_800, seed=0)
     assert (most.objects - first.objects > 5_000) == leaks
 

@@ -62,7 +62,7 @@ def trained(tmp_path_factory):
         ("progress random", {}, "damaged.*progress.random"),
         ("state policy.log_std", torch.tensor([float("inf")]), "damaged.*log_std"),
         ("settings network_settings num_layers", 2**31, "damaged.*at most 100"),
-        ("settings network_settings hidden_units", 10**7, "too large for this machine"),
+        ("settings network_settings hidden_units", 10**7, "and this machine has"),
         ("spec actions continuous_size", 2**31, "No network fits"),
         ("spec observations", [{"name": "x", "shape": []}], "No network fits"),
     ],
