@@ -2,7 +2,8 @@
 
 import runpy
 from collections.abc import Mapping, Sequence
-from importlib.metadata import distribution
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,9 @@ from rltrain.specs import Array
 Message: TypeAlias = Any  # the classes exist only at run time
 Signature = tuple[Sequence[int | str], DTypeLike]  # a shape, with open axes by name, and a type
 
-_CLASSES = runpy.run_path(str(distribution("onnx").locate_file("onnx/onnx_ml_pb2.py")))
+_PACKAGE = find_spec("onnx")
+assert _PACKAGE and _PACKAGE.origin, "onnx is not installed"
+_CLASSES = runpy.run_path(str(Path(_PACKAGE.origin).with_name("onnx_ml_pb2.py")))
 _TYPE_NAMES = {"float32": "float", "float64": "double"}  # where ONNX's differ from numpy's
 _IR_VERSIONS = {9: 4, 17: 8}  # the oldest that has each opset
 

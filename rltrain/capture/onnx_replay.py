@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,6 +9,7 @@ import onnxruntime
 from torch import Tensor
 
 from rltrain.capture.graph import read_by
+from rltrain.capture.helper import Helper
 from rltrain.capture.nests import leaves_of, map_leaves
 from rltrain.capture.recording import Recording
 from rltrain.capture.strands import split
@@ -46,7 +45,7 @@ class OnnxReplay(Generic[Result]):
             for strand in strands:
                 wanted = {name: outputs.pop(name, None) for name in sorted(strand & handed_on)}
                 self._strands.append(Part(translation, wanted, memory, threads // 2))
-            self._helper = ThreadPoolExecutor(1, "strand")
+            self._helper = Helper(self._strands[1].run)
         self._rest = Part(translation, outputs, memory, threads) if outputs else None
 
         used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
@@ -58,9 +57,7 @@ class OnnxReplay(Generic[Result]):
         for position, buffer in self._buffers:
             buffer[...] = leaves[position]
         if self._strands:
-            other = self._helper.submit(self._strands[1].run)
-            self._strands[0].run()
-            other.result()
+            self._helper.run_beside(self._strands[0].run)
         if self._rest:
             self._rest.run()
         return self._result
@@ -91,7 +88,10 @@ class Part:
         for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, array in arrays.items():
                 bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
-        self.run = partial(session.run_with_iobinding, binding)
+        self._session, self._binding = session, binding
+
+    def run(self) -> None:
+        self._session.run_with_iobinding(self._binding)
 
 
 def _outputs(

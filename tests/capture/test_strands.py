@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from rltrain.capture import strands
 from rltrain.capture.graph import Graph
+from rltrain.capture.helper import Helper
 from rltrain.capture.strands import split
 from tests.capture.test_captured import replayed
 
@@ -94,3 +97,26 @@ def test_strands_give_the_values_of_torch_on_a_thread_that_ends_with_them(name, 
     gc.collect()
     helper.join(10)
     assert not helper.is_alive()
+
+
+def test_a_failure_of_the_helper_reaches_the_caller_and_the_next_call_works():
+    jobs, done = iter([lambda: 1 / 0, lambda: done.append("other")]), []
+    helper = Helper(lambda: next(jobs)())
+    with pytest.raises(ZeroDivisionError):
+        helper.run_beside(lambda: None)
+    helper.run_beside(lambda: done.append("own"))
+    assert sorted(done) == ["other", "own"]
+
+
+def test_a_thread_that_outlives_the_main_one_is_still_helped():
+    program = """if True:
+        import threading
+        from rltrain.capture.helper import Helper
+
+        def train():
+            threading.main_thread().join()
+            Helper(lambda: print("helped")).run_beside(lambda: None)
+
+        threading.Thread(target=train).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"helped"
