@@ -19,6 +19,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import BehaviorSpec
+from rltrain.training.exporting import FORMAT_VERSION
 from rltrain.training.hardware import computing
 from rltrain.training.playing import Stage
 from rltrain.workflows.models import policy_of
@@ -55,6 +56,8 @@ def _read(path: Path) -> Saved:
         from rltrain.workflows.inspect import describe  # imports onnx, which takes a second
 
         label = describe(path)["metadata"] or {}
+        if label.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise UsageError(f"{path} was written by a newer rltrain. Upgrade this one.")
         name = label.get("behavior") or re.sub(r"-\d+$", "", path.stem)
         return Saved(
             name, {"env_settings": label.get("env_settings")}, partial(ExportedPolicy, path)

@@ -23,6 +23,10 @@ def results(tmp_path_factory):
     [version] = (each for each in old.graph.initializer if each.name == constant)
     version.CopyFrom(onnx.helper.make_tensor(constant, version.data_type, [1], [2]))
     onnx.save(old, folder / "old.onnx")
+    newer = onnx.load(pole.path / "A.onnx")
+    [label] = newer.metadata_props
+    label.value = json.dumps(json.loads(label.value) | {"format_version": 2})
+    onnx.save(newer, folder / "newer.onnx")
     (folder / "broken.onnx").write_text("not a model")
     return folder
 
@@ -68,6 +72,7 @@ def test_each_behavior_that_has_a_model_is_scored(command, model, names):
         ("missing.onnx", "missing.onnx"),
         ("broken.onnx", "is not an ONNX model"),
         ("old.onnx", "lacks version_number 3"),
+        ("newer.onnx", "a newer rltrain"),
         (".", "holds no checkpoint"),
         ("pole --env gym:Pendulum-v1", "Check env and env_kwargs"),
         ("pole/A.onnx --env gym:Pendulum-v1", "Check --env"),
