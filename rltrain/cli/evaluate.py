@@ -38,7 +38,7 @@ def evaluate(
     scores = evaluate(model, episodes=episodes, seed=seed, overrides=overrides, video=video)
     lines = (
         f"{name}: mean reward {score['mean_reward']:.3f}, std of reward {score['std_reward']:.3f}, "
-        f"over {score['episodes']} episodes"
+        f"over {score['episodes']} episode{'s' * (score['episodes'] != 1)}"
         for name, score in scores.items()
     )
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))

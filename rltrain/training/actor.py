@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rltrain.capture.captured import map_leaves
+from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
 from rltrain.experience.roster import Index, Roster, extended
 from rltrain.networks.playable import Playable
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
-from rltrain.training.score import Episodes
 
 
 class Actor:

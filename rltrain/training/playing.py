@@ -9,12 +9,12 @@ import torch
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
+from rltrain.experience.episodes import Episodes
 from rltrain.maths.distributions import best_choices
 from rltrain.networks.playable import Playable
 from rltrain.specs import Actions, Steps
 from rltrain.training.actor import Actor
 from rltrain.training.finite import check_steps
-from rltrain.training.score import Episodes
 
 logger = logging.getLogger(__name__)
 

@@ -3,26 +3,15 @@
 from collections import deque
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.experience.episodes import Episodes
 from rltrain.outputs.statistics import Statistics
-from rltrain.specs import Array, Endings
 
 RECENT = 100  # episodes, over which the mean reward is taken
-
-
-class Episodes(NamedTuple):
-    """Episodes that have just finished."""
-
-    reward: Array  # [B] the return of the agent's own rewards
-    group_reward: Array  # [B]
-    length: Array  # [B] in decisions
-    serial: Array  # [B] how many episodes this actor had begun before
-    endings: Endings
-    groups_left: Array  # the groups of the agents that play on, if the actor has a ring
 
 
 @attrs.define

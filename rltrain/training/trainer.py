@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
 from rltrain.outputs.statistics import Statistics
 from rltrain.specs import Actions, Array, Decisions, Steps
 from rltrain.training.actor import Actor
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
-from rltrain.training.score import Episodes, Score
+from rltrain.training.score import Score
 from rltrain.training.self_play import SelfPlay
 from rltrain.training.teachers import Teachers
 

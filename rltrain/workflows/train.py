@@ -96,6 +96,8 @@ def train(
                 recorder.conclude("error")
             raise
         logger.info("Stopped because: %s. The results are in %s.", reason, folder.path)
+        if reason == "interrupted" and not (watch or settings.checkpoint_settings.inference):
+            logger.info("To go on from here, add --resume.")
         return recorder.conclude(reason)
 
 

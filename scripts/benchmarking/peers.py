@@ -2,22 +2,25 @@
 
 import json
 
+from rltrain.processes.cores import usable_cores
+
 from .runs import SCRIPTS, Config
 
 NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
 
 
 def commands(python: list[str], library: str, job: Config) -> dict[str, list[str]]:
-    """One for each thread count, by its label."""
+    """One for each thread count up to rltrain's own, by its label."""
     script = [*python, str(SCRIPTS / "benchmark_peer.py"), library, json.dumps(job)]
     return {
-        f"{NAMES[library]}, {label}": [*script, "--threads", threads]
-        for threads, label in (("1", "1 thread"), ("2", "2 threads"))
+        f"{NAMES[library]}, {count} thread{'s' * (count > 1)}": [*script, "--threads", str(count)]
+        for count in (1, 2, 4)
+        if count <= usable_cores()
     }
 
 
 def same_work(config: Config) -> Config:
-    """The job that has the same networks, batches and updates as one of rltrain's workloads."""
+    """The job that has the networks, batches and epochs of one of rltrain's workloads."""
     behavior, where = config["default_settings"], config["env_settings"]
     kind, hyper = behavior["trainer_type"], behavior["hyperparameters"]
     settings = {key: hyper[key] for key in ("learning_rate", "batch_size")}

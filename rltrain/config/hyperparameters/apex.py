@@ -43,7 +43,7 @@ class ApexDQNSettings(DQNSettings):
         chance = self.actor_eps ** (1 + self.actor_eps_exponent * index / max(1, count - 1))
         return evolve(self, exploration_initial_eps=chance, exploration_final_eps=chance)
 
-    def quota(self, workers: int) -> int:
+    def steps_between_reports(self, workers: int) -> int:
         return self.refresh_steps
 
 
@@ -62,5 +62,5 @@ class ApexDDPGSettings(DDPGSettings):
     )
     refresh_steps: int = _refresh_steps()
 
-    def quota(self, workers: int) -> int:
+    def steps_between_reports(self, workers: int) -> int:
         return self.refresh_steps

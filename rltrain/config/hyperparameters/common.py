@@ -65,7 +65,7 @@ class Hyperparameters:
         """As they are for one of several workers."""
         return self
 
-    def quota(self, workers: int) -> int:
+    def steps_between_reports(self, workers: int) -> int:
         """The steps that each of so many workers plays between two reports."""
         return 128
 

@@ -39,7 +39,7 @@ class OnPolicySettings(Hyperparameters):
         1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
     )
 
-    def quota(self, workers: int) -> int:
+    def steps_between_reports(self, workers: int) -> int:
         return max(1, self.buffer_size // (4 * workers))  # each reports four times for one buffer
 
 

@@ -42,7 +42,7 @@ class Liaison:
 
         teams = {team: self._opponent(team) for team in self.teams}
         self._rivals[worker].append(trainer.self_play.rules.rivals() if trainer.self_play else [])
-        quota = hyper.quota(self.workers)
+        quota = hyper.steps_between_reports(self.workers)
         return Part(
             briefing, weights, teams, trainer.learning, trainer.steps, trainer.ring.time, quota
         )

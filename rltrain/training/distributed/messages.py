@@ -9,9 +9,9 @@ from torch import nn
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.parameters import Sampler
+from rltrain.experience.episodes import Episodes
 from rltrain.experience.stretches import Stretch
 from rltrain.specs import Array, BehaviorSpec, Decisions, Statistic
-from rltrain.training.score import Episodes
 
 Weights: TypeAlias = Mapping[str, Array]
 

@@ -16,6 +16,7 @@ from rltrain.config.loading import shifted
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
+from rltrain.experience.episodes import Episodes
 from rltrain.experience.stretches import cut_stretch
 from rltrain.networks.policy import Policy
 from rltrain.specs import Actions, Statistic, Steps
@@ -32,7 +33,6 @@ from rltrain.training.distributed.messages import (
 from rltrain.training.hardware import computing
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
-from rltrain.training.score import Episodes
 from rltrain.training.self_play import as_opponent
 
 LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played

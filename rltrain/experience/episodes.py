@@ -1,0 +1,16 @@
+"""What an actor reports of the episodes that end."""
+
+from typing import NamedTuple
+
+from rltrain.specs import Array, Endings
+
+
+class Episodes(NamedTuple):
+    """Episodes that have just finished."""
+
+    reward: Array  # [B] the return of the agent's own rewards
+    group_reward: Array  # [B]
+    length: Array  # [B] in decisions
+    serial: Array  # [B] how many episodes this actor had begun before
+    endings: Endings
+    groups_left: Array  # the groups of the agents that play on, if the actor has a ring
