@@ -10,6 +10,7 @@ The peers' interpreter needs stable-baselines3, gymnasium[mujoco,box2d], and sbx
 
 import argparse
 import compileall
+import math
 import os
 import shlex
 import sys
@@ -37,6 +38,7 @@ def main() -> None:
     add("--unity", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
     add("--repeats", type=int, default=3, help="with seeds from 1; the median is given")
     add("--scale", type=float, default=1, help="multiplies every run's steps")
+    add("--give-up", type=float, default=math.inf, help="seconds to wait for a solved task")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")

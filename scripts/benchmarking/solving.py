@@ -47,7 +47,7 @@ def rows(name: str, task: Config, options: Namespace) -> list[str]:
     attempts: dict[str, list[Attempt]] = {label: [] for label in commands}
     for seed in range(1, options.repeats + 1):
         for label, command in commands.items():
-            attempts[label].append(attempt(command, config, seed))
+            attempts[label].append(attempt(command, config, seed, options.give_up))
             note(f"{name}, {label}, seed {seed}: {attempts[label][-1]} s")
     return [
         row(
@@ -69,9 +69,10 @@ def quicker_threads(name: str, job: Config, python: list[str]) -> str:
     return max(probes, key=lambda label: timed(f"{name}, {label}", probes[label], {}, 1).steady)
 
 
-def attempt(command: list[str], config: Config, seed: int) -> Attempt:
+def attempt(command: list[str], config: Config, seed: int, give_up: float = math.inf) -> Attempt:
     with Run(command, config, seed) as run:
-        return Attempt(run.wait(lambda: SOLVED in run.log), run.seconds)
+        run.wait(lambda: SOLVED in run.log or run.seconds > give_up)
+        return Attempt(SOLVED in run.log, run.seconds)
 
 
 def verdict(attempts: list[Attempt], ours: list[Attempt]) -> tuple[str, str]:
