@@ -93,7 +93,17 @@ class Ring:
         return np.minimum(numbers, numbers % self.capacity)  # leaves the seats' numbers alone
 
     def gather(self, numbers: Array) -> Rows[Array]:
-        return self._named(self.raw.take(self.slots(numbers)).view(self.layout))
+        return self._named(self.records(numbers))
+
+    def records(self, numbers: Array) -> Array:
+        return self.raw.take(self.slots(numbers)).view(self.layout)
+
+    def write(self, numbers: Array, records: Array) -> None:
+        self.raw[self.slots(numbers)] = records.view(self.raw.dtype)
+
+    def extend(self, records: Array) -> None:
+        """Add whole rows, whose links are the caller's to set."""
+        self.write(self._claim(len(records)), records)
 
     def reserve(self, seats: int) -> None:
         self.previous = extended(self.previous + 1, seats) - 1
@@ -139,13 +149,13 @@ class Ring:
 
     def _append(self, seats: Index) -> None:
         previous = self.previous[seats]
-        numbers = self.claim(len(previous))
+        numbers = self._claim(len(previous))
         linked = previous >= self.oldest
         self.columns.next[previous[linked] % self.capacity] = numbers[linked]
         self.raw[numbers % self.capacity] = self._raw_waiting[seats]
         self.previous[seats] = numbers
 
-    def claim(self, rows: int) -> Array:
+    def _claim(self, rows: int) -> Array:
         """The numbers of so many new rows."""
         first, count = self.count, self.count + rows
         if self.needed_from is not None and count - self.needed_from > self.capacity:

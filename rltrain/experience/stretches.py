@@ -17,13 +17,9 @@ class Stretch(NamedTuple):
 
 
 def cut_stretch(ring: Ring, first: int) -> Stretch:
-    rows = _records(ring, np.arange(first, ring.count))
+    rows = ring.records(np.arange(first, ring.count))
     rows["next"] -= first * (rows["next"] >= 0)
-    return Stretch(rows, _records(ring, ~np.arange(ring.seats)), ring.time)
-
-
-def _records(ring: Ring, numbers: Array) -> Array:
-    return ring.raw.take(ring.slots(numbers)).view(ring.layout)
+    return Stretch(rows, ring.records(~np.arange(ring.seats)), ring.time)
 
 
 class Inlet:
@@ -54,8 +50,8 @@ class Inlet:
         inside = links >= 0
         links[inside], links[~inside] = numbers[links[inside]], ~seats[~links[~inside]]
         waiting["next"] = ~seats
-        slots = ring.slots(ring.claim(len(rows)))  # the ring may grow
-        ring.raw[slots], ring.raw[~seats] = rows.view(ring.raw.dtype), waiting.view(ring.raw.dtype)
+        ring.extend(rows)
+        ring.write(~seats, waiting)
         held = before >= ring.oldest
         ring.columns.next[ring.slots(before[held])] = numbers[heads[held]]
         tails = ~inside & ~rows["final"]
