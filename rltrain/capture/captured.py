@@ -96,7 +96,6 @@ class RowWise:
         self.captured = Captured(torch.no_grad()(function), device)
         self._shared: Sequence[Tensor] = ()  # the tensors whose memory is that of the arrays
         self._arrays: list[tuple[Array, Any]] = []  # each with the type to give it in
-        self._count = 0  # of their rows
 
     def __call__(self, count: int, *arguments: Any) -> list[Array]:
         # Keep three significant bits: ..., 7, 8, 10, 12, 14, 16, 20, ...
@@ -104,12 +103,11 @@ class RowWise:
         if count % grain:
             rows = np.arange(math.ceil(count / grain) * grain) % count
             arguments = map_leaves(lambda array: array[rows], arguments)
-        tensors = self.captured(*arguments)
-        if tensors is not self._shared or count != self._count:  # a replay reuses its own
-            arrays, self._count = [each.numpy(force=True)[:count] for each in tensors], count
+        if (tensors := self.captured(*arguments)) is not self._shared:  # a replay reuses its own
+            arrays = [each.numpy(force=True) for each in tensors]
             self._arrays = [(x, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
             self._shared = tensors if all(each.is_cpu for each in tensors) else ()
-        return [array.astype(dtype, "C") for array, dtype in self._arrays]
+        return [array[:count].astype(dtype, "C") for array, dtype in self._arrays]
 
 
 @contextmanager
