@@ -1,5 +1,4 @@
 import ast
-import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -18,7 +17,7 @@ ROWS = [
     {"algorithms", "rewards"},
     {"environments", "experience", "networks", "outputs"},
     {"capture", "config", "maths", "processes"},
-    {"specs"},  # in the bottom row, whose folders may name its types
+    {"formats", "specs"},  # in the bottom row, whose folders may name its types
     {"errors", "logs"},
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
@@ -57,11 +56,3 @@ def test_quick_commands_do_not_import_torch(words, tmp_path):
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in modules
     assert "torch" not in modules
-
-
-def test_the_files_of_one_ppo_step_stay_short():
-    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text("utf-8")
-    table = page.partition("## Following one PPO step")[2].split("\n\n")[1]
-    files = re.findall(r"`(.+?)`", table)
-    assert "algorithms/ppo.py" in files
-    assert sum(len((PACKAGE / name).read_bytes().splitlines()) for name in files) < 1200

@@ -13,6 +13,7 @@ from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 import attrs
 import cattrs
 
+from rltrain import formats
 from rltrain.config.fields import objection
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.nodes import Node
@@ -102,6 +103,7 @@ class Reader:
     def block(self, node: Node, kind: Any, **settled: Any) -> Any:
         """An attrs class. `settled` holds the fields that the caller has read itself."""
         fields, entries = attrs.fields_dict(kind), self.entries(node)
+        self._rename_former_keys(entries, kind)
         values = {
             name: getattr(node.inherited, name) for name in fields if hasattr(node.inherited, name)
         }
@@ -125,6 +127,12 @@ class Reader:
         if missing:
             raise Refused
         return kind(**values)
+
+    def _rename_former_keys(self, entries: dict[str, Node], kind: type) -> None:
+        for base in kind.__mro__:
+            for former, present in formats.RENAMED_SETTINGS.get(base.__name__, {}).items():
+                if former in entries:  # if both are written, the present key wins
+                    entries.setdefault(present, entries.pop(former))
 
     def _optional(self, node: Node, kind: Any) -> Any:
         present = reduce(or_, (each for each in get_args(kind) if each is not NoneType))

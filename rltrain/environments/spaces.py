@@ -14,13 +14,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
+from rltrain import formats
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
 MASK_KEY = "action_mask"
-METADATA_VERSION = 1
 SMALLEST_IMAGE_SIDE = 5
 MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
@@ -63,7 +63,7 @@ class Spaces:
         self.actions = _nest(action_space, iter(controls))
 
         metadata = {
-            "version": METADATA_VERSION,
+            "version": formats.SPACE_MAP.version,
             "observations": [sensor.describe() for sensor in self._sensors],
             "actions": [control.describe() for control in controls],
         }

@@ -18,6 +18,7 @@ import cattrs
 import torch
 from attrs import Factory, define, frozen
 
+from rltrain import formats
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
 from rltrain.outputs.files import (
@@ -38,8 +39,6 @@ from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-
 
 @frozen
 class Record:
@@ -52,7 +51,6 @@ class Record:
 
 @define
 class Manifest:
-    format_version: int = FORMAT_VERSION
     seed: int | None = None
     seconds: float = 0.0
     phases: dict[str, float] = Factory(dict)  # the loop's seconds in each
@@ -132,7 +130,9 @@ class Archive:
             self.manifest.checkpoints[name] = records
             gone = {each.steps for each in before} - {each.steps for each in records}
             outdated += [self.path(name, x, suffix) for x in gone for suffix in (".pt", ".onnx")]
-        write_json(self.folder.manifest, cattrs.unstructure(self.manifest))
+        write_json(
+            self.folder.manifest, formats.MANIFEST.stamped(cattrs.unstructure(self.manifest))
+        )
 
         for path in outdated:  # first, since the disk may be short of room
             discard(path)
@@ -186,9 +186,7 @@ class Archive:
 
 def _read_manifest(path: Path) -> Manifest:
     try:
-        content = json.loads(patiently(path.read_bytes))
-        if content["format_version"] != FORMAT_VERSION:
-            raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
+        content = formats.MANIFEST.upgraded(json.loads(patiently(path.read_bytes)), path)
         manifest = verified(content, Manifest)
         verified([manifest.seed or 0, *manifest.lessons.values()], list[Count])
         if not all(manifest.checkpoints.values()):

@@ -10,6 +10,7 @@ import torch
 from attrs import Factory, frozen
 from torch import Tensor
 
+from rltrain import formats
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.loading import behavior_from_plain, settings_from_plain, to_plain
 from rltrain.config.parameters import ParameterSettings
@@ -19,7 +20,6 @@ from rltrain.outputs.files import patiently
 from rltrain.outputs.verifying import Count, RandomState, verified, verify_zip
 from rltrain.specs import BehaviorSpec
 
-FORMAT_VERSION = 1
 RUN_WIDE = ("env_settings", "environment_parameters")
 
 
@@ -68,7 +68,6 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         content = {
-            "format_version": FORMAT_VERSION,
             "behavior": self.behavior,
             "spec": attrs.asdict(self.spec),
             "settings": to_plain(self.settings),
@@ -78,16 +77,15 @@ class Checkpoint:
             "progress": dict(self.progress),
         }
         buffer = io.BytesIO()
-        torch.save(content, buffer)
+        torch.save(formats.CHECKPOINT.stamped(content), buffer)
         return buffer.getvalue()
 
     @classmethod
     def from_content(cls, content: Mapping[str, Any], path: Path) -> "Checkpoint":
         if "format_version" not in content:
             raise UsageError(f"{path} is not a checkpoint that rltrain wrote.")
-        if content["format_version"] != FORMAT_VERSION:
-            raise UsageError(f"{path} was written by a newer rltrain. Upgrade to read it.")
         try:
+            content = formats.CHECKPOINT.upgraded(content, path)
             sound = verified(content, _Content)
             run = settings_from_plain({key: content[key] for key in RUN_WIDE})
             return cls(
@@ -99,6 +97,8 @@ class Checkpoint:
                 state=sound["state"],
                 progress=sound["progress"],
             )
+        except formats.NewerFormat:
+            raise
         except (KeyError, ValueError, UsageError) as error:
             raise UsageError(f"{path} is damaged: {error}") from error
 

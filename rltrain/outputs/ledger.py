@@ -14,13 +14,12 @@ import cattrs
 import filelock
 from attrs import Factory, define, frozen
 
+from rltrain import formats
 from rltrain.config.loading import to_plain
 from rltrain.config.space import Point
 from rltrain.config.sweep import Sweep
 from rltrain.errors import UsageError
 from rltrain.outputs.files import write_json, writing
-
-FORMAT_VERSION = 1
 
 State = Literal["complete", "pruned", "unfinished", "failed"]
 
@@ -83,7 +82,7 @@ class SweepFolder:
         return f"{self.run_id}/trial-{trial.number}/seed-{seed}"
 
     def save(self, ledger: Ledger) -> None:
-        write_json(self.ledger, {"format_version": FORMAT_VERSION} | attrs.asdict(ledger))
+        write_json(self.ledger, formats.SWEEP_STATE.stamped(attrs.asdict(ledger)))
 
     @contextmanager
     def claim(self, sweep: Sweep, force: bool) -> Iterator[Ledger]:
@@ -127,12 +126,7 @@ class SweepFolder:
     def _read(self) -> Ledger:
         try:
             plain = json.loads(self.ledger.read_bytes())
-            if plain["format_version"] != FORMAT_VERSION:
-                raise UsageError(
-                    f"{self.ledger} is of format {plain['format_version']}, and this rltrain reads "
-                    f"format {FORMAT_VERSION}. Upgrade rltrain, or choose another --run-id."
-                )
-            return cattrs.structure(plain, Ledger)
+            return cattrs.structure(formats.SWEEP_STATE.upgraded(plain, self.ledger), Ledger)
         except OSError as error:
             raise self._damaged(error.strerror) from error
         except (ValueError, KeyError, TypeError, RecursionError, ExceptionGroup) as error:

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from rltrain import formats
 from rltrain.config.loading import to_plain
 from rltrain.environments.manager import is_unity
 from rltrain.errors import RunError
@@ -15,7 +16,6 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.specs import Decisions
 
 METADATA_KEY = "rltrain"
-FORMAT_VERSION = 1
 
 
 def checked_model(checkpoint: Checkpoint, policy: Policy, real: Decisions | None = None) -> bytes:
@@ -37,7 +37,7 @@ def _label(checkpoint: Checkpoint) -> dict[str, Any]:
         else {key: env[key] for key in ("env", "env_kwargs", "agents") if env[key]}
     )
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": formats.MODEL_LABEL.version,
         "behavior": checkpoint.behavior,
         "spec": attrs.asdict(checkpoint.spec),
         "env_settings": source,

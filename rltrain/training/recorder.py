@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from rltrain import formats
 from rltrain.config.loading import dump_yaml, to_plain
 from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import RunSettings
@@ -27,8 +28,6 @@ from rltrain.training.storing import StoringTrainer
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-
-VERSION = {"format_version": 1}  # of summary.json and timers.json
 
 
 class Interval:
@@ -131,7 +130,7 @@ class Recorder:
             parts = {name: {"total": total, "self": total} for name, total in self.phases.items()}
             timers = {"name": "root", "total": sum(self.phases.values()), "children": parts}
             with dispensable():
-                write_json(self.archive.folder.timers, timers | VERSION)
+                write_json(self.archive.folder.timers, formats.SUMMARY.stamped(timers))
 
     def save_best(self, trainer: Trainer) -> None:
         checkpoint, folder = self.checkpoint(trainer), self.archive.folder.of(trainer.name)
@@ -202,5 +201,5 @@ class Recorder:
         }
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
         if behaviors and not self._visiting:
-            write_json(self.archive.folder.summary, summary | VERSION)
+            write_json(self.archive.folder.summary, formats.SUMMARY.stamped(summary))
         return summary

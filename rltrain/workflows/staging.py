@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rltrain import formats
 from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
@@ -19,7 +20,6 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import checkpoints_in, find_checkpoint
 from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import BehaviorSpec
-from rltrain.training.exporting import FORMAT_VERSION
 from rltrain.training.hardware import computing
 from rltrain.training.playing import Stage
 from rltrain.workflows.models import policy_of
@@ -56,8 +56,7 @@ def _read(path: Path) -> Saved:
         from rltrain.workflows.inspect import describe  # imports onnx, which takes a second
 
         label = describe(path)["metadata"] or {}
-        if label.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise UsageError(f"{path} was written by a newer rltrain. Upgrade this one.")
+        label = label and formats.MODEL_LABEL.upgraded(label, path)
         name = label.get("behavior") or re.sub(r"-\d+$", "", path.stem)
         return Saved(
             name, {"env_settings": label.get("env_settings")}, partial(ExportedPolicy, path)

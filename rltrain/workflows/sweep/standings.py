@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+from rltrain import formats
 from rltrain.config.space import values_at
 from rltrain.config.sweep import SweepSettings
-from rltrain.outputs.ledger import FORMAT_VERSION, Ledger, Trial
+from rltrain.outputs.ledger import Ledger, Trial
 
 
 def ranked(trials: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
@@ -36,7 +37,7 @@ def results_of(ledger: Ledger, settings: SweepSettings, finished: bool) -> dict[
 
     final = rows(finalists(ledger, settings), settings.fresh_seeds) if finished else []
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": formats.SWEEP_STATE.version,
         "finished": finished,
         "seconds": ledger.seconds,
         "trials": rows(ledger.trials, settings.trial_seeds),

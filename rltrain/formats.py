@@ -1,0 +1,57 @@
+"""The version of every format that rltrain stores, and the upgrades between versions.
+
+What a release wrote must open in every later release. To change a format, append a function to its
+`upgrades` that turns the content of the previous version into the new one. That raises its version.
+`tests/stored/` holds files of each released version.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rltrain.errors import UsageError
+
+Content = dict[str, Any]
+
+
+class NewerFormat(UsageError):
+    """The file is sound, but was written by a later release."""
+
+
+class Format(NamedTuple):
+    upgrades: tuple[Callable[[Content], Content], ...] = ()  # the first takes version 1 to 2
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.upgrades)
+
+    def stamped(self, content: Mapping[str, Any]) -> Content:
+        """The content with today's version number, ready to be written."""
+        return {"format_version": self.version, **content}
+
+    def upgraded(self, content: Mapping[str, Any], path: Path) -> Content:
+        """Content that was read from `path`, in today's version.
+
+        Raises KeyError, TypeError or ValueError if it has no valid version number.
+        """
+        version, result = content["format_version"], dict(content)
+        if type(version) is not int or version < 1:
+            raise ValueError("its format version is not a whole number above 0")
+        if version > self.version:
+            raise NewerFormat(f"{path} was written by a newer rltrain. Upgrade to read it.")
+        for upgrade in self.upgrades[version - 1 :]:
+            result = upgrade(result)
+        return result | {"format_version": self.version}
+
+
+CHECKPOINT = Format()  # a behaviour's .pt
+MANIFEST = Format()  # run_logs/manifest.json
+REPLAY = Format()  # .replay.npz
+MODEL_LABEL = Format()  # the metadata of an .onnx
+SPACE_MAP = Format()  # within a spec: how Gymnasium's spaces map to a model's inputs and outputs
+SUMMARY = Format()  # run_logs/summary.json and timers.json
+SWEEP_STATE = Format()  # sweep.json and results.json
+
+# Settings are stored in checkpoints, run folders and sweeps, and in users' own configs. So renaming
+# one takes an entry here: the name of its settings class, then its former key and its present one.
+RENAMED_SETTINGS: dict[str, dict[str, str]] = {}
