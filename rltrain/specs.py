@@ -33,6 +33,11 @@ class ObservationSpec:
         shape = self.shape
         return 1 <= len(shape) <= 3 and min(shape) >= 0 and math.prod(shape) <= MOST_OBSERVED
 
+    @property
+    def has_float_channels(self) -> bool:
+        """Whether it is an uncompressed image whose channels could be read in two orders."""
+        return len(self.shape) == 3 and self.shape[0] > 1 and self.dtype == "float32"
+
 
 @frozen
 class ActionSpec:
@@ -62,6 +67,26 @@ class BehaviorSpec:
         shapes = ", ".join(str(list(sensor.shape)) for sensor in self.observations)
         size, branches = self.actions.continuous_size, list(self.actions.branches)
         return f"observations {shapes}, {size} continuous actions and branches {branches}"
+
+
+def reordering(saved: BehaviorSpec, present: BehaviorSpec) -> str | None:
+    """Say which sensors or actions have changed places, if two specs agree in all their shapes."""
+    if saved != present:
+        return None
+    for kind, before, now in zip(
+        ("sensors", "actions"), _names(saved), _names(present), strict=True
+    ):
+        if any(old != new and old in now for old, new in zip(before, now, strict=False)):
+            return f"the {kind} were in the order {before} and are now in the order {now}"
+    return None
+
+
+def _names(spec: BehaviorSpec) -> tuple[list[str], list[str]]:
+    """The names of the sensors, and those of the actions where a Gymnasium space gives any."""
+    actions = spec.metadata.get("gymnasium", {}).get("actions", ())
+    by_source = sorted(actions, key=lambda action: action["source"])
+    paths = [".".join(map(str, action["path"])) for action in by_source]
+    return [sensor.name for sensor in spec.observations], paths
 
 
 def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:

@@ -26,7 +26,11 @@ class MemorySettings:
         64, "Steps in one training sequence; at most `batch_size`.", minimum=1
     )
     memory_size: int = setting(
-        128, "Hidden plus cell state, so an even number.", minimum=2, check=_check_even
+        128,
+        "Hidden plus cell state, so an even number.",
+        minimum=2,
+        check=_check_even,
+        structural=True,
     )
 
 
@@ -34,14 +38,22 @@ class MemorySettings:
 class NetworkSettings:
     """The shape of a network."""
 
-    normalize: bool = setting(False, "Normalise vector observations by running statistics.")
-    hidden_units: int = setting(128, "Width of each hidden layer.", minimum=1)
-    num_layers: int = setting(2, "Number of hidden layers.", minimum=0, maximum=100)
-    activation: Literal["swish", "relu", "tanh"] = setting("swish", "Follows each hidden layer.")
-    vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.")
-    memory: MemorySettings | None = setting(None, "Recurrent memory.")
+    normalize: bool = setting(
+        False, "Normalise vector observations by running statistics.", structural=True
+    )
+    hidden_units: int = setting(128, "Width of each hidden layer.", minimum=1, structural=True)
+    num_layers: int = setting(
+        2, "Number of hidden layers.", minimum=0, maximum=100, structural=True
+    )
+    activation: Literal["swish", "relu", "tanh"] = setting(
+        "swish", "Follows each hidden layer.", structural=True
+    )
+    vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.", structural=True)
+    memory: MemorySettings | None = setting(None, "Recurrent memory.", structural=True)
     goal_conditioning_type: Literal["hyper", "none"] = setting(
-        "hyper", "Goal observations drive a hypernetwork, or count as plain observations."
+        "hyper",
+        "Goal observations drive a hypernetwork, or count as plain observations.",
+        structural=True,
     )
     deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
 
@@ -84,8 +96,12 @@ class GAILSettings(RewardModelSettings):
     """A reward for behaving like demonstrations."""
 
     demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
-    use_actions: bool = setting(False, "The discriminator sees actions as well as observations.")
-    use_vail: bool = setting(False, "Put a variational bottleneck in the discriminator.")
+    use_actions: bool = setting(
+        False, "The discriminator sees actions as well as observations.", structural=True
+    )
+    use_vail: bool = setting(
+        False, "Put a variational bottleneck in the discriminator.", structural=True
+    )
 
 
 REWARD_SIGNALS: dict[str, type[RewardSignalSettings]] = {
@@ -157,7 +173,7 @@ class StopSettings:
 class BehaviorSettings:
     """How one behaviour is trained."""
 
-    trainer_type: str = setting("ppo", "The algorithm.")
+    trainer_type: str = setting("ppo", "The algorithm.", structural=True)
     hyperparameters: Hyperparameters = setting(
         derived(lambda self: settings_class(self.trainer_type)()), "The algorithm's own settings."
     )
@@ -166,6 +182,7 @@ class BehaviorSettings:
         Factory(lambda: {"extrinsic": RewardSignalSettings()}),
         "Rewards to learn from. By default `extrinsic` alone; a map without it leaves it out.",
         check=lambda signals: None if signals else "is empty, so there is nothing to learn from",
+        structural=True,
     )
     max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
     time_horizon: int = setting(64, "Steps after which a trajectory is bootstrapped.", minimum=1)
@@ -178,7 +195,9 @@ class BehaviorSettings:
     init_path: str | None = setting(None, "A `.pt` checkpoint to start from.")
     threaded: bool = setting(False, "Update while the environment steps.")
     self_play: SelfPlaySettings | None = setting(None, "Self-play.")
-    behavioral_cloning: CloningSettings | None = setting(None, "Cloning of demonstrations.")
+    behavioral_cloning: CloningSettings | None = setting(
+        None, "Cloning of demonstrations.", structural=True
+    )
     evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
     stop: StopSettings | None = setting(None, "Early stopping.")
     model_graphs: bool = setting(False, "Write each loss's graph once, as DOT text.")
@@ -187,6 +206,11 @@ class BehaviorSettings:
         if self.even_checkpoints and self.keep_checkpoints > 0:
             interval = max(1, self.max_steps // self.keep_checkpoints)
             object.__setattr__(self, "checkpoint_interval", interval)
+
+    @property
+    def learns_with_others(self) -> bool:
+        """Whether what it learns depends on the networks of other behaviours."""
+        return bool(self.self_play or self.hyperparameters.sees_other_behaviors)
 
     @property
     def is_rated(self) -> bool:

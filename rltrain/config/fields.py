@@ -1,7 +1,7 @@
 """A setting's default, meaning and range, declared in one place."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -22,8 +22,12 @@ def setting(
     above: float | None = None,
     maximum: float | None = None,
     check: Callable[[Any], str | None] | None = None,
+    structural: bool = False,
 ) -> Any:
-    """Declare a field. `check` returns what is wrong with a value that the bounds let through."""
+    """Declare a field. `check` returns what is wrong with a value that the bounds let through.
+
+    A `structural` setting decides which weights there are, or what they mean.
+    """
     bounds = {
         name: bound
         for name, bound in zip(BOUNDS, (minimum, above, maximum), strict=True)
@@ -34,7 +38,7 @@ def setting(
         if reason := objection(field, value):
             raise ValueError(f"{field.name}: {reason}")
 
-    metadata = {"meaning": meaning, "bounds": bounds, "check": check}
+    metadata = {"meaning": meaning, "bounds": bounds, "check": check, "structural": structural}
     return attrs.field(default=default, validator=validate, metadata=metadata)
 
 
@@ -47,6 +51,25 @@ def redefault(base: type, name: str, default: Any) -> Any:
 def derived(rule: Callable[[Any], Any]) -> Any:
     """A default worked out from the fields above it."""
     return attrs.Factory(rule, takes_self=True)
+
+
+def structural_settings(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """The structural settings at any depth, by dotted path. Switches and blocks are on or off."""
+    if isinstance(settings, Mapping):
+        entries = [(key, value, True) for key, value in settings.items()]
+    elif attrs.has(type(settings)):
+        fields = attrs.fields(type(settings))
+        entries = [(x.name, getattr(settings, x.name), x.metadata["structural"]) for x in fields]
+    else:
+        return {}
+    found = {}
+    for name, value, is_structural in entries:
+        if is_structural and not isinstance(value, Mapping):
+            is_switch = value is None or isinstance(value, bool) or attrs.has(type(value))
+            found[prefix + name] = ("on" if value else "off") if is_switch else value
+        if is_structural or not isinstance(value, Mapping):
+            found |= structural_settings(value, f"{prefix}{name}.")
+    return found
 
 
 def describe_range(field: "attrs.Attribute[Any]") -> str:

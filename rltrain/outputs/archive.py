@@ -1,64 +1,35 @@
-"""A run's checkpoints, and the manifest that commits them.
+"""Committing a run's checkpoints, and taking up those of an earlier launch.
 
 Numbered files are written first and the manifest last, so a kill at any moment leaves a
 manifest whose files are whole. Everything else in the folder is derived from those.
 """
 
 import glob
-import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import cattrs
-import torch
-from attrs import Factory, define, frozen
-
-from rltrain import formats
 from rltrain.errors import UsageError
-from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
-from rltrain.outputs.files import (
-    PARTIAL_SUFFIX,
-    discard,
-    dispensable,
-    patiently,
-    write_bytes,
-    write_json,
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.files import PARTIAL_SUFFIX, discard, dispensable, write_bytes
+from rltrain.outputs.finding import Found, behaviors_in, current_checkpoint
+from rltrain.outputs.folder import BEST, LATEST, REPLACEABLE, RunFolder
+from rltrain.outputs.manifest import (
+    Manifest,
+    Record,
+    read_manifest,
+    read_training_status,
+    write_manifest,
+    write_training_status,
 )
-from rltrain.outputs.finding import LATEST, checkpoints_in
-from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.inheriting import back_up, read_status
-from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.outputs.replay_file import REPLAY, write_replay
-from rltrain.outputs.verifying import Count, verified
+from rltrain.outputs.verifying import Count
 from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
-
-
-@frozen
-class Record:
-    steps: Count
-    reward: float | None
-    creation_time: float
-    lasting: bool  # otherwise it serves only until the next one
-    elo: float | None = None
-
-
-@define
-class Manifest:
-    seed: int | None = None
-    seconds: float = 0.0
-    phases: dict[str, float] = Factory(dict)  # the loop's seconds in each
-    lessons: dict[str, int] = Factory(dict)
-    learning_team: int | None = None  # in self-play
-    checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
-    inherited: list[str] = Factory(list)  # behaviours that had a checkpoint.pt before the manifest
-    inherited_ratings: dict[str, float] = Factory(dict)  # which ML-Agents' checkpoints lack
 
 
 class Entry(NamedTuple):
@@ -73,128 +44,129 @@ class Entry(NamedTuple):
 class Archive:
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
-        self.manifest = Manifest()
-        if resume and folder.manifest.exists():
-            self.manifest = _read_manifest(folder.manifest)
-        elif resume and (found := checkpoints_in(folder.path)):
-            back_up(folder)
-            lessons, elo = read_status(folder)
-            self.manifest = Manifest(lessons=lessons, inherited=list(found), inherited_ratings=elo)
+        self.manifest = self._take_up_run() if resume else Manifest()
+        # What the next commit must first save from being replaced. A launch that is refused before
+        # then leaves the folder as it was.
+        self._to_move: list[Path] = []
+        self._to_copy: list[Path] = []
 
     @property
     def behaviors(self) -> list[str]:
         """Those that can be resumed."""
-        return list(dict.fromkeys([*self.manifest.checkpoints, *self.manifest.inherited]))
+        present = behaviors_in(self.folder, self.manifest)
+        return list(dict.fromkeys([*self.manifest.checkpoints, *present]))
 
-    def path(self, behavior: str, steps: int, suffix: str) -> Path:
-        return self.folder.of(behavior) / f"{behavior}-{steps}{suffix}"
+    def resume_from(self, behavior: str) -> Found:
+        """The behaviour's checkpoint. Later files and unreadable ones will go to the backup."""
+        folder, found = self.folder, current_checkpoint(self.folder, behavior, self.manifest)
+        steps, records = found.checkpoint.steps, self.manifest.checkpoints.get(behavior, [])
+        self._to_move += found.unreadable
+        if later := [record.steps for record in records if record.steps > steps]:
+            suffixes = ".pt", ".onnx", REPLAY
+            self._to_move += [folder.numbered(behavior, n, x) for n in later for x in suffixes]
+        if found.path.name == LATEST or later or not records:  # not as the last commit left it
+            own = [folder.of(behavior) / name for name in (LATEST, BEST, "best.onnx")]
+            same_step = [folder.numbered(behavior, steps, suffix) for suffix in (".pt", ".onnx")]
+            self._to_copy += [*own, *same_step, folder.path / f"{behavior}.onnx"]
+        return found
 
-    def newest(self, behavior: str) -> tuple[Checkpoint | MLAgentsCheckpoint, Path] | None:
-        """The behaviour's newest checkpoint that can still be read."""
-        records = self.manifest.checkpoints.get(behavior, [])
-        copy = self.folder.of(behavior) / LATEST
-        if not records and behavior in self.manifest.inherited:
-            return read_any_checkpoint(copy), copy
-        while records:
-            path = self.path(behavior, records[-1].steps, ".pt")
-            try:
-                return read_checkpoint(path), path
-            except UsageError as error:
-                with suppress(UsageError):
-                    if (twin := read_checkpoint(copy)).progress["steps"] == records[-1].steps:
-                        logger.warning("%s Its copy %s stands in.", error, LATEST)
-                        return twin, copy
-                if len(records) == 1:
-                    raise
-                logger.warning("%s Falling back on the one before.", error)
-                records.pop()
-        return None
+    def newest_replay(self, behavior: str, steps: int) -> Path:
+        """The replay of the checkpoint at this step or, if that one was not saved, the last."""
+        saved = self.folder.numbered_files(behavior, REPLAY)
+        step = max((each for each in saved if each <= steps), default=steps)
+        return self.folder.numbered(behavior, step, REPLAY)
+
+    def keep_unread(self, path: Path) -> None:
+        """Have a file that this launch could not use moved to the backup, and not replaced."""
+        self._to_move.append(path)
 
     def commit(self, entries: Sequence[Entry]) -> None:
         """Save these behaviours, together with the run-wide state in `manifest`."""
+        folder, manifest = self.folder, self.manifest
+        self._back_up()
         written, outdated = {}, []
-        for checkpoint, reward, lasting, replay in entries:
-            name, steps = checkpoint.behavior, checkpoint.progress["steps"]
-            written[name] = checkpoint.to_bytes()
-            write_bytes(self.path(name, steps, ".pt"), written[name])
-            if replay is not None:
-                write_replay(self.path(name, steps, REPLAY), replay)
-            outdated += self._leftovers(name, steps)
-            before = self.manifest.checkpoints.get(name, [])
-            lasting |= any(each.lasting and each.steps == steps for each in before)
-            records = [each for each in before if each.lasting and each.steps != steps]
-            elo = (checkpoint.progress.get("self_play") or {}).get("rating")
-            records.append(Record(steps, reward, time.time(), lasting, elo))
-            if (keep := checkpoint.settings.keep_checkpoints) > 0:
-                records = records[-(keep + (not lasting)) :]
-            self.manifest.checkpoints[name] = records
-            gone = {each.steps for each in before} - {each.steps for each in records}
-            outdated += [self.path(name, x, suffix) for x in gone for suffix in (".pt", ".onnx")]
-        write_json(
-            self.folder.manifest, formats.MANIFEST.stamped(cattrs.unstructure(self.manifest))
-        )
+        for entry in entries:
+            name, steps = entry.checkpoint.behavior, entry.checkpoint.steps
+            written[name] = entry.checkpoint.to_bytes()
+            write_bytes(folder.numbered(name, steps, ".pt"), written[name])
+        for entry in entries:  # after all checkpoints, since replay may use up the disk
+            outdated += self._write_replay(entry)
+        for entry in entries:
+            outdated += self._add_record(entry)
+        write_manifest(folder, manifest)
 
         for path in outdated:  # first, since the disk may be short of room
             discard(path)
         for name, data in written.items():
             with dispensable():
-                write_bytes(self.folder.of(name) / LATEST, data)
+                write_bytes(folder.of(name) / LATEST, data)
+                manifest.outdated_copies.pop(name, None)
         with dispensable():
-            write_json(self.folder.status, self._training_status())
-
-    def _leftovers(self, behavior: str, steps: int) -> list[Path]:
-        """What a kill left half-written, and all older replay, which may take gigabytes."""
-        patterns = (f"{glob.escape(behavior)}-[0-9]*", "best.pt.*", "best.onnx.*")
-        ours = (path for each in patterns for path in self.folder.of(behavior).glob(each))
-        found = (path for path in ours if path.name.endswith((REPLAY, PARTIAL_SUFFIX)))
-        return [path for path in found if path != self.path(behavior, steps, REPLAY)]
+            write_manifest(folder, manifest)
+        with dispensable():
+            write_training_status(folder, manifest)
 
     def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
         """Put the export beside its checkpoint, and where users look for the latest."""
         latest = self.folder.path / f"{behavior}.onnx"
-        for path in (self.path(behavior, steps, ".onnx"), latest):
+        for path in (self.folder.numbered(behavior, steps, ".onnx"), latest):
             write_bytes(path, model)
-        return latest
+        return self.folder.shown(latest)
 
-    def _training_status(self) -> Mapping[str, Any]:
-        """The manifest in ML-Agents' terms, for tools that read its file."""
-        status: dict[str, dict[str, Any]] = {
-            name: {"lesson_num": number} for name, number in self.manifest.lessons.items()
-        }
-        for name, records in self.manifest.checkpoints.items():
-            listed = [
-                {
-                    "steps": record.steps,
-                    "file_path": str(self.path(name, record.steps, ".onnx")),
-                    "reward": record.reward,
-                    "creation_time": record.creation_time,
-                    "auxillary_file_paths": [str(self.path(name, record.steps, ".pt"))],  # sic
-                }
-                for record in records
-            ]
-            final = listed[-1] | {"file_path": str(self.folder.path / f"{name}.onnx")}
-            status.setdefault(name, {}).update(checkpoints=listed, final_checkpoint=final)
-            if records[-1].elo is not None:
-                status[name]["elo"] = records[-1].elo
-        status["metadata"] = {
-            "stats_format_version": "0.3.0",
-            "rltrain_version": version("rltrain"),
-            "torch_version": str(torch.__version__),
-        }
-        return status
-
-
-def _read_manifest(path: Path) -> Manifest:
-    try:
-        content = formats.MANIFEST.upgraded(json.loads(patiently(path.read_bytes)), path)
-        manifest = verified(content, Manifest)
-        verified([manifest.seed or 0, *manifest.lessons.values()], list[Count])
-        if not all(manifest.checkpoints.values()):
-            raise ValueError("a behavior has no checkpoint")
+    def _take_up_run(self) -> Manifest:
+        folder, manifest = self.folder, read_manifest(self.folder)
+        behaviors = behaviors_in(folder, manifest)
+        if not behaviors:
+            cause = "has no checkpoint"
+            if folder.matching("*/*.ckpt*", "*.nn"):
+                cause = "was trained with TensorFlow, whose checkpoints rltrain cannot read"
+            raise UsageError(
+                f"There is no run to resume in {folder}: it {cause}. To start a new run, leave out "
+                "--resume" + " and choose another --run-id" * folder.has_results() + "."
+            )
+        if manifest is None:
+            folder.copy_to_backup(folder.matching(*REPLACEABLE, "run_logs/*.log"))
+            logger.info("The run's files as they were are kept in %s.", folder.shown(folder.backup))
+            manifest = read_training_status(folder)
+            manifest.inherited = behaviors
         return manifest
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is damaged. Delete it to resume from each behavior's checkpoint.pt."
-        ) from error
+
+    def _back_up(self) -> None:
+        while self._to_move:
+            if (path := self._to_move.pop(0)).exists():
+                self.folder.move_to_backup(path)
+        self.folder.copy_to_backup(path for path in self._to_copy if path.exists())
+        self._to_copy.clear()
+
+    def _write_replay(self, entry: Entry) -> list[Path]:
+        """Return the older replay, which may take gigabytes, once it is no longer needed."""
+        if entry.replay is not None:
+            name, steps = entry.checkpoint.behavior, entry.checkpoint.steps
+            with dispensable():
+                write_replay(self.folder.numbered(name, steps, REPLAY), entry.replay)
+                saved = self.folder.numbered_files(name, REPLAY)
+                return [path for step, path in saved.items() if step != steps]
+        return []
+
+    def _add_record(self, entry: Entry) -> list[Path]:
+        """List a checkpoint in the manifest. Return the files that are then no longer needed."""
+        checkpoint, reward, lasting, _ = entry
+        name, steps = checkpoint.behavior, checkpoint.steps
+        before = [each for each in self.manifest.checkpoints.get(name, []) if each.steps <= steps]
+        if before and before[-1].steps != steps:
+            self.manifest.outdated_copies.setdefault(name, before[-1].steps)
+        lasting |= any(each.lasting and each.steps == steps for each in before)
+        records = [each for each in before if each.lasting and each.steps != steps]
+        elo = (checkpoint.progress.get("self_play") or {}).get("rating")
+        records.append(Record(Count(steps), reward, time.time(), lasting, elo))
+        if (keep := checkpoint.settings.keep_checkpoints) > 0:
+            records = records[-(keep + (not lasting)) :]
+        self.manifest.checkpoints[name] = records
+
+        gone = {each.steps for each in before} - {each.steps for each in records}
+        pruned = [
+            self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")
+        ]
+        ours = f"{glob.escape(name)}-[0-9]*", "best.*"
+        half_written = (self.folder.of(name).glob(each + PARTIAL_SUFFIX) for each in ours)
+        return [*pruned, *chain(*half_written)]

@@ -66,6 +66,10 @@ class Checkpoint:
     state: Mapping[str, Tensor]  # weights, normalisers and optimisers; the policy's under `policy.`
     progress: Mapping[str, Any]  # counters and random state
 
+    @property
+    def steps(self) -> int:
+        return self.progress["steps"]
+
     def to_bytes(self) -> bytes:
         content = {
             "behavior": self.behavior,

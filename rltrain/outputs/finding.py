@@ -1,31 +1,114 @@
-"""Finding the checkpoint that a path stands for: a `.pt`, a behaviour's folder or a run's."""
+"""Finding the checkpoint that a path stands for: a `.pt`, a behaviour's folder or a run's.
 
+Resuming and every command that takes a run's folder go through here, so that they all agree.
+"""
+
+import filecmp
+import logging
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from rltrain.config.names import check_folder_name
 from rltrain.errors import UsageError
+from rltrain.formats import NewerFormat
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.folder import BEST, LATEST, RunFolder
+from rltrain.outputs.manifest import Manifest, read_manifest
+from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 
-LATEST = "checkpoint.pt"
+logger = logging.getLogger(__name__)
 
 
-def checkpoints_in(run: Path) -> dict[str, Path]:
-    """Each behaviour's latest, if `run` is a run's folder."""
-    return {path.parent.name: path for path in sorted(run.glob(f"*/{LATEST}"))}
+class Found(NamedTuple):
+    checkpoint: Checkpoint | MLAgentsCheckpoint
+    path: Path
+    unreadable: tuple[Path, ...] = ()  # the files that would have been used before it
 
 
-def find_checkpoint(path: Path, behavior: str | None = None) -> Path:
+def find_checkpoint(path: Path, behavior: str | None = None) -> Found:
     """`behavior` chooses within a run's folder. It may be left out if the run has only one."""
     if not path.is_dir():
-        return path
-    if (path / LATEST).exists():
-        return path / LATEST
-    found = checkpoints_in(path)
-    if not found:
-        raise UsageError(f"{path} holds no checkpoint. Name a run's folder, or a .pt file.")
-    if behavior is None and len(found) == 1:
-        [behavior] = found
-    names = ", ".join(map(repr, found))
-    if behavior is None:
-        raise UsageError(f"{path} holds the behaviors {names}. Choose one with --behavior.")
-    if behavior not in found:
-        raise UsageError(f"{path} has no checkpoint of {behavior!r}, only of {names}.")
-    return found[behavior]
+        return Found(read_any_checkpoint(path), path)
+    folder = RunFolder(path)
+    names = behaviors_in(folder, manifest := read_manifest(folder))
+    if (path / LATEST).exists() or not names:  # the folder of a behaviour
+        folder, behavior = RunFolder(path.resolve().parent), path.resolve().name
+        manifest = read_manifest(folder)
+        if not _has_checkpoints(folder, behavior):
+            raise UsageError(f"{path} holds no checkpoint. Name a run's folder, or a .pt file.")
+        return current_checkpoint(folder, behavior, manifest)
+    listed = ", ".join(map(repr, names))
+    if behavior is None and len(names) > 1:
+        raise UsageError(f"{path} holds the behaviors {listed}. Choose one with --behavior.")
+    if behavior is not None and behavior not in names:
+        raise UsageError(f"{path} has no checkpoint of {behavior!r}, only of {listed}.")
+    return current_checkpoint(folder, behavior or names[0], manifest)
+
+
+def behaviors_in(folder: RunFolder, manifest: Manifest | None) -> list[str]:
+    """The behaviours of which a run's folder holds a checkpoint."""
+    names = {path.parent.name for path in folder.matching("*/*.pt")}
+    if manifest:  # --force leaves the numbered checkpoints of behaviours that are gone
+        listed = {*manifest.checkpoints, *manifest.inherited}
+        names = {name for name in names if name in listed or (folder.path / name / LATEST).exists()}
+    names = {name for name in names if _has_checkpoints(folder, name)}
+    return sorted(name for name in names if not _is_copy(folder, name, names))
+
+
+def current_checkpoint(folder: RunFolder, behavior: str, manifest: Manifest | None) -> Found:
+    """The checkpoint that the behaviour stands at: the first of its candidates that is whole."""
+    candidates, failures = _candidates(folder, behavior, manifest), {}
+    records = manifest.checkpoints.get(behavior) if manifest else None
+    outdated = manifest.outdated_copies.get(behavior) if manifest else None
+    for path in candidates:
+        try:
+            checkpoint = read_any_checkpoint(folder.shown(path))
+        except NewerFormat:
+            raise
+        except UsageError as error:
+            failures[path] = error
+            continue
+        is_other = records and path.name == LATEST and checkpoint.steps != records[-1].steps
+        if is_other and checkpoint.steps == outdated:
+            continue
+        for failure in failures.values():
+            logger.warning("%s Using %s in its place.", failure, path.name)
+        if records and is_other:
+            logger.warning(
+                "%s was replaced by a checkpoint of step %d, so that counts as the latest. The "
+                "run had reached step %d.",
+                *(folder.shown(path), checkpoint.steps, records[-1].steps),
+            )
+        return Found(checkpoint, folder.shown(path), tuple(failures))
+    reasons = " ".join(map(str, failures.values()))
+    raise UsageError(f"{folder} has no whole checkpoint of {behavior!r}. {reasons}".strip())
+
+
+def _candidates(folder: RunFolder, behavior: str, manifest: Manifest | None) -> list[Path]:
+    """The behaviour's checkpoints, in the order in which they are tried.
+
+    checkpoint.pt is a copy of the newest. Where it differs it comes first, since users go back by
+    copying an earlier checkpoint over it.
+    """
+    numbered = list(folder.numbered_files(behavior, ".pt").values())
+    if manifest and (records := manifest.checkpoints.get(behavior)):
+        listed = [folder.numbered(behavior, record.steps, ".pt") for record in records]
+        numbered = [path for path in listed if path in numbered]
+    copy, best = (folder.of(behavior) / name for name in (LATEST, BEST))
+    order = [copy, *reversed(numbered), best]
+    with suppress(OSError):
+        if numbered and filecmp.cmp(copy, numbered[-1], shallow=False):
+            order[:2] = numbered[-1], copy  # the number says more in a log
+    return [path for path in order if path.exists()]
+
+
+def _has_checkpoints(folder: RunFolder, name: str) -> bool:
+    is_allowed = not check_folder_name(name) and name.lower() != folder.logs.name
+    return is_allowed and bool(_candidates(folder, name, None))
+
+
+def _is_copy(folder: RunFolder, name: str, behaviors: set[str]) -> bool:
+    """Whether this is a user's copy of another behaviour's folder, as "Walker - Copy" would be."""
+    stems = {path.stem.rpartition("-")[0] for path in folder.of(name).glob("*-*.pt")}
+    return name not in stems and bool(stems & behaviors)

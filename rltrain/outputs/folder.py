@@ -1,7 +1,11 @@
 """A run's results folder, in ML-Agents' layout."""
 
-from collections.abc import Iterator
+import filecmp
+import logging
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import filelock
@@ -10,22 +14,37 @@ from rltrain.config.names import check_folder_name
 from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.files import discard, patiently, writing
-from rltrain.outputs.finding import LATEST
+from rltrain.outputs.files import discard, patiently, replacing, writing
 
+logger = logging.getLogger(__name__)
+
+LATEST, BEST = "checkpoint.pt", "best.pt"  # in a behaviour's folder
 LOOP_PHASES = ("environment", "acting", "learning", "evaluating", "recording")  # in timers.json
+# The files that a run may write over or remove.
+REPLACEABLE = ("configuration.yaml", "*.onnx", "*/*.onnx", "*/*.pt", "run_logs/*.json")
+# Any one of these shows that a run was here: ours, or one of ML-Agents with torch or TensorFlow.
+RESULTS = (*REPLACEABLE, f"*/{EVENT_FILES}", "*/*.npz", "*/*.hdf5", "*.nn", "*/*.nn", "*/*.ckpt*")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._as_given = path
+        self.path = path = path.absolute()  # an environment may change the working directory
         self.logs = path / "run_logs"
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
         self.summary = self.logs / "summary.json"
         self.timers = self.logs / "timers.json"
         self.status = self.logs / "training_status.json"
+        self.backup = self.logs / "backup"
         self.lock = self.logs / "lock"
+
+    def __str__(self) -> str:
+        return str(self._as_given)
+
+    def shown(self, path: Path) -> Path:
+        """A path in this folder, as the user would type it."""
+        return self._as_given / path.relative_to(self.path)
 
     def of(self, behavior: str) -> Path:
         if reason := check_folder_name(behavior):
@@ -34,19 +53,59 @@ class RunFolder:
             raise UsageError(f"The behavior name {behavior!r} is taken. Rename the behavior.")
         return self.path / behavior
 
+    def numbered(self, behavior: str, steps: int, suffix: str) -> Path:
+        return self.of(behavior) / f"{behavior}-{steps}{suffix}"
+
+    def numbered_files(self, behavior: str, suffix: str) -> dict[int, Path]:
+        """The behaviour's files of one kind that exist, by step, oldest first."""
+        paths = self.of(behavior).glob(f"*{suffix}")
+        found = {
+            path.name.removeprefix(f"{behavior}-").removesuffix(suffix): path for path in paths
+        }
+        return dict(sorted((int(step), path) for step, path in found.items() if step.isdecimal()))
+
+    def matching(self, *patterns: str) -> list[Path]:
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
+
     def has_results(self) -> bool:
         """A launch that failed before it trained leaves none, and so needs no --force."""
-        return self.manifest.exists() or any(self.path.glob("*/*.pt"))
+        return bool(self.matching(*RESULTS))
 
     def forget_results(self) -> None:
         """Remove what would be taken for part of a new run. Numbered checkpoints stay."""
-        patterns = (LATEST, "best.pt", "best.onnx")
-        found = [path for pattern in patterns for path in self.path.glob(f"*/{pattern}")]
-        for path in (self.manifest, self.summary, *found):
+        stale = self.matching(f"*/{LATEST}", f"*/{BEST}", "*/best.onnx", "*/*.replay.npz")
+        for path in (self.manifest, self.summary, *stale):
             with writing(path):
                 patiently(path.unlink, missing_ok=True)
-        for path in self.path.glob(f"*/{EVENT_FILES}"):
+        for path in self.matching(f"*/{EVENT_FILES}"):
             discard(path)  # TensorBoard may hold it, and then hides its points
+
+    def copy_to_backup(self, paths: Iterable[Path]) -> None:
+        """Keep a copy of each file, unless the backup has an equal one already."""
+        for path in paths:
+            with writing(self.backup):
+                copy = next(
+                    place
+                    for place in self._places_in_backup(path)
+                    if not place.exists() or filecmp.cmp(place, path, shallow=False)
+                )
+                if not copy.exists():
+                    with path.open("rb") as source, replacing(copy) as target:
+                        shutil.copyfileobj(source, target)
+
+    def move_to_backup(self, path: Path) -> None:
+        """Put a file out of the run's way. This works even if the file cannot be read."""
+        place = next(each for each in self._places_in_backup(path) if not each.exists())
+        with writing(place):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            patiently(path.rename, place)
+        logger.info("%s is kept as %s.", path.name, self.shown(place))
+
+    def _places_in_backup(self, path: Path) -> Iterator[Path]:
+        """The file's own place, then numbered ones for later files of the same name."""
+        place = self.backup / path.relative_to(self.path)
+        yield place
+        yield from (place.with_stem(f"{place.stem}.{number}") for number in count(2))
 
 
 @contextmanager
@@ -57,23 +116,25 @@ def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
     try:
         if settings.resume and not folder.path.is_dir():
             raise UsageError(
-                f"There is no run to resume in {folder.path}. Check --run-id and --results-dir, "
+                f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
                 "or leave out --resume to start one."
             )
         folder.logs.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise UsageError(
-            f"Another run is writing to {folder.path}. Wait for it, or choose another --run-id."
+            f"Another run is writing to {folder}. Wait for it, or choose another --run-id."
         ) from None
     except OSError as error:
         raise RunError(
-            f"Cannot write to {folder.path}: {error.strerror}. Choose another --results-dir."
+            f"Cannot write to {folder}: {error.strerror}. Choose another --results-dir."
         ) from error
     try:
-        if folder.has_results() and not (settings.resume or settings.force):
+        # Inference replaces nothing, so it may repeat in a folder that holds no trained weights.
+        repeats = settings.inference and not folder.matching("*/*.pt", "*.onnx", "*.nn")
+        if folder.has_results() and not (settings.resume or settings.force or repeats):
             raise UsageError(
-                f"{folder.path} already holds a run. Use --resume to continue it, --force to "
+                f"{folder} already holds a run. Use --resume to continue it, --force to "
                 "overwrite it, or another --run-id."
             )
         yield folder

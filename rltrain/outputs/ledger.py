@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -15,7 +15,8 @@ import filelock
 from attrs import Factory, define, frozen
 
 from rltrain import formats
-from rltrain.config.loading import to_plain
+from rltrain.config.findings import Findings
+from rltrain.config.loading import read_settings, to_plain
 from rltrain.config.space import Point
 from rltrain.config.sweep import Sweep
 from rltrain.errors import UsageError
@@ -100,11 +101,16 @@ class SweepFolder:
             yield (None if force else self._earlier(sweep)) or self._begin(sweep)
 
     def _earlier(self, sweep: Sweep) -> Ledger | None:
-        if not (self.ledger.exists() or any(self.path.glob("trial-*"))):
+        files = self.ledger, self.results, self.best, *self.path.glob("trial-*")
+        if not any(path.exists() for path in files):
             return None
         ledger, terms = self._read(), _terms(sweep)
-        if all(each.state(sweep.settings.trial_seeds) == "failed" for each in ledger.trials):
-            return None  # nothing is lost, and the cause may have been mended since
+        with suppress(KeyError, UsageError):  # reading it again renames the settings' former keys
+            _, base = read_settings(dict(ledger.terms["base"]), {}, None, None, Findings())
+            ledger.terms["base"] = json.loads(json.dumps(base.plain()))
+        failed = all(each.state(sweep.settings.trial_seeds) == "failed" for each in ledger.trials)
+        if failed and all(x.stem.endswith("-0") for x in self.path.glob("trial-*/*/*/*-*.pt")):
+            return None  # nothing was trained, and the cause may have been mended since
         if changed := [key for key in terms if terms[key] != ledger.terms.get(key)]:
             raise UsageError(
                 f"The sweep in {self.path} began with another `{changed[0]}`, so scores would not "

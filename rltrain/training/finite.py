@@ -12,6 +12,10 @@ from rltrain.specs import Array, BehaviorSpec, Steps
 class Diverged(RunError):
     """Learning has left the finite numbers, so the weights in memory must not be saved."""
 
+    @property
+    def behavior(self) -> str:
+        return self.args[1]
+
     def __str__(self) -> str:
         source, behavior, step = self.args
         return (

@@ -1,36 +1,75 @@
 """Turning Ctrl-C and its like into a request that the loop can honour at a safe moment."""
 
+import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-# Each system has only some of these. The last two come when the terminal is closed or broken.
-STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+# Each system has only some of these. SIGHUP comes when the terminal is closed.
+KEYBOARD_SIGNALS = ("SIGINT", "SIGBREAK")
+STOP_SIGNALS = (*KEYBOARD_SIGNALS, "SIGTERM", "SIGHUP")
+CTRL_CLOSE_EVENT = 2
+
+
+class StopRequest(threading.Event):
+    """Set by the first signal. A second Ctrl-C interrupts whatever is running, except a save."""
+
+    _interruptible = True
+
+    def on_signal(self, number: int, _: Any) -> None:
+        if (
+            self.is_set()
+            and self._interruptible
+            and signal.Signals(number).name in KEYBOARD_SIGNALS
+        ):
+            raise KeyboardInterrupt
+        self.set()
+
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        before, self._interruptible = self._interruptible, False
+        try:
+            yield
+        finally:
+            self._interruptible = before
 
 
 @contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second Ctrl-C interrupts whatever is running."""
-    requested = threading.Event()
-
-    def request(number: int, _: Any) -> None:
-        if requested.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        requested.set()
-
+def stop_requests() -> Iterator[StopRequest]:
+    request = StopRequest()
     numbers = [getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
         numbers = []  # Python gives signals to the main thread alone
-    # Under nohup the terminal may close: that signal stays ignored.
-    hangup = getattr(signal, "SIGHUP", None)
-    numbers = [
-        each for each in numbers if each != hangup or signal.getsignal(each) != signal.SIG_IGN
-    ]
-    previous = {number: signal.signal(number, request) for number in numbers}
+    with ExitStack() as stack:
+        for number in numbers:
+            # Under nohup the terminal may close: that signal stays ignored.
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, request.on_signal))
+        stack.enter_context(_delaying_console_close(request))
+        yield request
+
+
+@contextmanager
+def _delaying_console_close(request: StopRequest) -> Iterator[None]:
+    """Windows ends a process as soon as its handler of a closed console returns, or after 5 s."""
+    if sys.platform != "win32":
+        yield
+        return
+    finished = threading.Event()
+
+    @ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)
+    def handler(event: int) -> bool:
+        if event != CTRL_CLOSE_EVENT:
+            return False
+        request.set()
+        return finished.wait()
+
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
     try:
-        yield requested
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        finished.set()
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, False)

@@ -13,9 +13,9 @@ import attrs
 from rltrain.config.behavior import EvaluationSettings, StopSettings
 from rltrain.config.loading import shifted
 from rltrain.config.settings import RunSettings
-from rltrain.environments.interface import Environment
+from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
-from rltrain.errors import UsageError
+from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.playing import Stage
@@ -51,6 +51,8 @@ class Judge(ExitStack):
         self._started = time.monotonic()
         self._intervals: dict[Trainer, Interval] = {}
         self._stages: dict[Trainer, Stage | None] = {}
+        self._reopen: dict[Trainer, Callable[[], Stage | None]] = {}
+        self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
 
     def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
         """Open a behaviour's own copies at once, so that a mistake shows before it trains."""
@@ -59,7 +61,8 @@ class Judge(ExitStack):
             if self.settings.checkpoint_settings.resume:
                 self._recall_best(trainer)
             if not trainer.settings.is_rated:
-                self._stages[trainer] = self._open(trainer.name, evaluation, trainers)
+                self._reopen[trainer] = partial(self._open, trainer.name, evaluation, trainers)
+                self._stages[trainer] = self._reopen[trainer]()
 
     def verdict(self, trainer: Trainer) -> str | None:
         """Evaluate if that is due. Give the reason to stop this behaviour, if there is one."""
@@ -110,15 +113,17 @@ class Judge(ExitStack):
         standing = trainer.score.standing
         standing.since_best += 1
         # A rating that has not moved, as without past selves to play, says nothing against a model.
-        if standing.best is None or score > standing.best or (rated and score == standing.best):
+        is_best = (
+            standing.best is None or score > standing.best or (rated and score == standing.best)
+        )
+        if is_best and self.recorder.save_best(trainer):
             standing.best, standing.since_best = score, 0
-            self.recorder.save_best(trainer)
         scalars = {f"Evaluation/{name}": value for name, value in scores.items()}
         self.recorder.curves[trainer].write(trainer.steps, scalars, {})
         shown = ", ".join(f"{name.lower()} {value:.3f}" for name, value in scores.items())
         logger.info(
             "%s. Evaluation at step %d: %s. The best is %.3f.",
-            *(trainer.name, trainer.steps, shown, standing.best),
+            *(trainer.name, trainer.steps, shown, score if is_best else standing.best),
         )
         return score
 
@@ -126,8 +131,21 @@ class Judge(ExitStack):
         if (stage := self._stages[trainer]) is None:
             enough = len(trainer.score.returns) >= min(episodes, RECENT)
             return list(trainer.score.returns)[-episodes:] if enough else ()
-        stage.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
-        played = stage.play(episodes, trainer.policy, self._stopped)
+        try:
+            if trainer in self._failed:
+                self._failed.remove(trainer)
+                self._stages[trainer] = stage = self._reopen[trainer]() or stage
+            stage.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
+            played = stage.play(episodes, trainer.policy, self._stopped)
+        except (RunError, EnvironmentClosed) as error:
+            logger.warning(
+                "The evaluation of %s failed. %s\nTraining goes on, and the next evaluation opens "
+                "its environment anew.",
+                *(trainer.name, error),
+            )
+            self._failed.add(trainer)
+            stage.environment.close()
+            return ()
         return next(iter(played.values())) if played else ()
 
     def _open(

@@ -2,7 +2,7 @@
 
 import logging
 
-from rltrain.outputs.archive import Manifest
+from rltrain.outputs.manifest import Manifest
 from rltrain.training.self_play import Player, SelfPlay
 from rltrain.training.trainer import Trainer
 

@@ -19,7 +19,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import Curves
 from rltrain.outputs.files import dispensable, write_bytes, write_json
-from rltrain.outputs.folder import LOOP_PHASES
+from rltrain.outputs.folder import BEST, LOOP_PHASES
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
 from rltrain.training.progress import progress_of
@@ -58,6 +58,7 @@ class Recorder:
         self.curves: dict[Trainer, Curves] = {}
         self._summaries: dict[Trainer, Interval] = {}
         self._checkpoints: dict[Trainer, Interval] = {}
+        self._first_steps: dict[Trainer, int] = {}  # of this launch
         self._models: dict[Trainer, Path | None] = {}  # None while the export fails
 
     @property
@@ -69,22 +70,24 @@ class Recorder:
         """Begin recording. Nothing is written until a run has got this far."""
         folder, mode = self.archive.folder, self.settings.checkpoint_settings
         check_fresh_starts(trainers, self.curves, self.settings, self.archive)
+        if not (self.curves or self._visiting or mode.resume):
+            folder.forget_results()
+        for trainer in trainers:
+            self._first_steps[trainer] = trainer.steps
+            self._summaries[trainer] = Interval(trainer.settings.summary_freq, trainer.steps)
+            if not mode.inference:
+                interval = trainer.settings.checkpoint_interval
+                self._checkpoints[trainer] = Interval(interval, trainer.steps)
+        self.save(trainers)  # first, so that a kill leaves either nothing or something to resume
         if not (self.curves or self._visiting):
-            if not mode.resume:
-                folder.forget_results()
             # Without these two switches, the file repeats the run under any other id.
             mode = attrs.evolve(mode, resume=False, force=False)
             text = dump_yaml(attrs.evolve(self.settings, checkpoint_settings=mode))
             write_bytes(folder.configuration, text.encode())
         for trainer in trainers:
-            settings, steps = trainer.settings, trainer.steps
-            text = format_yaml(to_plain(settings))
             place = folder.of(trainer.name) / ("inference" if self._visiting else "")
-            self.curves[trainer] = Curves(place, steps, text)
-            self._summaries[trainer] = Interval(settings.summary_freq, steps)
-            if not mode.inference:
-                self._checkpoints[trainer] = Interval(settings.checkpoint_interval, steps)
-        self.save()  # so that a kill from here on leaves something to resume
+            text = format_yaml(to_plain(trainer.settings))
+            self.curves[trainer] = Curves(place, trainer.steps, text)
 
     def record(self) -> None:
         """Write whatever is due."""
@@ -92,7 +95,10 @@ class Recorder:
             if summaries.passed(trainer.steps):
                 self._summarize(trainer, summaries.reached)
         if due := [each for each, saves in self._checkpoints.items() if saves.passed(each.steps)]:
-            self.save(lasting=due)
+            # Opponents and MADDPG's agents depend on each other, so they are saved together.
+            linked = [each for each in self._checkpoints if each.settings.learns_with_others]
+            together = linked if any(each in linked for each in due) else []
+            self.save(list(dict.fromkeys(due + together)), lasting=due)
         if self.console.refresh_due():
             for trainer in self._summaries:
                 total = trainer.settings.max_steps if trainer.learning else None
@@ -110,37 +116,50 @@ class Recorder:
         self.console.summarize(trainer.name, step, trainer.statistics, training)
         trainer.statistics.clear()
 
-    def save(self, lasting: Collection[Trainer] = ()) -> None:
-        """Commit the whole run. Only the checkpoints of `lasting` outlive the next commit."""
-        entries = {
-            each: Entry(
-                self.checkpoint(each),
-                each.score.mean_reward,
-                each in lasting,
-                each.replay() if isinstance(each, StoringTrainer) else None,
-            )
-            for each in self._checkpoints
-        }
+    def save(self, trainers: Collection[Trainer], lasting: Collection[Trainer] = ()) -> None:
+        """Commit these behaviours. Only the checkpoints of `lasting` outlive their next commit.
+
+        One whose weights are no longer finite is left out, and raises once the others are safe.
+        """
+        entries, diverged = {}, None
+        for each in (each for each in trainers if each in self._checkpoints):
+            replay = each.replay() if isinstance(each, StoringTrainer) else None
+            try:
+                checkpoint = self.checkpoint(each)
+                entries[each] = Entry(checkpoint, each.score.mean_reward, each in lasting, replay)
+            except Diverged as error:
+                diverged = error
         if entries:
             self.archive.manifest.seconds = self.seconds
             self.archive.commit(list(entries.values()))
         for trainer, entry in entries.items():
             self._export(trainer, entry.checkpoint)
-        if self.curves and not self._visiting:
+        if self._summaries and not self._visiting:
             parts = {name: {"total": total, "self": total} for name, total in self.phases.items()}
             timers = {"name": "root", "total": sum(self.phases.values()), "children": parts}
             with dispensable():
                 write_json(self.archive.folder.timers, formats.SUMMARY.stamped(timers))
+        if diverged:
+            raise diverged
 
-    def save_best(self, trainer: Trainer) -> None:
+    def save_best(self, trainer: Trainer) -> bool:
+        """Say whether best.pt was written. A failure is no reason to end the run."""
         checkpoint, folder = self.checkpoint(trainer), self.archive.folder.of(trainer.name)
-        write_bytes(folder / "best.pt", checkpoint.to_bytes())
+        try:
+            write_bytes(folder / BEST, checkpoint.to_bytes())
+        except RunError as error:
+            logger.warning("%s The best model so far is not saved.", error)
+            return False
         try:
             write_bytes(
                 folder / "best.onnx", checked_model(checkpoint, trainer.policy, trainer.latest)
             )
         except RunError as error:
-            logger.warning("%s\nbest.pt is safe; `rltrain export` makes its model.", error)
+            logger.warning(
+                "%s\nbest.onnx is missing or out of date; `rltrain export` makes it from best.pt.",
+                error,
+            )
+        return True
 
     def _export(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         try:
@@ -185,10 +204,14 @@ class Recorder:
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)
             if reason == "max_steps" and not trainer.algorithm.gradient_steps:
+                fix = "Raise it, or lower buffer_size (for a replay learner, buffer_init_steps)."
+                if self._first_steps[trainer]:
+                    fix = (
+                        "The steps that it had gathered before the run was interrupted were not "
+                        "kept. Raise max_steps and resume, or start again with --force."
+                    )
                 logger.warning(
-                    "%s was never updated, so it has learned nothing in this run. Raise max_steps, "
-                    "or lower buffer_size (for a replay learner, buffer_init_steps).",
-                    trainer.name,
+                    "%s reached max_steps before its first update. %s", trainer.name, fix
                 )
         behaviors = {
             trainer.name: {
@@ -201,5 +224,6 @@ class Recorder:
         }
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
         if behaviors and not self._visiting:
-            write_json(self.archive.folder.summary, formats.SUMMARY.stamped(summary))
+            with dispensable():
+                write_json(self.archive.folder.summary, formats.SUMMARY.stamped(summary))
         return summary

@@ -1,48 +1,73 @@
 """Starting a trainer from a checkpoint: to resume its run, or only to begin from its weights."""
 
 import logging
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from rltrain.algorithms.table import ALGORITHMS
-from rltrain.config.loading import to_plain
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.fields import structural_settings
 from rltrain.config.settings import CheckpointSettings, RunSettings
 from rltrain.errors import UsageError
-from rltrain.experience.saving import fits
 from rltrain.outputs.archive import Archive
 from rltrain.outputs.checkpoint import Checkpoint
-from rltrain.outputs.finding import checkpoints_in, find_checkpoint
-from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
-from rltrain.outputs.replay_file import REPLAY, read_replay
+from rltrain.outputs.finding import Found, behaviors_in, find_checkpoint
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.manifest import read_manifest
+from rltrain.outputs.mlagents import MLAgentsCheckpoint
+from rltrain.specs import reordering
 from rltrain.training.progress import resume
 from rltrain.training.storing import StoringTrainer
 from rltrain.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
-# The settings that decide which weights there are.
-STRUCTURE = re.compile(
-    r"trainer_type|reward_signals\.\w+(\.use_\w+)?|behavioral_cloning"
-    r"|hyperparameters\.(shared_critic|dueling|noisy|atoms|twin_critics|sub_policies|visible.*)"
-    r"|hyperparameters\.normalize_rewards"
-    r"|.*network_settings\.(?!deterministic|memory\.sequence_length).*"
-)
+
+def find_start(
+    name: str, settings: BehaviorSettings, mode: CheckpointSettings, archive: Archive
+) -> Found | None:
+    """The checkpoint that a behaviour resumes or starts from, if it has one."""
+    if mode.resume and name in archive.behaviors:
+        return archive.resume_from(name)
+    source, path = _source(mode), settings.init_path
+    if path:
+        bare = Path(path).name == path and path.endswith(".pt")  # means a file of that run
+        return find_checkpoint(source / name / path if source and bare else Path(path), name)
+    if source and (not (saved := _behaviors_in(source)) or name in saved):
+        return find_checkpoint(source, name)
+    return None
 
 
-def restore(trainer: Trainer, settings: CheckpointSettings, archive: Archive) -> None:
-    if settings.resume and (found := archive.newest(trainer.name)):
-        if trainer.self_play and (rating := archive.manifest.inherited_ratings.get(trainer.name)):
-            trainer.self_play.latest.rating = rating  # unless the checkpoint has its own
-        _resume(trainer, *found)
-        if settings.inference:
-            trainer.statistics.clear()
-        elif isinstance(trainer, StoringTrainer):
-            _resume_replay(trainer, archive.path(trainer.name, trainer.steps, REPLAY))
-    elif path := _initial_path(trainer, settings):
-        _load_what_fits(trainer, read_any_checkpoint(path), path)
-        logger.info("Starting %s from the weights in %s.", trainer.name, path)
+def in_saved_order(settings: BehaviorSettings, start: Found | None) -> BehaviorSettings:
+    """The settings, with each reward signal in the place of its estimate in the saved critics."""
+    if not (start and isinstance(start.checkpoint, Checkpoint)):
+        return settings  # ML-Agents saves its estimates by name
+    signals, saved = settings.reward_signals, start.checkpoint.settings.reward_signals
+    added = [name for name in signals if name not in saved]
+    order = [
+        name if name in signals else added.pop(0) for name in saved if name in signals or added
+    ]
+    return attrs.evolve(settings, reward_signals={name: signals[name] for name in order + added})
+
+
+def restore(trainer: Trainer, start: Found, run: RunSettings, archive: Archive) -> None:
+    mode = run.checkpoint_settings
+    if isinstance(start.checkpoint, Checkpoint):
+        _refuse_rearranged_inputs(start.checkpoint, trainer, run, start.path)
+    if not (mode.resume and trainer.name in archive.behaviors):
+        _load_what_fits(trainer, start)
+        logger.info("Starting %s from the weights in %s.", trainer.name, start.path)
+        return
+    if trainer.self_play and (rating := archive.manifest.inherited_ratings.get(trainer.name)):
+        trainer.self_play.latest.rating = rating  # unless the checkpoint has its own
+    _resume(trainer, start)
+    if mode.inference:
+        trainer.statistics.clear()
+    elif isinstance(trainer, StoringTrainer):
+        _resume_replay(trainer, archive)
 
 
 def check_fresh_starts(
@@ -50,16 +75,14 @@ def check_fresh_starts(
 ) -> None:
     """Speak up for behaviours that the run to go on from lacks: they are new, or were renamed."""
     mode = run.checkpoint_settings
-    source = archive.folder.path if mode.resume else _source(mode)
-    if not (source and (mode.resume or checkpoints_in(source))):
+    if not (source := archive.folder.path if mode.resume else _source(mode)):
         return
-    saved = archive.behaviors if mode.resume else list(checkpoints_in(source))
+    saved = archive.behaviors if mode.resume else _behaviors_in(source)
     known = {*run.behaviors, *(each.name for each in (*newcomers, *earlier))}
-    for name in (each.name for each in newcomers if not each.settings.init_path):
+    for name in (each.name for each in newcomers if saved and not each.settings.init_path):
         if name in saved:
             continue
-        lack = f"{source} has no checkpoint of {name!r}"
-        lack += f", only of {', '.join(map(repr, saved))}" if saved else ""
+        lack = f"{source} has no checkpoint of {name!r}, only of {', '.join(map(repr, saved))}"
         unclaimed = [each for each in saved if each not in known]
         if mode.resume and unclaimed:
             raise UsageError(
@@ -79,18 +102,25 @@ def _source(settings: CheckpointSettings) -> Path | None:
     return None if run_id is None else Path(settings.results_dir, run_id)
 
 
-def _initial_path(trainer: Trainer, settings: CheckpointSettings) -> Path | None:
-    source, name, path = _source(settings), trainer.name, trainer.settings.init_path
-    if path:
-        # A bare file name means one in that run.
-        bare = Path(path).name == path and path.endswith(".pt")
-        return find_checkpoint(source / name / path if source and bare else Path(path), name)
-    if source and (saved := checkpoints_in(source)):
-        return saved.get(name)
-    return find_checkpoint(source, name) if source else None
+def _behaviors_in(path: Path) -> list[str]:
+    folder = RunFolder(path)
+    return behaviors_in(folder, read_manifest(folder))
 
 
-def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
+def _refuse_rearranged_inputs(
+    saved: Checkpoint, trainer: Trainer, run: RunSettings, path: Path
+) -> None:
+    """The weights would load without complaint, and then read each number as another."""
+    change = reordering(saved.spec, trainer.spec)
+    before, now = saved.env_settings.float_image_order, run.env_settings.float_image_order
+    if before != now and any(each.has_float_channels for each in trainer.spec.observations):
+        change = f"env_settings.float_image_order was {before} and is now {now}"
+    if change:
+        raise UsageError(f"Cannot go on from {path}: {change}. Change that back.")
+
+
+def _resume(trainer: Trainer, start: Found) -> None:
+    saved, path, _ = start
     checkpoint = _in_our_terms(saved, trainer)
     if not _fits(checkpoint, trainer, whole=saved is checkpoint):
         raise UsageError(
@@ -100,32 +130,36 @@ def _resume(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
     pool = (checkpoint.progress.get("self_play") or {}).get("pool", ())
     if any(_all_shapes(weights) != _all_shapes(trainer.policy.state_dict()) for weights, _ in pool):
         raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
-    _load_what_fits(trainer, saved, path)
+    _load_what_fits(trainer, start)
     resume(trainer, checkpoint.progress)
-    logger.info("Resuming %s from step %d.", trainer.name, trainer.steps)
+    logger.info(
+        "Resuming %s from step %d. Its checkpoint is %s.", trainer.name, trainer.steps, path
+    )
 
 
-def _resume_replay(trainer: StoringTrainer, path: Path) -> None:
+def _resume_replay(trainer: StoringTrainer, archive: Archive) -> None:
     refill = "The replay buffer fills again before updates go on."
     if not trainer.hyper.save_replay_buffer:
         logger.info("%s does not have save_replay_buffer set. %s", trainer.name, refill)
         return
+    path = archive.newest_replay(trainer.name, trainer.steps)
     try:
-        replay = read_replay(path)
-        if not fits(trainer.ring, replay):
-            raise UsageError(f"{path} does not fit {trainer.name}.")
-        trainer.load_replay(replay)
+        trainer.restore_replay(path)
     except UsageError as error:
+        archive.keep_unread(path)
         logger.warning("%s %s", error, refill)
 
 
-def _load_what_fits(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path) -> None:
+def _load_what_fits(trainer: Trainer, start: Found) -> None:
+    saved, path, _ = start
     checkpoint, name = _in_our_terms(saved, trainer), trainer.name
     state = trainer.algorithm.state_dict()  # its tensors are the trainer's own
     wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
     # A layer comes over whole or not at all, and an optimiser only with all of its weights.
     fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
-    if wanted != offered:
+    if _output_scale(checkpoint.settings) != _output_scale(trainer.settings):
+        fresh |= {_layer(key) for key in wanted if not _reads_observations(key)}
+    if fresh or wanted != offered:
         fresh |= {_layer(key) for key in wanted if "optimizer" in key}
     fitting = [key for key in wanted if _layer(key) not in fresh]
     # The policy comes last, since a critic may now share its body.
@@ -145,7 +179,7 @@ def _load_what_fits(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, pa
 
 def _warn_of_scrambled_images(trainer: Trainer) -> None:
     for sensor in trainer.spec.observations:
-        if len(sensor.shape) == 3 and sensor.shape[0] > 1 and sensor.dtype == "float32":
+        if sensor.has_float_channels:
             logger.warning(
                 "ML-Agents 1.x takes the floats of the uncompressed image %r to come channel by "
                 "channel. If the policy scores worse here, set env_settings.float_image_order to "
@@ -158,11 +192,25 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
     """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
     states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
-    activations = {each.settings.network_settings.activation for each in (checkpoint, trainer)}
-    # PPO's and A2C's weights have the same shapes, and mean different things.
-    kinds = {ALGORITHMS.get(each.settings.trainer_type) for each in (checkpoint, trainer)}
-    alike = len(activations) == 1 and (len(kinds) == 1 or not whole)
-    return checkpoint.spec == trainer.spec and before == now and alike
+    same_meaning = _meaning(checkpoint.settings) == _meaning(trainer.settings)
+    return checkpoint.spec == trainer.spec and before == now and same_meaning
+
+
+def _meaning(settings: BehaviorSettings) -> list[Any]:
+    """What decides the meaning of the weights, but does not show in their shapes."""
+    models = [each for name, each in sorted(settings.reward_signals.items()) if name != "extrinsic"]
+    networks = [settings.network_settings, *(each.network_settings for each in models)]
+    algorithm = ALGORITHMS.get(settings.trainer_type, settings.trainer_type)
+    return [algorithm, [each.activation for each in networks], _output_scale(settings)]
+
+
+def _output_scale(settings: BehaviorSettings) -> Any:
+    return settings.hyperparameters.output_scale()
+
+
+def _reads_observations(key: str) -> bool:
+    """Whether a weight comes before the output layers, and so is of use at any output scale."""
+    return not {"preprocess", "body", "rewards"}.isdisjoint(key.split("."))
 
 
 def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
@@ -186,23 +234,15 @@ def _layer(key: str) -> str:
 
 
 def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
-    before, now = (dict(_dotted(to_plain(each.settings))) for each in (checkpoint, trainer))
+    before, now = (structural_settings(each.settings) for each in (checkpoint, trainer))
     changed = [key for key in before | now if before.get(key, "off") != now.get(key, "off")]
     changes = [
         f"{key} was {before.get(key, 'off')} and is now {now.get(key, 'off')}"
         for key in changed
-        if STRUCTURE.fullmatch(key) and key.rpartition(".")[0] not in changed
+        if not any(key.startswith(f"{other}.") for other in changed)
     ]
     if str(checkpoint.spec) != str(trainer.spec):
         changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")
     elif checkpoint.spec != trainer.spec:
         changes.append("a sensor's compression changed, or whether it is a goal")
     return "; ".join(changes) or "the observations had other shapes"
-
-
-def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        is_switch = value is None or isinstance(value, bool | Mapping)
-        yield prefix + key, ("on" if value else "off") if is_switch else value
-        if isinstance(value, Mapping):
-            yield from _dotted(value, f"{prefix}{key}.")

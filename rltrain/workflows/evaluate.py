@@ -33,6 +33,7 @@ def evaluate(
     overrides = {"env_settings.seed": seed, **(overrides or {})}
     if video is not None:
         check_video_path(Path(video))
+        video = Path(video).absolute()  # an environment may change the working directory
     with (
         stop_requests() as stop,
         stage_models(Path(model), overrides, episodes, rendering=bool(video)) as (stage, names),

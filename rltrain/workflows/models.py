@@ -14,7 +14,7 @@ from rltrain.networks.attention import ENTITY_WIDTH
 from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import find_checkpoint
-from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import BehaviorSpec, ObservationSpec
 from rltrain.training.restoring import shapes_of
 
@@ -35,8 +35,8 @@ class SensorHints:
 
 
 def load_model(path: Path, behavior: str | None = None, hints: SensorHints | None = None) -> Model:
-    path = find_checkpoint(path, behavior)
-    checkpoint = saved = read_any_checkpoint(path)
+    saved, path, _ = find_checkpoint(path, behavior)
+    checkpoint = saved
     if isinstance(checkpoint, MLAgentsCheckpoint):
         checkpoint = _converted(checkpoint, _deduce_spec(checkpoint, hints or SensorHints()))
     elif hints and hints != SensorHints():

@@ -37,11 +37,11 @@ HELD = {
     "A-50.pt": True,  # which is due for removal
     "timers.json": True,
     "A-150.pt": False,
-    "A-150.replay.npz": False,
+    "A-150.replay.npz": True,
     "configuration.yaml": False,
     "manifest.json": False,
-    "summary.json": False,
-    "events.out.tfevents.*": False,
+    "summary.json": True,
+    "events.out.tfevents.*": True,
 }
 DAMAGES: dict[str, Callable[[bytes, bytes], bytes]] = {  # of a file, given one of its tensors
     "emptied": lambda data, _: b"",
@@ -125,7 +125,8 @@ def _damage(run: Run, names: tuple[str, ...], damage: Callable[[bytes, bytes], b
         path.write_bytes(damage(path.read_bytes(), tensor))
     _configure(run)
     status, said = _resume(run)
-    assert status == 0 and "A-100.pt is damaged" in said, said
+    assert status == 0 and ("A-100.pt is damaged" in said) == ("checkpoint.pt" in names), said
+    assert (run.path / "run_logs" / "backup" / "A" / "A-100.pt").exists()
     assert f"from step {50 if 'checkpoint.pt' in names else 100}." in said, said
     _check_kept(run, least=200)
 

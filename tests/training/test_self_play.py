@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.outputs.archive import Manifest
+from rltrain.outputs.manifest import Manifest
 from rltrain.specs import Decisions, Endings, Steps
 from rltrain.training import league as league_module
 from rltrain.training.league import League

@@ -92,6 +92,14 @@ def test_a_faulty_plugin_is_refused_with_the_cause(install, source, words):
         rltrain.train(naming("bad"))
 
 
+def test_one_plugin_does_not_resume_the_weights_of_another(install):
+    source = HEAD + "plugin = Plugin(PPOSettings, PPO)"
+    install("pair", source, dict.fromkeys(["one", "other"], "pair:plugin"))
+    rltrain.train(naming("one"), overrides={"behaviors.A.max_steps": 0})
+    with pytest.raises(UsageError, match="trainer_type was one and is now other"):
+        rltrain.train(naming("other"), overrides={"checkpoint_settings.resume": True})
+
+
 def test_a_plugin_cannot_take_a_name_that_is_in_use(install):
     for package in ("one", "two"):
         install(package, "raise SystemExit", dict.fromkeys(["ppo", "twin"], f"{package}:plugin"))

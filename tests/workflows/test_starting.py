@@ -76,7 +76,8 @@ def test_a_kill_between_any_two_changes_to_the_folder_leaves_a_run_that_resumes(
 
     assert len(moments) > 8
     for killed in moments:
-        summary = killed.train(max_steps=15, summary_freq=5, resume=True)
+        # Before its first checkpoint a run has nothing to resume, and needs no --force either.
+        summary = killed.train(max_steps=15, summary_freq=5, resume=killed is not moments[0])
         assert summary["behaviors"]["A"]["episodes"] == 3
         assert killed.curve() == [(5, 5), (10, 5), (15, 5)]
 
@@ -233,7 +234,8 @@ def test_code_in_a_checkpoint_is_not_run(trained, tmp_path):
     torch.save(torch.load(path) | {"behavior": Payload(sign)}, path)
 
     with pytest.raises(UsageError, match=r"checkpoint\.pt"):
-        Run(tmp_path, "new", PROBE).train(initialize_from="run")
+        Run(tmp_path, "new", PROBE).train(initialize_from="run/A/checkpoint.pt")
+    Run(tmp_path, "new", PROBE).train(initialize_from="run")  # from the numbered one
 
     assert not sign.exists()
     torch.load(path, weights_only=False)

@@ -45,6 +45,7 @@ class Hyperparameters:
     wants_workers: ClassVar[bool] = False  # it has several, unless told otherwise
     workers_prioritize: ClassVar[bool] = False  # they give each step its first priority
     tolerates_lag: ClassVar[bool] = True  # it can learn from workers whose weights are behind
+    sees_other_behaviors: ClassVar[bool] = False  # its critics read their experience
 
     batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
     buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
@@ -60,6 +61,10 @@ class Hyperparameters:
         if num_workers is None:
             return self.wants_workers
         return num_workers > 0 and (self.wants_workers or self.asynchronous)
+
+    def output_scale(self) -> object:
+        """The settings that give the networks' outputs their meaning, as a value to compare."""
+        return None
 
     def for_worker(self, index: int, count: int) -> Self:
         """As they are for one of several workers."""

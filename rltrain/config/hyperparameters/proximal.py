@@ -34,7 +34,9 @@ class OnPolicySettings(Hyperparameters):
     joint_ratio: bool = setting(
         False, "Clip one ratio for the whole action, not one for each dimension and branch."
     )
-    normalize_rewards: bool = setting(False, "Divide rewards by the running size of returns.")
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by the running size of returns.", structural=True
+    )
     initial_std: float = setting(
         1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
     )
@@ -47,7 +49,7 @@ class OnPolicySettings(Hyperparameters):
 class PPOSettings(OnPolicySettings):
     """Proximal policy optimisation."""
 
-    shared_critic: bool = setting(False, "The critic shares the actor's body.")
+    shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
 
 @frozen(kw_only=True)

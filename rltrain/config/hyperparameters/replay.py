@@ -98,17 +98,32 @@ class DQNSettings(ReplaySettings):
     exploration_fraction: float = setting(
         0.1, "The share of `max_steps` over which it falls.", minimum=0, maximum=1
     )
-    dueling: bool = setting(False, "Estimate a state's value apart from its actions' advantages.")
-    noisy: bool = setting(False, "Explore by learned noise in the last two layers.")
+    dueling: bool = setting(
+        False, "Estimate a state's value apart from its actions' advantages.", structural=True
+    )
+    noisy: bool = setting(
+        False, "Explore by learned noise in the last two layers.", structural=True
+    )
     noisy_std: float = setting(0.5, "The size of that noise, at the start.", above=0)
     atoms: int = setting(
-        1, "Above 1, learn a distribution of returns on this many points.", minimum=1, maximum=1000
+        1,
+        "Above 1, learn a distribution of returns on this many points.",
+        minimum=1,
+        maximum=1000,
+        structural=True,
     )
-    value_min: float = setting(-100.0, "The lowest atom: no discounted return should lie below.")
-    value_max: float = setting(100.0, "The highest atom: none should lie above.")
+    value_min: float = setting(
+        -100.0, "The lowest atom: no discounted return should lie below.", structural=True
+    )
+    value_max: float = setting(100.0, "The highest atom: none should lie above.", structural=True)
     atom_spacing: Literal["even", "logarithmic"] = setting(
-        "even", "`logarithmic` crowds the atoms around zero, to serve small and large returns."
+        "even",
+        "`logarithmic` crowds the atoms around zero, to serve small and large returns.",
+        structural=True,
     )
+
+    def output_scale(self) -> object:
+        return (self.value_min, self.value_max, self.atom_spacing) if self.atoms > 1 else None
 
 
 @frozen(kw_only=True)
@@ -148,7 +163,9 @@ class DDPGSettings(ReplaySettings):
     q_decrease_rate: float = setting(
         1.0, "Weight of errors that lower one. Below the other, learning is hysteretic.", minimum=0
     )
-    twin_critics: bool = setting(False, "Bootstrap from the lesser of two critics.")
+    twin_critics: bool = setting(
+        False, "Bootstrap from the lesser of two critics.", structural=True
+    )
     target_noise: float = setting(0.0, "Deviation of the noise on target actions.", minimum=0)
     target_noise_clip: float = setting(0.5, "The bound of that noise.", minimum=0)
     policy_delay: int = setting(1, "Critic updates per update of actor and targets.", minimum=1)
@@ -173,6 +190,7 @@ class MADDPGSettings(DDPGSettings):
     """DDPG for a fixed cast of agents, each with a critic that sees the others."""
 
     tolerates_lag = False  # the rows of its agents are linked as they are played
+    sees_other_behaviors = True
 
     batch_size: int = redefault(DDPGSettings, "batch_size", 256)
     buffer_size: int = redefault(DDPGSettings, "buffer_size", 300000)
@@ -185,7 +203,12 @@ class MADDPGSettings(DDPGSettings):
         Factory(dict),
         "By agent, the agents that its critic sees, itself among them. Without a list it sees all.",
         check=_check_visible,
+        structural=True,
     )
     sub_policies: int = setting(
-        1, "Actors, of which each agent draws one for an episode.", minimum=1, maximum=100
+        1,
+        "Actors, of which each agent draws one for an episode.",
+        minimum=1,
+        maximum=100,
+        structural=True,
     )

@@ -107,7 +107,7 @@ def _recall(watch: Watch, folder: Path) -> None:
 
 
 def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
-    saved = [read_checkpoint(find_checkpoint(folder, name)) for name in names]
+    saved = [read_checkpoint(find_checkpoint(folder, name).path) for name in names]
     return [each.progress["self_play"]["rating"] for each in saved]
 
 

@@ -1,0 +1,109 @@
+"""The manifest: which checkpoints make up a run, and the state that its behaviours share."""
+
+import json
+import logging
+from importlib.metadata import version
+from typing import Any
+
+import cattrs
+import torch
+from attrs import Factory, define, frozen
+
+from rltrain import formats
+from rltrain.errors import UsageError
+from rltrain.outputs.files import patiently, write_json
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.verifying import Count, verified
+
+logger = logging.getLogger(__name__)
+
+STATUS_METADATA = {
+    "stats_format_version": "0.3.0",
+    "rltrain_version": version("rltrain"),
+    "torch_version": str(torch.__version__),
+}
+
+
+@frozen
+class Record:
+    steps: Count
+    reward: float | None
+    creation_time: float
+    lasting: bool  # otherwise it serves only until the next one
+    elo: float | None = None
+
+
+@define
+class Manifest:
+    seed: int | None = None
+    seconds: float = 0.0
+    phases: dict[str, float] = Factory(dict)  # the loop's seconds in each
+    lessons: dict[str, int] = Factory(dict)
+    learning_team: int | None = None  # in self-play
+    checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
+    inherited: list[str] = Factory(list)  # behaviours that had checkpoints before the manifest
+    inherited_ratings: dict[str, float] = Factory(dict)  # which ML-Agents' checkpoints lack
+    # By behaviour, the step that checkpoint.pt still holds until a commit has renewed it. This
+    # tells a copy that a kill left behind from one that the user put there to go back.
+    outdated_copies: dict[str, Count] = Factory(dict)
+
+
+def read_manifest(folder: RunFolder) -> Manifest | None:
+    """None if the run has none, as when ML-Agents wrote it, or only a damaged one."""
+    path = folder.manifest
+    try:
+        content = formats.MANIFEST.upgraded(json.loads(patiently(path.read_bytes)), path)
+        manifest = verified(content, Manifest)
+        verified([manifest.seed or 0, *manifest.lessons.values()], list[Count])
+        if not all(manifest.checkpoints.values()):
+            raise ValueError("a behavior has no checkpoint")
+        return manifest
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, RecursionError):
+        logger.warning("%s is damaged, so the checkpoints are found by their names.", path)
+        return None
+
+
+def write_manifest(folder: RunFolder, manifest: Manifest) -> None:
+    write_json(folder.manifest, formats.MANIFEST.stamped(cattrs.unstructure(manifest)))
+
+
+def read_training_status(folder: RunFolder) -> Manifest:
+    """As much of a manifest as ML-Agents' training_status.json tells: lessons and ratings."""
+    path = folder.status
+    try:
+        entries = json.loads(path.read_bytes()).items()
+        lessons = {name: int(each["lesson_num"]) for name, each in entries if "lesson_num" in each}
+        ratings = {name: float(each["elo"]) for name, each in entries if "elo" in each}
+        verified([*lessons.values()], list[Count])
+        return Manifest(lessons=lessons, inherited_ratings=ratings)
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError):
+        logger.warning("%s is missing or damaged, so any lessons and ratings start again.", path)
+        return Manifest()
+
+
+def write_training_status(folder: RunFolder, manifest: Manifest) -> None:
+    """Write the manifest in ML-Agents' terms, for tools that read its file."""
+    status: dict[str, dict[str, Any]] = {
+        name: {"lesson_num": number} for name, number in manifest.lessons.items()
+    }
+    for name, records in manifest.checkpoints.items():
+        stem = folder.shown(folder.of(name) / name)
+        listed = [
+            {
+                "steps": record.steps,
+                "file_path": f"{stem}-{record.steps}.onnx",
+                "reward": record.reward,
+                "creation_time": record.creation_time,
+                "auxillary_file_paths": [f"{stem}-{record.steps}.pt"],  # sic
+            }
+            for record in records
+        ]
+        final = listed[-1] | {"file_path": f"{stem.parent}.onnx"}
+        status.setdefault(name, {}).update(checkpoints=listed, final_checkpoint=final)
+        if records[-1].elo is not None:
+            status[name]["elo"] = records[-1].elo
+    write_json(folder.status, status | {"metadata": STATUS_METADATA})
