@@ -1,10 +1,18 @@
 """The `.pt` files that ML-Agents writes. Its networks are ours under other names.
 
-They hold weights and a step count, but neither settings nor the shapes of observations.
+They hold weights and a step count, but neither settings nor the shapes of observations, nor the
+release that wrote them. Every release with PyTorch is read, from 0.20 to 1.1. Beside their names,
+the older ones differ in these ways:
+
+- Up to 0.21, PPO sent its continuous actions as they were drawn, not divided by 3.
+- Up to 0.23, all vector sensors were joined into one, which came before the images.
+- Up to 0.24, the critic was a part of `Policy`.
+- In 0.24 and 0.25, attention over entity lists was `hidden_units` wide, not 128.
 """
 
+import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +25,46 @@ from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_content
 from rltrain.outputs.verifying import Count, verified
-from rltrain.specs import ActionSpec, BehaviorSpec
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 State = Mapping[str, Tensor]
 
-TRAINERS = {"Optimizer:q_network": "sac", "Optimizer:adam": "poca"}  # by a module of their own
+TRAINERS = {  # by a module of their own
+    "Optimizer:q_network": "sac",
+    "Optimizer:value_network": "sac",
+    "Optimizer:adam": "poca",
+}
+ATTENTION_WIDTH = 128  # since 0.26, and ours
+ACTION_DIVISOR = 3  # of PPO's continuous actions since 0.22, and of ours
 SENSOR = r"network_body\.processors\.(\d+)"
+JOINING = re.compile(r"network_body\.(vector|visual)_processors")  # the modules of 0.20 to 0.23
+FORMER_NAMES = {  # within an actor or a critic, each with its name in 1.1
+    r"network_body\.linear_encoder": "network_body._body_endoder",
+    r"network_body\.(rsa|x_self_encoder)": r"network_body.observation_encoder.\1",
+    r"network_body\.(visual_|observation_encoder\.)processors": "network_body.processors",
+    r"distribution\.branches": "action_model._discrete_distribution.branches",
+    r"distribution": "action_model._continuous_distribution",
+}
+# Every tensor of an actor or a critic, under its name in 1.1. Any other belongs to a network that
+# we do not have, and leaving it out would give another policy.
+KNOWN = re.compile(
+    r"""
+    version_number | is_continuous_int\w* | \w*size_vector\w*
+    | network_body\.processors\.\d+\.normalizer\.(normalization_steps|running_mean|running_variance)
+    | network_body\.lstm\.lstm\.(weight|bias)_(ih|hh)_l0
+    | action_model\._continuous_distribution\.log_sigma
+    | (
+        network_body\.processors\.\d+\.(conv_layers\.\d+ | sequential\.\d+(\.layers\.\d+)?)
+        | network_body\.processors\.\d+\.(dense(\.0)? | self_ent_encoder\.seq_layers\.0)
+        | network_body\.observation_encoder\.(x_self_encoder\.seq_layers\.0 | rsa\.fc_(q|k|v|out))
+        | network_body\._body_endoder\.(seq_layers\.\d+ | layers\.\d+(\.hypernet\.\d+)?)
+        | action_model\._continuous_distribution\.(mu|log_sigma)
+        | action_model\._discrete_distribution\.branches\.\d+
+        | value_heads\.value_heads\.\w+
+    )\.(weight|bias)
+    """,
+    re.VERBOSE,
+)
 RENAMED = {  # within a body
     r"processors\.(\d+)\.(?:conv_layers|sequential)": r"encoder.sensors.\1",
     r"observation_encoder\.x_self_encoder\.seq_layers": "encoder.entities.own",
@@ -53,16 +95,24 @@ class Sensor(NamedTuple):
 
 class MLAgentsCheckpoint:
     def __init__(self, content: Mapping[str, Any], path: Path) -> None:
-        actor, self.path = content["Policy"], path
+        self.path = path
         self.behavior = path.absolute().parent.name  # the file does not say
-        self.steps = int(content["global_step"]["_GlobalSteps__global_step"])
+        step = content["global_step"]["_GlobalSteps__global_step"]
+        self.steps = int(step)
         self.trainer_type = next((TRAINERS[key] for key in TRAINERS if key in content), "ppo")
-        branches = actor["discrete_act_size_vector"].flatten().long().tolist()
-        self.actions = ActionSpec(int(actor["continuous_act_size_vector"]), tuple(branches))
+        stored = content["Policy"]
+        # A sensor without weights shows only in torch's list of the modules that were saved.
+        names = [*stored, *getattr(stored, "_metadata", ())]
+        actor = _in_newest_names({k: v for k, v in stored.items() if not k.startswith("critic.")})
+        critic = _in_newest_names(_critic(content)) if self.trainer_type == "ppo" else {}
+        _refuse_other_networks([*actor, *critic], actor, path)
 
         body = _body(actor)
+        self.actions = _action_spec(actor)
         self.policy = _under("body.", body) | _normalizers(actor) | _action_layers(actor)
-        critic = content["Optimizer:critic"] if self.trainer_type == "ppo" else {}
+        # Of the releases that name it `distribution`, 0.22 alone counts steps in integers.
+        if "distribution.log_sigma" in stored and step.is_floating_point():
+            self.policy |= _undivided_actions(self.policy)
         self._critic_body = _body(critic)
         self._value_heads = _within("value_heads.value_heads.", critic)
         self.signals = list(dict.fromkeys(key.partition(".")[0] for key in self._value_heads))
@@ -73,15 +123,20 @@ class MLAgentsCheckpoint:
             _inputs(body, "layers.0") or len(body["hyper.weights.bias"]) // self.hidden_units
         )
         self.memory_size = 2 * _inputs(body, "lstm.recurrent")
-        self.sensors = self._sensors(actor, body)
+        self.joined_size = 0  # of the one vector into which the oldest releases joined them all
+        count = len(_numbers(SENSOR, [*actor, *names])) or 1
+        if any(map(JOINING.match, names)):
+            images = len(_numbers(r"encoder\.sensors\.(\d+)", body))
+            self.joined_size = self.encoded_size - images * self.hidden_units
+            count = images
+        self.sensors = self._sensors(actor, body, count)
+        self.sensors += [Sensor((self.joined_size,))] if self.joined_size else []
         self.network_settings = self._network(body)  # those that the weights tell
 
-    def _sensors(self, actor: State, body: State) -> list[Sensor]:
-        # A sensor without weights shows only in torch's list of the modules that were saved.
-        numbers = _numbers(SENSOR, [*actor, *getattr(actor, "_metadata", ())])
+    def _sensors(self, actor: State, body: State, count: int) -> list[Sensor]:
         lists = _numbers(rf"{SENSOR}\.self_ent_encoder", actor)
         sensors = []
-        for n in range(len(numbers)):
+        for n in range(count):
             image = _within(f"encoder.sensors.{n}.", body)
             mean = self.policy.get(f"preprocess.stages.{n}.mean")
             if n in lists:
@@ -97,6 +152,8 @@ class MLAgentsCheckpoint:
     def to_checkpoint(self, spec: BehaviorSpec, settings: BehaviorSettings) -> Checkpoint:
         """In our terms, with `spec` and `settings` filling in all that the file does not tell."""
         state = _under("policy.", self.policy) | _under("critic.body.", self._critic_body)
+        if self.joined_size:
+            state = self._with_vectors_apart(state, spec.observations)
         if heads := self._value_heads:
             for part in ("weight", "bias"):
                 unknown = torch.zeros_like(heads[f"{self.signals[0]}.{part}"])
@@ -114,6 +171,35 @@ class MLAgentsCheckpoint:
             state=state,
             progress={"steps": self.steps},
         )
+
+    def _with_vectors_apart(
+        self, state: State, sensors: Sequence[ObservationSpec]
+    ) -> dict[str, Tensor]:
+        """Deal the weights of the joined vector, and those of the images, to these sensors.
+
+        If the sensors are not the ones that were joined, the weights stay as they are and misfit.
+        """
+        vectors = [n for n, sensor in enumerate(sensors) if len(sensor.shape) == 1]
+        images = [n for n, sensor in enumerate(sensors) if len(sensor.shape) == 3]
+        sizes = [sensors[n].shape[0] for n in vectors]
+        if (sum(sizes), len(images)) != (self.joined_size, len(self.sensors) - 1):
+            return dict(state)
+
+        result = {}
+        for key, tensor in state.items():
+            if found := re.fullmatch(r"(.*\.encoder\.sensors\.)(\d+)(\..*)", key):
+                result[f"{found[1]}{images[int(found[2])]}{found[3]}"] = tensor
+            elif found := re.fullmatch(r"(policy\.preprocess\.stages\.)\d+(\.\w+)", key):
+                parts = tensor.split(sizes) if tensor.dim() else [tensor] * len(sizes)
+                for n, part in zip(vectors, parts, strict=True):
+                    result[f"{found[1]}{n}{found[2]}"] = part
+            elif key.endswith("body.layers.0.weight"):  # whose columns go into the sensors' order
+                parts = tensor.split(sizes + [self.hidden_units] * len(images), dim=1)
+                columns = dict(zip(vectors + images, parts, strict=True))
+                result[key] = torch.cat([columns[n] for n in sorted(columns)], dim=1)
+            else:
+                result[key] = tensor
+        return result
 
     def _network(self, body: State) -> dict[str, Any]:
         told: dict[str, Any] = {
@@ -140,11 +226,67 @@ def read_any_checkpoint(path: Path) -> Checkpoint | MLAgentsCheckpoint:
         verified([saved.steps], list[Count])
         saved.to_checkpoint(BehaviorSpec((), saved.actions), BehaviorSettings())  # as a trial
         return saved
+    except UsageError:
+        raise
     except Exception as error:  # whatever a missing or misshapen tensor leads to
         raise UsageError(
             f"{path} is damaged, or comes from a release of ML-Agents whose networks differ from "
-            f"those of 1.1.0: {error!r}."
+            f"those of 0.20 to 1.1: {error!r}."
         ) from error
+
+
+def _critic(content: Mapping[str, Any]) -> State:
+    """PPO's critic, wherever the release kept it. It may share the actor's body."""
+    policy = content["Policy"]
+    shared = policy if _within("value_heads.", policy) else {}
+    return content.get("Optimizer:critic") or _within("critic.", policy) or shared
+
+
+def _in_newest_names(network: State) -> dict[str, Tensor]:
+    """The tensors under the names that 1.1 gives them. A joined vector is the last sensor."""
+    images = len(_numbers(r"network_body\.visual_processors\.(\d+)", network))
+    joined = {r"network_body\.vector_processors\.0": f"network_body.processors.{images}"}
+    renamed = {}
+    for key, tensor in network.items():
+        for pattern, name in (FORMER_NAMES | joined).items():
+            key = re.sub(rf"^{pattern}(?=\.)", name, key)
+        renamed[key] = tensor
+    return renamed
+
+
+def _refuse_other_networks(names: Sequence[str], actor: State, path: Path) -> None:
+    if unknown := [name for name in names if not KNOWN.fullmatch(name)]:
+        raise UsageError(
+            f"{path} holds weights that no release of ML-Agents from 0.20 to 1.1 has, such as "
+            f"{unknown[0]!r}. It may come from a changed copy of ML-Agents or from a plug-in, "
+            "whose networks rltrain cannot rebuild. Go on with the trainer that wrote it."
+        )
+    width = _inputs(actor, "network_body.observation_encoder.rsa.fc_q")
+    if width not in (0, ATTENTION_WIDTH):
+        raise UsageError(
+            f"{path} has attention of width {width} for its entity lists, as ML-Agents 0.24 and "
+            f"0.25 built it from hidden_units. Later releases and rltrain use {ATTENTION_WIDTH}, "
+            "so these weights fit neither. Train anew, or go on with the release that wrote it."
+        )
+
+
+def _action_spec(actor: State) -> ActionSpec:
+    """Read from the layers, since the constants of 0.25 and earlier lack the branches' sizes."""
+    means = actor.get("action_model._continuous_distribution.mu.bias", ())
+    layers = _within("action_model._discrete_distribution.branches.", actor)
+    branches = tuple(len(layers[f"{n}.bias"]) for n in _numbers(r"(\d+)", layers))
+    if not (len(means) or branches):
+        raise ValueError("it has no layer for actions")
+    return ActionSpec(len(means), branches)
+
+
+def _undivided_actions(policy: State) -> dict[str, Tensor]:
+    """The weights whose actions, after our division, are those that `policy` gave without one."""
+    return {
+        "mean.weight": policy["mean.weight"] * ACTION_DIVISOR,
+        "mean.bias": policy["mean.bias"] * ACTION_DIVISOR,
+        "log_std": policy["log_std"] + math.log(ACTION_DIVISOR),
+    }
 
 
 def _body(network: State) -> dict[str, Tensor]:
