@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from uuid import UUID
 
+import attrs
+
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed, News
@@ -25,6 +27,7 @@ from rltrain.environments.unity.standard_channels import (
     StatisticsChannel,
     parameter_frames,
 )
+from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, BehaviorSpec
 
@@ -161,8 +164,10 @@ class UnityEnvironment(Environment):
             first,
             package_major=player.package_major,
             float_image_order=self._settings.float_image_order,
+            warned=self._fleet.history.warnings,
         )
-        known = self.specs.setdefault(decoder.behavior, decoder.spec)
+        spec = attrs.evolve(decoder.spec, metadata={PACKAGE_KEY: player.package_version})
+        known = self.specs.setdefault(decoder.behavior, spec)
         if known != decoder.spec:
             raise RunError(
                 f"Agents of behaviour {decoder.behavior!r} differ. Make them alike, or give each "
@@ -171,6 +176,7 @@ class UnityEnvironment(Environment):
             )
         self._decoders.setdefault(brain_name, decoder)
         player.checked.add(brain_name)
+        self._fleet.history.has_worked = True
 
     def _first_frames(self, player: Player) -> bytes:
         frames = parameter_frames(self._parameters, self._settings.seed, player.seed_offset)

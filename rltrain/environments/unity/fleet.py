@@ -5,6 +5,9 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from weakref import WeakValueDictionary
+
+from attrs import Factory, define
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.restarts import count_restart
@@ -18,6 +21,7 @@ logger = logging.getLogger(__name__)
 EDITOR_PORT = 5004
 _TICK = 0.1  # seconds that `requests` may wait, and between looks at the players' health
 _TIME_TO_QUIT = 10.0  # seconds
+_LONG_WAIT = 5.0  # seconds between two looks at the players, after which they count as left waiting
 
 _UNITYS_LOG = "Player.log, in Unity's usual place"
 _NO_AGENT = "Is an agent active, with the Behavior Type Default and a Decision Requester?"
@@ -27,6 +31,17 @@ _CAUSES_OF_SILENCE = {
     Phase.STARTING: _NO_AGENT,
     Phase.RUNNING: "It hangs, or no agent wants a decision. If only slow, raise --timeout-wait.",
 }
+
+
+@define
+class BuildHistory:
+    """What is known of a build. Fleets that are open together, to train and evaluate, share it."""
+
+    has_worked: bool = False  # some player has reported an agent
+    warnings: set[str] = Factory(set)  # about its sensors, given already
+
+
+_histories: WeakValueDictionary[str | None, BuildHistory] = WeakValueDictionary()  # by `env`
 
 
 class Fleet:
@@ -40,7 +55,7 @@ class Fleet:
         self.players: list[Player] = []
         self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
         self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
-        self._has_run = False
+        self.history = _histories.setdefault(env.env, BuildHistory())
         self._looked_at = time.monotonic()
         self._launcher = None if env.env is None else Launcher(env.env, settings, log_folder)
         try:
@@ -59,7 +74,7 @@ class Fleet:
         while not self._inbox.empty():
             requests.append(self._inbox.get())
         for player, _ in requests:
-            player.silence = 0
+            player.silence, player.has_called = 0, True
         return sorted(requests, key=lambda request: request[0].copy)
 
     def restart_failed(self) -> list[int]:
@@ -68,12 +83,12 @@ class Fleet:
         if now - self._looked_at < _TICK:
             return []
         # A long gap was the trainer's doing, or the whole machine slept.
-        elapsed, self._looked_at = min(now - self._looked_at, 5 * _TICK), now
-        self._has_run |= any(player.checked for player in self.players)
+        gap, self._looked_at = now - self._looked_at, now
         failed = []
         for player in self.players:
             was_in_time = player.silence <= self._settings.timeout_wait
-            player.silence += elapsed
+            player.silence += min(gap, 5 * _TICK)
+            player.was_left_waiting |= gap > _LONG_WAIT
             if failure := self._failure(player):
                 self._restart(player, failure)
                 failed.append(player.copy)
@@ -84,6 +99,7 @@ class Fleet:
 
     def close(self) -> None:
         players, self.players = self.players, []
+        self.history = BuildHistory()  # the file may be built anew before its next use
         for player in players:
             player.connection.say_goodbye()
         deadline = time.monotonic() + _TIME_TO_QUIT
@@ -124,8 +140,10 @@ class Fleet:
         if player.phase is Phase.GONE:
             cause = "quit. Was its window closed, or does the scene call Application.Quit?"
         elif status is None:
-            cause = f"was silent for {timeout} s. {_CAUSES_OF_SILENCE[player.phase]}"
-        elif player.phase is Phase.AWAITED:
+            # A build that has worked can shake hands and has agents, so those are not the cause.
+            phase = Phase.RUNNING if self.history.has_worked else player.phase
+            cause = f"was silent for {timeout} s. {_CAUSES_OF_SILENCE[phase]}"
+        elif not (player.has_called or self.history.has_worked):
             cause = f"exited with status {status} before it connected. Does it need --no-graphics?"
         else:
             cause = f"exited with status {status}. It crashed, ran out of memory or was killed."
@@ -133,7 +151,9 @@ class Fleet:
 
     def _restart(self, player: Player, failure: str) -> None:
         player.close(deadline=time.monotonic())
-        if not self._has_run:  # a build that has never worked would only fail again
+        # A build that has never worked would only fail again. But a player that was left waiting
+        # has not had its chance, and the build may be working for a worker in another process.
+        if not (self.history.has_worked or player.was_left_waiting):
             raise RunError(failure)
         count_restart(self._restart_times[player.copy], failure, self._settings)
         logger.warning("%s\nRestarting it.", failure)

@@ -12,13 +12,22 @@ _SIGNATURE_SIZE = 8
 _CHUNK_OVERHEAD = 12  # length, type and checksum
 
 
-def decode_pngs(data: bytes, shape: tuple[int, ...], mapping: Sequence[int]) -> Array:
+def read_planes(data: bytes, height: int, width: int) -> tuple[Array, bool]:
+    """Give the colour planes, [3 * files, H, W] uint8, and whether a file's sides were swapped.
+
+    Such a file is transposed to fit. Raises ValueError, with a text that reads on from the
+    sensor's name.
+    """
+    files = [_read(file, width, height) for file in _split(data)]
+    fitted = [each if each.shape[1] == height else each.transpose(0, 2, 1) for each in files]
+    return np.concatenate(fitted), any(each.shape[1] != height for each in files)
+
+
+def planes_to_channels(planes: Array, channels: int, mapping: Sequence[int]) -> Array:
     """Give [C, H, W] uint8. `mapping`, unless empty, names each colour plane's channel, or -1.
 
-    Raises ValueError, with a text that reads on from the sensor's name.
+    Raises ValueError, as `read_planes` does.
     """
-    channels, height, width = shape
-    planes = np.concatenate([_read(file, width, height) for file in _split(data)])
     if not mapping:
         if channels == 1:
             return _mean(planes[:3])[None]
@@ -31,7 +40,7 @@ def decode_pngs(data: bytes, shape: tuple[int, ...], mapping: Sequence[int]) -> 
             f"which does not make {channels} channels of {len(planes)} colour planes"
         )
     # Unity can send too few files for the oldest, black frames of a stack.
-    black = np.zeros((len(mapping) - len(planes), height, width), np.uint8)
+    black = np.zeros((len(mapping) - len(planes), *planes.shape[1:]), np.uint8)
     planes, targets = np.concatenate([black, planes]), np.array(mapping)
     return np.stack([_mean(planes[targets == channel]) for channel in range(channels)])
 
@@ -49,10 +58,10 @@ def _split(data: bytes) -> Iterator[bytes]:
         raise ValueError("sent data that is not whole PNG files")
 
 
-def _read(file: bytes, width: int, height: int) -> Array:  # [3, H, W]
+def _read(file: bytes, width: int, height: int) -> Array:  # [3, H, W] or [3, W, H]
     try:
         image = Image.open(BytesIO(file), formats=["PNG"])
-        if image.size != (width, height):
+        if image.size not in ((width, height), (height, width)):
             raise ValueError(f"is {width}x{height} but sent a {image.width}x{image.height} image")
         return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:

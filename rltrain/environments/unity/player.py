@@ -1,6 +1,5 @@
 """The conversation with one Unity process: handshake, steps, resets and goodbye."""
 
-import re
 import time
 from collections.abc import Callable
 from enum import Enum, auto
@@ -12,6 +11,7 @@ from rltrain.config.settings import EnvSettings
 from rltrain.environments.unity.connection import GOODBYE, Connection
 from rltrain.environments.unity.launching import Build
 from rltrain.environments.unity.messages import GO_ON, Message, UnityMessage
+from rltrain.environments.unity.versions import parse_version
 from rltrain.errors import RunError
 from rltrain.specs import Array
 
@@ -53,6 +53,8 @@ class Player:
         self.build: Build | None = None
         self.phase = Phase.AWAITED
         self.silence = 0.0  # seconds
+        self.has_called = False
+        self.was_left_waiting = False  # nobody listened to it for a long time
         self.package_version = ""
         self.outbox = b""  # side-channel frames for the next reply
         self.must_reset = False
@@ -65,7 +67,7 @@ class Player:
 
     @property
     def package_major(self) -> int:
-        return _version(self.package_version)[0]
+        return parse_version(self.package_version)[0]
 
     @property
     def has_started(self) -> bool:
@@ -84,7 +86,7 @@ class Player:
         )
 
     def greet(self, hello: Message) -> None:
-        version = _version(hello.communication_version)
+        version = parse_version(hello.communication_version)
         if version[0] != 1:
             raise RunError(
                 f"{self.name} speaks version {hello.communication_version} of the ML-Agents "
@@ -145,8 +147,3 @@ class Player:
     def _send(self, reply: Message) -> None:
         reply.header.status = GO_ON
         self.connection.reply(reply.SerializeToString())
-
-
-def _version(text: str) -> tuple[int, int]:
-    match = re.match(r"(\d{1,9})\.(\d{1,9})", text)
-    return (int(match[1]), int(match[2])) if match else (0, 0)

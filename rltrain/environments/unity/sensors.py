@@ -1,11 +1,12 @@
 """One sensor's observations, from Unity's messages to an array."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from rltrain.environments.unity.images import decode_pngs
+from rltrain.environments.unity.images import planes_to_channels, read_planes
 from rltrain.environments.unity.messages import (
     GOAL,
     PLAIN,
@@ -16,6 +17,20 @@ from rltrain.environments.unity.messages import (
     Message,
 )
 from rltrain.specs import Array, ObservationSpec
+
+# Two faults of Unity's own grid sensor. Each text reads on from the sensor's name.
+_ONLY_RED = (
+    "is grey, but its PNG images hold only red, as those of a grid sensor with one tag do. "
+    "Training then sees a third of each value, while the model sees the whole value in Unity and "
+    "plays worse. Set the sensor's Compression Type to None, or give it a second Detectable Tag"
+)
+_NOT_SQUARE = (
+    "seems to be a grid sensor that is not square. Unity swaps the sides of such a grid, so the "
+    "model will see other cells in Unity than in training. Make X and Z of its Grid Size equal"
+)
+# A sensor's kind is not sent, but these are in the names that Unity gives by default.
+_GRID_NAME = re.compile(r"GridSensor|-OneHot$")
+_CAMERA_NAME = re.compile(r"Camera|RenderTexture")
 
 
 class Sensor:
@@ -36,6 +51,15 @@ class Sensor:
         self._byte_count = 4 * math.prod(self.spec.shape)
         # Unity writes an image's floats channels last, whichever way it declares the shape.
         self._transposed = len(self.spec.shape) == 3 and float_image_order == "hwc"
+        self.faults: list[str] = []  # found so far, which do not keep it from being read
+
+        # A PNG image shows swapped sides by itself. Floats do not, so the name must tell.
+        sides = self.spec.shape[1:]
+        if self._compression != PNG and len(set(sides)) == 2 and _GRID_NAME.search(name):
+            self.faults.append(_NOT_SQUARE)
+        channels, mapping = self.spec.shape[0], list(first.channel_mapping)
+        is_grey = mapping.count(0) == 3 if mapping else channels == 1
+        self._may_be_one_tag_grid = is_grey and not _CAMERA_NAME.search(name)
 
     def decode(self, observations: Sequence[Message]) -> Array:  # [B, *shape]
         for each in observations:
@@ -44,17 +68,19 @@ class Sensor:
             if each.compression_type != self._compression:
                 raise ValueError("is compressed for some agents only")
         if self._compression == PNG:
-            return self._decode_images(observations)
+            return np.array([self._decode_image(each) for each in observations])
         return self._decode_floats(observations)
 
-    def _decode_images(self, observations: Sequence[Message]) -> Array:
-        shape = self.spec.shape
-        return np.array(
-            [
-                decode_pngs(each.compressed_data, shape, each.channel_mapping)
-                for each in observations
-            ]
-        )
+    def _decode_image(self, observation: Message) -> Array:  # [C, H, W]
+        channels, height, width = self.spec.shape
+        planes, were_sides_swapped = read_planes(observation.compressed_data, height, width)
+        if were_sides_swapped and _NOT_SQUARE not in self.faults:
+            self.faults.append(_NOT_SQUARE)
+        if self._may_be_one_tag_grid and planes.any():  # the first image that is not black tells
+            self._may_be_one_tag_grid = False
+            if not (planes[1::3].any() or planes[2::3].any()):
+                self.faults.append(_ONLY_RED)
+        return planes_to_channels(planes, channels, observation.channel_mapping)
 
     def _decode_floats(self, observations: Sequence[Message]) -> Array:
         rows = [each.float_data.data for each in observations]

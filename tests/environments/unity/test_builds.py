@@ -12,6 +12,7 @@ import pytest
 from rltrain.config.parameters import ConstantSampler
 from rltrain.config.settings import EngineSettings, EnvSettings
 from rltrain.environments.restarts import limit_reached
+from rltrain.environments.unity import fleet
 from rltrain.environments.unity.environment import UnityEnvironment
 from rltrain.environments.unity.launching import find_executable
 from rltrain.errors import RunError, UsageError
@@ -98,6 +99,52 @@ def test_giving_up_names_the_cause_and_the_log(tmp_path, fault_step, complaint):
     build = make_build(tmp_path, fault="crash", fault_step=fault_step)
     with start(build, tmp_path) as environment, pytest.raises(RunError, match=complaint):
         drive(environment)
+
+
+def kill_player(log):
+    process = process_in(log)
+    psutil.Process(process).kill()
+    assert_ends(process)
+
+
+def play_on(environment):
+    """Until an episode has ended. Gives the copies that were restarted on the way."""
+    history = drive(environment, until=lambda history: copies_in(history[-1:], "endings"))
+    return [copy for news in history for copy in news.abandoned]
+
+
+@pytest.mark.parametrize("was_used", [False, True])
+@pytest.mark.parametrize("fault", ["dies", "hangs"])
+def test_an_idle_player_of_a_build_that_works_is_restarted(tmp_path, caplog, fault, was_used):
+    build, logs = make_build(tmp_path), tmp_path / "evaluation"
+    with start(build) as training, start(build, logs, timeout_wait=5) as evaluation:
+        play_on(training)
+        if was_used:
+            play_on(evaluation)
+        if fault == "dies":
+            kill_player(logs / "Player-0.log")
+        else:
+            psutil.Process(process_in(logs / "Player-0.log")).suspend()
+        evaluation.reset()
+        assert 0 in play_on(evaluation)
+    assert (logs / "Player-0-restart-1.log").exists()
+    assert "Restarting it" in caplog.text and "--no-graphics" not in caplog.text
+
+
+def test_a_player_that_was_left_waiting_gets_another_chance(tmp_path, monkeypatch):
+    """As where the training players belong to workers, of which this process knows nothing."""
+    monkeypatch.setattr(fleet, "_LONG_WAIT", 0)
+    with start(make_build(tmp_path), tmp_path) as environment:
+        kill_player(tmp_path / "Player-0.log")
+        assert play_on(environment) == [0]
+
+
+def test_that_a_build_worked_is_forgotten_with_its_run(tmp_path):
+    with start(make_build(tmp_path)) as earlier:
+        play_on(earlier)
+    broken = make_build(tmp_path, fault="crash", fault_step=-1)
+    with start(broken, tmp_path) as later, pytest.raises(RunError, match=r"Player-0\.log$"):
+        drive(later)
 
 
 def test_restart_limits():

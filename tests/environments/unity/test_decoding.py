@@ -135,6 +135,56 @@ def test_colour_planes_become_channels(colours, mapping, channels):
     assert values[0, :, 1, 2].tolist() == channels
 
 
+def warnings_after(caplog, *observations):
+    """Decode them one after another, for each of two teams."""
+    records, warned = [AgentInfo(observations=[each]) for each in observations], set()
+    for _ in range(2):
+        decoder = Decoder(BRAIN, records[0], warned=warned)
+        for record in records:
+            decoder.observations([record])
+    return caplog.messages
+
+
+@pytest.mark.parametrize(("frames", "mapping"), [(1, []), (2, [0, 0, 0, 1, 1, 1])])
+def test_a_png_grid_with_one_tag_is_warned_of_once(caplog, frames, mapping):
+    empty, filled = (camera([colour] * frames, frames, mapping) for colour in ("black", "red"))
+    [warning] = warnings_after(caplog, empty, filled, filled)
+    assert "'Ball': sensor 'Eye'" in warning and "Compression Type to None" in warning
+
+
+@pytest.mark.parametrize(
+    "observations",
+    [
+        [camera(["grey"], 1), camera(["red"], 1)],
+        [camera(["red"], 1, name="CameraSensor")],
+        [camera(["red"], 2)],
+        [floats(range(6), [1, 2, 3], dimension_properties=[1, 2, 2], name="Board")],
+        [floats(range(8), [2, 2, 2], dimension_properties=[1, 2, 2], name="GridSensor-OneHot")],
+    ],
+)
+def test_sound_images_get_no_warning(caplog, observations):
+    assert not warnings_after(caplog, *observations)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        camera(["red"], 3, shape=[3, 3, 2]),
+        camera(["red"], 3, shape=[3, 2, 3], dimension_properties=[2, 2, 1]),
+        floats(range(6), [1, 2, 3], dimension_properties=[1, 2, 2], name="Near-OneHot"),
+    ],
+)
+def test_a_grid_that_is_not_square_is_warned_of_once(caplog, grid):
+    [warning] = warnings_after(caplog, grid, grid)
+    assert "not square" in warning and "Grid Size" in warning
+
+
+def test_an_image_with_swapped_sides_keeps_its_neighbours():
+    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+    _, values = decode(camera([], 3, shape=[3, 3, 2], compressed_data=png(Image.fromarray(pixels))))
+    assert values[0, 0].tolist() == [[0, 9], [3, 12], [6, 15]]
+
+
 def test_a_signature_inside_a_file_does_not_split_it():
     file = png(Image.new("RGB", (3, 2), (1, 2, 3)))
     trap = b"IEND\xaeB`\x82" + file[:8]
@@ -159,7 +209,7 @@ WHOLE = camera(["red"], 3)["compressed_data"]
         ([camera(["red"], 3), floats(range(18), [3, 2, 3])], "some agents only"),
         ([camera(["red"], 4)], "3 colour planes"),
         ([camera(["red"], 2, [0, 0, 5])], "channel mapping"),
-        ([camera(["red"], 3, shape=[3, 3, 2])], "is 2x3 but sent a 3x2"),
+        ([camera(["red"], 3, shape=[3, 3, 4])], "is 4x3 but sent a 3x2"),
         ([camera([], 3)], "not whole PNG"),
         ([camera([], 3, compressed_data=WHOLE[:-5])], "not whole PNG"),
         ([camera([], 3, compressed_data=WHOLE[:41] + b"xx" + WHOLE[43:])], "damaged"),
