@@ -51,6 +51,12 @@ def _read_shapes(
     type=click.IntRange(min=0),
     help="A sensor that is a goal, in a checkpoint of ML-Agents. May be repeated.",
 )
+@click.option(
+    "--unity-package",
+    type=click.Choice(["2", "3", "4"]),
+    help="The major version of Unity's ML-Agents package that will run the model. It matters for "
+    "entity lists. Default: the one that the run's player reported, or else 3.",
+)
 @debug_option
 def export(
     model: Path,
@@ -58,6 +64,7 @@ def export(
     behavior: str | None,
     shapes: dict[int, tuple[int, ...]],
     goals: tuple[int, ...],
+    unity_package: str | None,
 ) -> None:
     """Write MODEL as an .onnx file for Unity.
 
@@ -70,4 +77,5 @@ def export(
         from rltrain.workflows.export import export
         from rltrain.workflows.models import SensorHints
 
-    export(model, output, behavior, SensorHints(shapes, goals))
+    package = int(unity_package) if unity_package else None
+    export(model, output, behavior, SensorHints(shapes, goals), package)

@@ -10,7 +10,9 @@ from google.protobuf.message import DecodeError
 
 from rltrain.config.loading import to_plain
 from rltrain.environments.unity.demo_reading import read_demo
+from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import UsageError
+from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 from rltrain.training.exporting import METADATA_KEY
 
@@ -40,6 +42,7 @@ def _describe_checkpoint(path: Path) -> Description:
         "network_settings": to_plain(saved.settings.network_settings),
         "env": saved.env_settings.env,
         "env_kwargs": to_plain(saved.env_settings.env_kwargs),
+        "unity_package": saved.spec.metadata.get(PACKAGE_KEY),
     }
 
 
@@ -58,6 +61,7 @@ def _describe_model(path: Path) -> Description:
             },
             "outputs": {each.name: _shape(each) for each in model.graph.output},
             "constants": _constant_outputs(model.graph),
+            "entity_list_form": form_in_graph(model.graph),
             "metadata": metadata,
         }
         json.dumps(description)  # a name that is not UTF-8 comes as bytes

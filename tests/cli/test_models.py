@@ -82,6 +82,16 @@ def test_a_checkpoint_of_mlagents_is_inspected_and_exported(command, tmp_path):
     assert described["metadata"]["env_settings"] == {}
 
 
+def test_an_entity_list_of_an_unknown_package_gets_a_warning_with_the_flag(
+    command, tmp_path, caplog
+):
+    Learner([(4, 5), (2,)]).save(tmp_path / "old")
+    for flag, form in (("--unity-package 2", "barracuda"), ("", "sentis")):
+        assert command(f"export old --shape 0=4x5 -o new.onnx {flag}").exit_code == 0
+        assert json.loads(command("inspect new.onnx --json").stdout)["entity_list_form"] == form
+        assert ("--unity-package 2" in caplog.text) == (not flag)
+
+
 def test_a_gymnasium_model_carries_its_task_and_the_map_to_its_actions(command, tmp_path):
     Run(tmp_path, env="gym:Pendulum-v1", g=9.0).train(max_steps=0)
     label = json.loads(command("inspect run/A.onnx --json").stdout)["metadata"]

@@ -4,11 +4,14 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+from rltrain.algorithms.table import ALGORITHMS, build_algorithm
 from rltrain.capture.captured import open_session
 from rltrain.config.behavior import MemorySettings, NetworkSettings
+from rltrain.config.loading import behavior_from_plain
 from rltrain.errors import RunError
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy, model_inputs
+from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
 
@@ -114,6 +117,64 @@ def test_a_model_has_a_form_that_unity_imports(name):
     assert {node.op_type for node in model.graph.node} <= set(OPERATORS.split())
     sensors = [each.name for each in model.graph.input if each.name.startswith("obs_")]
     assert sensors == [f"obs_{n}" for n in range(len(policy.spec.observations))]
+
+
+def origins(graph):
+    """A number for each value, which values share if an importer would merge their nodes."""
+    numbers, known = {}, {}
+    for node in graph.node:
+        inputs = tuple(numbers.get(name, name) for name in node.input)
+        for n, output in enumerate(node.output):
+            recipe = node.op_type, inputs, str(node.attribute), n
+            changes_nothing = node.op_type in ("Identity", "Reshape")
+            numbers[output] = inputs[0] if changes_nothing else known.setdefault(recipe, len(known))
+    return numbers
+
+
+@pytest.mark.parametrize(
+    ("trainer", "actions"),
+    [
+        (trainer, actions)
+        for trainer, algorithm in ALGORITHMS.items()
+        for actions in (ActionSpec(2), ActionSpec(0, (3,)), HYBRID)
+        if algorithm.suits(actions)
+    ],
+)
+def test_no_value_has_two_output_names(trainer, actions):
+    settings = behavior_from_plain({"trainer_type": trainer})
+    spec = BehaviorSpec((VECTOR,), actions)
+    policy = build_algorithm("A", spec, settings, 0, torch.device("cpu")).policy
+    data = export_policy(policy, {})
+    check_model(data, policy, Decisions.empty(spec))
+    graph = onnx.load_from_string(data).graph
+    numbers = origins(graph)
+    assert len({numbers[each.name] for each in graph.output}) == len(graph.output)
+
+
+@pytest.mark.parametrize("name", ["lists alone", "everything"])
+def test_a_model_for_package_2_reads_lists_as_barracuda_holds_them(tmp_path, name):
+    policy = make_policy(*NETWORKS[name])
+    observations, mask, memory = inputs = draw_inputs(policy, 16)
+    expected = run(policy, *inputs)["deterministic_continuous_actions"]
+    model = export_policy(policy, {}, "barracuda")
+
+    # The sensor writes number n of its flat list to place n of a features-by-entities tensor.
+    held = [each.copy() for each in observations]
+    for before, after in zip(observations, held, strict=True):
+        if before.ndim == 3:
+            for n, numbers in enumerate(before.reshape(16, -1).T):
+                feature, entity = divmod(n, before.shape[1])
+                after[:, entity, feature] = numbers
+    feed = model_inputs(held, mask, memory)
+    [in_unity] = open_session(model).run(["deterministic_continuous_actions"], feed)
+    assert_allclose(in_unity, expected, atol=1e-6)
+
+    (tmp_path / "unlabelled.onnx").write_bytes(model)
+    decide = ExportedPolicy(tmp_path / "unlabelled.onnx", policy.spec).decider()
+    assert_allclose(decide(16, *inputs, None)[1], expected, atol=1e-6)
+    check_model(model, policy, Decisions.empty(policy.spec), "barracuda")
+    with pytest.raises(RunError):
+        check_model(model, policy, Decisions.empty(policy.spec), "sentis")
 
 
 def test_the_constants_describe_the_policy_even_when_all_inputs_are_zero():

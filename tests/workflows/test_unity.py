@@ -8,6 +8,8 @@ import pytest
 
 import rltrain
 from rltrain.errors import RunError, UsageError
+from rltrain.workflows.export import export
+from rltrain.workflows.inspect import describe
 from tests.environments.unity.player import make_build, read_reports
 
 SIGN = {
@@ -46,6 +48,23 @@ def test_a_build_is_trained_through_its_lessons_to_a_model(tmp_path):
     assert fmean(report["returns"][:100]) < 0.3 < 0.7 < fmean(report["returns"][-100:])
     model = onnxruntime.InferenceSession(tmp_path / "run" / "Sign.onnx")
     assert {"continuous_actions", "discrete_actions"} < {each.name for each in model.get_outputs()}
+
+
+@pytest.mark.parametrize(
+    ("package", "form", "other_package", "other_form"),
+    [("2.3.0-exp.3", "barracuda", 4, "sentis"), ("3.0.0", "sentis", 2, "barracuda")],
+)
+def test_a_run_remembers_its_package(tmp_path, caplog, package, form, other_package, other_form):
+    build, run = make_build(tmp_path / "build", package=package, entities=True), tmp_path / "run"
+    train(tmp_path, build, {"Sign": SIGN | {"max_steps": 10}})
+    export(run, run / "again.onnx")
+    export(run, run / "other.onnx", unity_package=other_package)
+
+    assert describe(run / "Sign" / "checkpoint.pt")["unity_package"] == package
+    for name, expected in (("Sign", form), ("again", form), ("other", other_form)):
+        model = describe(run / f"{name}.onnx")
+        assert model["entity_list_form"] == model["metadata"]["entity_list_form"] == expected
+    assert "--unity-package" not in caplog.text
 
 
 def test_a_late_behavior_gets_a_trainer_of_its_own(tmp_path):

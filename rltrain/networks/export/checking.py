@@ -6,6 +6,7 @@ import numpy as np
 
 from rltrain.capture.captured import open_session
 from rltrain.errors import RunError
+from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.model import model_inputs
 from rltrain.networks.policy import Policy
 from rltrain.specs import Array, Decisions, ObservationSpec
@@ -15,7 +16,9 @@ TOLERANCE = 1e-4  # of the mean error: large observations can magnify rounding i
 TIE = 1e-3  # choices whose scores are this close are equally right
 
 
-def check_model(model: bytes, policy: Policy, real: Decisions) -> None:
+def check_model(
+    model: bytes, policy: Policy, real: Decisions, list_form: ListForm | None = None
+) -> None:
     """Raise `RunError` unless the model's best actions and next memory are the policy's."""
     policy = copy.deepcopy(policy).cpu()  # a GPU rounds more coarsely
     random, actions = np.random.default_rng(0), policy.spec.actions
@@ -27,7 +30,7 @@ def check_model(model: bytes, policy: Policy, real: Decisions) -> None:
     memory = random.uniform(-1, 1, (len(mask), policy.body.memory_size)).astype(np.float32)
 
     session = open_session(model)
-    results = session.run(None, model_inputs(observations, mask, memory))
+    results = session.run(None, model_inputs(observations, mask, memory, list_form))
     outputs = {each.name: value for each, value in zip(session.get_outputs(), results, strict=True)}
 
     # The only noise is a nudge towards the model's choices, which settles near-ties its way.

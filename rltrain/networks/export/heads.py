@@ -1,6 +1,10 @@
 """The ONNX form of each kind of policy's `choose`.
 
 A head builds both kinds of action. Whichever the agents lack is left out of the model.
+
+No two outputs may be the same value: Sentis 2.1.0, the engine of package 3.0.0, merges them and
+then fails to import the model. It also drops steps that plainly change nothing, such as `Identity`
+and a `Reshape` to the same shape. A head that does not sample must compute its best action twice.
 """
 
 from collections.abc import Sequence
@@ -11,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from rltrain.capture.graph import Value
+from rltrain.capture.graph import Graph, Value
 from rltrain.capture.messages import element_type
 from rltrain.maths.distributions import FORBIDDEN
 from rltrain.networks.acer_networks import LARGEST_SPREAD, LEAST_VARIANCE, ACERPolicy
@@ -72,8 +76,8 @@ def _acer(policy: ACERPolicy, features: Value, mask: Value) -> Head:
 def _deterministic(policy: DeterministicPolicy, features: Value, mask: Value) -> Head:
     """Noise was only for exploring, so both kinds of output are the best action."""
     continuous = translate(policy.mean, features).apply("Tanh")
-    _, best = _choices(translate(policy.logits, features), mask, policy.spec.actions.branches)
-    return Head(continuous, best, continuous, best)
+    logits = translate(policy.logits, features)
+    return _without_sampling(continuous, logits, mask, policy.spec.actions.branches)
 
 
 @head.register
@@ -100,8 +104,21 @@ def _greedy(policy: GreedyPolicy, features: Value, mask: Value) -> Head:
                 "ReduceSum", axes=[1]
             )
         scores.append(x.reshape(-1, choices))
-    _, best = _choices(sum(scores[1:], scores[0]), mask, policy.spec.actions.branches)
-    return Head(features, best, features, best)
+    total = sum(scores[1:], scores[0])
+    return _without_sampling(features, total, mask, policy.spec.actions.branches)
+
+
+def _without_sampling(
+    continuous: Value, scores: Value, mask: Value, branches: Sequence[int]
+) -> Head:
+    """The best action as both kinds of output: equal numbers, from different nodes."""
+    by_branch = _masked_branches(scores, mask, branches)
+    return Head(
+        continuous,
+        _best(mask.graph, by_branch),
+        continuous.apply("Clip", min=-1.0, max=1.0),
+        _best(mask.graph, [branch * 2 for branch in by_branch]),
+    )
 
 
 def _normal_like(x: Value) -> Value:
@@ -110,11 +127,20 @@ def _normal_like(x: Value) -> Value:
 
 def _choices(logits: Value, mask: Value, branches: Sequence[int]) -> tuple[Value, Value]:
     """A draw from each branch's softmax, and each branch's best choice."""
-    allowed = logits * mask + complement(mask) * FORBIDDEN
-    drawn, best = [], []
-    for end, size in zip(accumulate(branches), branches, strict=True):
-        branch = part(allowed, end - size, size)
+    by_branch, drawn = _masked_branches(logits, mask, branches), []
+    for branch in by_branch:
         log_prob = branch.apply("Softmax", axis=1).apply("Log")
         drawn.append(log_prob.apply("Multinomial", dtype=element_type(np.int64), sample_size=1))
-        best.append(branch.apply("ArgMax", axis=1, keepdims=1))
-    return mask.graph.apply("Concat", *drawn, axis=1), mask.graph.apply("Concat", *best, axis=1)
+    return mask.graph.apply("Concat", *drawn, axis=1), _best(mask.graph, by_branch)
+
+
+def _masked_branches(scores: Value, mask: Value, branches: Sequence[int]) -> list[Value]:
+    """Each branch's scores, in which a forbidden choice is far below all others."""
+    allowed = scores * mask + complement(mask) * FORBIDDEN
+    ends = zip(accumulate(branches), branches, strict=True)
+    return [part(allowed, end - size, size) for end, size in ends]
+
+
+def _best(graph: Graph, by_branch: Sequence[Value]) -> Value:
+    best = [branch.apply("ArgMax", axis=1, keepdims=1) for branch in by_branch]
+    return graph.apply("Concat", *best, axis=1)

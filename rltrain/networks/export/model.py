@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.capture.graph import Graph
+from rltrain.networks.export.entity_lists import ListForm, as_barracuda_holds, put_in_order
 from rltrain.networks.export.heads import head
 from rltrain.networks.export.modules import translate
 from rltrain.networks.policy import Policy
@@ -16,7 +17,9 @@ UNITY_VERSION = 3  # of this set of names; packages 2.0 and later accept it
 BATCH = "batch"
 
 
-def export_policy(policy: Policy, metadata: Mapping[str, str]) -> bytes:
+def export_policy(
+    policy: Policy, metadata: Mapping[str, str], list_form: ListForm | None = None
+) -> bytes:
     graph, sensors, actions = Graph(), policy.spec.observations, policy.spec.actions
     memory_size = policy.body.memory_size
 
@@ -27,6 +30,11 @@ def export_policy(policy: Policy, metadata: Mapping[str, str]) -> bytes:
         graph.input(f"obs_{n}", ((BATCH, *sensor.shape), np.float32))
         for n, sensor in enumerate(sensors)
     ]
+    if list_form == "barracuda":
+        observations = [
+            put_in_order(each, sensor.shape) if len(sensor.shape) == 2 else each
+            for each, sensor in zip(observations, sensors, strict=True)
+        ]
     mask = memory = graph.constant([])  # unless the agents have them, nothing depends on these
     memory_form = (BATCH, 1, memory_size), np.float32
     if actions.branches:
@@ -55,8 +63,12 @@ def export_policy(policy: Policy, metadata: Mapping[str, str]) -> bytes:
     return graph.model(OPSET, metadata).SerializeToString()
 
 
-def model_inputs(observations: Sequence[Array], mask: Array, memory: Array) -> dict[str, Array]:
-    """The arguments of `Policy.decide`, as a model takes them."""
+def model_inputs(
+    observations: Sequence[Array], mask: Array, memory: Array, list_form: ListForm | None = None
+) -> dict[str, Array]:
+    """The arguments of `Policy.decide`, as Unity gives them to a model of that form."""
+    if list_form == "barracuda":
+        observations = [as_barracuda_holds(x) if x.ndim == 3 else x for x in observations]
     inputs = {
         f"obs_{n}": each / 255 if each.dtype == np.uint8 else each
         for n, each in enumerate(observations)
@@ -65,4 +77,4 @@ def model_inputs(observations: Sequence[Array], mask: Array, memory: Array) -> d
         inputs["action_masks"] = mask
     if memory.size:
         inputs["recurrent_in"] = memory[:, None]
-    return {name: each.astype(np.float32) for name, each in inputs.items()}
+    return {name: np.ascontiguousarray(each, np.float32) for name, each in inputs.items()}

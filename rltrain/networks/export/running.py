@@ -7,6 +7,7 @@ import numpy as np
 
 from rltrain.capture.captured import open_session
 from rltrain.errors import UsageError
+from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.networks.export.model import UNITY_VERSION, model_inputs
 from rltrain.specs import Array, BehaviorSpec
 
@@ -17,9 +18,13 @@ class ExportedPolicy:
     noise_size = 0
 
     def __init__(self, path: Path, spec: BehaviorSpec) -> None:
+        import onnx  # takes a second, which playing a .pt need not spend
+
         self.spec = spec
         try:
-            self._session = open_session(path.read_bytes())
+            model = path.read_bytes()
+            self._session = open_session(model)
+            self._list_form = form_in_graph(onnx.load_model_from_string(model).graph)
             shapes = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
             zeros = {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()}
             outputs = self._run(zeros)
@@ -55,7 +60,8 @@ class ExportedPolicy:
     def _decide(
         self, count: int, observations: Sequence[Array], mask: Array, memory: Array, _: Array
     ) -> list[Array]:
-        outputs, nothing = self._run(model_inputs(observations, mask, memory)), memory[:, :0]
+        outputs = self._run(model_inputs(observations, mask, memory, self._list_form))
+        nothing = memory[:, :0]
         continuous, discrete = (
             outputs.get(f"deterministic_{name}", outputs.get(name, nothing))
             for name in ("continuous_actions", "discrete_actions")
