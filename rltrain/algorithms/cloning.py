@@ -34,7 +34,8 @@ class SecondOptimizer(Optimizer):
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         self.flat.zero_()
         super().apply_gradient(gradient, learning_rate)
-        torch._foreach_add_(self._homes, self._changes)
+        for home, change in zip(self._homes, self._changes, strict=True):
+            home.add_(change)
 
 
 class Cloning:

@@ -2,7 +2,8 @@
 
 At the sizes that agents use, a torch call spends its time on dispatch rather than arithmetic.
 So a function is recorded once for each shape of its arguments, and replayed by onnxruntime on
-the CPU, or as a graph on CUDA.
+the CPU, or as a graph on CUDA. Replays are checked against plain torch, which takes over for good
+if anything is amiss.
 """
 
 import logging
@@ -19,6 +20,9 @@ from torch import Tensor
 from rltrain.capture.cuda_replay import CudaReplay
 from rltrain.capture.nests import leaves_of, map_leaves
 from rltrain.capture.onnx_replay import OnnxReplay, open_session, threads_for
+from rltrain.capture.python_numbers import PythonNumbers
+from rltrain.capture.rounding import difference_beyond_rounding
+from rltrain.capture.tracing import Impure, Operation, Trace, require_same
 from rltrain.capture.translation import NotRecordable, Translation
 from rltrain.specs import Array
 
@@ -30,15 +34,44 @@ Result = TypeVar("Result")
 Replay = Callable[[list[Any]], Result]  # takes the leaves of the arguments
 
 PLAIN_CALLS = 10  # of one shape before it is recorded, so that rare shapes cost no recording
+FIRST_CHECK = 16  # the call of a shape; the checks after it come at 32, 64 and so on
+LARGEST_GAP = 8192  # calls between two checks, each of which costs as much as dozens of replays
+
+PURITY_ADVICE = (
+    "Pass changing values and noise as arguments, and change weights in place, outside of it."
+)
+
+
+class WrongReplay(Exception):
+    """A replay's result is not that of plain torch."""
+
+
+class ScheduledReplay(Generic[Result]):
+    """The replay for one shape of arguments, which knows when it is due for a check."""
+
+    def __init__(self, run: Replay[Result], function: Callable[..., Result], calls: int) -> None:
+        self.run, self._numbers = run, PythonNumbers(function)
+        self._calls, self._next_check = calls, FIRST_CHECK
+
+    def check_is_due(self) -> bool:
+        """Count a call, and tell whether to check it."""
+        self._calls += 1
+        if self._calls < self._next_check:
+            return self._numbers.changed()
+        self._next_check += min(self._next_check, LARGEST_GAP)
+        return True
 
 
 class Captured(Generic[Result]):
     """A function of tensors that is called with arrays and floats, and soon runs recorded.
 
     Arguments and results may be nested in tuples. The function changes nothing, draws no random
-    numbers and does not branch on data. It may read tensors such as weights, which are read again
-    at each call as long as they are changed in place. A result is valid until the next call, so
-    threads that call at the same time need a `Captured` each.
+    numbers, does not branch on data and reads no Python value that changes. It may read tensors
+    such as weights, which are read again at each call as long as they are changed in place. A
+    function that is found to break these rules runs as plain torch, with a warning.
+
+    A result is valid until the next call, so threads that call at the same time need a
+    `Captured` each.
     """
 
     enabled = True  # off, every function runs as plain torch: the reference for tests
@@ -46,28 +79,64 @@ class Captured(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
         self.function, self.device = function, device
-        self.replays: dict[Any, Replay[Result]] = {}
+        self.replays: dict[Any, ScheduledReplay[Result]] = {}
         self._recordable = device.type in ("cpu", "cuda") and self.enabled
         self._plain_threads = 1
+        self._fallback_threads = 1  # as many as the products of the last recording repay
         self._calls: Counter[Any] = Counter()
+        self._operations: dict[Any, list[Operation]] = {}  # of the first traced call of each shape
 
     def __call__(self, *arguments: Any) -> Result:
         leaves = leaves_of(arguments)
         shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
-        if replay := self.replays.get(shapes):
-            return replay(leaves)
-        tensors = map_leaves(self._tensor, arguments)
-        self._calls[shapes] += 1
-        if self._recordable and self._calls[shapes] > PLAIN_CALLS:
-            try:
-                self.replays[shapes] = self._record(tensors)
-                return self.replays[shapes](leaves)
-            except NotRecordable as reason:
-                name = getattr(self.function, "func", self.function).__qualname__  # or a partial's
-                logger.debug("%s runs as plain torch: %s.", name, reason)
-                self._recordable = False
+        try:
+            if replay := self.replays.get(shapes):
+                if not replay.check_is_due():
+                    return replay.run(leaves)
+                return self._checked_call(arguments, shapes)
+            self._calls[shapes] += 1
+            if self._recordable and self._calls[shapes] >= PLAIN_CALLS:
+                return self._checked_call(arguments, shapes)
+        except Exception as error:
+            cause = error
+        else:
+            return self._plain_call(arguments)
+        with torch_threads(self._fallback_threads):  # an error of the function's own is raised here
+            result = self.function(*map_leaves(self._tensor, arguments))
+        self._fall_back(cause, shapes)
+        return result
+
+    def _plain_call(self, arguments: tuple[Any, ...]) -> Result:
         with torch_threads(self._plain_threads):
-            return self.function(*tensors)
+            return self.function(*map_leaves(self._tensor, arguments))
+
+    def _checked_call(self, arguments: tuple[Any, ...], shapes: Any) -> Result:
+        """Run plain torch, and hold the replay to it. Record one first, if it is time to.
+
+        The last plain call comes here too, so that a value which changes at every call is found
+        before anything is recorded.
+        """
+        tensors = map_leaves(self._tensor, arguments)
+        with torch_threads(self._plain_threads), Trace(leaves_of(tensors)) as trace:
+            plain = self.function(*tensors)
+        trace.note("the result", plain)
+        try:
+            if trace.impurity:
+                raise Impure(trace.impurity)
+            require_same(self._operations.setdefault(shapes, trace.operations), trace.operations)
+        except Impure as cause:
+            self._fall_back(cause, shapes)
+            return plain  # running an impure function again would repeat its effects
+        del trace  # which holds every tensor of the call
+        if (calls := self._calls[shapes]) <= PLAIN_CALLS:
+            return plain
+        if shapes not in self.replays:
+            run = self._record(map_leaves(self._tensor, arguments))
+            self.replays[shapes] = ScheduledReplay(run, self.function, calls)
+        result = self.replays[shapes].run(leaves_of(arguments))
+        if gap := difference_beyond_rounding(result, plain, lambda: self._plain_call(arguments)):
+            raise WrongReplay(f"its replay differs from plain torch by {gap:.3g}")
+        return result  # not the plain one, whose last bits differ: a check changes no run
 
     def _record(self, tensors: tuple[Any, ...]) -> Replay[Result]:
         if self.device.type == "cuda":
@@ -75,9 +144,27 @@ class Captured(Generic[Result]):
         translation = Translation()
         try:
             return OnnxReplay(self.function, tensors, translation, self.threads)
-        except NotRecordable:
-            self._plain_threads = threads_for(translation.products.values(), self.threads)
-            raise
+        finally:
+            self._fallback_threads = threads_for(translation.products.values(), self.threads)
+
+    def _fall_back(self, cause: Exception, shapes: Any) -> None:
+        """Run as plain torch from now on, and say why."""
+        function = getattr(self.function, "func", self.function)  # that of a partial
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        level, reason = logging.WARNING, f"{cause}."
+        if isinstance(cause, NotRecordable):
+            # The CPU leaves the gradient of a convolution to torch on purpose.
+            names = {operation[0] for operation in self._operations.get(shapes, ())}
+            on_purpose = self.device.type == "cpu" and "convolution_backward" in names
+            level = logging.DEBUG if on_purpose else logging.INFO
+        elif isinstance(cause, Impure):
+            reason += f" {PURITY_ADVICE}"
+        elif not isinstance(cause, WrongReplay):
+            reason = f"recording or replaying it failed with {type(cause).__name__}: {cause}."
+        logger.log(level, "%s runs as plain torch from now on, which is slower: %s", name, reason)
+        self._recordable, self._plain_threads = False, self._fallback_threads
+        self.replays.clear()
+        self._operations.clear()
 
     def _tensor(self, leaf: Any) -> Tensor:
         tensor = torch.from_numpy(np.array(leaf, getattr(leaf, "dtype", float), order="C"))

@@ -1,7 +1,8 @@
-"""ONNX's protobuf messages, without its package, which takes most of a second to import."""
+"""ONNX's protobuf messages, if possible without its package, which is slow to import."""
 
 import runpy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +15,20 @@ from rltrain.specs import Array
 Message: TypeAlias = Any  # the classes exist only at run time
 Signature = tuple[Sequence[int | str], DTypeLike]  # a shape, with open axes by name, and a type
 
-_PACKAGE = find_spec("onnx")
-assert _PACKAGE and _PACKAGE.origin, "onnx is not installed"
-_CLASSES = runpy.run_path(str(Path(_PACKAGE.origin).with_name("onnx_ml_pb2.py")))
+
+def _message_classes() -> Mapping[str, Any]:
+    """Run only the package's file of messages. If a release has moved it, import the package."""
+    with suppress(Exception):
+        package: Any = find_spec("onnx")
+        found = runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
+        return {name: found[name] for name in _CLASS_NAMES}
+    import onnx
+
+    return {name: getattr(onnx, name) for name in _CLASS_NAMES}
+
+
+_CLASS_NAMES = "ModelProto", "NodeProto", "TensorProto", "ValueInfoProto"
+_CLASSES = _message_classes()
 _TYPE_NAMES = {"float32": "float", "float64": "double"}  # where ONNX's differ from numpy's
 _IR_VERSIONS = {9: 4, 17: 8}  # the oldest that has each opset
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from rltrain.capture.dispatch import OperationWatcher, tensors_in
 from rltrain.capture.translation import RULES, NotRecordable, Translation
 
 # These take only a shape or a type from their operands, or wrap a literal.
@@ -16,17 +16,13 @@ CONSTANT_MAKERS = {
 }
 
 
-class Recording(TorchDispatchMode):
+class Recording(OperationWatcher):
     """While entered, runs torch operations as usual, and adds each to a translation."""
 
     def __init__(self, translation: Translation) -> None:
         super().__init__()
         self.translation = translation
         self._unshared: set[int] = set()  # results that nothing has looked at yet
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch's compiler, which takes seconds
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -54,9 +50,3 @@ class Recording(TorchDispatchMode):
         else:
             raise NotRecordable(f"{name} has no translation")
         return returned
-
-
-def tensors_in(item: Any) -> list[Tensor]:
-    if isinstance(item, list | tuple):
-        return [tensor for each in item for tensor in tensors_in(each)]
-    return [item] if isinstance(item, Tensor) else []

@@ -53,10 +53,7 @@ class Translation:
         self, results: Sequence[Tensor], rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         self.result = results[0]
-        try:
-            made = rule(self, *args, **kwargs)
-        except TypeError as error:
-            raise NotRecordable(f"an operation has untranslated arguments: {error}") from error
+        made = rule(self, *args, **kwargs)
         for tensor, value in zip(results, made if isinstance(made, list) else [made], strict=True):
             self._values[id(tensor)] = tensor, value
             self._constants.pop(id(tensor), None)  # in case it was overwritten
@@ -168,6 +165,12 @@ def _reshape(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:
     return to(x) if x.shape == to.result.shape else to.reshaped(to(x), x.shape)
 
 
+def _view(to: Translation, x: Tensor, *_: Any) -> Value:
+    if x.dtype != to.result.dtype:
+        raise NotRecordable("a view of a tensor's bytes as another type has no translation")
+    return _reshape(to, x)
+
+
 def _expand(to: Translation, x: Tensor, *_: Any, **__: Any) -> Value:
     if to.result.numel() == x.numel():
         return _reshape(to, x)
@@ -253,8 +256,8 @@ def _clamp(to: Translation, x: Tensor, low: Any = None, high: Any = None) -> Val
     return value if high is None else value.apply("Min", to(high))
 
 
-def _power(to: Translation, x: Tensor, exponent: float) -> Value:
-    if exponent in (1, 2):
+def _power(to: Translation, x: Tensor | float, exponent: Tensor | float) -> Value:
+    if not isinstance(exponent, Tensor) and exponent in (1, 2):
         return to(x) if exponent == 1 else to(x) * to(x)
     return to(x).apply("Pow", to(exponent))
 
@@ -301,7 +304,7 @@ def _leaky_relu(to: Translation, x: Tensor, slope: float = 0.01) -> Value:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("_to_copy", "alias", "clone", "detach"), _reshape),
-    **dict.fromkeys(("_unsafe_view", "squeeze", "unsqueeze", "view"), _reshape),
+    **dict.fromkeys(("_unsafe_view", "squeeze", "unsqueeze"), _reshape),
     **dict.fromkeys(("t", "transpose"), _transpose),
     **dict.fromkeys(("split", "split_with_sizes"), _split),
     **dict.fromkeys(("mm", "bmm"), _matrix_product),
@@ -337,6 +340,7 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "slice": _slice,
     "stack": _stack,
+    "view": _view,
     "addmm": lambda to, bias, x, y: _matrix_product(to, x, y, bias),
     "rsub": lambda to, x, y: to(y) - to(x),
     "silu": lambda to, x: to(x) * to(x).apply("Sigmoid"),

@@ -1,11 +1,16 @@
 """Optimising one flat tensor of weights, with computing a gradient apart from applying it."""
 
+import logging
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from rltrain.config.hyperparameters import Hyperparameters
+
+logger = logging.getLogger(__name__)
 
 
 def flatten_weights(weights: list[nn.Parameter]) -> Tensor:
@@ -21,6 +26,8 @@ class Optimizer(nn.Module):
 
     torch.optim would cost more than a small network's whole update, and seconds to import.
     """
+
+    fused = True  # until torch's private kernel fails, which then holds for the whole process
 
     steps: Tensor
     momentum: Tensor
@@ -56,20 +63,29 @@ class Optimizer(nn.Module):
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         steps, momentum, squares = self._state
-        torch._fused_adam_(
-            [self.home],
-            [gradient],
-            [momentum],
-            [squares],
-            [],
-            [steps.add_(self._one)],
-            lr=learning_rate,
-            beta1=self.betas[0],
-            beta2=self.betas[1],
-            eps=self.epsilon,
-            weight_decay=0.0,
-            amsgrad=False,
-            maximize=False,
-        )
+        tensors: Any = [self.home], [gradient], [momentum], [squares], [], [steps]
+        constants: dict[str, Any] = {
+            "lr": learning_rate,
+            "beta1": self.betas[0],
+            "beta2": self.betas[1],
+            "eps": self.epsilon,
+            "weight_decay": 0.0,
+            "amsgrad": False,
+            "maximize": False,
+        }
+        if fused := Optimizer.fused:
+            steps.add_(self._one)
+            try:
+                # Called through torch's public `adam`, a small network's step takes twice as long.
+                torch._fused_adam_(*tensors, **constants)
+            except Exception as error:
+                steps.sub_(self._one)  # `adam` counts the step itself
+                Optimizer.fused = fused = False
+                logger.warning(
+                    "torch's fused Adam failed (%s), so training uses its slower, plain Adam.", error
+                )
+        if not fused:
+            with torch.no_grad():
+                adam(*tensors, foreach=False, **constants)
         if self.home is not self.flat:
             self.flat.copy_(self.home)

@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
-from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from rltrain.outputs.curves import EVENT_FILES
-
-FRAMING = 16  # bytes around each event: its length and two checksums
+from rltrain.outputs.event_files import SESSION_START, events_in
 
 
 class Point(NamedTuple):
@@ -36,19 +33,18 @@ def read_curves(folder: Path) -> tuple[dict[str, list[Point]], list[Path]]:
 
 
 def _read_events(path: Path) -> tuple[list[Any], bool]:
-    events, size = [], 0
-    with suppress(OSError, DecodeError):
-        for record in RawEventFileLoader(str(path)).Load():  # which stops at a bad checksum
-            events.append(Event.FromString(record))
-            size += len(record) + FRAMING
-        return events, size == path.stat().st_size
+    events = []
+    with suppress(OSError, ValueError, DecodeError):
+        for event in events_in(path.read_bytes()):
+            events.append(event)
+        return events, True
     return events, False
 
 
 def _add_launch(curves: dict[str, dict[int, Point]], events: Sequence[Any]) -> None:
     """A launch replaces whatever an earlier one plotted beyond the step that it resumed from."""
     # rltrain marks that step. For ML-Agents, the first point has to tell.
-    marks = [event.step for event in events if event.session_log.status == SessionLog.START]
+    marks = [event.step for event in events if event.session_log.status == SESSION_START]
     values = [(event, value) for event in events for value in event.summary.value]
     scalars = [(event, value) for event, value in values if value.HasField("simple_value")]
     if not (marks or scalars):

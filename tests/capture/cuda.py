@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rltrain.capture.cuda_replay import CudaReplay
-from rltrain.capture.recording import tensors_in
+from rltrain.capture.dispatch import tensors_in
 from tests.training.devices import Mode
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -21,7 +21,7 @@ class Graph(Mode):
         self.operations = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func is torch.ops.aten._local_scalar_dense.default:
+        if func in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.index.Tensor):
             raise RuntimeError("operation not permitted when stream is capturing")
         result = func(*args, **kwargs or {})
         if not func.is_view:

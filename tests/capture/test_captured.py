@@ -26,6 +26,7 @@ def replayed(function):
 SMOOTH = {
     "arithmetic": lambda x, y: (2 - x) * y.sub(x, alpha=3) / (1 + y.abs()) + 1 / (1 + x**2),
     "functions": lambda x, y: x.tanh() * y.sigmoid().log() + x.exp().sqrt() + y.relu() ** 3,
+    "powers": lambda x, y: 0.99**x + (1 + x.abs()) ** y.tanh(),
     "activations": lambda x, y: torch.nn.functional.silu(x) * torch.nn.functional.leaky_relu(y),
     "softmax": lambda x, y: x.softmax(0) * y.log_softmax(-1),
     "products": lambda x, y: (x.t() @ y).t() @ y.T @ x,
@@ -60,6 +61,7 @@ AWKWARD = {
     "integers against fractions": lambda x, y: (x.argmax(0) < 0.5) | (x.argmax(0) >= y),
     "a keyword": lambda x, y: x.div(y, rounding_mode="floor"),
     "a product of masks": lambda x, y: (x > 0) * (y > 0),
+    "bytes as another type": lambda x, y: x.view(torch.int32),
     "no axis": lambda x, y: x.argmax(),
     "an argument, twice": lambda x, y: (y, y),
 }

@@ -41,16 +41,16 @@ def test_a_replay_reads_each_kind_of_argument_and_the_weights_without_python(dev
         expected = [0.5 * n * n, 0.5 * n * (n + 2) * (n % 2), 0]
         assert (gradient.tolist(), loss.item()) == (expected, n * sum(expected))
         assert (whole.tolist(), empty.tolist()) == ([2**40 + 2 * n] * 3, [])
-    assert len(calls) == PLAIN_CALLS + WARM_UP_CALLS + 1
-    assert [type(each) for each in captured.replays.values()] == [CudaReplay]
+    assert len(calls) == PLAIN_CALLS + WARM_UP_CALLS + 2  # the capture, and its check
+    assert [type(each.run) for each in captured.replays.values()] == [CudaReplay]
 
 
 def test_a_failed_capture_leaves_plain_torch(device, caplog):
-    captured = Captured(lambda x: x if x.sum() > 0 else -x, device)
+    captured = Captured(lambda x: x[x != 0].sum().abs(), device)
     with caplog.at_level(logging.DEBUG, "rltrain"):
-        results = [captured((-1.0) ** n * n).item() for n in range(CALLS)]
+        results = [captured(np.array([(-1.0) ** n * n])).item() for n in range(CALLS)]
     assert results == list(range(CALLS))
-    assert caplog.text.count("runs as plain torch: CUDA cannot capture it") == 1
+    assert caplog.text.count("slower: CUDA cannot capture it") == 1
     test_threads_capture_side_by_side(device)  # later captures still work
 
 

@@ -20,9 +20,19 @@ METHODS = {
 }
 
 
+@pytest.fixture(params=["present", "removed", "changed"])
+def fused_kernel(request, monkeypatch):
+    monkeypatch.setattr(Optimizer, "fused", True)
+    if request.param == "removed":
+        monkeypatch.delattr(torch, "_fused_adam_")
+    elif request.param == "changed":
+        monkeypatch.setattr(torch, "_fused_adam_", lambda other_arguments: None)
+    return request.param
+
+
 @pytest.mark.parametrize("max_norm", [None, 1.0])
 @pytest.mark.parametrize("name", METHODS)
-def test_constants_and_clipping_match_torch(name, max_norm):
+def test_constants_and_clipping_match_torch(name, max_norm, fused_kernel, caplog):
     torch.manual_seed(0)
     (constants, make), ours = METHODS[name], nn.Linear(3, 2)
     theirs = copy.deepcopy(ours)
@@ -37,3 +47,4 @@ def test_constants_and_clipping_match_torch(name, max_norm):
         nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or torch.inf)
         reference.step()
         assert_close(ours.state_dict(), theirs.state_dict())
+    assert len(caplog.messages) == (fused_kernel != "present")

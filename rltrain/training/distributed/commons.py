@@ -29,7 +29,8 @@ class Commons:
             for own, start in zip(self._own, starts, strict=False)
         ]
         if is_new:
-            torch._foreach_copy_(self._shared, [each.cpu() for each in self._own])
+            for own, shared in zip(self._own, self._shared, strict=True):
+                shared.copy_(own.cpu())
 
     def fetch(self) -> None:
         """Copy the shared state into the algorithm."""
