@@ -84,7 +84,7 @@ def _places_in(owner: Any, seen: set[int], depth: int) -> Iterator[Place]:
     holder = owner if type(owner) in (dict, list) else getattr(owner, "__dict__", {})
     if holder is owner and len(holder) > LARGEST_CONTAINER:
         return
-    keys = list(range(len(holder)) if isinstance(holder, list) else holder)
+    keys: list[Any] = list(range(len(holder)) if isinstance(holder, list) else holder)
     if isinstance(owner, nn.Module):  # whose underscored dicts hold only layers, weights and hooks
         keys = [key for key in keys if not (key[0] == "_" and isinstance(holder[key], dict))]
     yield holder, keys

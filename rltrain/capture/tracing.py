@@ -47,11 +47,12 @@ class Trace(OperationWatcher):
             self.note(name, *args, *(kwargs or {}).values())
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.impurity = f"it draws random numbers ({name})"
-        elif isinstance(returned, int | float):
+        elif torch.Tag.data_dependent_output in func.tags:
             self.impurity = "it reads a tensor as a Python number"
         elif name.endswith("_") or (kwargs and "out" in kwargs):
             outside = {_memory(tensor) for tensor in self._outside}
-            if any(x.numel() and _memory(x) in outside for x in tensors_in([returned, args[:1]])):
+            written = tensors_in(args[0] if name.endswith("_") else returned)
+            if any(tensor.numel() and _memory(tensor) in outside for tensor in written):
                 self.impurity = f"it changes a tensor that outlives the call ({name})"
         for tensor in tensors_in(returned):
             self._numbers[id(tensor)] = len(self._kept)

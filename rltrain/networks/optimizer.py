@@ -82,10 +82,11 @@ class Optimizer(nn.Module):
                 steps.sub_(self._one)  # `adam` counts the step itself
                 Optimizer.fused = fused = False
                 logger.warning(
-                    "torch's fused Adam failed (%s), so training uses its slower, plain Adam.", error
+                    "torch's fused Adam failed (%s), so training uses its slower, plain Adam.",
+                    error,
                 )
         if not fused:
             with torch.no_grad():
-                adam(*tensors, foreach=False, **constants)
+                adam(*tensors, **constants)
         if self.home is not self.flat:
             self.flat.copy_(self.home)

@@ -17,8 +17,9 @@ from rltrain.capture.captured import PLAIN_CALLS, Captured, ScheduledReplay
 from rltrain.capture.onnx_replay import OnnxReplay
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.translation import RULES
+from rltrain.networks.precision import MixedPrecision
 from tests.capture.cuda import stand_in_for_cuda
-from tests.training.devices import short_run
+from tests.training.devices import short_run, surround_captured
 
 CPU, ONES = torch.device("cpu"), np.ones(2, np.float32)
 
@@ -112,13 +113,14 @@ def test_noise_and_side_effects_happen_once_for_each_call(engine, log):
             wrap(lambda x: x + torch.rand(2)),
             wrap(lambda x: x + random.random()),
             wrap(lambda x: x + count[:1].add_(1)),
+            wrap(lambda x: x + x.sum().item()),
             wrap(lambda x: x + sum(count.tolist())),
         ]
         return [each(ONES).tolist() for _ in range(20) for each in functions]
 
     plain = results(lambda function: lambda x: function(torch.from_numpy(x)))
     assert results(partial(Captured, device=CPU)) == plain
-    assert len(log()) == 4
+    assert len(log()) == 5
 
 
 def fail(*_):
@@ -221,6 +223,20 @@ def test_checking_every_call_changes_no_run(trainer, log, monkeypatch, tmp_path)
         run.train(max_steps=24, force=True)
         states.append(run.checkpoint().state)
     assert_close(*states, rtol=0, atol=0)
+    assert not log()
+
+
+def test_mixed_precision_raises_no_false_alarm(log, monkeypatch, tmp_path):
+    def mixed(function, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(MixedPrecision, "device_type", "cpu")
+            return function(*arguments)
+
+    stand_in_for_cuda(monkeypatch)
+    surround_captured(monkeypatch, mixed)
+    monkeypatch.setattr(module, "PLAIN_CALLS", 1)
+    monkeypatch.setattr(ScheduledReplay, "check_is_due", lambda _: True)
+    assert short_run(tmp_path, "ppo", {}).train(max_steps=24)["behaviors"]["A"]["gradient_steps"]
     assert not log()
 
 
