@@ -99,10 +99,11 @@ class CheckedEnvironment(Environment):
         return news
 
     def send(self, actions: Sequence[Actions]) -> None:
-        self._inner.send(actions)
+        # Copies, since the environment may keep or change what it is given.
+        self._inner.send([Actions(*map(np.copy, each)) for each in actions])
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._inner.set_parameters(parameters)
+        self._inner.set_parameters(dict(parameters))
 
     def close(self) -> None:
         self._inner.close()

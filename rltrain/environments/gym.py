@@ -13,7 +13,15 @@ from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
+from rltrain.environments.step_results import (
+    UnreadableResult,
+    read_flag,
+    read_info,
+    read_reward,
+    snapshot,
+)
 from rltrain.environments.user_code import FAILURES, close_all, failure
+from rltrain.errors import RunError
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
 
@@ -40,7 +48,7 @@ class GymEnvironment(Environment):
             for _ in copies:
                 self._envs.append(gym_registry.make(found, keywords, max_episode_steps, self._name))
             first = self._envs[0]
-            self._spaces = Spaces(first.observation_space, first.action_space, self._name)
+            self._spaces = Spaces(first.observation_space, first.action_space, self._name, first)
         except BaseException:
             self.close()
             raise
@@ -75,16 +83,22 @@ class GymEnvironment(Environment):
         try:
             for row, env in enumerate(self._envs):
                 observation, reward, terminated, truncated, info = env.step(moves[row])
-                raw.append(observation)
-                earned.append(float(reward))
-                infos.append(info)
-                if terminated or truncated:
+                raw.append(snapshot(observation))
+                earned.append(read_reward(reward))
+                infos.append(read_info(info))
+                if terminated is False and truncated is False:  # the usual case, kept quick
+                    continue
+                terminated = read_flag("terminated", terminated)
+                if read_flag("truncated", truncated) or terminated:
                     ended.append(row)
                     interrupted.append(not terminated)
+        except UnreadableResult as error:
+            raise RunError(
+                f"{self._name}, in `step` of copy {self._copies[row]}: {error}"
+            ) from None
         except FAILURES as error:
             raise failure(self._name, f"in `step` of copy {self._copies[row]}", error) from error
 
-        # Converted before any reset, since an environment may write into its last observation.
         observations, rewards = self._spaces.observations(raw), np.array(earned, np.float32)
         endings = self._no_endings
         if ended:
@@ -123,7 +137,7 @@ class GymEnvironment(Environment):
             observation, info = self._envs[row].reset(seed=seed, options=options)
         except FAILURES as error:
             raise failure(self._name, f"in `reset` of copy {self._copies[row]}", error) from error
-        return observation, info
+        return snapshot(observation), read_info(info)
 
     def _decisions(
         self,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -38,7 +39,8 @@ def make(
 ) -> gymnasium.Env[Any, Any]:
     limit = {} if time_limit is None else {"max_episode_steps": time_limit}
     try:
-        return gymnasium.make(found, **{**keywords, **limit})
+        # The environment may change its arguments, which other copies and the settings share.
+        return gymnasium.make(found, **deepcopy({**keywords, **limit}))
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         extra = _EXTRAS.get(str(found.entry_point).rpartition(".")[0])
         fix = f'Run: pip install "gymnasium[{extra}]"' if extra else str(error)

@@ -13,6 +13,7 @@ import attrs
 
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment
+from rltrain.environments.user_code import announce_import
 from rltrain.environments.workers.choosing import ChoosingEnvironment
 from rltrain.environments.workers.opening import open_in_workers
 from rltrain.errors import UsageError
@@ -25,6 +26,13 @@ GIVEN_CLASS = "python"  # the kind in the label of a class that was given to `rl
 
 def is_unity(env: str | None) -> bool:
     return env is None or not env.startswith(tuple(f"{kind}:" for kind in (*KINDS, GIVEN_CLASS)))
+
+
+def named_module(env: str | None) -> str | None:
+    """The module that opening this `env` would import, if it names one. Nothing is imported."""
+    kind, _, name = str(env).partition(":")
+    module = {"gym": name.rpartition(":")[0], "pettingzoo": name}.get(kind)
+    return module or None
 
 
 def opens_anywhere(env: str | None) -> bool:
@@ -81,6 +89,8 @@ def open_environment(
             f"{chosen.env} stands for a class that was given to rltrain.train(environment=...). "
             "Pass it there again, or name another environment with --env."
         )
+    if module := named_module(chosen.env):
+        announce_import(module)  # here, since workers log only warnings
     make = partial(
         _adapter(kind, chosen), name, chosen.env_kwargs, max_episode_steps=chosen.max_episode_steps
     )

@@ -15,12 +15,12 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rltrain import formats
+from rltrain.environments.misreadings import MASK_KEY, ForeignMasks, warn_once
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
-MASK_KEY = "action_mask"
 SMALLEST_IMAGE_SIDE = 5
 MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
@@ -32,11 +32,16 @@ Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
 class Spaces:
-    """One behaviour's spaces. `owner` names the environment in messages."""
+    """One behaviour's spaces.
+
+    `owner` names the environment in messages, and `env` is searched for another library's mask.
+    """
 
     actions: Writer  # gives a member of the action space for each row
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any], owner: str) -> None:
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], owner: str, env: Any = None
+    ) -> None:
         self._owner = owner
         self._mask_is_observed = (
             isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
@@ -73,6 +78,7 @@ class Spaces:
             {"gymnasium": metadata},
         )
         self._branch_starts = np.cumsum([0, *branches[:-1]])
+        self._foreign_masks = ForeignMasks(owner, sum(branches), env)
 
     def observations(self, batch: Sequence[Any]) -> tuple[Array, ...]:
         """A new array [B, *shape] for each sensor."""
@@ -87,7 +93,12 @@ class Spaces:
                 if masks is None:
                     masks = np.ones((len(batch), self.spec.actions.mask_size), bool)
                 masks[row] = self._flat_mask(holder[MASK_KEY])
-        if masks is not None and not np.logical_or.reduceat(masks, self._branch_starts, 1).all():
+        if masks is None:
+            if not self._foreign_masks.is_settled:
+                self._foreign_masks.look(batch, infos)
+            return None
+        self._foreign_masks.is_settled = True
+        if not np.logical_or.reduceat(masks, self._branch_starts, 1).all():
             raise RunError(
                 f"{self._owner} gave an {MASK_KEY} that forbids every choice of an action. "
                 "Allow one (1 means allowed), or end the episode."
@@ -101,6 +112,12 @@ class Spaces:
                 f"{self._owner} gave an {MASK_KEY} of size {len(flat)}, but its actions have "
                 f"{actions.mask_size} choices, in branches of {list(actions.branches)}. "
                 "Give one value for each choice, in one array or in a tuple of arrays."
+            )
+        if flat.dtype.kind == "f" and flat.min(initial=0) < 0:
+            warn_once(
+                f"{self._owner} gave an {MASK_KEY} with negative values, as for adding to logits. "
+                "rltrain reads 0 as forbidden and any other value as allowed, so give 1 for each "
+                "allowed choice and 0 for each forbidden one."
             )
         return flat
 
@@ -125,12 +142,16 @@ class _Sensor:
             shape = (math.prod(channels), height, width)
             self.spec = ObservationSpec(name, shape, "uint8" if _is_pixels(space) else "float32")
         self._dtype = np.dtype(np.int64 if self._encoding == "one_hot" else self.spec.dtype)
+        self._may_lose_values = self._dtype.kind != "f"  # until that has been warned of
 
     def read(self, batch: Sequence[Any]) -> Array:
         try:
             for key in self._path:
                 batch = [each[key] for each in batch]
-            values = np.array(batch, self._dtype)
+            values = given = np.array(batch, None if self._may_lose_values else self._dtype)
+            if given.dtype != self._dtype:
+                values = np.array(batch, self._dtype)
+                self._warn_if_changed(given, values)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise self._misfit(f"cannot be read ({type(error).__name__}: {error})") from error
         if values.shape[1:] != self._shape:
@@ -141,6 +162,21 @@ class _Sensor:
         if self._encoding == "image":
             values = np.ascontiguousarray(values.transpose(0, *(axis + 1 for axis in self._axes)))
         return values if self._shape == self.spec.shape else values.reshape(-1, *self.spec.shape)
+
+    def _warn_if_changed(self, given: Array, values: Array) -> None:
+        """Warn, and do not refuse, since an agent may learn from what is left."""
+        if given.dtype.kind not in "iuf" or np.array_equal(given, values):
+            return
+        self._may_lose_values = False
+        if self._encoding == "one_hot":
+            loss, fix = "fractions are cut off", "Return integers, or declare a Box of float32"
+        else:
+            loss = "fractions are cut off and values outside 0 to 255 wrap around"
+            fix = "Return uint8 values from 0 to 255, or declare a Box of float32"
+        warn_once(
+            f"{self._owner}: {self.spec.name} holds {given.dtype} values that its space, "
+            f"{self._space}, cannot hold, so {loss}. {fix}."
+        )
 
     def _one_hot(self, choices: Array) -> Array:
         if ((choices < 0) | (choices >= self._sizes)).any():

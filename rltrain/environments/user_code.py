@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,14 +20,30 @@ logger = logging.getLogger(__name__)
 
 FAILURES = Exception, SystemExit  # a game often calls `sys.exit` when its window is closed
 _OUR_FOLDER = Path(__file__).parents[1]
+_RESULTS_HINT = (
+    "\n`step` must return five values (observation, reward, terminated, truncated, info), and "
+    "`reset` two (observation, info). The old Gym interface returned four values from `step`, with "
+    "one `done`, and only the observation from `reset`."
+)
+
+
+@cache
+def announce_import(name: str) -> None:
+    """Log, once in a process, that a config or a saved run makes rltrain run a module's code."""
+    logger.info("Importing the module %r, which the environment's name asks for.", name)
 
 
 def import_user_module(name: str, owner: str) -> ModuleType:
-    """Import an installed module or, failing that, one in the working directory."""
+    """Import an installed module or, failing that, one in the working directory.
+
+    That directory stays on `sys.path`, which workers inherit. So its modules are still found after
+    an environment has called `os.chdir`.
+    """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     if not name or name.startswith("."):
         raise _absent(name, owner)
+    announce_import(name)
     try:
         return importlib.import_module(name)
     except FAILURES as error:
@@ -85,5 +102,15 @@ def users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
 def failure(owner: str, when: str, error: BaseException) -> RunError:
     """The error as the environment's author needs it: with their frames and without ours."""
     report = traceback.TracebackException.from_exception(error)
+    hint = _RESULTS_HINT if _failed_to_unpack_results(error, report.stack) else ""
     report.stack = users_frames(report.stack)
-    return RunError(f"{owner} failed {when}.\n{''.join(report.format()).rstrip()}")
+    return RunError(f"{owner} failed {when}.\n{''.join(report.format()).rstrip()}{hint}")
+
+
+def _failed_to_unpack_results(error: BaseException, stack: traceback.StackSummary) -> bool:
+    """Whether rltrain or a library's wrapper got too few or too many values from the user."""
+    if not (stack and isinstance(error, TypeError | ValueError) and "unpack" in str(error)):
+        return False
+    file = Path(stack[-1].filename)
+    in_library = not {"gymnasium", "pettingzoo"}.isdisjoint(file.parts[-4:-1])
+    return in_library or file.is_relative_to(_OUR_FOLDER)

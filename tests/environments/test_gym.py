@@ -13,6 +13,8 @@ from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, copy_of
 from tests.environments.helpers import episodes, opened, play
 
+LOG = []  # what the copies of Counter were asked to do
+
 
 class Counter(gymnasium.Env):
     """Counts its steps in one array that it keeps overwriting."""
@@ -20,8 +22,8 @@ class Counter(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 100, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, length=3, log=None, fail_in=None):
-        self.length, self.log, self.fail_in = length, [] if log is None else log, fail_in
+    def __init__(self, length=3, fail_in=None):
+        self.length, self.fail_in = length, fail_in
         self.count = np.zeros(1, np.float32)
         self.maybe_fail("start")
 
@@ -31,7 +33,7 @@ class Counter(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.maybe_fail("reset")
-        self.log.append((seed, options))
+        LOG.append((seed, options))
         self.count[0] = 0
         return self.count, {"action_mask": [1, 0]}
 
@@ -42,12 +44,13 @@ class Counter(gymnasium.Env):
         return self.count, 1, ended, False, {"action_mask": [0, not ended]}
 
     def close(self):
-        self.log.append("closed")
+        LOG.append("closed")
         self.maybe_fail("close")
 
 
 @pytest.fixture(autouse=True)
 def counter(monkeypatch):
+    LOG.clear()
     monkeypatch.setitem(gymnasium.registry, "Lab/Counter-v0", EnvSpec("Lab/Counter-v0", Counter))
 
 
@@ -106,15 +109,14 @@ def test_a_copy_is_the_same_wherever_it_runs_and_unlike_any_of_another_seed():
 
 
 def test_parameters_are_drawn_for_each_episode_and_the_seed_is_given_once():
-    log = []
-    environment = opened("gym:Lab/Counter-v0", length=1, log=log)
+    environment = opened("gym:Lab/Counter-v0", length=1)
     environment.reset()
     environment.set_parameters({"wind": UniformSampler(min_value=2, max_value=3)})
     environment.set_parameters({"mass": ConstantSampler(value=5)})
     for _ in range(2):
         environment.send([choose_first(environment.poll().steps[0].decisions)])
 
-    seeds, (first, second, third) = zip(*log, strict=True)
+    seeds, (first, second, third) = zip(*LOG, strict=True)
     assert seeds == (seed_for(1, 0), None, None)
     assert first is None
     assert second["mass"] == third["mass"] == 5
@@ -145,11 +147,10 @@ def test_a_failure_shows_the_users_frames_and_none_of_ours(place):
 
 
 def test_every_copy_is_closed_once_even_if_closing_fails(caplog):
-    log = []
-    environment = opened("gym:Lab/Counter-v0", num_envs=2, log=log, fail_in="close")
+    environment = opened("gym:Lab/Counter-v0", num_envs=2, fail_in="close")
     environment.close()
     environment.close()
-    assert log == ["closed"] * 2
+    assert LOG.count("closed") == 2
     assert "the gears jammed" in caplog.text
 
 

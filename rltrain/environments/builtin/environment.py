@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import chain
 from typing import Any
 
@@ -57,7 +58,9 @@ class BuiltinEnvironment(Lockstep):
         keywords = _complete(name, keywords)
         self._tasks = {
             copy: TASKS[name](
-                keywords, np.random.default_rng(seed_for(seed, copy)), ParameterDraws(seed, copy)
+                deepcopy(keywords),
+                np.random.default_rng(seed_for(seed, copy)),
+                ParameterDraws(seed, copy),
             )
             for copy in copies
         }

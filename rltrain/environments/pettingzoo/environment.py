@@ -24,6 +24,7 @@ from rltrain.environments.pettingzoo.games import (
 from rltrain.environments.pettingzoo.roles import assign_roles
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
+from rltrain.environments.step_results import UnreadableResult
 from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Array
@@ -100,7 +101,7 @@ class PettingZooEnvironment(Lockstep):
             casts[role.behavior][name] = role.id
         self._spaces, self.specs = {}, {}
         for behavior, cast in casts.items():
-            own = Spaces(*spaces[next(iter(cast))], f"{self._name} ({behavior})")
+            own = Spaces(*spaces[next(iter(cast))], f"{self._name} ({behavior})", env)
             metadata = {**own.spec.metadata, "agents": cast}
             self._spaces[behavior] = own
             self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
@@ -109,7 +110,7 @@ class PettingZooEnvironment(Lockstep):
         for copy, game in self._games.items():
             try:
                 turns = move(copy, game)
-            except BrokenRule as error:
+            except (BrokenRule, UnreadableResult) as error:
                 raise RunError(f"{self._name}: {error}") from error
             except FAILURES as error:
                 raise failure(self._name, f"in copy {copy}", error) from error

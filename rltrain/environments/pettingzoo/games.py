@@ -3,10 +3,16 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 from rltrain.environments.parameter_draws import ParameterDraws
+from rltrain.environments.step_results import (
+    read_by_agent,
+    read_flag,
+    read_info,
+    read_reward,
+    snapshot,
+)
 
 
 class BrokenRule(Exception):
@@ -22,6 +28,20 @@ class Turn(NamedTuple):
     terminated: bool
     truncated: bool
     info: dict[str, Any]
+
+    @classmethod
+    def read(
+        cls,
+        agent: Hashable,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+    ) -> "Turn":
+        """From the environment's own values, which it may write into when it moves on."""
+        flags = read_flag("terminated", terminated), read_flag("truncated", truncated)
+        return cls(agent, snapshot(observation), read_reward(reward), *flags, read_info(info))
 
     @property
     def is_last(self) -> bool:
@@ -71,17 +91,16 @@ class Game(ABC):
                 asking.append(turn)
             elif turn.agent in self._playing:
                 latest = self._playing.pop(turn.agent)
-                # Copied at once, since the environment may write into it when it moves on.
-                last = deepcopy(latest if turn.observation is None else turn.observation)
+                last = latest if turn.observation is None else turn.observation
                 reward = turn.reward + self._owed.pop(turn.agent, 0)
-                endings.append(turn._replace(observation=last, reward=float(reward)))
+                endings.append(turn._replace(observation=last, reward=reward))
         return endings, asking
 
     def _ask(self, turn: Turn) -> Turn:
         agent = turn.agent
         if agent not in self._possible:
             raise BrokenRule(f"{agent!r} is not in `possible_agents`. List every agent there.")
-        reward = float(turn.reward) + self._owed.pop(agent, 0)
+        reward = turn.reward + self._owed.pop(agent, 0)
         if agent not in self._playing:  # a first decision carries no reward, so the next turn does
             self._owed[agent], reward = reward, 0
         self._playing[agent] = turn.observation
@@ -102,17 +121,25 @@ class Game(ABC):
 class ParallelGame(Game):
     def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]:
         observations, infos = self.env.reset(seed=seed, options=options)
+        read_by_agent("The first of the two results of `reset`", observations)
+        read_by_agent("The second of the two results of `reset`", infos)
         for agent in self.env.agents:
-            yield Turn(agent, observations.get(agent), 0, False, False, infos.get(agent))
+            yield Turn.read(agent, observations.get(agent), 0, False, False, infos.get(agent))
 
     def _step(self, actions: Mapping[Hashable, Any]) -> Iterator[Turn]:
-        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        # The environment gets a dict of its own, since it may take entries out.
+        observations, rewards, terminations, truncations, infos = self.env.step(dict(actions))
+        read_by_agent("`observations`", observations)
+        read_by_agent("`rewards`", rewards)
+        read_by_agent("`terminations`", terminations)
+        read_by_agent("`truncations`", truncations)
+        read_by_agent("`infos`", infos)
         present = dict.fromkeys(self.env.agents)
         for agent in {**actions, **present}:
-            truncated = truncations.get(agent, False)
-            terminated = terminations.get(agent, False) or not (truncated or agent in present)
             observation, reward = observations.get(agent), rewards.get(agent, 0)
-            yield Turn(agent, observation, reward, terminated, truncated, infos.get(agent))
+            flags = terminations.get(agent, False), truncations.get(agent, False)
+            turn = Turn.read(agent, observation, reward, *flags, infos.get(agent))
+            yield turn if turn.is_last or agent in present else turn._replace(terminated=True)
 
     def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
         return asking
@@ -131,7 +158,7 @@ class TurnBasedGame(Game):
         env = self.env
         while env.agents:
             agent = env.agent_selection
-            yield (turn := Turn(agent, *env.last()))
+            yield (turn := Turn.read(agent, *env.last()))
             if not turn.is_last:
                 return
             env.step(None)
@@ -145,4 +172,4 @@ class TurnBasedGame(Game):
         env = self.env
         for agent in env.agents:
             reward = env._cumulative_rewards[agent]  # `last` tells only the selected agent's
-            yield Turn(agent, env.observe(agent), reward, env.terminations[agent], False, {})
+            yield Turn.read(agent, env.observe(agent), reward, env.terminations[agent], False, {})

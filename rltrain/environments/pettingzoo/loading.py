@@ -1,6 +1,7 @@
 """Making one PettingZoo environment from the name of its module."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -32,11 +33,16 @@ def make(module: ModuleType, keywords: Mapping[str, Any], owner: str) -> Any:
 
 def _parallel_if_sound(module: ModuleType, keywords: Mapping[str, Any]) -> Any:
     """PettingZoo's converters either refuse a game of turns, or ask everyone at every turn."""
+
+    def call(maker: Any) -> Any:
+        # The environment may change its arguments, which other copies and the settings share.
+        return maker(**deepcopy(dict(keywords)))
+
     if not hasattr(module, "env"):
-        return module.parallel_env(**keywords)
+        return call(module.parallel_env)
     if hasattr(module, "parallel_env"):
         try:
-            env = module.parallel_env(**keywords)
+            env = call(module.parallel_env)
         except AssertionError as error:
             if "is_parallelizable" not in str(error):
                 raise
@@ -44,7 +50,7 @@ def _parallel_if_sound(module: ModuleType, keywords: Mapping[str, Any]) -> Any:
             if not takes_turns(getattr(env, "aec_env", env)):
                 return env
             env.close()
-    return module.env(**keywords)
+    return call(module.env)
 
 
 def is_parallel(env: Any) -> bool:
