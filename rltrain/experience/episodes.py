@@ -12,5 +12,6 @@ class Episodes(NamedTuple):
     group_reward: Array  # [B]
     length: Array  # [B] in decisions
     serial: Array  # [B] how many episodes this actor had begun before
+    outdated: Array  # [B] bool, true where the episode began in an earlier lesson
     endings: Endings
     groups_left: Array  # the groups of the agents that play on, if the actor has a ring

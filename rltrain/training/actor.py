@@ -30,6 +30,8 @@ class Actor:
         self.longest = longest
         self.steps = 0  # decisions whose outcome is known
         self.begun = 0  # episodes
+        self.has_group_rewards = False
+        self.outdated_starts: Sequence[int] = ()  # agents whose new episode is of an old lesson
         self._decide = policy.decider()
         self._roster = Roster()
         self._agents = np.zeros(  # by seat; zero as an episode begins
@@ -39,6 +41,7 @@ class Actor:
                 ("group_reward", np.float64),
                 ("length", np.int64),
                 ("serial", np.int64),
+                ("outdated", bool),
                 ("memory", np.float32, (policy.memory_size,)),
                 ("noise", np.float32, (policy.noise_size,)),
             ],
@@ -57,6 +60,9 @@ class Actor:
 
     def stop_exploring(self) -> None:
         self.random, self._agents["noise"] = None, 0
+
+    def outdate_open_episodes(self) -> None:
+        self._agents["outdated"] = self._roster.playing
 
     def abandon(self, copies: Sequence[int] | None = None) -> Array:
         """Cut off the open episodes of these copies, or all, unscored. Return their serials."""
@@ -77,6 +83,8 @@ class Actor:
             numbers = self._roster.seats(decisions.agent)
             self._pay(numbers[playing], decisions.reward[playing], decisions.group_reward[playing])
             self._begin(numbers[~playing])
+            if self.outdated_starts:
+                agents["outdated"][numbers] |= np.isin(decisions.agent, self.outdated_starts)
 
         memory, noise = agents["memory"][seats], agents["noise"][seats]
         if self.random:
@@ -100,9 +108,9 @@ class Actor:
             self.ring.finish(seats, endings.observations, ended["memory"], ~endings.interrupted)
         self._release(seats)
         if len(seats):
-            rewards = ended["reward"], ended["group_reward"]
+            names = "reward", "group_reward", "length", "serial", "outdated"
             left = self.ring.waiting.group if self.ring else seats[:0]
-            self.report(Episodes(*rewards, ended["length"], ended["serial"], endings, left))
+            self.report(Episodes._make([*(ended[name] for name in names), endings, left]))
 
     def _cut_off_long_episodes(self, decisions: Decisions, longest: int) -> None:
         """For environments that cannot restart one agent: what follows counts as a new episode."""
@@ -119,6 +127,7 @@ class Actor:
         total[seats], length[seats] = total[seats] + reward.astype(float), length[seats] + 1
         if np.count_nonzero(group_reward):
             self._agents["group_reward"][seats] += group_reward
+            self.has_group_rewards = True
         if self.ring:
             self.ring.complete(seats, reward, group_reward)
 

@@ -11,7 +11,12 @@ from statistics import fmean, pstdev
 import numpy as np
 import psutil
 
-from rltrain.config.hyperparameters import A2CSettings, ACERSettings, ReplaySettings
+from rltrain.config.hyperparameters import (
+    A2CSettings,
+    ACERSettings,
+    MADDPGSettings,
+    ReplaySettings,
+)
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import GIVEN_CLASS, is_unity
 from rltrain.environments.survey import never_varies
@@ -163,12 +168,26 @@ def entropy_collapsed(case: Case) -> str | None:
     )
 
 
+def group_rewards_without_poca(case: Case) -> str | None:
+    """MADDPG is left alone, since its critics see the other agents."""
+    trainer = case.trainer
+    is_maddpg = isinstance(case.settings.hyperparameters, MADDPGSettings)
+    if trainer.algorithm.learns_in_groups or is_maddpg or not trainer.actor.has_group_rewards:
+        return None
+    return (
+        f"its agents get group rewards, but {case.settings.trainer_type} ignores groups and only "
+        "adds those rewards to each agent's own, so an agent gets no credit for what its group "
+        "earns after it has left, and the reward curve leaves them out; set trainer_type to poca"
+    )
+
+
 RULES: tuple[Callable[[Case], str | None], ...] = (
     few_updates,
     no_episode_ends,
     reward_never_varies,
     huge_observations,
     entropy_collapsed,
+    group_rewards_without_poca,
 )
 
 

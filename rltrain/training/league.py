@@ -1,7 +1,11 @@
 """Self-play across a whole run: one team learns at a time, and the teams take turns."""
 
 import logging
+from collections import Counter
 
+import numpy as np
+
+from rltrain.experience.episodes import Episodes
 from rltrain.outputs.manifest import Manifest
 from rltrain.training.self_play import Player, SelfPlay
 from rltrain.training.trainer import Trainer
@@ -9,6 +13,61 @@ from rltrain.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 PATIENCE = 10_000  # reports of other teams in a row, after which the learning team counts as gone
+GAMES_PER_CHECK = 40  # of the learning team, and of its opponents
+FEWEST_DECIDED = 5  # of those games. A lone win may have its loss among the next games.
+
+
+class ResultCheck:
+    """Warns once if the signs of the last rewards do not tell a winner from a loser."""
+
+    def __init__(self) -> None:
+        self._has_warned = self._has_seen_both_signs = False
+        self._start_counting()
+
+    def add(self, episodes: Episodes, of_learner: bool, teams: int) -> None:
+        if self._has_warned:
+            return
+        endings, ended = episodes.endings, ~episodes.endings.interrupted
+        signs = np.sign(endings.reward + endings.group_reward)[ended]
+        (self._learner if of_learner else self._opponents).update(signs.tolist())
+        if len(self._returns) < 2:
+            returns = (episodes.reward + episodes.group_reward)[ended]
+            self._returns.update(returns.round(6).tolist())
+        # With more teams, or with members that fall early, losses may rightly outnumber wins.
+        self._should_balance &= teams == 2 and not np.count_nonzero(endings.group)
+        if min(self._learner.total(), self._opponents.total()) < GAMES_PER_CHECK:
+            return
+        if fault := self._fault():
+            self._has_warned = True
+            logger.warning(
+                "Self-play's rating (ELO) does not measure skill here. It takes the sign of an "
+                "episode's last reward as the result, and in the latest games %s. Make the last "
+                "reward positive for the winner, negative for the loser and 0 in a draw. "
+                "Until then, set evaluation.measure to reward, and base neither stop.elo nor a "
+                "lesson on the rating.",
+                fault,
+            )
+        self._start_counting()
+
+    def _fault(self) -> str | None:
+        sides = self._learner, self._opponents
+        wins, losses = (sum(side[sign] for side in sides) for sign in (1, -1))
+        self._has_seen_both_signs |= bool(wins and losses)
+        if wins >= FEWEST_DECIDED and not losses:
+            return "no side's was negative, so the rating only rises"
+        if losses >= FEWEST_DECIDED and not wins:
+            return "no side's was positive, so the rating only falls"
+        if not (wins or losses or self._has_seen_both_signs) and len(self._returns) > 1:
+            return "it was always 0 although the returns differed, so every game counts as a draw"
+        excess = sum((side[1] - side[-1]) / side.total() for side in sides)  # 0 if zero-sum
+        if self._should_balance and abs(excess) > 0.5:
+            return f"it was often {'positive' if excess > 0 else 'negative'} for both sides"
+        return None
+
+    def _start_counting(self) -> None:
+        self._learner, self._opponents = Counter[float](), Counter[float]()  # games, by sign
+        self._returns: set[float] = set()
+        self._should_balance = True
 
 
 class League:
@@ -17,6 +76,7 @@ class League:
         self._sides: dict[Trainer, SelfPlay] = {}
         self._silence = 0  # of the learning team, in reports of the others
         self._warned = False
+        self._results = ResultCheck()
 
     @property
     def _learning(self) -> list[SelfPlay]:
@@ -43,6 +103,10 @@ class League:
             for team, opponent in side.opponents.items()
             if team != self._manifest.learning_team
         ]
+
+    def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
+        teams = {team for side in self._sides.values() for team in side.teams}
+        self._results.add(episodes, of_learner, len(teams))
 
     def advance(self) -> bool:
         """Say whether another team now learns, for which the environment has to be reset."""

@@ -27,6 +27,7 @@ class Score:
     def __init__(self, algorithm: Algorithm, statistics: Statistics) -> None:
         self._algorithm, self._statistics = algorithm, statistics
         self.episodes = 0
+        self._lessons: dict[str, int] | None = None  # in which the returns' episodes began
         self.returns: deque[float] = deque(maxlen=RECENT)
         self.new_returns: list[float] = []  # until the curriculum takes them
         self.standing = Standing()
@@ -35,11 +36,20 @@ class Score:
     def mean_reward(self) -> float | None:
         return fmean(self.returns) if self.returns else None
 
+    def enter_lessons(self, lessons: Mapping[str, int]) -> None:
+        """Forget the returns of other lessons, so that they are not judged as those of these."""
+        if self._lessons not in (None, lessons):
+            self.returns.clear()
+            self.new_returns.clear()
+        self._lessons = dict(lessons)
+
     def add(self, episodes: Episodes) -> None:
+        """The curves show every episode. The returns hold only those of the present lessons."""
         own, total = episodes.reward.tolist(), episodes.reward + episodes.group_reward
         self.episodes += len(own)
-        self.returns += total.tolist()
-        self.new_returns += own
+        current = ~episodes.outdated
+        self.returns += total[current].tolist()
+        self.new_returns += episodes.reward[current].tolist()
         add = self._statistics.add
         add("Environment/Cumulative Reward", own, "histogram")
         if self._algorithm.learns_in_groups:
@@ -49,9 +59,14 @@ class Score:
             add("Policy/Extrinsic Reward", (extrinsic.strength * total).tolist())
 
     def state(self) -> dict[str, Any]:
-        standing = attrs.asdict(self.standing)
-        return {"episodes": self.episodes, "returns": list(self.returns), "standing": standing}
+        return {
+            "episodes": self.episodes,
+            "returns": list(self.returns),
+            "lessons_of_returns": self._lessons,
+            "standing": attrs.asdict(self.standing),
+        }
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.episodes, self.standing = state["episodes"], Standing(**state["standing"])
         self.returns += state["returns"]
+        self._lessons = state.get("lessons_of_returns")

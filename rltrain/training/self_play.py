@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,8 +10,8 @@ from attrs import define
 from torch import Tensor
 
 from rltrain.config.behavior import SelfPlaySettings
+from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import Policy
-from rltrain.specs import Array, Endings
 from rltrain.training.actor import Actor
 
 
@@ -46,6 +46,9 @@ class Rules(Protocol):
     def rivals(self) -> list[Player]:
         """Whom the learning team faces."""
 
+    def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
+        """Hear how episodes of the learning team, or of an opponent, have ended."""
+
 
 class SelfPlay:
     def __init__(
@@ -78,7 +81,7 @@ class SelfPlay:
         if self.rules.hear(team):
             return None
         if team not in self.opponents:
-            actor = as_opponent(self.learner)
+            actor = as_opponent(self.learner, self._note_opponents_results)
             assert isinstance(actor.policy, Policy)
             self.opponents[team] = Opponent(actor.policy, actor, self._draw_into(actor.policy))
         return self.opponents[team].actor
@@ -95,14 +98,22 @@ class SelfPlay:
             opponent.player = self._draw_into(opponent.policy)
         self._swapped_at = self.opponent_steps
 
-    def rate(self, endings: Endings, still_playing: Array) -> None:
-        """Count a game for each learning agent that truly ended, with none of its group left."""
-        alone = (endings.group == 0) | ~np.isin(endings.group, still_playing)
+    def rate(self, episodes: Episodes) -> None:
+        """Count a game for each learning agent that truly ended, with none of its group left.
+
+        A game that began in an earlier lesson is left out, since the rating can end a lesson.
+        """
+        self.rules.note_results(episodes, of_learner=True)
+        endings = episodes.endings
+        alone = (endings.group == 0) | ~np.isin(endings.group, episodes.groups_left)
         results = (np.sign(endings.reward + endings.group_reward) + 1) / 2
         rivals = self.faced or self.rules.rivals()
-        for result in results[alone & ~endings.interrupted].tolist():
+        for result in results[alone & ~endings.interrupted & ~episodes.outdated].tolist():
             for rival in rivals:
                 self.latest.score(result, rival, weight=1 / len(rivals))
+
+    def _note_opponents_results(self, episodes: Episodes) -> None:
+        self.rules.note_results(episodes, of_learner=False)
 
     def _draw_into(self, policy: Policy) -> Player:
         latest = self.random.random() < self.settings.play_against_latest_model_ratio
@@ -129,8 +140,8 @@ class SelfPlay:
         self.saved_at, self.led_from = state["saved_at"], state["led_from"]
 
 
-def as_opponent(learner: Actor) -> Actor:
+def as_opponent(learner: Actor, report: Callable[[Episodes], None]) -> Actor:
     """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
     assert isinstance(learner.policy, Policy)
     random = learner.random if learner.policy.stochastic else None
-    return Actor(copy.deepcopy(learner.policy), random, lambda _: None, None, learner.longest)
+    return Actor(copy.deepcopy(learner.policy), random, report, None, learner.longest)

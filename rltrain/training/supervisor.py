@@ -1,11 +1,12 @@
 """All that a run does between two steps besides learning, each thing when it is due."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rltrain.environments.interface import Environment, News
 from rltrain.training.advice import Adviser
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.episode_starts import EpisodeStarts
 from rltrain.training.judge import Judge
 from rltrain.training.league import League
 from rltrain.training.recorder import Recorder
@@ -30,11 +31,12 @@ class Supervisor:
         self.league, self.adviser = league, adviser
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self._finished: dict[Trainer, str] = {}  # and why
+        self._starts = EpisodeStarts()
 
     def begin(self) -> None:
         self._admit_behaviors()
-        self.environment.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
-        self.environment.reset()
+        self._send_parameters(self.curriculum.lessons)
+        self._reset()
 
     def outcome(self) -> str | None:
         """Once every behaviour is finished, the reason of the last."""
@@ -45,7 +47,9 @@ class Supervisor:
         """Attend to all of it but its steps."""
         if len(self.environment.specs) > len(self.trainers):
             self._admit_behaviors()
+        outdated = self._starts.outdated(news, self.environment.specs)
         for trainer in self.trainers.values():
+            trainer.actor.outdated_starts = outdated
             if news.abandoned:
                 trainer.abandon(news.abandoned)
             for tag, value, aggregation in news.statistics:
@@ -58,11 +62,20 @@ class Supervisor:
                 self._finish(trainer, reason)
             self._follow_lessons(trainer)
         if self.league.advance():
-            self.environment.reset()
+            self._reset()
 
     def record(self) -> None:
         self.recorder.record()
         self.adviser.advise(self.trainers.values(), self.recorder.phases)
+
+    def _send_parameters(self, names: Iterable[str]) -> None:
+        self.environment.set_parameters(self.curriculum.samplers(names))
+        if self.curriculum.watched:  # otherwise the parameters never change
+            self._starts.note_change()
+
+    def _reset(self) -> None:
+        self.environment.reset()
+        self._starts.note_reset()
 
     def _finish(self, trainer: Trainer, reason: str) -> None:
         trainer.stop_learning()
@@ -73,6 +86,7 @@ class Supervisor:
         if newcomers := {name: self.make_trainer(name) for name in names}:
             self.trainers |= newcomers
             for trainer in newcomers.values():
+                trainer.score.enter_lessons(self.curriculum.lessons)
                 if trainer.learning:
                     self.judge.add(trainer, self.trainers)
             self.recorder.add(list(newcomers.values()))
@@ -91,8 +105,9 @@ class Supervisor:
         progress = trainer.steps / max(1, trainer.settings.max_steps)
         returns, trainer.score.new_returns = trainer.score.new_returns, []
         if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
-            self.environment.set_parameters(self.curriculum.samplers(met))
+            self._send_parameters(met)
             for each in self.trainers.values():
-                each.score.returns.clear()  # or the last lesson's would be judged as this one's
+                each.score.enter_lessons(self.curriculum.lessons)
+                each.actor.outdate_open_episodes()
             if any(criteria.require_reset for criteria in met.values()):
-                self.environment.reset()
+                self._reset()

@@ -113,7 +113,7 @@ class Trainer(ABC):
     def _report(self, episodes: Episodes) -> None:
         self.score.add(episodes)
         if self.self_play and self.learning:
-            self.self_play.rate(episodes.endings, still_playing=episodes.groups_left)
+            self.self_play.rate(episodes)
 
     def start_at(self, steps: int) -> None:
         self.actor.steps = steps

@@ -10,8 +10,9 @@ import attrs
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment
-from rltrain.environments.manager import opens_anywhere
+from rltrain.environments.manager import named_module, opens_anywhere
 from rltrain.environments.seeds import seed_for
+from rltrain.environments.user_code import announce_import
 from rltrain.errors import UsageError
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
@@ -84,6 +85,8 @@ def _hire(
     env, fewest = settings.env_settings, FEWEST_ACTORS if wants_workers else 1
     count = env.num_workers or max(fewest, min(env.num_envs, cpus))
     copies = max(env.num_envs, count)
+    if module := named_module(env.env):
+        announce_import(module)  # the workers log only warnings
     logger.info("%d workers play %d copies of the environment.", count, copies)
 
     def hire(index: int, restarts: int) -> Host:

@@ -53,6 +53,7 @@ class Liaison:
         if trainer.self_play:
             trainer.self_play.faced = rivals
         trainer.actor.steps += harvest.steps
+        trainer.actor.has_group_rewards |= harvest.has_group_rewards
         if len(harvest.latest.agent):
             trainer.latest = harvest.latest
         for episodes in harvest.episodes:
@@ -63,6 +64,9 @@ class Liaison:
         for team, steps in harvest.opponent_steps.items():
             assert trainer.self_play
             trainer.self_play.opponents[team].actor.steps += steps
+        for team, episodes in () if outdated else harvest.opponent_episodes:
+            assert trainer.self_play
+            trainer.self_play.opponents[team].actor.report(episodes)
         if not trainer.learning:
             return  # its weights stay as they were when it finished
         if harvest.stretch:

@@ -49,6 +49,8 @@ class Harvest(NamedTuple):
     steps: int
     opponent_steps: Mapping[int, int]  # by team
     episodes: Sequence[Episodes]
+    opponent_episodes: Sequence[tuple[int, Episodes]]  # each with its team
+    has_group_rewards: bool
     latest: Decisions
     stretch: Stretch | None  # if the learner is to learn from it
     errors: Array | None  # of its rows, as first priorities

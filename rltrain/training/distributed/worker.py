@@ -1,8 +1,10 @@
 """A worker plays its own copies of the environment, with its own copy of each policy."""
 
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +16,7 @@ from rltrain.algorithms.table import build_algorithm
 from rltrain.capture.captured import map_leaves
 from rltrain.config.loading import shifted
 from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.environments import misreadings
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
 from rltrain.experience.episodes import Episodes
@@ -30,6 +33,7 @@ from rltrain.training.distributed.messages import (
     Report,
     load_weights,
 )
+from rltrain.training.episode_starts import EpisodeStarts
 from rltrain.training.hardware import computing
 from rltrain.training.kinds import build_trainer
 from rltrain.training.off_policy import ReplayTrainer
@@ -47,6 +51,7 @@ class Worker(ExitStack):
         self._understudies: dict[str, Understudy] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
+        self._starts = EpisodeStarts()
 
     def play(self, orders: Orders) -> Report:
         """Play until a behaviour has its quota, or someone appears who has no part."""
@@ -58,6 +63,9 @@ class Worker(ExitStack):
         if orders.parameters:
             samplers = orders.parameters.items()
             environment.set_parameters({name: shifted(x, self._shift) for name, x in samplers})
+            self._starts.note_change()
+            for understudy in understudies.values():
+                understudy.trainer.actor.outdate_open_episodes()
         self._must_reset |= orders.reset
 
         statistics: list[Statistic] = []
@@ -81,6 +89,7 @@ class Worker(ExitStack):
     def _poll(self) -> News:
         if self._must_reset:
             self.environment.reset()
+            self._starts.note_reset()
             self._must_reset = False
         return self.environment.poll()
 
@@ -88,6 +97,9 @@ class Worker(ExitStack):
         understudies = self._understudies
         for each in understudies.values() if news.abandoned else ():
             each.abandon(news.abandoned)
+        outdated = self._starts.outdated(news, self.environment.specs)
+        for each in understudies.values():
+            each.trainer.actor.outdated_starts = outdated
         self.environment.send([understudies[steps.behavior].act(steps) for steps in news.steps])
         self._news = None
         for each in understudies.values():
@@ -96,6 +108,8 @@ class Worker(ExitStack):
 
 def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> Worker:
     """For a process of its own."""
+    if shift:  # the first worker gives these warnings
+        misreadings.logger.setLevel(logging.ERROR)
     settings = attrs.evolve(settings, env_settings=shifted(settings.env_settings, shift))
     environment = open_environment(settings, log_folder=log_folder)
     worker = Worker(environment, settings.env_settings, shift)
@@ -119,6 +133,7 @@ class Understudy:
             trainer.teachers.read_demonstrations(name, run.float_image_order)
         trainer.actor.report = self._note
         self._episodes: list[Episodes] = []
+        self._opponent_episodes: list[tuple[int, Episodes]] = []
         self._opponents: dict[int, Actor] = {}  # by team; some may have left the stage
 
     @property
@@ -133,7 +148,8 @@ class Understudy:
         for team, weights in part.teams.items():
             if weights is not None:
                 if team not in self._opponents:
-                    self._opponents[team] = as_opponent(trainer.actor)
+                    report = partial(self._note_opponent, team)
+                    self._opponents[team] = as_opponent(trainer.actor, report)
                 self._opponents[team].steps = 0
                 load_weights(cast(Policy, self._opponents[team].policy), weights)
         if not part.learning:
@@ -169,12 +185,15 @@ class Understudy:
                 errors = trainer.errors(np.arange(self._first_row, trainer.ring.count))
         playing = [team for team, weights in self._part.teams.items() if weights is not None]
         episodes, self._episodes = self._episodes, []
+        opponent_episodes, self._opponent_episodes = self._opponent_episodes, []
         losses = trainer.statistics.scalars()
         trainer.statistics.clear()
         return Harvest(
             steps=trainer.steps - self._first_step,
             opponent_steps={team: self._opponents[team].steps for team in playing},
             episodes=episodes,
+            opponent_episodes=opponent_episodes,
+            has_group_rewards=trainer.actor.has_group_rewards,
             latest=map_leaves(np.copy, trainer.latest),
             stretch=stretch,
             errors=errors,
@@ -183,5 +202,13 @@ class Understudy:
         )
 
     def _note(self, episodes: Episodes) -> None:
-        light = episodes._replace(endings=episodes.endings._replace(observations=()))
-        self._episodes.append(map_leaves(np.copy, light))
+        self._episodes.append(_for_sending(episodes))
+
+    def _note_opponent(self, team: int, episodes: Episodes) -> None:
+        self._opponent_episodes.append((team, _for_sending(episodes)))
+
+
+def _for_sending(episodes: Episodes) -> Episodes:
+    """A copy without the observations."""
+    light = episodes._replace(endings=episodes.endings._replace(observations=()))
+    return cast(Episodes, map_leaves(np.copy, light))
