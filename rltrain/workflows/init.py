@@ -18,7 +18,7 @@ from rltrain.environments.manager import is_unity, open_environment
 from rltrain.environments.survey import Survey, never_varies, survey
 from rltrain.errors import RunError, UsageError
 from rltrain.processes.cores import usable_cores
-from rltrain.specs import BehaviorSpec
+from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +45,13 @@ def first_config(overrides: Mapping[str, Any]) -> str:
     copies = config["env_settings"].get("num_envs", 1)
     copies = copies.value if isinstance(copies, Line) else copies
     config["behaviors"] = {name: _behavior(each, copies) for name, each in surveys.items()}
-    heading = "# A place to start. `rltrain check` prints every setting, with the defaults."
-    return "\n".join([heading, *_lines({k: v for k, v in config.items() if v}), ""])
+    heading = ["# A place to start. `rltrain check` prints every setting, with the defaults."]
+    if not (settings.env_settings.max_episode_steps or all(x.returns for x in surveys.values())):
+        # The trial is short, so it cannot tell long episodes from endless ones.
+        heading.append(
+            "# No episode ended in the trial. If none can, set env_settings.max_episode_steps."
+        )
+    return "\n".join([*heading, *_lines({k: v for k, v in config.items() if v}), ""])
 
 
 def _try_out(settings: RunSettings) -> dict[str, Survey]:
@@ -58,9 +63,20 @@ def _try_out(settings: RunSettings) -> dict[str, Survey]:
     for name, found in surveys.items():
         if reason := check_folder_name(name):
             raise UsageError(f"The behavior name {reason}. Rename the behavior.")
+        if twins := [each for each in surveys if each != name and each.lower() == name.lower()]:
+            raise UsageError(
+                f"The behaviors {name!r} and {twins[0]!r} would share a folder on Windows and "
+                "macOS. Rename one of them."
+            )
+        spec = found.spec
+        if not (spec.actions.is_possible and all(each.is_possible for each in spec.observations)):
+            raise UsageError(
+                f"{name} has {spec}, but rltrain trains with at most {MOST_ACTIONS:,} actions and "
+                f"choices, and {MOST_OBSERVED:,} numbers in a sensor. Make its spaces smaller."
+            )
         logger.info(
             "%s has %s. In %d random steps, %d episodes ended.",
-            *(name, found.spec, len(found.rewards), len(found.returns)),
+            *(name, spec, len(found.rewards), len(found.returns)),
         )
     return surveys
 
@@ -78,8 +94,6 @@ def _environment(settings: RunSettings, surveys: Mapping[str, Survey]) -> dict[s
     elif env is not None:
         copies = min(usable_cores(), AGENTS)
         lines["num_envs"] = Line(copies, "copies of the build; about one for each core")
-    if not all(each.returns for each in surveys.values()):
-        lines["max_episode_steps"] = Line(1000, "no episode ended in the trial, so cut them off")
     return lines
 
 
@@ -97,7 +111,7 @@ def _behavior(found: Survey, copies: int) -> dict[str, Any]:
             "learning_rate": Line(3e-4 if sides else 1e-3, "lower it if the reward swings"),
         },
         "network_settings": _network(found.spec, min(sides, default=0)),
-        "reward_signals": _signals(found),
+        "reward_signals": _signals(found, min(sides, default=0)),
     }
     if len(found.teams) > 1:
         entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
@@ -119,13 +133,18 @@ def _network(spec: BehaviorSpec, smallest_side: int) -> dict[str, Any]:
     network: dict[str, Any] = {"hidden_units": 128}
     if any(len(each.shape) == 1 for each in spec.observations):
         network["normalize"] = Line(True, "brings observations of any size to about 1")
-    if smallest_side:
-        encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
-        network["vis_encode_type"] = Line(encoder, f"for images with a side of {smallest_side}")
-    return network
+    return network | _image_encoder(smallest_side)
 
 
-def _signals(found: Survey) -> dict[str, Any]:
+def _image_encoder(smallest_side: int) -> dict[str, Line]:
+    """The setting that every network needs which sees the images, if there are any."""
+    if not smallest_side:
+        return {}
+    encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
+    return {"vis_encode_type": Line(encoder, f"for images with a side of {smallest_side}")}
+
+
+def _signals(found: Survey, smallest_side: int) -> dict[str, Any]:
     extrinsic: dict[str, Any] = {"gamma": Line(0.99, "rewards count for about 100 steps ahead")}
     if not math.isfinite(per_step := fmean(map(abs, found.rewards or [0]))):
         raise RunError("The environment sent NaN or infinity as a reward.")
@@ -135,7 +154,10 @@ def _signals(found: Survey) -> dict[str, Any]:
         extrinsic["strength"] = Line(strength, "its rewards are large, so scale them down")
     signals: dict[str, Any] = {"extrinsic": extrinsic}
     if never_varies(found.returns if len(found.returns) > 1 else found.rewards, found.lengths):
-        signals["curiosity"] = Line({"strength": 0.02}, "random play always earned the same")
+        curiosity: dict[str, Any] = {"strength": 0.02}
+        if encoder := _image_encoder(smallest_side):
+            curiosity["network_settings"] = encoder
+        signals["curiosity"] = Line(curiosity, "random play always earned the same")
     return signals
 
 

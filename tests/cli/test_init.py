@@ -1,10 +1,16 @@
 import json
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import gymnasium
+import hypothesis
+import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import example, given
 from hypothesis import strategies as st
 from jsonschema import Draft7Validator
@@ -51,7 +57,6 @@ def init(tmp_path, monkeypatch):
     ("ailment", "cure"),
     [
         ("scale=1000", "normalize: true"),
-        ("length=null", "max_episode_steps: 1000"),
         ("pay=nothing", "curiosity:"),
     ],
 )
@@ -59,7 +64,75 @@ def test_it_forestalls_what_would_draw_advice(init, ailment, cure):
     settings = init("--env", AILING, "--set", f"env_settings.env_kwargs.{ailment}")
     assert list(settings.env_settings.env_kwargs) == [ailment.partition("=")[0]]
     assert cure in (text := Path("config.yaml").read_text())
-    assert ("curiosity" in text) + ("max_episode_steps" in text) == ("normalize" not in cure)
+    assert ("curiosity" in text) == ("curiosity" in cure) and "max_episode_steps" not in text
+
+
+def test_episodes_that_outlast_the_trial_are_not_cut_off(init):
+    settings = init("--env", AILING, "--set", "env_settings.env_kwargs.length=5000")
+    assert settings.env_settings.max_episode_steps is None
+    assert "# No episode ended in the trial" in Path("config.yaml").read_text()
+
+
+class Sampled(gymnasium.Env):
+    def __init__(self, spaces, reward, length):
+        self.observation_space, self.action_space = spaces
+        self.reward, self.length = reward, length
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        self.observation_space.seed(0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.age += 1
+        reward = self.reward * (self.age % 2)
+        return self.observation_space.sample(), reward, self.age == self.length, False, {}
+
+
+def nested(leaves):
+    lists = st.lists(leaves, min_size=1, max_size=2)
+    return leaves | lists.map(Tuple) | lists.map(lambda x: Dict(dict(zip("ab", x, strict=False))))
+
+
+SIDES = st.sampled_from([1, 4, 5, 7, 19, 20, 35, 64])
+SMALL_SPACES = st.one_of(
+    st.builds(Discrete, st.integers(1, 4)),
+    st.builds(MultiDiscrete, st.lists(st.integers(1, 3), min_size=1, max_size=2)),
+    st.builds(MultiBinary, st.integers(1, 3)),
+    st.sampled_from([(), (1,), (2, 3)]).map(lambda shape: Box(-2, 2, shape)),
+)
+IMAGES = st.builds(
+    lambda height, width, rest, dtype: Box(0, 255, (height, width, *rest), dtype),
+    *(SIDES, SIDES, st.sampled_from([(), (1,), (3,)]), st.sampled_from([np.uint8, np.float32])),
+)
+
+
+@hypothesis.settings(max_examples=12)
+@given(
+    spaces=st.tuples(nested(IMAGES | SMALL_SPACES), nested(SMALL_SPACES)),
+    reward=st.sampled_from([0.0, 1.0, -1e6]),
+    length=st.sampled_from([1, 4, None]),
+)
+@example(spaces=(Box(0, 255, (7, 7, 3), np.uint8), Discrete(3)), reward=0.0, length=4)
+@example(
+    spaces=(Tuple([Box(0, 1, (64, 64, 1)), Box(0, 1, (19, 5, 2))]), Box(0, 1)), reward=0.0, length=1
+)
+def test_run_accepts_whatever_init_writes(spaces, reward, length):
+    with pytest.MonkeyPatch.context() as patch, TemporaryDirectory() as folder:
+        patch.setattr(survey, "STEPS", 10)
+        entry = EnvSpec("Sampled-v0", lambda: Sampled(spaces, reward, length))
+        patch.setitem(gymnasium.registry, entry.id, entry)
+        config = str(Path(folder, "config.yaml"))
+        assert rltrain("init", "--env", "gym:Sampled-v0", "-o", config).exit_code == 0
+        done = rltrain("run", config, "--results-dir", folder, "--set", "behaviors.*.max_steps=8")
+        assert done.exit_code == 0, done.stderr
+
+
+def test_actions_that_run_would_refuse_are_refused_by_init(init, monkeypatch):
+    entry = EnvSpec("Wide-v0", lambda: Sampled((Discrete(2), Discrete(100_001)), 0.0, 1))
+    monkeypatch.setitem(gymnasium.registry, entry.id, entry)
+    done = rltrain("init", "--env", "gym:Wide-v0")
+    assert done.exit_code == 2 and "Make its spaces smaller" in done.stderr
 
 
 def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
