@@ -1,9 +1,15 @@
 """How many cores there are for this process and its children."""
 
+import math
+
 import psutil
+
+from rltrain.processes.cgroups import core_quota
 
 
 def usable_cores(*, logical: bool = False) -> int:
-    """A job on a shared machine is often pinned to fewer than the machine has."""
+    """The machine's cores, or fewer if the job is pinned to some or its container has a quota."""
     cores, process = psutil.cpu_count(logical) or 1, psutil.Process()
-    return min(cores, len(process.cpu_affinity())) if hasattr(process, "cpu_affinity") else cores
+    if hasattr(process, "cpu_affinity"):
+        cores = min(cores, len(process.cpu_affinity()))
+    return min(cores, math.ceil(core_quota() or cores))
