@@ -45,8 +45,9 @@ class POCA(ProximalAlgorithm):
         teams, signals = Teams(rollout), self.settings.reward_signals
         teams.keep_rows()
         self.critic.largest_team.clamp_(min=teams.size)
-        gather = partial(teams.gather, size=int(self.critic.largest_team))
-        estimates, next_estimates = rollout.estimate(self._estimate, gather)  # [N, 2, S]
+        size = int(self.critic.largest_team)
+        gather = partial(teams.gather, size=size)
+        estimates, next_estimates = rollout.estimate(self._estimate, gather, size)  # [N, 2, S]
         value, baseline, next_value = estimates[:, 0], estimates[:, 1], next_estimates[:, 0]
 
         team_reward, following = teams.outcomes()
@@ -54,8 +55,9 @@ class POCA(ProximalAlgorithm):
             reward[:, list(signals).index("extrinsic")] = extrinsic.strength * team_reward
 
         # The return of an agent that left its group goes on through a groupmate's rows.
-        successor, leavers = rollout.successor.copy(), following != rollout.following
-        if len(onward := following[leavers]):
+        successor = rollout.successor.copy()
+        for leavers in rollout.ring.chunks(np.flatnonzero(following != rollout.following), size):
+            onward = following[leavers]
             rows = rollout.ring.gather(onward)
             then, _ = self._estimate(len(onward), gather(onward), rows.critic_memory)
             next_value[leavers], successor[leavers] = then[:, 0], rollout.places(onward)

@@ -48,9 +48,12 @@ class Cast:
 
     def add(self, behavior: str, ring: Ring, seen: int = 0) -> None:
         """A loaded ring is added again, with the number of rows that it had when it was saved."""
-        numbers = np.arange(ring.oldest, seen)
         self.rings[behavior], self._seen[behavior] = ring, seen
-        self._open[behavior] = numbers[(ring.columns.team[ring.slots(numbers)] < 0).any(1)]
+        still_open = [
+            numbers[(ring.columns.team[ring.slots(numbers)] < 0).any(1)]
+            for numbers in ring.spans(ring.oldest, seen)
+        ]
+        self._open[behavior] = np.concatenate([np.zeros(0, np.int64), *still_open])
         self.time = max(self.time, ring.time)
 
     def link(self) -> None:

@@ -1,11 +1,11 @@
 """Drawing batches from a ring for off-policy learners: sequences, with n-step lookahead."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from rltrain.experience.ring import Ring, Rows
+from rltrain.experience.saving import SavedReplay
 from rltrain.experience.sum_tree import SumTree
 from rltrain.specs import Array
 
@@ -76,8 +76,11 @@ class UniformSampler:
     def state(self) -> dict[str, Array]:
         return {}
 
-    def load(self, state: Mapping[str, Array]) -> None:
+    def load(self, state: SavedReplay) -> None:
         """Called once the ring is loaded."""
+
+    def clear(self) -> None:
+        """Called once the ring is cleared."""
 
 
 class PrioritizedSampler(UniformSampler):
@@ -122,20 +125,27 @@ class PrioritizedSampler(UniformSampler):
     def _admit_new_rows(self) -> None:
         ring = self.ring
         if self._seen < ring.count:
-            slots = np.arange(max(self._seen, ring.oldest), ring.count) % ring.capacity
-            self.priorities[slots] = self.highest * (self._unfitness(slots) == 0)
+            for numbers in ring.spans(max(self._seen, ring.oldest), ring.count):
+                slots = numbers % ring.capacity
+                self.priorities[slots] = self.highest * (self._unfitness(slots) == 0)
             self._seen = ring.count
 
     def state(self) -> dict[str, Array]:
+        ring = self.ring
         self._admit_new_rows()
-        numbers = np.arange(self.ring.oldest, self.ring.count)
-        priorities = self.priorities[numbers % self.ring.capacity]
+        priorities = np.empty(ring.count - ring.oldest)  # from the oldest row on
+        for numbers in ring.spans(ring.oldest, ring.count):
+            priorities[numbers - ring.oldest] = self.priorities[numbers % ring.capacity]
         return {"priorities": priorities, "highest": np.array(self.highest)}
 
-    def load(self, state: Mapping[str, Array]) -> None:
+    def load(self, state: SavedReplay) -> None:
         if "priorities" in state:
+            ring, oldest = self.ring, int(state["oldest"])
             self.highest = float(state["highest"])
             self._admit_new_rows()
-            numbers = np.arange(int(state["oldest"]), int(state["count"]))
-            held = numbers >= self.ring.oldest
-            self.priorities[numbers[held] % self.ring.capacity] = state["priorities"][held]
+            for numbers in ring.spans(ring.oldest, int(state["count"])):
+                self.priorities[numbers % ring.capacity] = state["priorities"][numbers - oldest]
+
+    def clear(self) -> None:
+        self.priorities.clear()
+        self.highest, self._seen = 1.0, 0

@@ -3,19 +3,27 @@
 Rows have numbers that only grow; a row's slot is its number modulo the capacity. A decision
 waits in its agent's seat, outside the ring, until its outcome is known. Links call that place
 `~seat`, a negative number, and the seats lie at the end of the array, where it points.
+Unused rows lie between the slots and the seats, so that seats can be added without moving the ring.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
 
+from rltrain.errors import RunError
 from rltrain.experience.roster import Index, extended
-from rltrain.processes.memory import check_room
+from rltrain.processes.memory import address_space_left, check_room, in_words, installed_memory
 from rltrain.specs import Array, BehaviorSpec, Decisions
 
 Data = TypeVar("Data", Array, Tensor)
+
+# Work on many rows goes by chunks, so that it never holds a second copy of the ring.
+CHUNK_BYTES = 12 * 2**20  # which holds 512 color images of 84 by 84
+SMALLEST_COUNTED_ROW = 256  # bytes; the row numbers and sums that go with a row take about as much
+GROWTH_BYTES = 256 * 2**20  # see `capacity_for`
 
 
 class Rows(NamedTuple, Generic[Data]):
@@ -79,14 +87,21 @@ class Ring:
             ],
             align=True,
         )
-        size, fix = capacity * self.layout.itemsize, "Lower hyperparameters.buffer_size."
-        check_room(size, f"A buffer of {capacity:,} steps", fix)
+        # Rows that are never written take no memory, so a container's limit does not apply here.
+        check_room(
+            capacity * self.layout.itemsize,
+            f"A buffer of {capacity:,} steps",
+            "Lower hyperparameters.buffer_size.",
+            min(installed_memory(), address_space_left()),
+        )
         self.time = 0  # even for a message's endings, odd for its decisions
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
         self.previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
-        self.allocate(capacity, seats=0)
+        self.chunk_rows = max(1, CHUNK_BYTES // max(self.layout.itemsize, SMALLEST_COUNTED_ROW))
+        self._blank = np.zeros((), (np.void, self.layout.itemsize))
+        self._arrange(self.allocate(capacity, seats=0), capacity, seats=0)
 
     def slots(self, numbers: Array) -> Array:
         """Where rows lie in `columns`."""
@@ -98,6 +113,16 @@ class Ring:
     def records(self, numbers: Array) -> Array:
         return self.raw.take(self.slots(numbers)).view(self.layout)
 
+    def chunks(self, numbers: Array, rows_each: int = 1) -> Iterator[Array]:
+        """These numbers in parts small enough to gather, if each stands for `rows_each` rows."""
+        size = max(1, self.chunk_rows // rows_each)
+        return (numbers[first : first + size] for first in range(0, len(numbers), size))
+
+    def spans(self, first: int, end: int) -> Iterator[Array]:
+        """The same for all numbers from `first` up to `end`."""
+        size = self.chunk_rows
+        return (np.arange(start, min(start + size, end)) for start in range(first, end, size))
+
     def write(self, numbers: Array, records: Array) -> None:
         self.raw[self.slots(numbers)] = records.view(self.raw.dtype)
 
@@ -106,8 +131,23 @@ class Ring:
         self.write(self._claim(len(records)), records)
 
     def reserve(self, seats: int) -> None:
+        """Raise the number of seats to this."""
+        if self.capacity + seats <= len(self.raw):
+            self._arrange(self.raw, self.capacity, seats)
+        else:
+            self.resize(self.capacity, seats)
         self.previous = extended(self.previous + 1, seats) - 1
-        self.resize(self.capacity, seats)
+
+    def remove_seats(self) -> None:
+        """Drop all seats, with the decisions that wait in them."""
+        self._raw_waiting[:] = self._blank
+        self.previous = self.previous[:0]
+        self._arrange(self.raw, self.capacity, seats=0)
+
+    def clear(self) -> None:
+        """Drop all rows and seats."""
+        self.time = self.count = self.oldest = 0
+        self.remove_seats()
 
     def wait(
         self, seats: Index, decisions: Decisions, memory: Array, age: Array, choice: Sequence[Array]
@@ -131,13 +171,19 @@ class Ring:
         self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
     ) -> None:
         """After `complete`, close these agents' episodes with their last observations."""
+        self._note_endings(seats, observations, memory, terminal)
+        self.cut_off(seats)
+
+    def _note_endings(
+        self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
+    ) -> None:
+        """Apart from `finish`, so that its views of the ring are gone if that has to grow."""
         rows = self.waiting
         for column, values in zip(rows.observations, observations, strict=True):
             column[seats] = values
         rows.mask[seats], rows.memory[seats], rows.terminal[seats] = True, memory, terminal
         rows.age[seats] += 1
         rows.time[seats] = self.time
-        self.cut_off(seats)
 
     def cut_off(self, seats: Array) -> None:
         """Close these agents' episodes at their waiting observations."""
@@ -159,29 +205,46 @@ class Ring:
         """The numbers of so many new rows."""
         first, count = self.count, self.count + rows
         if self.needed_from is not None and count - self.needed_from > self.capacity:
-            self.resize(3 * (count - self.needed_from) // 2, self.seats)
+            self.resize(self.capacity_for(count - self.needed_from), self.seats)
         self.count, self.oldest = count, max(self.oldest, count - self.capacity)
         return np.arange(first, count)
 
-    def allocate(self, capacity: int, seats: int) -> None:
-        table = np.zeros(capacity + seats, self.layout)
-        self.capacity, self.seats, self.columns = capacity, seats, self._named(table)
-        # Whole rows are copied as plain bytes, which is many times faster than field by field.
-        self.raw = table.view((np.void, self.layout.itemsize))
-        self._blank = np.zeros((), self.raw.dtype)
-        by_seat = np.s_[: capacity - 1 : -1]
-        self.waiting, self._raw_waiting = self._named(table[by_seat]), self.raw[by_seat]
-        self.waiting.next[:] = ~np.arange(seats)  # a row that leaves will be followed from its seat
+    def capacity_for(self, rows: int) -> int:
+        """What the ring grows to for so many rows: half more, or an eighth more if it is large."""
+        return rows + min(rows // 2, max(rows // 8, GROWTH_BYTES // self.layout.itemsize))
+
+    def allocate(self, capacity: int, seats: int) -> Array:
+        """Blank rows for a ring of this size, with room for more seats."""
+        rows = capacity + seats + max(seats, capacity // 16)
+        try:
+            # Whole rows are copied as plain bytes, which is many times faster than field by field.
+            return np.zeros(rows, self._blank.dtype)
+        except MemoryError as error:
+            raise RunError(
+                f"There is not enough memory for a buffer of {capacity:,} steps, which takes "
+                f"{in_words(rows * self.layout.itemsize)}. Free some memory, or lower "
+                "hyperparameters.buffer_size, time_horizon or the number of agents."
+            ) from error
 
     def resize(self, capacity: int, seats: int) -> None:
-        old, old_capacity = self.raw, self.capacity
-        self.allocate(capacity, seats)
-        self.oldest = max(self.oldest, self.count - capacity)
-        held = np.arange(self.oldest, self.count)
-        for numbers in np.array_split(held, 16):  # in parts, to need little memory besides
-            self.raw[numbers % capacity] = old[numbers % old_capacity]
-        places = ~np.arange(min(seats, len(old) - old_capacity))
-        self.raw[places] = old[places]
+        """Move to a larger array. The old one gives up its memory as fast as the new one fills."""
+        old, old_capacity, old_seats = self.raw, self.capacity, self.seats
+        self._arrange(self.allocate(capacity, seats), capacity, seats)
+        self.raw[len(self.raw) - old_seats :] = old[len(old) - old_seats :]
+        for first in reversed(range(0, min(self.count, old_capacity), self.chunk_rows)):
+            slots = np.arange(first, min(first + self.chunk_rows, old_capacity))
+            numbers = self.oldest + (slots - self.oldest) % old_capacity
+            held = numbers < self.count
+            self.raw[numbers[held] % capacity] = old[slots[held]]
+            with suppress(ValueError):  # numpy refuses while there is a view of the array
+                old.resize(first)
+
+    def _arrange(self, raw: Array, capacity: int, seats: int) -> None:
+        """Lay the slots over the start of this array, and the seats over its end."""
+        table, by_seat = raw.view(self.layout), np.s_[: -seats - 1 : -1]
+        self.raw, self.capacity, self.seats, self.columns = raw, capacity, seats, self._named(table)
+        self.waiting, self._raw_waiting = self._named(table[by_seat]), raw[by_seat]
+        self.waiting.next[:] = ~np.arange(seats)  # a row that leaves will be followed from its seat
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])

@@ -7,7 +7,7 @@ import numpy as np
 from rltrain.experience.ring import Ring, Rows
 from rltrain.specs import Array
 
-CHUNK = 512  # rows given to a network at a time, which bounds the memory that images take
+CHUNK = 512  # the most rows given to a network at a time; fewer if they are large
 
 
 class Rollout:
@@ -37,21 +37,25 @@ class Rollout:
 
     def transitions(self) -> Iterator[tuple[Rows[Array], Rows[Array]]]:
         """All decisions in order, with the rows that follow them, a chunk [1, B] at a time."""
-        for start in range(0, len(self), CHUNK):
-            part = np.s_[None, start : start + CHUNK]
+        size = self._chunk_size()
+        for start in range(0, len(self), size):
+            part = np.s_[None, start : start + size]
             yield self.ring.gather(self.numbers[part]), self.ring.gather(self.following[part])
 
     def estimate(
-        self, critic: Callable[..., list[Array]], inputs: Callable[[Array], object] | None = None
+        self,
+        critic: Callable[..., list[Array]],
+        inputs: Callable[[Array], object] | None = None,
+        rows_each: int = 1,
     ) -> tuple[Array, Array]:
         """The values of the decisions, and of the rows that follow them.
 
         The critic maps (count, inputs, memory) to values and the next memory. That is left in
         each agent's next row, where training and later rollouts find it. The inputs are the
-        observations, unless a function gathers others for row numbers.
+        observations, unless a function gathers others for row numbers, from `rows_each` rows each.
         """
         ring, order, values = self.ring, [], []
-        for places in self._in_order_of_time():
+        for places in self._in_order_of_time(self._chunk_size(rows_each)):
             rows = ring.gather(self.states[places])
             given = inputs(self.states[places]) if inputs else rows.observations
             value, memory = critic(len(places), given, rows.critic_memory)
@@ -62,13 +66,16 @@ class Rollout:
         value = np.concatenate(values)[np.concatenate(order).argsort()]
         return value[: len(self)], value[self.next_state]
 
-    def _in_order_of_time(self) -> Iterator[Array]:
+    def _chunk_size(self, rows_each: int = 1) -> int:
+        return max(1, min(CHUNK, self.ring.chunk_rows // rows_each))
+
+    def _in_order_of_time(self, size: int) -> Iterator[Array]:
         """Batches of states, each after the ones whose memory it needs."""
         recurrent = self.ring.columns.critic_memory.shape[-1] > 0
         followers = self.next_state if recurrent else self.next_state[:0]
         wave = np.setdiff1d(np.arange(len(self.states)), followers, assume_unique=True)
         while len(wave):
-            yield from np.split(wave, range(CHUNK, len(wave), CHUNK))
+            yield from np.split(wave, range(size, len(wave), size))
             wave = followers[wave[wave < len(followers)]]
 
     def minibatches(

@@ -27,6 +27,11 @@ class SumTree:
             nodes = nodes // WIDTH
             weights = level[nodes].sum(1)  # summed afresh, so that no rounding builds up
 
+    def clear(self) -> None:
+        if self.total:  # writing to an empty tree would only make it take memory
+            for level in self._levels:
+                level[:] = 0
+
     def find(self, fractions: Array) -> Array:
         """The leaves that lie at these fractions of the total. Never one of weight zero."""
         mass, rows = fractions * self.total, np.arange(len(fractions))

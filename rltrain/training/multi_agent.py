@@ -13,7 +13,8 @@ from rltrain.config.hyperparameters import MADDPGSettings
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
 from rltrain.experience.cast import Cast, Member
-from rltrain.specs import Actions, Array, BehaviorSpec, Steps
+from rltrain.experience.saving import SavedReplay
+from rltrain.specs import Actions, BehaviorSpec, Steps
 from rltrain.training.behaviors import find_entry
 from rltrain.training.off_policy import ReplayTrainer
 
@@ -138,6 +139,6 @@ class CastTrainer(ReplayTrainer):
             company = Company(*(tuple(cast.sight(x, other) for other in others) for x in ends))
             self._record(self.algorithm.update(batch, self.steps, agent, company)[1])
 
-    def load_replay(self, replay: Mapping[str, Array]) -> None:
+    def load_replay(self, replay: SavedReplay) -> None:
         super().load_replay(replay)
         self.cast.add(self.behavior, self.ring, seen=int(replay["count"]))

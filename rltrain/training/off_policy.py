@@ -1,6 +1,6 @@
 """Training on replayed experience."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import itemgetter
 
 import attrs
@@ -10,6 +10,7 @@ from rltrain.algorithms.base import ReplayAlgorithm, Transitions
 from rltrain.capture.captured import map_leaves
 from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
+from rltrain.experience.saving import SavedReplay
 from rltrain.specs import Array
 from rltrain.training.storing import StoringTrainer
 
@@ -33,10 +34,6 @@ class ReplayTrainer(StoringTrainer):
         self._batches = self._draw_batches()
         self._warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
         self._next_update = float(self._warm_up)  # the step at which it is due
-
-    @property
-    def buffer_bytes(self) -> int:
-        return super().buffer_bytes + self.hyper.buffer_size * self.sampler.bytes_per_row
 
     def _update(self) -> None:
         while self.steps >= self._next_update:
@@ -105,8 +102,12 @@ class ReplayTrainer(StoringTrainer):
     def _replay_state(self) -> dict[str, Array]:
         return super()._replay_state() | {"next_update": np.array(self._next_update)}
 
-    def load_replay(self, replay: Mapping[str, Array]) -> None:
+    def load_replay(self, replay: SavedReplay) -> None:
         super().load_replay(replay)
         # A behaviour that finished before the others went on taking steps, and owes no updates.
         earliest = self.steps + max(0, self._warm_up - self.ring.count)
         self._next_update = max(float(replay["next_update"]), earliest)
+
+    def _empty_buffer(self) -> None:
+        super()._empty_buffer()
+        self.start_at(self.steps)

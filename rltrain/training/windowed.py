@@ -1,13 +1,12 @@
 """Training on windows of episodes: each once when it is fresh, and again from the buffer."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from rltrain.algorithms.acer import ACER, Windows
 from rltrain.config.hyperparameters import ACERSettings
 from rltrain.experience.replay import Chains, UniformSampler, follow
 from rltrain.experience.rollouts import Rollouts
+from rltrain.experience.saving import SavedReplay
 from rltrain.specs import Array
 from rltrain.training.storing import StoringTrainer
 
@@ -59,7 +58,11 @@ class WindowTrainer(StoringTrainer):
         valid[:-1] = chains.moves()
         return Windows(chains.window(0, self.length + 1), *rewards, valid)
 
-    def load_replay(self, replay: Mapping[str, Array]) -> None:
+    def load_replay(self, replay: SavedReplay) -> None:
         self.ring.needed_from = None  # or it would grow to hold every row that it ever had
         super().load_replay(replay)
+        self._watch_ring()
+
+    def _empty_buffer(self) -> None:
+        super()._empty_buffer()
         self._watch_ring()
