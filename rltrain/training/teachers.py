@@ -78,7 +78,8 @@ class Teachers:
         final = ring.columns.final[ring.slots(numbers)]
         if final.any() and not final.all():
             lengths = ring.columns.age[ring.slots(numbers[final])]
-            rows = ring.gather(numbers[None, ~final])
             for name, model in self.models.items():
-                per_step = model.reward(rows, ring.gather(rows.next)).mean()
+                chunks = (ring.gather(each[None]) for each in ring.chunks(numbers[~final]))
+                rewards = [model.reward(rows, ring.gather(rows.next)) for rows in chunks]
+                per_step = np.concatenate(rewards, 1).mean()
                 statistics.add(f"Policy/{name.capitalize()} Reward", (per_step * lengths).tolist())

@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
 from rltrain.algorithms.base import Algorithm
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
@@ -102,8 +100,8 @@ class Trainer(ABC):
     def _update_normalizer(self) -> None:
         ring, seen = self.ring, self.normalized
         if ring.count - seen > min(self.steps // 2, ring.capacity // 2, NORMALIZER_INTERVAL):
-            rows = ring.gather(np.arange(max(seen, ring.oldest), ring.count))
-            self.policy.preprocess.update(rows.observations)
+            for numbers in ring.spans(max(seen, ring.oldest), ring.count):
+                self.policy.preprocess.update(ring.gather(numbers).observations)
             self.normalized = ring.count
 
     def _record(self, statistics: Mapping[str, float]) -> None:
