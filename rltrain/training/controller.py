@@ -17,6 +17,7 @@ def run_loop(supervisor: Supervisor, stop: threading.Event) -> str:
         polled = clock()
         supervisor.take_in(news)
         actions = [trainers[steps.behavior].act(steps) for steps in news.steps]
+        supervisor.memory.check(trainers.values())
         acted = clock()
         environment.send(actions)
         sent = clock()

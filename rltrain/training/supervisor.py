@@ -9,6 +9,7 @@ from rltrain.training.curriculum import Curriculum
 from rltrain.training.episode_starts import EpisodeStarts
 from rltrain.training.judge import Judge
 from rltrain.training.league import League
+from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.recorder import Recorder
 from rltrain.training.trainer import Trainer
 
@@ -25,10 +26,11 @@ class Supervisor:
         judge: Judge,
         recorder: Recorder,
         adviser: Adviser,
+        memory: MemoryCheck,
     ) -> None:
         self.environment, self.make_trainer = environment, make_trainer
         self.curriculum, self.judge, self.recorder = curriculum, judge, recorder
-        self.league, self.adviser = league, adviser
+        self.league, self.adviser, self.memory = league, adviser, memory
         self.trainers: dict[str, Trainer] = {}  # by the environment's names
         self._finished: dict[Trainer, str] = {}  # and why
         self._starts = EpisodeStarts()
@@ -85,6 +87,7 @@ class Supervisor:
         names = [name for name in self.environment.specs if name not in self.trainers]
         if newcomers := {name: self.make_trainer(name) for name in names}:
             self.trainers |= newcomers
+            self.memory.check(self.trainers.values())
             for trainer in newcomers.values():
                 trainer.score.enter_lessons(self.curriculum.lessons)
                 if trainer.learning:

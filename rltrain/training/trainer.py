@@ -56,10 +56,6 @@ class Trainer(ABC):
     def elo(self) -> float | None:
         return self.self_play.latest.rating if self.self_play else None
 
-    @property
-    def buffer_bytes(self) -> int:
-        return self.ring.capacity * self.ring.layout.itemsize
-
     def stop_learning(self) -> None:
         """From now on, only act."""
         self.actor.ring = None

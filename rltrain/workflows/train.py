@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-from rich import filesize
 from torch import Tensor
 
 from rltrain.algorithms.maddpg import MADDPG
@@ -36,6 +35,7 @@ from rltrain.training.interrupts import stop_requests
 from rltrain.training.judge import Judge, Watch
 from rltrain.training.kinds import build_trainer
 from rltrain.training.league import League
+from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.multi_agent import CastTrainer, Troupe
 from rltrain.training.recorder import Recorder
 from rltrain.training.restoring import find_start, in_saved_order, restore
@@ -87,8 +87,16 @@ def train(
         judge = stack.enter_context(
             Judge(settings, curriculum, recorder, stop, make_environment, watch)
         )
+        memory = MemoryCheck(environment.local_workers if isinstance(environment, Crew) else 0)
         supervisor = Supervisor(
-            environment, make_trainer, curriculum, league, judge, recorder, Adviser(settings)
+            environment,
+            make_trainer,
+            curriculum,
+            league,
+            judge,
+            recorder,
+            Adviser(settings),
+            memory,
         )
         trainers = supervisor.trainers.values()
         try:
@@ -133,10 +141,7 @@ def _make_trainer(
     if isinstance(algorithm, MADDPG):
         kind = partial(CastTrainer, behavior=behavior, troupe=troupe)
     trainer = kind(name, algorithm, run.env_settings.max_episode_steps)
-    logger.info(
-        "%s: %s on %s, with %s. Its buffer takes about %s.",
-        *(name, settings.trainer_type, device, spec, filesize.decimal(trainer.buffer_bytes)),
-    )
+    logger.info("%s: %s on %s, with %s.", name, settings.trainer_type, device, spec)
     if settings.model_graphs:
         _draw_losses(trainer, folder)
     league.enrol(trainer)

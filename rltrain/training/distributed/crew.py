@@ -112,6 +112,11 @@ class Crew(Environment):
         self._strangers: Sequence[tuple[str, int]] = ()
         self._looked_at = time.monotonic()
 
+    @property
+    def local_workers(self) -> int:
+        """The number of worker processes on this machine."""
+        return len(self._hands) if self._commons else 0
+
     def enrol(self, behavior: str, trainer: Trainer) -> None:
         commons = None
         if self._commons and trainer.settings.hyperparameters.asynchronous:
