@@ -8,9 +8,16 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def untouched_log():
-    """Commands set the package's log up, which must not reach the tests after them."""
-    yield
+def untouched_log(caplog):
+    """Commands set the package's log up, which must not reach the tests after them.
+
+    They also cut it off from the root logger, where `caplog` listens, so it is passed on here.
+    """
     logger = logging.getLogger("rltrain")
+    relay = logging.Handler()
+    relay.emit = lambda record: logger.propagate or caplog.handler.handle(record)
+    logger.addHandler(relay)
+    yield
     logger.setLevel(logging.NOTSET)
     logger.handlers.clear()
+    logger.propagate = True

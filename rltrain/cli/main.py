@@ -1,9 +1,9 @@
 """The `rltrain` command."""
 
-import io
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -20,30 +20,49 @@ from rltrain.cli.run import run
 from rltrain.cli.schema import schema
 from rltrain.cli.sweep import sweep
 from rltrain.errors import RltrainError
-from rltrain.logs import show_logs
+from rltrain.logs import LossyOutput, protect_streams, show_logs
 
 logger = logging.getLogger(__name__)
 
 
-class _Commands(click.Group):
-    def main(self, *args: Any, **kwargs: Any) -> Any:
-        # On Windows, click would take `*`, `%` and `$` in any argument for a shell's patterns.
-        return super().main(*args, windows_expand_args=False, **kwargs)
+# The results of these commands are files. Only an environment prints on their standard output.
+_WITHOUT_PRINTED_RESULT = (export, init, record, report, run)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        # Results are UTF-8 on any code page, so that a redirected config can be read again.
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        # Torch's threads would otherwise spin, and crawl whenever an environment needs their core.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+class _Commands(click.Group):
+    _output: LossyOutput | None = None  # standard output, while it is to carry a result
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        self._output = protect_streams()
         show_logs(debug=False)
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
+            # On Windows, click would take `*`, `%` and `$` in any argument for a shell's patterns.
+            return super().main(*args, windows_expand_args=False, **kwargs)
+        except SystemExit as end:
+            if not end.code and self._has_lost_result():
+                sys.exit(1)
+            raise
+
+    def _has_lost_result(self) -> bool:
+        with suppress(ValueError):  # an environment has closed it
+            sys.stdout.flush()
+        error = self._output.error if self._output else None
+        if error and not isinstance(error, BrokenPipeError):  # as under `| head`, which is no news
+            cause = error.strerror or error
+            logger.error("Cannot write the result to standard output: %s.", cause)
+        return error is not None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Torch's threads would otherwise spin, and crawl whenever an environment needs their core.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        try:
+            result = super().invoke(ctx)
         except (RltrainError, OSError) as error:  # the system's refusals name the path and cause
             logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
             ctx.exit(error.exit_status if isinstance(error, RltrainError) else 1)
+        if self.commands.get(ctx.invoked_subcommand or "") in _WITHOUT_PRINTED_RESULT:
+            self._output = None
+        return result
 
 
 @click.group(

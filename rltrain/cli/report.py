@@ -1,5 +1,6 @@
 """`rltrain report`."""
 
+import glob
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import click
 
 from rltrain.cli.options import PATH, debug_option
 from rltrain.errors import UsageError
+from rltrain.outputs.files import long_path
 
 
 @click.command()
@@ -16,7 +18,8 @@ from rltrain.errors import UsageError
 def report(runs: tuple[Path, ...], output: Path) -> None:
     """Compare runs in one page that opens offline.
 
-    Each RUN is a run's folder, of rltrain or of ML-Agents, or a folder that holds runs.
+    Each RUN is a run's folder, of rltrain or of ML-Agents, or a folder that holds runs. It may
+    be a pattern, such as results/ppo-*.
     """
     if output.suffix.lower() not in (".html", ".htm"):  # which also keeps a config from harm
         raise UsageError(f"-o {output}: the name must end in .html.")
@@ -26,4 +29,18 @@ def report(runs: tuple[Path, ...], output: Path) -> None:
 
     from rltrain.workflows.report.page import write_report
 
-    write_report(runs, output)
+    write_report([path for run in runs for path in _expanded(run)], output)
+
+
+def _expanded(run: Path) -> list[Path]:
+    """What a pattern matches, as Windows' shells do not expand it. A path that exists wins."""
+    parts = run.parts
+    if long_path(run, room=0).exists() or not any(sign in str(run) for sign in "*?["):
+        return [run]
+    # Leading folders that exist are taken literally too, as in `results [old]/*`.
+    count = max(count for count in range(len(parts)) if not count or Path(*parts[:count]).is_dir())
+    folder = Path(*parts[:count])
+    matches = glob.glob(str(Path(*parts[count:])), root_dir=folder, recursive=True)  # noqa: PTH207
+    if not matches:
+        raise UsageError(f"Nothing matches {run}. Name a run's folder, or a folder of runs.")
+    return [folder / match for match in sorted(matches)]

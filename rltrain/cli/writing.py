@@ -7,6 +7,7 @@ import click
 
 from rltrain.cli.options import PATH
 from rltrain.errors import UsageError
+from rltrain.outputs.files import long_path
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def write_output(text: str, output: Path | None, force: bool) -> None:
         click.echo(text, nl=False)
         return
     try:
-        with output.open("w" if force else "x", encoding="utf-8") as file:
+        with long_path(output, room=0).open("w" if force else "x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError as error:
         raise already_there(output) from error

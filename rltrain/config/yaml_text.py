@@ -18,6 +18,16 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _UNTYPED = {_TAG + name for name in ("str", "timestamp", "value", "merge", "seq", "map")}
 
+# Within double quotes a backslash starts an escape, so "C:\temp\new" holds a tab and a line break.
+_BACKSLASH_HINT = (
+    "in double quotes a backslash starts an escape, so write a path with forward slashes, "
+    "or put it in single quotes"
+)
+_DOUBLE_QUOTED = re.compile(r"""(?:^|[:,\[{-])[ \t]*(?:[&!]\S*[ \t]+)*"([^"\n]*\\[^"\n]*)""")
+_ESCAPE = re.compile(r"\\(x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U000[0-9A-Fa-f]{5}|.)")
+_LIKE_A_PATH = re.compile(r"(^|[\s=])([A-Za-z]:|\.\.?|~|%\w+%|\\\\[\w.-]+)\\|\.[A-Za-z]\w{1,5}$")
+_PATH_SETTING = re.compile(r"(path|dir|directory|folder|file|\.env|run_id|initialize_from)$", re.I)
+
 
 class _Loader(yaml.SafeLoader):
     pass
@@ -76,23 +86,54 @@ def parse(data: str | bytes, root: Node, findings: Findings, *, numbered: bool =
     except RecursionError:
         raise UsageError(f"{root.place}: nested more than {MAX_DEPTH} deep") from None
     except (ValueError, OverflowError) as error:  # an escape that names no character
-        raise UsageError(f"{root.place}: not valid YAML: {error}") from error
+        raise UsageError(f"{root.place}: not valid YAML: {error}; {_BACKSLASH_HINT}") from error
     return root if document is None else _Expansion(findings, numbered).fill(root, document)
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
+    if "escape" in problem:
+        return f"{problem}; {_BACKSLASH_HINT}"
+    # In "C:\builds\" the last backslash escapes the quote, and the error may come lines later.
+    lines = text.splitlines()[: error.problem_mark.line + 1] if error.problem_mark else []
+    for number, written in enumerate(lines, 1):
+        if not written.lstrip().startswith("#") and _has_escaped_closing_quote(written):
+            return f'{problem}; line {number} ends a text with \\", and {_BACKSLASH_HINT}'
     if r"'\t'" in problem:
         return "it has a tab here; use spaces"
-    text = (error.problem_mark and error.problem_mark.buffer) or ""
     if found := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, found.end()) + 1
         return f"{problem}; line {line} has a no-break space, as text from a web page often does"
-    if "escape" in problem:
-        return f"{problem}; put a path with backslashes in single quotes"
     if error.context and error.context_mark:
         problem = f"{error.context} at line {error.context_mark.line + 1}, {problem}"
     return f"{problem}; check the indentation, and that each colon has a space after it"
+
+
+def _has_escaped_closing_quote(line: str) -> bool:
+    return any(
+        _ESCAPE.findall(found[1] + '"')[-1] == '"'
+        and re.match(r'"\s*($|[,\]}#])', line[found.end() :])
+        for found in _DOUBLE_QUOTED.finditer(line)
+    )
+
+
+def _is_changed_path(written: yaml.Node, setting: str) -> bool:
+    """Whether a scalar seems to be a path whose backslashes YAML has read as escapes."""
+    if getattr(written, "style", None) != '"':
+        return False
+    source = written.start_mark.buffer[written.start_mark.pointer : written.end_mark.pointer]
+    typed = source.partition('"')[2][:-1]
+    # These are meant: a doubled backslash, a quote, a slash, the space that begins a folded line,
+    # and the code of a character beyond ASCII. Programs write them.
+    doubtful = {
+        escape
+        for escape in _ESCAPE.findall(typed)
+        if (int(escape[1:], 16) < 0xA0 if escape[1:] else escape not in '\\"/ ')
+    }
+    if doubtful - {"n", "t"}:  # only those two are common in ordinary text
+        return True
+    return bool(doubtful and (_LIKE_A_PATH.search(typed) or _PATH_SETTING.search(setting)))
 
 
 class _Expansion:
@@ -121,6 +162,8 @@ class _Expansion:
             ]
         else:
             node.value, node.text = self.scalar(written), written.value
+            if _is_changed_path(written, node.path):
+                self.findings.warn(node, f"is read as {written.value[:200]!r}; {_BACKSLASH_HINT}")
         return node
 
     def entries(self, node: Node, written: yaml.MappingNode, depth: int) -> dict[str, Node]:

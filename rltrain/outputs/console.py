@@ -3,7 +3,9 @@
 import logging
 import sys
 import time
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TextIO
 
 import numpy as np
 from rich import progress
@@ -16,7 +18,20 @@ logger = logging.getLogger(__name__)
 REFRESH_SECONDS = 0.25
 
 
+class _Terminal(RichConsole):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would end the process
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    with suppress(AttributeError, OSError, ValueError):  # a stand-in for a stream, or a closed one
+        return stream is not None and stream.isatty()
+    return False
+
+
 class Console:
+    """The progress bars are given up at their first failure, and the run goes on without them."""
+
     def __init__(self) -> None:
         self._start = self._refreshed = time.monotonic()
         self._tasks: dict[str, progress.TaskID] = {}
@@ -27,20 +42,34 @@ class Console:
             progress.TextColumn("reward {task.fields[reward]}"),
             progress.TextColumn("{task.fields[speed]} steps/s"),
             progress.TimeRemainingColumn(),
-            console=RichConsole(stderr=True),
+            console=_Terminal(stderr=True),
             auto_refresh=False,  # a thread would take turns with the training loop
             transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-            disable=not sys.stderr.isatty(),
+            redirect_stdout=_is_terminal(sys.stdout),
+            disable=not _is_terminal(sys.stderr),
         )
 
     def __enter__(self) -> Self:
-        self._bars.start()
+        with self._drawing():
+            self._bars.start()
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self._remove_bars()
+
+    @contextmanager
+    def _drawing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._remove_bars()
+            logger.warning("The progress bar is off, since it cannot be drawn: %r", error)
+
+    def _remove_bars(self) -> None:
         if not self._bars.disable:
-            self._bars.stop()
+            with suppress(Exception):  # it gives the standard streams back even if it cannot draw
+                self._bars.stop()
+            self._bars.disable = True
 
     def refresh_due(self) -> bool:
         if self._bars.disable or time.monotonic() < self._refreshed + REFRESH_SECONDS:
@@ -49,6 +78,10 @@ class Console:
         return True
 
     def show(self, name: str, steps: int, total: int | None, reward: float | None) -> None:
+        with self._drawing():
+            self._update(name, steps, total, reward)
+
+    def _update(self, name: str, steps: int, total: int | None, reward: float | None) -> None:
         if name not in self._tasks:
             self._tasks[name] = self._bars.add_task(name, True, total, steps, reward="-", speed="-")
         speed = self._bars.tasks[task := self._tasks[name]].speed  # None until it has moved twice

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import ntpath
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,13 +12,35 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from rltrain.errors import RunError
+from rltrain.logs import readable
 
 logger = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
 PAUSES = (0.02, 0.1, 0.4, 1.0, 1.5)  # seconds
+WINDOWS_PATH_LIMIT = 260  # characters, unless the machine has long paths enabled
 
 Result = TypeVar("Result")
+
+
+def long_path(path: Path, room: int = WINDOWS_PATH_LIMIT // 2) -> Path:
+    """The path in a form that Windows opens even when `room` more characters are appended to it.
+
+    A short path, and any path on another system, comes back as it is. The log shows the long form
+    as users write it, and `rltrain.logs.readable` does the same for any other text.
+    """
+    if sys.platform == "win32" and len(ntpath.abspath(path)) + room >= WINDOWS_PATH_LIMIT:
+        return Path(with_long_path_prefix(ntpath.abspath(path)))
+    return path
+
+
+def with_long_path_prefix(absolute: str) -> str:
+    """Windows takes such a path literally, so it must be free of `..` and of forward slashes."""
+    if absolute.startswith(("\\\\?\\", "\\\\.\\")):  # prefixed already, or a device
+        return absolute
+    if absolute.startswith("\\\\"):  # a network share
+        return "\\\\?\\UNC" + absolute[1:]
+    return "\\\\?\\" + absolute
 
 
 def patiently(action: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
@@ -35,8 +59,9 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunError(
-            f"Cannot write {path}: {error.strerror or error}. Check that the disk has room, that "
-            "the folder may be written to, and that no other program holds the file open."
+            f"Cannot write {readable(str(path))}: {error.strerror or error}. Check that the disk "
+            "has room, that the folder may be written to, and that no other program holds the file "
+            "open."
         ) from error
 
 
@@ -52,15 +77,17 @@ def dispensable() -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    # Windows' limit for a folder is 12 characters lower, which also leaves room for the suffix.
+    target = long_path(path, room=12)
+    partial = target.with_name(target.name + PARTIAL_SUFFIX)
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with patiently(lambda: partial.open("wb")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            patiently(partial.replace, path)
+            patiently(partial.replace, target)
         except BaseException:
             with suppress(OSError):  # which would hide the cause
                 partial.unlink()
@@ -73,12 +100,33 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def write_json(path: Path, data: Any) -> None:
-    write_bytes(path, (json.dumps(data, indent=2) + "\n").encode())
+    write_bytes(path, _as_json(data))
+
+
+def write_watched_json(path: Path, data: Any) -> None:
+    """Write a file that other programs keep open to watch a run, and that no resume needs.
+
+    Windows refuses to replace an open file, but most readers allow it to be overwritten. That is
+    the last resort, since a kill could then leave half of the file.
+    """
+    try:
+        write_json(path, data)
+    except RunError as error:
+        target = long_path(path, room=0)
+        if not (isinstance(error.__cause__, PermissionError) and os.access(target, os.F_OK)):
+            raise
+        with writing(path), target.open("r+b") as file:
+            file.write(_as_json(data))
+            file.truncate()
+
+
+def _as_json(data: Any) -> bytes:
+    return (json.dumps(data, indent=2) + "\n").encode()
 
 
 def discard(path: Path) -> None:
     """Remove a file that may as well stay, as it must on Windows while a program has it open."""
     try:
-        patiently(path.unlink, missing_ok=True)
+        patiently(long_path(path, room=0).unlink, missing_ok=True)
     except OSError as error:
         logger.warning("Cannot remove %s: %s.", path, error.strerror)

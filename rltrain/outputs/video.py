@@ -1,8 +1,9 @@
 """Writing frames to a GIF or an MP4. They stream through ffmpeg, so none are kept in memory."""
 
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -66,13 +67,23 @@ def _encoding(
 
     source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {frames_per_second} -i -"
     encoding = ENCODINGS[path.suffix.lower()].format(at_most_50=min(frames_per_second, 50))
-    ffmpeg = subprocess.Popen(
-        [get_ffmpeg_exe(), *f"-y -v error {source} {encoding}".split(), f"file:{partial}"],
-        stdin=subprocess.PIPE,
-        **OUT_OF_REACH_OF_CTRL_C,  # which is for the evaluation to handle
-    )
-    assert ffmpeg.stdin
-    with ffmpeg:  # which closes the pipe and waits
-        yield ffmpeg.stdin.write
-    if ffmpeg.returncode:
-        raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")
+    with tempfile.TemporaryFile() as messages:  # a pipe that nobody reads could fill, and block
+        ffmpeg = subprocess.Popen(
+            [get_ffmpeg_exe(), *f"-y -v error {source} {encoding}".split(), f"file:{partial}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=messages,
+            **OUT_OF_REACH_OF_CTRL_C,  # which is for the evaluation to handle
+        )
+        assert ffmpeg.stdin
+        try:
+            yield ffmpeg.stdin.write
+        finally:
+            with suppress(OSError):  # ffmpeg has ended, and its status tells why
+                ffmpeg.stdin.close()
+            if ffmpeg.wait():
+                messages.seek(0)
+                said = messages.read().decode(errors="replace").strip() or "nothing"
+                raise RunError(
+                    f"ffmpeg could not write {path}. Check that the disk has room. It said: {said}"
+                )

@@ -19,11 +19,17 @@ from typing import Any
 import psutil
 
 from rltrain.errors import RltrainError, RunError
-from rltrain.logs import show_logs
+from rltrain.logs import protect_streams, show_logs
 from rltrain.processes import guard, pipes
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+# A child shares the user's console, so that its messages are seen. On Windows it must therefore
+# ignore Ctrl-Break, and does so before its imports, which take a while.
+_PROGRAM = (
+    "import signal, sys; "
+    "sys.platform == 'win32' and signal.signal(signal.SIGBREAK, signal.SIG_IGN); "
+    f"sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+)
 
 
 class ChildGone(RunError):
@@ -46,7 +52,7 @@ class Child:
                 [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 env={**ONE_THREAD, **os.environ},
-                **guard.OUT_OF_REACH_OF_CTRL_C,
+                **guard.IN_OWN_PROCESS_GROUP,
                 **pipes.handing_on(theirs.fileno()),
             )
         self._poll = pipes.poller(self._pipe)
@@ -111,7 +117,8 @@ def serve() -> None:
     """The child's side."""
     pipe = pipes.taken_over(int(sys.argv[1]))
     del sys.argv[1:]
-    os.dup2(2, 1)  # what it prints is no result
+    protect_streams()
+    os.dup2(sys.stderr.fileno(), 1)  # what it prints is no result
     sys.stdout = sys.stderr
     faulthandler.enable()
     show_logs(debug=False)

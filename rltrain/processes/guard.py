@@ -12,10 +12,17 @@ from typing import IO, Any
 
 import psutil
 
-# Ctrl-C goes to a whole group of processes. Each system ignores the other's way to leave it.
-OUT_OF_REACH_OF_CTRL_C: dict[str, Any] = {
+# Keywords for `Popen`, for a process that must go on until the trainer has saved. Each system
+# ignores the other's keyword. On Windows, a new process group is out of reach of Ctrl-C, but
+# Ctrl-Break goes to every process of the console.
+IN_OWN_PROCESS_GROUP: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+# This one is out of reach of Ctrl-Break too. On Windows it has a hidden console of its own, so what
+# it prints is not shown in the user's. A program with windows has no console, and is not affected.
+OUT_OF_REACH_OF_CTRL_C: dict[str, Any] = IN_OWN_PROCESS_GROUP | {
+    "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),
 }
 _telling = threading.Lock()
 

@@ -13,7 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import example, given
 from hypothesis import strategies as st
-from jsonschema import Draft7Validator
 
 from rltrain.cli.main import main
 from rltrain.config.findings import Findings
@@ -24,6 +23,7 @@ from rltrain.environments import survey
 from rltrain.environments.unity import fleet
 from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.workflows.init import ENCODERS, Line, _lines
+from tests.config.validating import validator_of
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
 
@@ -47,7 +47,7 @@ def init(tmp_path, monkeypatch):
         text = Path("config.yaml").read_text("utf-8")
         schema = Path(re.match(r"# yaml-language-server: \$schema=(.*)\n", text)[1]).read_text()
         assert schema == rltrain("schema").stdout
-        Draft7Validator(json.loads(schema)).validate(yaml.safe_load(text))
+        validator_of(json.loads(schema)).validate(yaml.safe_load(text))
         return load_settings("config.yaml")
 
     return init

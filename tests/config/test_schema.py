@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from jsonschema import Draft7Validator
 
 from rltrain.config.hyperparameters import HYPERPARAMETERS
 from rltrain.config.loading import convert_config, load_settings, to_plain
 from rltrain.config.schema import schema_text
 from rltrain.errors import UsageError
+from tests.config.validating import validator_of
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 EXAMPLES = sorted(path for path in CONFIGS.rglob("*.yaml") if path.parent.name != "sweeps")
@@ -26,11 +26,11 @@ EditorsLoader.add_implicit_resolver(
 
 
 def is_valid(text, loader=EditorsLoader):
-    return Draft7Validator(SCHEMA).is_valid(yaml.load(text, loader))
+    return validator_of(SCHEMA).is_valid(yaml.load(text, loader))
 
 
 def test_it_is_a_schema_with_meanings_bounds_and_each_trainers_defaults():
-    Draft7Validator.check_schema(SCHEMA)
+    validator_of(SCHEMA).check_schema(SCHEMA)
     tau = SCHEMA["definitions"]["trainer.dqn"]["properties"]["tau"]
     assert (tau["minimum"], tau["maximum"], tau["default"]) == (0, 1, 0.02)
     assert tau["description"] == "How far targets move in an update."
@@ -49,7 +49,7 @@ def test_settings_that_are_written_out_in_full_are_valid(trainer):
         "env_settings": {"env": "builtin:simple"},
         "environment_parameters": {"a": 1},
     }
-    Draft7Validator(SCHEMA).validate(to_plain(load_settings(config)))
+    validator_of(SCHEMA).validate(to_plain(load_settings(config)))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import errno
+import json
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -8,8 +9,16 @@ import pytest
 import torch
 
 from rltrain.errors import RunError, UsageError
+from rltrain.logs import readable
 from rltrain.outputs.checkpoint import read_checkpoint
-from rltrain.outputs.files import replacing
+from rltrain.outputs.files import (
+    discard,
+    long_path,
+    replacing,
+    with_long_path_prefix,
+    write_json,
+    write_watched_json,
+)
 from rltrain.workflows.models import load_model
 from tests.workflows.runs import Run
 
@@ -21,6 +30,45 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_watched_file_is_kept_up_to_date_while_a_reader_has_it_open(tmp_path):
+    path = tmp_path / "summary.json"
+    write_json(path, {"a long first content": 1})
+    held = PermissionError(errno.EACCES, "In use")  # what Windows says
+    with path.open(), patch.object(Path, "replace", side_effect=held), patch("time.sleep"):
+        with pytest.raises(RunError, match="holds the file open"):
+            write_json(path, {"steps": 1})
+        write_watched_json(path, {"steps": 2})
+    assert [json.loads(each.read_bytes()) for each in tmp_path.iterdir()] == [{"steps": 2}]
+
+
+def test_a_watched_file_is_not_overwritten_on_a_full_disk(tmp_path):
+    write_json(path := tmp_path / "summary.json", 1)
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with patch("os.fsync", side_effect=full), pytest.raises(RunError, match="No space"):
+        write_watched_json(path, 2)
+    assert json.loads(path.read_bytes()) == 1
+
+
+@pytest.mark.parametrize(
+    ("plain", "prefixed"),
+    [(r"C:\runs\a", r"\\?\C:\runs\a"), (r"\\server\share\a", r"\\?\UNC\server\share\a")],
+)
+def test_a_long_windows_path_gets_a_prefix_that_messages_leave_out(plain, prefixed):
+    assert with_long_path_prefix(plain) == with_long_path_prefix(prefixed) == prefixed
+    assert readable(f"in {prefixed}.") == f"in {plain}."
+    assert readable(str(OSError(2, "No", prefixed))) == str(OSError(2, "No", plain))
+
+
+def test_a_file_beyond_260_characters_is_written_and_removed(tmp_path):
+    path = tmp_path.joinpath(*["a" * 100] * 3, "summary.json")
+    write_json(path, 1)
+    assert json.loads(long_path(path).read_bytes()) == 1
+    assert readable(str(long_path(path))) == str(path)
+    discard(path)
+    assert not long_path(path).exists()
+    assert long_path(Path("short"), room=0) == Path("short")
 
 
 @pytest.mark.parametrize(

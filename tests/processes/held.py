@@ -1,6 +1,8 @@
 """An object for a child process to hold."""
 
+import logging
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +18,13 @@ class Held:
     def echo(self, value):
         print("a remark")
         return value
+
+    def warn(self, text):
+        logging.basicConfig()
+        logging.getLogger("rltrain.held").warning(text)
+
+    def press_ctrl_break(self):
+        signal.raise_signal(signal.SIGBREAK)
 
     def refuse(self):
         raise UsageError("no")

@@ -1,3 +1,5 @@
+import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -29,7 +31,19 @@ def test_results_and_errors_come_in_order(tmp_path, capfd):
         assert child.call("echo", b"x" * 10**6) == b"x" * 10**6
         child.close(patience=60)
     assert (tmp_path / "closed").exists()
-    assert capfd.readouterr() == ("", "a remark\n")
+    assert capfd.readouterr() == ("", "a remark" + os.linesep)
+
+
+def test_a_library_that_configures_root_logging_does_not_double_its_log(tmp_path, capfd):
+    with closing(Child(Held, tmp_path)) as child:
+        child.call("warn", "学習")
+    assert capfd.readouterr().err.splitlines() == ["[WARNING] 学習"]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has Ctrl-Break")
+def test_it_outlives_ctrl_break(child):
+    child.call("press_ctrl_break")
+    assert child.call("divide", 4) == 0.25
 
 
 def test_a_failure_to_make_the_object_is_the_first_answer():

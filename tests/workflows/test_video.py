@@ -92,6 +92,7 @@ def test_a_failure_of_ffmpeg_is_not_taken_for_a_video(refusal, monkeypatch):
     code, log = refusal("a.gif")
     assert code == 1
     assert "write a.gif" in log
+    assert "nonsense" in log  # ffmpeg's own words
 
 
 def test_a_missing_extra_is_named(refusal, monkeypatch):

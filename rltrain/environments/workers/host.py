@@ -7,14 +7,14 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing import resource_tracker
-from multiprocessing.shared_memory import SharedMemory
+from mmap import mmap
 from typing import TypeAlias
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment
 from rltrain.environments.user_code import users_frames
 from rltrain.environments.workers.records import Contents, Records, Share
+from rltrain.environments.workers.shared_block import attach_block
 from rltrain.specs import BehaviorSpec, Statistic
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Host:
             logging.getLogger("rltrain.environments").setLevel(logging.ERROR)
         self._environment = make()
         self._records = Records(self._environment.specs)
-        self._block: SharedMemory | None = None
+        self._block: mmap | None = None
         self._contents: Contents = []
         self._busy_since: float | None = None
         threading.Thread(target=self._tell_of_hangs, args=[timeout], daemon=True).start()
@@ -41,11 +41,8 @@ class Host:
     def specs(self) -> dict[str, BehaviorSpec]:
         return self._environment.specs
 
-    def attach(self, name: str) -> None:
-        # The block is the trainer's. Before Python 3.13, attaching starts a process to remove it.
-        register, resource_tracker.register = resource_tracker.register, lambda name, rtype: None
-        self._block = SharedMemory(name)
-        resource_tracker.register = register
+    def attach(self, name: str, size: int) -> None:
+        self._block = attach_block(name, size)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._environment.set_parameters(parameters)
@@ -69,9 +66,8 @@ class Host:
             self._busy_since = None
         steps, _, statistics = self._environment.poll()
         self._contents, size = self._records.measure(steps)
-        shared = self._block.buf if self._block else None
-        if shared and size <= len(shared):
-            self._records.write(steps, shared)
+        if self._block and size <= len(self._block):
+            self._records.write(steps, memoryview(self._block))
             return self._contents, size, None, statistics
         self._records.write(steps, overflow := bytearray(size))
         return self._contents, size, overflow, statistics

@@ -1,11 +1,11 @@
 """The trainer's side of one worker process."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from multiprocessing.shared_memory import SharedMemory
+from mmap import mmap
 from typing import Any
 
 import attrs
@@ -16,9 +16,12 @@ from rltrain.environments.interface import Environment
 from rltrain.environments.seeds import seed_for
 from rltrain.environments.workers.host import IN_WORKER, Host
 from rltrain.environments.workers.records import Contents
+from rltrain.environments.workers.shared_block import create_block, remove_name
 from rltrain.errors import RunError
 from rltrain.processes.child import Child
 from rltrain.specs import Statistic
+
+logger = logging.getLogger(__name__)
 
 _TIME_TO_START = 20  # seconds that a new process gets on top of timeout_wait
 
@@ -47,8 +50,9 @@ class Worker:
         self._timeout = settings.timeout_wait
         self._silence: float = -_TIME_TO_START
         self._owed = 0
-        self._block: SharedMemory | None = None
-        self._block_has_name = False
+        self._block: mmap | None = None
+        self._block_name = ""
+        self._block_size = 0  # the largest that was asked of the system, which may have refused
         make = partial(make, copies=copies, seed=self._own(settings.seed))
         quiet = bool(copies[0] or restart_times)
         self.child = Child(Host, make, self._timeout, quiet)
@@ -76,7 +80,6 @@ class Worker:
                 return False
             self.answer = self.child.receive() or self.answer
             self._owed, self._silence = self._owed - 1, 0
-        self._unname_block()
         return True
 
     def count_silence(self, seconds: float) -> None:
@@ -89,16 +92,15 @@ class Worker:
 
     def take_news(self) -> tuple[Contents, bytes, Sequence[Statistic]]:
         contents, size, overflow, statistics = self.answer
-        if not self._block:  # the first news, by which the copies have started their simulators
+        if (
+            not self._block_size
+        ):  # the first news, by which the copies have started their simulators
             self.child.note_family()
         if overflow is None:
-            assert self._block and self._block.buf
-            return contents, bytes(self._block.buf[:size]), statistics
-        if size:
-            self._release_block()
-            self._block = SharedMemory(create=True, size=2 * size)
-            self._block_has_name = True
-            self.ask("attach", self._block.name)
+            assert self._block
+            return contents, self._block[:size], statistics
+        if size > self._block_size:
+            self._replace_block(2 * size)
         return contents, bytes(overflow), statistics
 
     def close(self, patience: float) -> None:
@@ -113,14 +115,23 @@ class Worker:
             return seed
         return seed_for(seed, len(self.restart_times), "restart") % 2**31
 
-    def _unname_block(self) -> None:
-        """Once both sides have it open. It then ends with them, however they end."""
-        if self._block and self._block_has_name:
-            self._block_has_name = False
-            with suppress(FileNotFoundError):
-                self._block.unlink()
+    def _replace_block(self, size: int) -> None:
+        self._block_size = size
+        try:
+            block, name = create_block(size)
+        except OSError as error:
+            logger.warning(
+                "%s sends its observations through a pipe, which is slower, since it cannot get "
+                "shared memory: %s. In a container, raise --shm-size.",
+                *(self, error.strerror),
+            )
+            return
+        self._release_block()
+        self._block, self._block_name = block, name
+        self.ask("attach", name, size)
 
     def _release_block(self) -> None:
-        self._unname_block()
-        if self._block:
+        if self._block is not None:
+            remove_name(self._block_name)  # in case the worker ended before it attached
             self._block.close()
+            self._block = None

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,12 +15,14 @@ import attrs
 from attrs import Factory, define
 
 from rltrain.config.findings import Findings
-from rltrain.config.loading import settings_from_plain
+from rltrain.config.loading import read_settings, settings_from_plain
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import read_file
 from rltrain.errors import UsageError
+from rltrain.logs import readable
 from rltrain.outputs.curve_reading import Point, read_curves
 from rltrain.outputs.curves import EVENT_FILES
+from rltrain.outputs.files import WINDOWS_PATH_LIMIT, long_path
 from rltrain.outputs.folder import LOOP_PHASES, RunFolder
 
 T = TypeVar("T")
@@ -57,10 +60,12 @@ class Run:
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
     """Each path is a run's folder, or a folder with runs somewhere below it."""
-    for path in paths:
-        if not path.exists():
+    # Runs may lie at any depth, so the paths need room for any length.
+    roots = [long_path(path, room=WINDOWS_PATH_LIMIT) for path in paths]
+    for path, root in zip(paths, roots, strict=True):
+        if not root.exists():
             raise UsageError(f"There is no {path}. Name a run's folder, or a folder of runs.")
-    found = {path.resolve(): list(_runs_below(path.resolve())) for path in paths}
+    found = {root.resolve(): list(_runs_below(root.resolve())) for root in roots}
     if not any(found.values()):
         raise UsageError(
             f"There is no run in {', '.join(map(str, paths))}. A run's folder is the one that "
@@ -69,7 +74,8 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     folders = list(dict.fromkeys(each for path, runs in found.items() for each in runs or [path]))
     # Names leave out what all the paths begin with.
     shared = len(os.path.commonprefix([each.parent.parts for each in folders]))  # noqa: RUF071
-    runs = [_read_run(RunFolder(each), Path(*each.parts[shared:]).as_posix()) for each in folders]
+    names = [Path(readable(str(Path(*each.parts[shared:])))).as_posix() for each in folders]
+    runs = list(map(_read_run, map(RunFolder, folders), names))
     _match_lone_behaviors(runs)
     return runs
 
@@ -109,7 +115,10 @@ def _read_run(folder: RunFolder, name: str) -> Run:
         steps = max(map(run.steps, run.curves))
         run.notes.append(f"is unfinished: it {trouble}. Its curves end at step {steps:,}.")
     if run.settings is None:
-        run.notes.append("has no settings that can be read, so it is not grouped with any seed.")
+        note = "has no settings that can be read, so it is not grouped with any seed."
+        if folder.configuration.exists():
+            note += f" `rltrain check` on its {folder.configuration.name} gives the cause."
+        run.notes.append(note)
     return run
 
 
@@ -147,6 +156,13 @@ def _plus(own: Point, group: Point | None) -> Point:
 
 
 def _settings(path: Path) -> RunSettings:
+    """Read as `rltrain check` reads, but without its remarks, which are for a run yet to start."""
+    findings = Findings()
+    with suppress(UsageError):
+        settings, _ = read_settings(path, {}, None, None, findings)
+        findings.raise_errors()
+        return settings
+    # ML-Agents also runs settings that clash, which `check` refuses. They can still be compared.
     plain = read_file(path, Findings()).plain()
     for idle in ("load_model", "train_model"):  # ML-Agents still writes them
         plain["checkpoint_settings"].pop(idle, None)

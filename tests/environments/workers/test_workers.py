@@ -1,3 +1,4 @@
+import errno
 import logging
 import subprocess
 import sys
@@ -17,9 +18,10 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.parameters import ConstantSampler, UniformSampler
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import for_scoring, open_environment
-from rltrain.environments.workers import choosing
+from rltrain.environments.workers import choosing, worker
 from rltrain.environments.workers import environment as lockstep
 from rltrain.environments.workers.environment import WorkerEnvironment
+from rltrain.environments.workers.shared_block import attach_block, create_block
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.specs import Actions
@@ -112,6 +114,25 @@ def test_workers_give_the_news_of_one_process(env, keywords, workers):
         assert isinstance(there, WorkerEnvironment)
         assert there.specs == here.specs
         assert history(there) == history(here)
+
+
+@pytest.mark.parametrize("size", [1, 100, 4097])
+def test_both_sides_see_a_block_of_the_size_that_was_asked_for(size):
+    # With a size rounded up to pages on one side, the other would read only part of the records.
+    block, name = create_block(size)
+    with block, attach_block(name, size) as attached:
+        attached[:] = b"x" * len(attached)
+        assert block[:] == b"x" * size
+
+
+def test_without_shared_memory_the_news_comes_through_the_pipe(monkeypatch, caplog):
+    def full(size):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(worker, "create_block", full)
+    with opened("gym:CartPole-v1", 0) as here, opened("gym:CartPole-v1", 1) as there:
+        assert history(there, polls=8) == history(here, polls=8)
+    assert caplog.text.count("--shm-size") == 1
 
 
 def test_workers_take_over_a_slow_environment_unnoticed(eager):
@@ -310,7 +331,7 @@ while not environment.poll().steps:
     pass
 environment.send([Actions(np.zeros((2, 0)), np.array([[0], [{ACTIONS["hang"]}]]))])
 assert not environment.poll().steps
-print(*[worker._block.name for worker in environment._workers], flush=True)
+print(*[worker._block_name for worker in environment._workers], flush=True)
 time.sleep(600)
 """
 
@@ -330,4 +351,4 @@ def test_nothing_outlives_a_killed_trainer():
                 psutil.wait_procs([process], 0.1)
             else:
                 pytest.fail(f"{process.cmdline()} lives on")
-    assert not any(Path("/dev/shm", name.decode()).exists() for name in blocks)
+    assert not any(Path(name.decode()).exists() for name in blocks)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from pytest import approx
 
+from rltrain.config.loading import load_settings
 from rltrain.training import controller
 from rltrain.training.on_policy import OnPolicyTrainer
 from rltrain.workflows.report import tables
@@ -135,6 +136,29 @@ def test_lessons_say_when_and_by_how_many_they_were_reached(tmp_path):
     assert tables.curricula(configs, "A") == ["wall"]
     reached = {row.name: row.arrivals for row in tables.lessons(configs, "A", "wall")}
     assert reached == {"low": [0, 0], "middle": [200, 300], "high": [300]}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "behaviors: {A: {reward_signals: {curiosity: {encoding_size: 64}}}}",
+        "behaviors: {A: {framework: pytorch}}\nparameter_randomization: null",
+        "A: {trainer: ppo, use_recurrent: false, max_steps: 300}",
+        "behaviors: {A: {}}\nenv_settings: {env: 'gym:module_that_is_absent:Task-v0'}",
+    ],
+)
+def test_settings_are_read_as_check_reads_them(tmp_path, config, caplog):
+    path = mlagents_run(tmp_path, rewards(1, 2, 3)) / "configuration.yaml"
+    path.write_text(config)
+    [run] = read_runs([tmp_path])
+    assert not caplog.text
+    assert run.settings == load_settings(path)
+
+
+def test_settings_that_clash_are_still_compared(tmp_path):
+    our_run(tmp_path, rewards(1), trainer_type="poca", network_settings={"hidden_units": 7})
+    [run] = read_runs([tmp_path])
+    assert run.settings.behaviors["A"].network_settings.hidden_units == 7
 
 
 def cut_events(folder):
