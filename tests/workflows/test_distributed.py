@@ -310,6 +310,7 @@ def test_what_workers_cannot_do_is_refused_by_check(entry, env, cause):
 
 
 def test_a_cluster_address_without_a_port_is_refused(tmp_path):
+    pytest.importorskip("ray", reason="needs the extra `ray`")
     with pytest.raises(UsageError, match="ray start --head"):
         Run(tmp_path).train({"env_settings.cluster": "localhost:port"})
 
