@@ -122,7 +122,8 @@ def _is_changed_path(written: yaml.Node, setting: str) -> bool:
     """Whether a scalar seems to be a path whose backslashes YAML has read as escapes."""
     if getattr(written, "style", None) != '"':
         return False
-    source = written.start_mark.buffer[written.start_mark.pointer : written.end_mark.pointer]
+    start, end = written.start_mark, written.end_mark
+    source = (start.buffer or "")[start.pointer : end.pointer]
     typed = source.partition('"')[2][:-1]
     # These are meant: a doubled backslash, a quote, a slash, the space that begins a folded line,
     # and the code of a character beyond ASCII. Programs write them.

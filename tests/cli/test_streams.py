@@ -1,6 +1,7 @@
 """Standard streams that are closed, full or missing, or that have a narrow encoding."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -87,6 +88,33 @@ def test_a_run_whose_environment_prints_finishes_without_streams(tmp_path, kind,
     result = rltrain("run", tmp_path / "config.yaml", kind=kind, broken=["stdout", "stderr"])
     assert result.returncode == 0
     assert run.checkpoint().progress["steps"] == 100
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_closed_terminal_saves_and_is_a_clean_exit(tmp_path):
+    run, (screen, terminal) = chatty_run(tmp_path), os.openpty()
+    endless = ["run", tmp_path / "config.yaml", "--set", "behaviors.A.max_steps=1e9"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "rltrain", *endless],
+        stdout=terminal,
+        stderr=terminal,
+        cwd=ROOT,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
+    ) as process:
+        try:
+            os.close(terminal)
+            shown = b""
+            while b"steps/s" not in shown:  # the progress bar
+                shown += os.read(screen, 65536)
+            os.close(screen)
+            process.send_signal(signal.SIGHUP)
+            assert process.wait() == 0
+        finally:
+            process.kill()
+    summary = run.log("summary")
+    assert summary["stopped_because"] == "interrupted"
+    assert summary["behaviors"]["A"]["steps"] == run.checkpoint().progress["steps"] > 0
 
 
 def test_a_redirected_log_is_utf8_and_has_each_line_once(tmp_path):
