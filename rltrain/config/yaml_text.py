@@ -125,12 +125,12 @@ def _is_changed_path(written: yaml.Node, setting: str) -> bool:
     start, end = written.start_mark, written.end_mark
     source = (start.buffer or "")[start.pointer : end.pointer]
     typed = source.partition('"')[2][:-1]
-    # These are meant: a doubled backslash, a quote, a slash, the space that begins a folded line,
+    # These are meant: a doubled backslash, a quote, a slash, the two ends of a folded line,
     # and the code of a character beyond ASCII. Programs write them.
     doubtful = {
         escape
         for escape in _ESCAPE.findall(typed)
-        if (int(escape[1:], 16) < 0xA0 if escape[1:] else escape not in '\\"/ ')
+        if (int(escape[1:], 16) < 0xA0 if escape[1:] else escape not in '\\"/ \r')
     }
     if doubtful - {"n", "t"}:  # only those two are common in ordinary text
         return True

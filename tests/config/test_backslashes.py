@@ -12,7 +12,7 @@ HINT = "write a path with forward slashes"
 
 def loaded(tmp_path, text):
     path = tmp_path / "config.yaml"
-    path.write_text(text, encoding="utf-8")
+    path.write_text(text, encoding="utf-8", newline="\r\n")
     return load_settings(path)
 
 
