@@ -38,9 +38,11 @@ def _expanded(run: Path) -> list[Path]:
     if long_path(run, room=0).exists() or not any(sign in str(run) for sign in "*?["):
         return [run]
     # Leading folders that exist are taken literally too, as in `results [old]/*`.
-    count = max(count for count in range(len(parts)) if not count or Path(*parts[:count]).is_dir())
-    folder = Path(*parts[:count])
-    matches = glob.glob(str(Path(*parts[count:])), root_dir=folder, recursive=True)  # noqa: PTH207
+    count = len(parts) - 1
+    while count and not long_path(Path(*parts[:count])).is_dir():
+        count -= 1
+    folder, pattern = Path(*parts[:count]), str(Path(*parts[count:]))
+    matches = glob.glob(pattern, root_dir=long_path(folder), recursive=True)  # noqa: PTH207
     if not matches:
         raise UsageError(f"Nothing matches {run}. Name a run's folder, or a folder of runs.")
     return [folder / match for match in sorted(matches)]

@@ -9,6 +9,9 @@ from rltrain.config.loading import load_settings
 from scripts.benchmarking import peers, scaling, solving, speed
 from scripts.benchmarking.runs import WORKLOADS, Failed, Run, changed, helpers, timed
 from scripts.benchmarking.solving import Attempt
+from tests.wine import not_under_wine
+
+measures_memory = not_under_wine("psutil cannot read the memory that a process has to itself")
 
 
 def program(text):
@@ -27,6 +30,7 @@ for step in range(entry["summary_freq"], entry["max_steps"] + 1, entry["summary_
 """)
 
 
+@measures_memory
 def test_a_unity_row_has_medians_without_start_up_and_returns_at_one_step(monkeypatch, tmp_path):
     ours = trainer("0.001", "Mean Reward: -0.1. Mean Group Reward: {step / 1000:.3f}")
     theirs = trainer("(0.002, 0.010, 0.004)[seed - 1]", "Mean Reward: {-seed:.3f}")
@@ -42,6 +46,7 @@ def test_a_unity_row_has_medians_without_start_up_and_returns_at_one_step(monkey
     assert second[6:8] == ["-2.000 (-1.000, -2.000, -3.000)", "4.00"]
 
 
+@measures_memory
 def test_a_peer_keeps_its_quicker_thread_count(monkeypatch):
     choices = {"slow": trainer("0.1", ""), "quick": trainer("0.02", "")}
     monkeypatch.setattr(speed, "RLTRAIN", trainer("0.01", ""))
@@ -66,11 +71,13 @@ def test_a_quick_run_is_lengthened_to_three_seconds_past_its_first_summary(stead
         (["no-such-trainer"], "no-such-trainer --seed 1 failed"),
     ],
 )
+@measures_memory
 def test_a_run_without_a_rate_says_why(command, cause):
     with pytest.raises(Failed, match=cause):
         timed("", command, {}, seed=1)
 
 
+@measures_memory
 def test_memory_counts_workers_but_no_player():
     parent = program("""
 import subprocess, sys, time
@@ -94,6 +101,7 @@ def test_an_unsolved_run_counts_as_endless():
     assert solving.verdict(theirs, lost) == ("14.0", "")
 
 
+@measures_memory
 def test_rltrain_says_what_the_benchmark_waits_for():
     config = {
         "env_settings": {"env": "gym:CartPole-v1", "num_envs": 8},
@@ -105,6 +113,7 @@ def test_rltrain_says_what_the_benchmark_waits_for():
     assert run.summaries[0].scores["Mean Reward"] > 5
 
 
+@measures_memory
 def test_scaling_compares_each_case_at_its_own_step(monkeypatch):
     slowing = program(f"""
 import itertools, time

@@ -65,7 +65,7 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     for path, root in zip(paths, roots, strict=True):
         if not root.exists():
             raise UsageError(f"There is no {path}. Name a run's folder, or a folder of runs.")
-    found = {root.resolve(): list(_runs_below(root.resolve())) for root in roots}
+    found = {root: list(_runs_below(root)) for root in map(_resolved, roots)}
     if not any(found.values()):
         raise UsageError(
             f"There is no run in {', '.join(map(str, paths))}. A run's folder is the one that "
@@ -78,6 +78,13 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     runs = list(map(_read_run, map(RunFolder, folders), names))
     _match_lone_behaviors(runs)
     return runs
+
+
+def _resolved(path: Path) -> Path:
+    try:
+        return path.resolve()
+    except OSError:  # some drives on Windows cannot tell a path's final name
+        return path.absolute()
 
 
 def _is_run(path: Path) -> bool:

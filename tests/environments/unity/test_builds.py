@@ -80,7 +80,8 @@ def test_a_failed_player_is_restarted_with_the_parameters(tmp_path, fault):
 
 def test_a_hung_player_stalls_no_other_and_is_killed(tmp_path):
     build = make_build(tmp_path, fault="hang", fault_step=1, fault_seeds=[0])
-    with start(build, tmp_path, num_envs=2, timeout_wait=3) as environment:
+    wait = 15 if sys.platform == "win32" else 3  # the other player must start within this time
+    with start(build, tmp_path, num_envs=2, timeout_wait=wait) as environment:
         drive(environment, until=lambda history: 0 in copies_in(history[-1:]))
         history = drive(environment, until=lambda history: history[-1].abandoned)
         assert history[-1].abandoned == [0]

@@ -19,6 +19,7 @@ from rltrain.specs import Actions, Statistic
 from tests.environments.unity import player
 from tests.environments.unity.driving import drive, free_port, patiently, run_settings
 from tests.environments.unity.player import STATISTICS, floats, frame, hello
+from tests.wine import not_under_wine
 
 EMPTY = bytes.fromhex("0a0308c801")
 CLOSING = bytes.fromhex("0a03089003")
@@ -134,6 +135,7 @@ def test_an_old_package_gets_a_warning_and_the_deprecated_actions(connect, caplo
     assert (action.deprecated_actions, action.discrete_actions) == ([1, 2], [])
 
 
+@not_under_wine("gRPC itself hangs or aborts on large messages")
 def test_a_message_may_exceed_four_megabytes(connect):
     observation = {"shape": [2**21], "float_data": {"data": bytes(2**23)}}
     news = connect().shake_hands().say(step(team0=[{"id": 0, "observations": [observation]}]))
