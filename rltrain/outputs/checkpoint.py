@@ -41,6 +41,7 @@ class _Progress(TypedDict, total=False):
     episodes: Count
     gradient_steps: Count
     returns: list[float]
+    lessons_of_returns: dict[str, Count] | None
     standing: _Standing
     self_play: _SelfPlay | None
     random: RandomState

@@ -13,6 +13,7 @@ from rltrain.config.names import check_folder_name
 from rltrain.errors import UsageError
 from rltrain.formats import NewerFormat
 from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.files import long_path
 from rltrain.outputs.folder import BEST, LATEST, RunFolder
 from rltrain.outputs.manifest import Manifest, read_manifest
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
@@ -28,6 +29,7 @@ class Found(NamedTuple):
 
 def find_checkpoint(path: Path, behavior: str | None = None) -> Found:
     """`behavior` chooses within a run's folder. It may be left out if the run has only one."""
+    path = long_path(path)
     if not path.is_dir():
         return Found(read_any_checkpoint(path), path)
     folder = RunFolder(path)

@@ -13,8 +13,9 @@ import filelock
 from rltrain.config.names import check_folder_name
 from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
+from rltrain.logs import readable
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.files import discard, patiently, replacing, writing
+from rltrain.outputs.files import discard, long_path, patiently, replacing, writing
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +29,10 @@ RESULTS = (*REPLACEABLE, f"*/{EVENT_FILES}", "*/*.npz", "*/*.hdf5", "*.nn", "*/*
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self._as_given = path
-        self.path = path = path.absolute()  # an environment may change the working directory
+        self._as_given = long_path(path)
+        self.path = path = (
+            self._as_given.absolute()
+        )  # an environment may change the working directory
         self.logs = path / "run_logs"
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
@@ -40,7 +43,7 @@ class RunFolder:
         self.lock = self.logs / "lock"
 
     def __str__(self) -> str:
-        return str(self._as_given)
+        return readable(str(self._as_given))
 
     def shown(self, path: Path) -> Path:
         """A path in this folder, as the user would type it."""

@@ -20,7 +20,7 @@ from rltrain.config.loading import read_settings, to_plain
 from rltrain.config.space import Point
 from rltrain.config.sweep import Sweep
 from rltrain.errors import UsageError
-from rltrain.outputs.files import write_json, writing
+from rltrain.outputs.files import long_path, write_json, writing
 
 State = Literal["complete", "pruned", "unfinished", "failed"]
 
@@ -74,7 +74,7 @@ class Ledger:
 class SweepFolder:
     def __init__(self, results_dir: Path, run_id: str) -> None:
         self.results_dir, self.run_id = results_dir, run_id
-        self.path = path = results_dir / run_id
+        self.path = path = long_path(results_dir / run_id)
         self.ledger = path / "sweep.json"
         self.results = path / "results.json"
         self.best = path / "best.yaml"

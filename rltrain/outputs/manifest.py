@@ -3,6 +3,7 @@
 import json
 import logging
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import cattrs
@@ -11,7 +12,7 @@ from attrs import Factory, define, frozen
 
 from rltrain import formats
 from rltrain.errors import UsageError
-from rltrain.outputs.files import patiently, write_json
+from rltrain.outputs.files import patiently, write_json, write_watched_json
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.verifying import Count, verified
 
@@ -91,7 +92,7 @@ def write_training_status(folder: RunFolder, manifest: Manifest) -> None:
         name: {"lesson_num": number} for name, number in manifest.lessons.items()
     }
     for name, records in manifest.checkpoints.items():
-        stem = folder.shown(folder.of(name) / name)
+        stem = Path(str(folder), name, name)
         listed = [
             {
                 "steps": record.steps,
@@ -106,4 +107,4 @@ def write_training_status(folder: RunFolder, manifest: Manifest) -> None:
         status.setdefault(name, {}).update(checkpoints=listed, final_checkpoint=final)
         if records[-1].elo is not None:
             status[name]["elo"] = records[-1].elo
-    write_json(folder.status, status | {"metadata": STATUS_METADATA})
+    write_watched_json(folder.status, status | {"metadata": STATUS_METADATA})

@@ -18,7 +18,7 @@ from rltrain.outputs.archive import Archive, Entry
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import Curves
-from rltrain.outputs.files import dispensable, write_bytes, write_json
+from rltrain.outputs.files import dispensable, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST, LOOP_PHASES
 from rltrain.training.exporting import checked_model
 from rltrain.training.finite import Diverged
@@ -138,7 +138,7 @@ class Recorder:
             parts = {name: {"total": total, "self": total} for name, total in self.phases.items()}
             timers = {"name": "root", "total": sum(self.phases.values()), "children": parts}
             with dispensable():
-                write_json(self.archive.folder.timers, formats.SUMMARY.stamped(timers))
+                write_watched_json(self.archive.folder.timers, formats.SUMMARY.stamped(timers))
         if diverged:
             raise diverged
 
@@ -225,5 +225,5 @@ class Recorder:
         summary = {"stopped_because": reason, "seconds": self.seconds, "behaviors": behaviors}
         if behaviors and not self._visiting:
             with dispensable():
-                write_json(self.archive.folder.summary, formats.SUMMARY.stamped(summary))
+                write_watched_json(self.archive.folder.summary, formats.SUMMARY.stamped(summary))
         return summary

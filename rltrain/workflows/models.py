@@ -1,5 +1,6 @@
 """Loading the policy that a MODEL argument names, without its environment."""
 
+import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,11 @@ from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import BehaviorSpec, ObservationSpec
 from rltrain.training.restoring import shapes_of
 
+logger = logging.getLogger(__name__)
+
+LIST_EVERY_SENSOR = (
+    "give --shape for every sensor, numbered from 0 in the order of the sensors' names."
+)
 AXES = {1: ["SIZE"], 2: ["ENTITIES", "FEATURES"], 3: ["CHANNELS", "HEIGHT", "WIDTH"]}
 
 
@@ -70,6 +76,14 @@ def _policy(checkpoint: Checkpoint, path: Path, fix: str) -> Policy:
 
 
 def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
+    if saved.joined_size:
+        if any(len(shape) == 1 for shape in hints.shapes.values()):
+            return _listed_spec(saved, hints)
+        logger.warning(
+            "%s The model takes it as one sensor, after any images. If the agents have several, "
+            "or another order, %s",
+            *(_joined_sensors(saved), LIST_EVERY_SENSOR),
+        )
     count = len(saved.sensors)
     if any(number >= count for number in (*hints.shapes, *hints.goals)):
         raise UsageError(f"{saved.path} has only the sensors 0 to {count - 1}.")
@@ -100,6 +114,25 @@ def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
         for n, shape in enumerate(shapes)
     )
     return BehaviorSpec(tuple(sensors), saved.actions)
+
+
+def _listed_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
+    """The spec of a file that does not even count its sensors, so that the hints must list them."""
+    sensors = tuple(ObservationSpec(f"obs_{n}", hints.shapes[n]) for n in sorted(hints.shapes))
+    vectors = sum(each.shape[0] for each in sensors if len(each.shape) == 1)
+    if max(hints.shapes) >= len(sensors) or vectors != saved.joined_size:
+        raise UsageError(
+            f"{_joined_sensors(saved)} Its weights do not fit the shapes that were given: "
+            + LIST_EVERY_SENSOR
+        )
+    return BehaviorSpec(sensors, saved.actions)
+
+
+def _joined_sensors(saved: MLAgentsCheckpoint) -> str:
+    return (
+        f"{saved.path} comes from ML-Agents 0.23 or earlier, which joined all vector sensors into "
+        f"one of {saved.joined_size} numbers."
+    )
 
 
 def _named_where_unknown(shape: tuple[int | None, ...]) -> list[str]:

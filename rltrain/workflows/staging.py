@@ -21,6 +21,7 @@ from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.playable import Playable
 from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.files import long_path
 from rltrain.outputs.finding import Found, behaviors_in, current_checkpoint, find_checkpoint
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest, read_training_status
@@ -51,7 +52,7 @@ def stage_models(
     model: Path, overrides: Mapping[str, Any], episodes: int, *, rendering: bool = False
 ) -> Iterator[tuple[Stage, Mapping[str, str]]]:
     """A stage, and each playing behaviour's saved name by the environment's name for it."""
-    run, saved = _read_models(model)
+    run, saved = _read_models(long_path(model))
     settings = _settings(model, run, next(iter(saved.values())), overrides, episodes)
     names: dict[str, str] = {}
     opening = _open_rendering if rendering else open_environment
