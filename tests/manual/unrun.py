@@ -14,6 +14,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import click
+import pytest
 import yaml
 from click.testing import CliRunner
 
@@ -78,6 +79,7 @@ def script_accepts(command):
 
 
 def ray_accepts(command):
+    pytest.importorskip("ray", reason="needs the extra `ray`")
     import ray.scripts.scripts
 
     _, name, *arguments = words(command)
