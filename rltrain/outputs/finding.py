@@ -5,6 +5,7 @@ Resuming and every command that takes a run's folder go through here, so that th
 
 import filecmp
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +36,8 @@ def find_checkpoint(path: Path, behavior: str | None = None) -> Found:
     folder = RunFolder(path)
     names = behaviors_in(folder, manifest := read_manifest(folder))
     if (path / LATEST).exists() or not names:  # the folder of a behaviour
-        folder, behavior = RunFolder(path.resolve().parent), path.resolve().name
+        own = Path(os.path.normpath(path.absolute()))  # `resolve` fails on some of Windows' drives
+        folder, behavior = RunFolder(own.parent), own.name
         manifest = read_manifest(folder)
         if not _has_checkpoints(folder, behavior):
             raise UsageError(f"{path} holds no checkpoint. Name a run's folder, or a .pt file.")

@@ -204,14 +204,14 @@ class Recorder:
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)
             if reason == "max_steps" and not trainer.algorithm.gradient_steps:
-                fix = "Raise it, or lower buffer_size (for a replay learner, buffer_init_steps)."
+                fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
                 if self._first_steps[trainer]:
                     fix = (
-                        "The steps that it had gathered before the run was interrupted were not "
-                        "kept. Raise max_steps and resume, or start again with --force."
+                        "That is because the run was interrupted: the steps that it had gathered "
+                        "were not kept. Raise max_steps and resume, or start again with --force."
                     )
                 logger.warning(
-                    "%s reached max_steps before its first update. %s", trainer.name, fix
+                    "%s was never updated, so it has learned nothing. %s", trainer.name, fix
                 )
         behaviors = {
             trainer.name: {

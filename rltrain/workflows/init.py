@@ -4,7 +4,8 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import chdir, closing
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -56,7 +57,8 @@ def first_config(overrides: Mapping[str, Any]) -> str:
 
 def _try_out(settings: RunSettings) -> dict[str, Survey]:
     one_copy = settings.with_env(num_envs=1, num_workers=0, seed=max(0, settings.env_settings.seed))
-    with closing(open_environment(one_copy)) as environment:
+    # An environment may change the working directory, from which the config's path counts.
+    with chdir(Path.cwd()), closing(open_environment(one_copy)) as environment:
         surveys = survey(environment)
     if not surveys:
         raise RunError("The environment was closed before any agent had asked for a decision.")

@@ -1,6 +1,7 @@
 """Putting saved policies into an environment, set up as it was for the run's own evaluations."""
 
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, closing, contextmanager, suppress
@@ -77,7 +78,8 @@ def _read_models(path: Path) -> tuple[RunFolder | None, dict[str, SavedModel]]:
     if names := behaviors_in(folder, manifest := read_manifest(folder)):
         found = {name: current_checkpoint(folder, name, manifest) for name in names}
         return folder, {name: _from_checkpoint(each) for name, each in found.items()}
-    run = next((RunFolder(x) for x in path.resolve().parents[:4] if _is_run(RunFolder(x))), None)
+    parents = Path(os.path.normpath(path.absolute())).parents[:4]  # as deep as the backup lies
+    run = next(filter(_is_run, map(RunFolder, parents)), None)
     if path.suffix.lower() == ".onnx":
         model = _from_onnx(path, run)
     else:

@@ -111,7 +111,7 @@ def train(
                 ):
                     logger.info("To go on from here, add --resume.")
                 summary = recorder.conclude(reason)
-        except BaseException as error:
+        except (Exception, SystemExit) as error:  # a user's environment may call sys.exit
             diverged = error.behavior if isinstance(error, Diverged) else None
             with stop.uninterrupted():
                 with suppress(RltrainError):  # the first failure is the one to tell

@@ -289,7 +289,7 @@ def test_a_checkpoint_that_is_due_saves_only_its_own_behavior(tmp_path, monkeypa
 def test_a_run_whose_interruption_cost_its_only_update_does_not_blame_the_config(tmp_path, caplog):
     run = Run(tmp_path, env=PROBE)
     run.train({"env_settings.env_kwargs": {"event": "SIGINT", "at": 31}}, max_steps=60)
-    assert "first update" not in caplog.text
+    assert "never updated" not in caplog.text
     run.train(resume=True, max_steps=60)
-    [warning] = (each for each in caplog.messages if "first update" in each)
+    [warning] = (each for each in caplog.messages if "never updated" in each)
     assert "interrupted" in warning and "buffer_size" not in warning

@@ -45,7 +45,9 @@ def test_unlike_behaviors_train_together_and_each_checkpoint_stands_alone(tmp_pa
     alone = (run.path / "speaker" / "checkpoint.pt").rename(tmp_path / "alone.pt")
     assert describe(alone)["trainer_type"] == "maddpg"
     assert len(load_model(alone).policy.others) == 1
-    assert evaluate(alone, episodes=2) == evaluate(run.path / "speaker.onnx", episodes=2)
+    named = {"env_settings.env": run.config["env_settings"]["env"]}
+    scores = evaluate(alone, episodes=2, overrides=named)
+    assert scores == evaluate(run.path / "speaker.onnx", episodes=2)
 
 
 @pytest.mark.parametrize(("saved", "expected"), [(True, 19), (False, 18)])

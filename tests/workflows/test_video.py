@@ -91,7 +91,7 @@ def test_a_failure_of_ffmpeg_is_not_taken_for_a_video(refusal, monkeypatch):
     monkeypatch.setitem(video.ENCODINGS, ".gif", "-f gif -vf nonsense")
     code, log = refusal("a.gif")
     assert code == 1
-    assert "write a.gif" in log
+    assert "could not write" in log and "a.gif" in log
     assert "nonsense" in log  # ffmpeg's own words
 
 

@@ -10,6 +10,7 @@ import psutil
 
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
+from rltrain.logs import readable
 from rltrain.processes import guard
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
@@ -93,7 +94,7 @@ class Launcher:
             self._log_folder.mkdir(parents=True, exist_ok=True)
             # A restart must not overwrite the log that tells why it was needed.
             name = f"Player-{copy}-restart-{restarts}.log" if restarts else f"Player-{copy}.log"
-            log = str(self._log_folder.absolute() / name)
+            log = readable(str(self._log_folder.absolute() / name))
             command += ["-logFile", log]
         build = Build([*command, *self._arguments], log)
         guard.watch(build.process.pid)

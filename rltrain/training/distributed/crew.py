@@ -3,6 +3,7 @@
 import logging
 import shutil
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -103,6 +104,8 @@ class Crew(Environment):
         self.specs = {}
         self._hire, self._settings = hire, settings
         self._commons, self._replaces = commons, replaces
+        if commons:
+            shutil.rmtree(commons, ignore_errors=True)  # what a killed run left
         self._liaisons: dict[str, Liaison] = {}  # by behaviour
         self._parameters: dict[str, Sampler] = {}
         self._era = 0  # counts the changes after which older episodes must not be scored
@@ -121,8 +124,8 @@ class Crew(Environment):
         commons = None
         if self._commons and trainer.settings.hyperparameters.asynchronous:
             self._commons.mkdir(exist_ok=True)
-            commons = self._commons / str(len(self._liaisons))
-            commons.unlink(missing_ok=True)  # a killed run's
+            # A new name, since Windows cannot remove a file that an earlier launch still maps.
+            commons = self._commons / uuid.uuid4().hex
         self._liaisons[behavior] = Liaison(trainer, len(self._hands), commons)
 
     def reset(self) -> None:

@@ -57,12 +57,12 @@ def test_the_time_of_a_killed_launch_counts_up_to_its_checkpoint(tmp_path, monke
         clock.now += 1
         if trainer.steps == 70 and not clock.has_killed:
             clock.has_killed = True
-            raise SystemExit  # which saves nothing
+            raise GeneratorExit  # which, like a kill, saves nothing
 
     clock, run = SimpleNamespace(now=0, has_killed=False), Run(tmp_path, branches=1, step_size=1)
     monkeypatch.setattr(controller, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(OnPolicyTrainer, "learn", learn_until_killed)
-    with pytest.raises(SystemExit):
+    with pytest.raises(GeneratorExit):
         run.train(checkpoint_interval=50)
     # Step 50 takes 51 turns of the loop, and a turn is counted after its save.
     assert read_runs([run.path])[0].phases == {"learning": 50}

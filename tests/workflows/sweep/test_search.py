@@ -189,7 +189,7 @@ def test_a_changed_sweep_is_refused_until_forced(bench):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 2', "is of format 2"),
+        ('"format_version": 1', '"format_version": 2', "a newer rltrain"),
         ('"trials": [', '"trials": [[', "it is damaged"),
         ('"score": 2.0', '"score": "high"', "it is damaged"),
         ('"score": 2.0', '"score": NaN', "do not fit"),
