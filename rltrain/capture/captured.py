@@ -98,7 +98,7 @@ class Captured(Generic[Result]):
             if self._recordable and self._calls[shapes] >= PLAIN_CALLS:
                 return self._checked_call(arguments, shapes)
         except Exception as error:
-            cause = error
+            cause = error.with_traceback(None)  # whose frames hold every tensor of a recording
         else:
             return self._plain_call(arguments)
         with torch_threads(self._fallback_threads):  # an error of the function's own is raised here
@@ -127,7 +127,7 @@ class Captured(Generic[Result]):
         except Impure as cause:
             self._fall_back(cause, shapes)
             return plain  # running an impure function again would repeat its effects
-        del trace  # which holds every tensor of the call
+        del tensors  # a recording makes its own, and images are large
         if (calls := self._calls[shapes]) <= PLAIN_CALLS:
             return plain
         if shapes not in self.replays:

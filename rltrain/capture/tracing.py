@@ -4,6 +4,7 @@ The list holds every Python value that reaches torch, and none of the tensors' d
 of a pure function give equal lists, and the comparison needs no tolerance.
 """
 
+import weakref
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -27,8 +28,11 @@ class Trace(OperationWatcher):
         super().__init__()
         self.operations: list[Operation] = [("the arguments", *(x.dtype for x in arguments))]
         self.impurity: str | None = None
-        self._kept = list(arguments)  # alive, so that no id or address comes twice
-        self._numbers = {id(tensor): number for number, tensor in enumerate(arguments)}
+        # By id, for the tensors that are alive. Holding them would take the memory of a whole pass.
+        self._numbers: dict[int, Any] = {}
+        self._references: list[weakref.ref[Tensor]] = []
+        for tensor in arguments:
+            self._name(tensor, len(self._references))
         self._outside: list[Tensor] = []  # those that existed before the call, such as weights
 
     def __torch_dispatch__(
@@ -40,8 +44,7 @@ class Trace(OperationWatcher):
             data = returned.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes()
             self.operations.append(("a new tensor", returned.shape, data))
         elif name == "detach":  # autograd adds these only while gradients are enabled
-            self._numbers[id(returned)] = self._describe(args[0])
-            self._kept.append(returned)
+            self._name(returned, self._describe(args[0]))
             return returned
         else:
             self.note(name, *args, *(kwargs or {}).values())
@@ -55,12 +58,16 @@ class Trace(OperationWatcher):
             if any(tensor.numel() and _memory(tensor) in outside for tensor in written):
                 self.impurity = f"it changes a tensor that outlives the call ({name})"
         for tensor in tensors_in(returned):
-            self._numbers[id(tensor)] = len(self._kept)
-            self._kept.append(tensor)
+            self._name(tensor, len(self._references))
         return returned
 
     def note(self, name: str, *arguments: Any) -> None:
         self.operations.append((name, *map(self._describe, arguments)))
+
+    def _name(self, tensor: Tensor, number: Any) -> None:
+        numbers, key = self._numbers, id(tensor)
+        numbers[key] = number
+        self._references.append(weakref.ref(tensor, lambda _: numbers.pop(key, None)))
 
     def _describe(self, item: Any) -> Any:
         if isinstance(item, Tensor):

@@ -1,6 +1,7 @@
 """Running an exported model beside its policy."""
 
 import copy
+import math
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rltrain.networks.policy import Policy
 from rltrain.specs import Array, Decisions, ObservationSpec
 
 ROWS = 8  # made up, and at most as many real ones
+MOST_NUMBERS = 2**20  # in those rows, so that large images get fewer
 TOLERANCE = 1e-4  # of the mean error: large observations can magnify rounding in a few numbers
 TIE = 1e-3  # choices whose scores are this close are equally right
 
@@ -22,11 +24,13 @@ def check_model(
     """Raise `RunError` unless the model's best actions and next memory are the policy's."""
     policy = copy.deepcopy(policy).cpu()  # a GPU rounds more coarsely
     random, actions = np.random.default_rng(0), policy.spec.actions
+    numbers = sum(math.prod(sensor.shape) for sensor in policy.spec.observations)
+    rows = min(ROWS, max(2, MOST_NUMBERS // numbers))
     observations = [
-        np.concatenate([seen[:ROWS], _made_up(sensor, random)])
+        np.concatenate([seen[:rows], _made_up(sensor, rows, random)])
         for seen, sensor in zip(real.observations, policy.spec.observations, strict=True)
     ]
-    mask = np.concatenate([real.mask[:ROWS], random.random((ROWS, actions.mask_size)) < 0.8])
+    mask = np.concatenate([real.mask[:rows], random.random((rows, actions.mask_size)) < 0.8])
     memory = random.uniform(-1, 1, (len(mask), policy.body.memory_size)).astype(np.float32)
 
     session = open_session(model)
@@ -48,7 +52,7 @@ def check_model(
                 raise RunError(f"The model's {name} are off the policy's by {error:.2g}.")
 
 
-def _made_up(sensor: ObservationSpec, random: np.random.Generator) -> Array:
-    values = random.random((ROWS, *sensor.shape), np.float32)
+def _made_up(sensor: ObservationSpec, rows: int, random: np.random.Generator) -> Array:
+    values = random.random((rows, *sensor.shape), np.float32)
     values[0] = 0  # what Unity gives for an agent that has just ended
     return (values * 255 if sensor.dtype == "uint8" else values).astype(sensor.dtype)
