@@ -44,10 +44,10 @@ def train(
     # Imported here, since importing the package must not import torch.
     from rltrain.config.loading import load_settings, to_plain
     from rltrain.config.settings import RunSettings
-    from rltrain.environments.checked import Maker
+    from rltrain.environments.checked import EnvironmentFactory
     from rltrain.workflows.train import train
 
-    maker = None if environment is None else Maker(environment)
+    maker = None if environment is None else EnvironmentFactory(environment)
     if maker:
         overrides = {**(overrides or {}), "env_settings.env": maker.label}
     source = to_plain(config) if isinstance(config, RunSettings) else config

@@ -35,21 +35,21 @@ from rltrain.algorithms.poca import POCA
 from rltrain.config.loading import load_settings
 from rltrain.environments.builtin import environment as builtin
 from rltrain.environments.builtin.sparse import Sparse
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.environments.manager import open_environment
 from rltrain.environments.unity import demo_reading
 from rltrain.environments.unity.demo_writing import write_demo
 from rltrain.errors import RltrainError
 from rltrain.experience.rollouts import Rollout
 from rltrain.experience.teams import NOBODY, Teams
-from rltrain.maths.actions import one_hot
+from rltrain.maths.distributions import one_hot
 from rltrain.maths.returns import standardized
 from rltrain.networks.policy import ACTION_RANGE, GaussianPolicy
 from rltrain.rewards.curiosity import Curiosity
 from rltrain.rewards.gail import GAIL
-from rltrain.rewards.model import Batch, RewardModel
+from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import Actions, ActionSpec, Array
-from rltrain.training.demo_loading import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.record import Tape
 from rltrain.workflows.train import train
 
@@ -113,9 +113,9 @@ def cloning_sees_the_sample(update: Update) -> bool:
 
 
 def raw_gail_actions() -> AbstractContextManager[Any]:
-    of = Batch.of
+    of = PolicySteps.of
     return patch.object(
-        Batch, "of", lambda rows, then: of(rows._replace(continuous=rows.sample), then)
+        PolicySteps, "of", lambda rows, then: of(rows._replace(continuous=rows.sample), then)
     )
 
 
@@ -149,7 +149,7 @@ def slope_is_that_of_the_first_input(update: Update) -> bool:
 
 
 def idle_normalizer() -> AbstractContextManager[Any]:
-    def update(self: RewardModel, batch: Batch[Array], step: int) -> dict[str, float]:
+    def update(self: RewardModel, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         self.trained.fill_(1)
         return self.descend(step, batch)
 
@@ -258,7 +258,7 @@ class Docking(gymnasium.Env[Any, Array]):
 class FaintSparse(Sparse):
     """The corridor with a sensor in small units, which is what normalising is for."""
 
-    def _report(self, reward: float) -> Report:
+    def _report(self, reward: float) -> AgentReport:
         report = super()._report(reward)
         return report._replace(observations=0.02 * np.array(report.observations))
 
@@ -383,7 +383,7 @@ def run(task: Task, way: Patch, seed: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder), way():
         if task.expert:
             Path(DEMO).write_bytes(recording(task.env, task.expert))
-        train(settings, watch=lambda behavior, step, score: bool(scores.append(score)))
+        train(settings, on_evaluation=lambda behavior, step, score: bool(scores.append(score)))
     return scores
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rltrain.experience.replay import PrioritizedSampler, follow
+from rltrain.experience.replay import PrioritizedReplaySampler, follow
 from rltrain.experience.ring import Ring
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -13,18 +13,18 @@ SPEC = BehaviorSpec((ObservationSpec("state", (4,)),), ActionSpec(branches=(2,))
 AGENTS, BATCH, CALLS = 1000, 64, 500
 
 
-def filled(capacity: int, random: np.random.Generator) -> PrioritizedSampler:
+def filled(capacity: int, random: np.random.Generator) -> PrioritizedReplaySampler:
     ring = Ring(SPEC, capacity, memory=0, critic_memory=0, sample=0, log_prob=0)
-    seats = np.arange(AGENTS)
+    indices = np.arange(AGENTS)
     ring.reserve(AGENTS)
     while ring.count < capacity:
-        ring.complete(seats, np.ones(AGENTS), np.zeros(AGENTS))
-    sampler = PrioritizedSampler(ring, 1, random, alpha=0.6, beta=0.4, epsilon=1e-6)
+        ring.complete(indices, np.ones(AGENTS), np.zeros(AGENTS))
+    sampler = PrioritizedReplaySampler(ring, 1, random, alpha=0.6, beta=0.4, epsilon=1e-6)
     sampler.update(np.arange(capacity), random.exponential(size=capacity))
     return sampler
 
 
-def serve_batch(sampler: PrioritizedSampler) -> None:
+def serve_batch(sampler: PrioritizedReplaySampler) -> None:
     """All that an update asks of the replay: draw, gather, and write priorities back."""
     starts, _ = sampler.draw(BATCH, 0.5)
     chains = follow(sampler.ring, starts, 2)

@@ -10,7 +10,7 @@ import attrs
 
 from rltrain.config import behavior, hyperparameters, parameters, settings
 from rltrain.config.fields import describe_range
-from rltrain.config.hyperparameters import HYPERPARAMETERS
+from rltrain.config.registry import REGISTRY
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 
@@ -28,7 +28,7 @@ A sampler is written `{sampler_type: uniform, sampler_parameters: {min_value: 1,
 BLOCKS: dict[str, type] = {
     "Top level": settings.RunSettings,
     "`behaviors.NAME` and `default_settings`": behavior.BehaviorSettings,
-    **{f"`hyperparameters` of `{name}`": kind for name, kind in HYPERPARAMETERS.items()},
+    **{f"`hyperparameters` of `{name}`": row.settings for name, row in REGISTRY.items()},
     "`hyperparameters.optimizer`": hyperparameters.OptimizerSettings,
     "`hyperparameters.priority`": hyperparameters.PrioritySettings,
     "`network_settings`": behavior.NetworkSettings,
@@ -78,7 +78,7 @@ def table(kind: type) -> Iterator[str]:
     for field in attrs.fields(kind):
         values = ", ".join(filter(None, [describe_type(field.type), describe_range(field)]))
         if field.name == "trainer_type":
-            values = ", ".join(f"`{name}`" for name in HYPERPARAMETERS)
+            values = ", ".join(f"`{name}`" for name in REGISTRY)
         default = describe_default(field.default)
         yield f"| `{field.name}` | {values} | {default} | {field.metadata['meaning']} |"
 

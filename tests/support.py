@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from rltrain.algorithms.table import build_algorithm
+from rltrain.algorithms.build import build_algorithm
 from rltrain.config.loading import behavior_from_plain
 from rltrain.experience.ring import Ring
 from rltrain.specs import (
@@ -18,7 +18,7 @@ from rltrain.specs import (
     copy_of,
     identify,
 )
-from rltrain.training.actor import Actor
+from rltrain.training.trainers.actor import Actor
 
 VECTOR = ObservationSpec("vector", (3,))
 GOAL = ObservationSpec("goal", (2,), is_goal=True)

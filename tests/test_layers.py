@@ -1,12 +1,16 @@
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import rltrain
+from rltrain.config.environment_kinds import BY_PREFIX
+from rltrain.config.registry import REGISTRY
 
 PACKAGE = Path(rltrain.__file__).parent
 ROWS = [
@@ -17,7 +21,7 @@ ROWS = [
     {"algorithms", "rewards"},
     {"environments", "experience", "networks", "outputs"},
     {"capture", "config", "maths", "processes"},
-    {"formats", "specs"},  # in the bottom row, whose folders may name its types
+    {"formats", "pytree", "seeds", "specs"},  # in the bottom row, whose folders may name its types
     {"errors", "logs"},
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
@@ -56,3 +60,50 @@ def test_quick_commands_do_not_import_torch(words, tmp_path):
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in modules
     assert "torch" not in modules
+
+
+def trees():
+    for path in PACKAGE.rglob("*.py"):
+        yield path.relative_to(PACKAGE).as_posix(), ast.parse(path.read_bytes())
+
+
+def test_no_two_classes_share_a_name():
+    classes = (x for _, tree in trees() for x in ast.walk(tree) if isinstance(x, ast.ClassDef))
+    counts = Counter(each.name for each in classes)
+    assert counts["Trainer"] == 1
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def files_that_name(words, imported=None):
+    """The files that hold one of the words as a whole string, or import a matching name."""
+    return {
+        name
+        for name, tree in trees()
+        for node in ast.walk(tree)
+        if (isinstance(node, ast.Constant) and node.value in words)
+        or (imported and isinstance(node, ast.alias) and re.match(imported, node.name))
+    }
+
+
+def test_only_the_registry_and_an_algorithms_own_files_name_it():
+    classes = "|".join(row.algorithm.partition(":")[2] for row in REGISTRY.values())
+    naming = files_that_name(REGISTRY, classes)
+    own = "algorithms/", "config/hyperparameters/", "networks/", "training/trainers/"
+    assert {each for each in naming if not each.startswith(own)} == {
+        "config/registry.py",
+        "config/settings.py",  # ML-Agents' default run id is "ppo"
+        # These two read ML-Agents' files, which name its own trainers.
+        "config/legacy/flat.py",
+        "outputs/mlagents.py",
+    }
+    assert {each for each in naming if each.startswith("training/")} == {
+        "training/trainers/acer.py",
+        "training/trainers/maddpg.py",
+    }
+
+
+def test_only_the_table_of_kinds_and_the_environments_tell_kinds_apart():
+    prefixes = [each + end for each in BY_PREFIX for end in ("", ":")]
+    naming = files_that_name(prefixes, "BY_PREFIX|GIVEN_CLASS|UNITY_(BUILD|EDITOR)")
+    outside = {each for each in naming if not each.startswith("environments/")}
+    assert outside == {"config/environment_kinds.py"}

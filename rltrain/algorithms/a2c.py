@@ -9,16 +9,15 @@ from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import A2CSettings
-from rltrain.experience.fresh import one_batch
 from rltrain.experience.ring import Rows
-from rltrain.experience.rollouts import Rollout
+from rltrain.experience.rollouts import Rollout, one_batch
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.returns import generalized_advantage
 from rltrain.maths.schedules import BETA_FLOOR
 from rltrain.networks.body import Body
+from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
-from rltrain.networks.value_critic import ValueCritic
 from rltrain.specs import Array, BehaviorSpec
 
 LOSS_TAGS = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy")

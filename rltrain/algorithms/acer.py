@@ -15,13 +15,11 @@ from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import ACERSettings
 from rltrain.experience.ring import Data, Rows
-from rltrain.maths.actions import one_hot
-from rltrain.maths.distributions import Distribution, split_branches
+from rltrain.maths.distributions import Distribution, one_hot, split_branches
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.schedules import BETA_FLOOR
 from rltrain.networks.acer_networks import ACERPolicy, DuelingCritic
-from rltrain.networks.optimizer import Optimizer
-from rltrain.networks.target import Target
+from rltrain.networks.optimizer import Optimizer, Target
 from rltrain.specs import Array, BehaviorSpec
 
 DUELING_SAMPLES = 5  # continuous actions, whose mean advantage stands for the expected one
@@ -38,7 +36,7 @@ class Windows(NamedTuple, Generic[Data]):
     valid: Data  # [T + 1, B] one for the decisions
 
 
-class Trial(NamedTuple):
+class ScoredAction(NamedTuple):
     """An action, and how much better it is than the policy's usual one."""
 
     sample: Tensor  # [T, B, A]
@@ -111,8 +109,8 @@ class ACER(Algorithm):
             trace = valid * ratio(rooted + log_rho[..., self.size :].sum(-1)).clamp(max=1)
             returns = retrace(reward, discount, q, value, trace)
             outcome = retrace(reward, discount, q, value, valid) if hyper.use_q_opc else returns
-            taken = Trial(rows.sample, rows.discrete, (outcome - value).mean(-1))
-            drawn = Trial(sample, discrete, (drawn_q - value).mean(-1))
+            taken = ScoredAction(rows.sample, rows.discrete, (outcome - value).mean(-1))
+            drawn = ScoredAction(sample, discrete, (drawn_q - value).mean(-1))
             value_target = value + ratio(log_rho.sum(-1, True)).clamp(max=1) * (returns - q)
 
         # The critic regresses on Retrace's returns. With sampled advantages, so does V (eq. 14).
@@ -159,8 +157,8 @@ def retrace(
 def policy_objective(
     pi: Distribution,
     mu: Distribution,
-    taken: Trial,  # by mu, and judged by its return
-    drawn: Trial,  # from pi, and judged by the critic
+    taken: ScoredAction,  # by mu, and judged by its return
+    drawn: ScoredAction,  # from pi, and judged by the critic
     choice_values: Tensor,  # [T, B, C] what each choice adds to Q
     truncation: float,
 ) -> Tensor:  # [T, B]

@@ -1,6 +1,7 @@
 """What trainers ask of an algorithm."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from rltrain.config.hyperparameters import Schedule
 from rltrain.experience.ring import Data, Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.schedules import LEARNING_RATE_FLOOR, scheduled
+from rltrain.networks.body import Body
 from rltrain.networks.policy import Policy
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
@@ -90,3 +92,18 @@ class ReplayAlgorithm(Algorithm):
     def errors(self, batch: Transitions[Array]) -> Tensor:
         """The same errors without the step. Only Ape-X's actors ask for them."""
         raise NotImplementedError
+
+
+def following_memory(
+    body: Body,
+    batch: Transitions[Tensor],
+    inputs: Sequence[Tensor],  # [T, B, *shape] each, of `batch.rows`
+    n_step: int,
+) -> Tensor:  # [B, memory_size] before the first of `batch.following`
+    """The body's own memory of the steps on the way, if the sequences hold them all.
+
+    The stored memory was written by older weights, and may lack what the body has learned to keep.
+    """
+    if body.lstm is None or n_step > len(inputs[0]):
+        return batch.following.memory[0]
+    return body([each[:n_step] for each in inputs], batch.rows.memory[0])[1]

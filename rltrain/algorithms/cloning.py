@@ -88,7 +88,7 @@ class Cloning:
         policy, actions = self.policy, self.policy.spec.actions
         memory = valid.new_zeros(valid.shape[1], policy.memory_size)
         features, _ = policy.body(policy.preprocess(moves.observations), memory)
-        continuous, logits = policy.attempt(features, noise)
+        continuous, logits = policy.cloning_outputs(features, noise)
 
         # A sample is regressed rather than the mean, so the policy's spread shrinks too.
         errors = (continuous - moves.continuous).square() / max(1, actions.continuous_size)

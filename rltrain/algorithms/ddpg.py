@@ -10,18 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import ReplayAlgorithm, Transitions
-from rltrain.algorithms.lookahead import following_memory
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import DDPGSettings
 from rltrain.experience.ring import Rows
-from rltrain.maths.losses import masked_mean
-from rltrain.maths.regression import hysteretic_target, regression_loss
-from rltrain.networks.action_critic import ActionCritic
+from rltrain.maths.losses import hysteretic_target, masked_mean, regression_loss
+from rltrain.networks.critics import ActionCritic
 from rltrain.networks.deterministic_policy import DeterministicPolicy
-from rltrain.networks.optimizer import Optimizer
-from rltrain.networks.target import Target
+from rltrain.networks.optimizer import Optimizer, Target
 from rltrain.specs import Array, BehaviorSpec
 
 LOGIT_PENALTY = 1e-3  # a saturated softmax would neither explore nor pass gradients

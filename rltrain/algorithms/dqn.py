@@ -7,17 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import ReplayAlgorithm, Transitions
-from rltrain.algorithms.lookahead import following_memory
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import DQNSettings
-from rltrain.maths.actions import one_hot
-from rltrain.maths.losses import masked_mean
-from rltrain.maths.regression import project_onto_atoms, regression_loss
-from rltrain.networks.greedy_policy import GreedyPolicy
-from rltrain.networks.optimizer import Optimizer
-from rltrain.networks.target import Target
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.losses import masked_mean, project_onto_atoms, regression_loss
+from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.q_policy import QPolicy
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -26,7 +23,7 @@ TOLERATED_OVERFLOW = 1e-3  # of the atoms' range
 
 
 class DQN(ReplayAlgorithm):
-    policy: GreedyPolicy
+    policy: QPolicy
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
@@ -35,7 +32,7 @@ class DQN(ReplayAlgorithm):
         assert isinstance(settings.hyperparameters, DQNSettings)
         self.hyper = hyper = settings.hyperparameters
         network, signals = settings.network_settings, len(self.signals)
-        self.policy = GreedyPolicy(spec, network, hyper, signals, settings.max_steps)
+        self.policy = QPolicy(spec, network, hyper, signals, settings.max_steps)
         self.target = Target(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), hyper)
         self._gradient = Captured(self.gradient, self.policy.device)
@@ -108,7 +105,7 @@ class DQN(ReplayAlgorithm):
         rows, mode = batch.following, self.hyper.mode
         next_inputs = self.policy.preprocess(rows.observations)
 
-        def look(network: GreedyPolicy, noise: Tensor) -> Tensor:
+        def look(network: QPolicy, noise: Tensor) -> Tensor:
             memory = following_memory(network.body, batch, inputs, self.hyper.n_step)
             return network.head(network.body(next_inputs, memory)[0], noise)
 

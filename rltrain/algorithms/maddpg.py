@@ -18,24 +18,23 @@ from rltrain.algorithms.ddpg import LOGIT_PENALTY, regress
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import MADDPGSettings
-from rltrain.experience.cast import Member, Sighting
+from rltrain.experience.joint import Member, PeerRows
 from rltrain.experience.ring import Data, Rows
 from rltrain.maths.losses import masked_mean
-from rltrain.networks.action_critic import ActionCritic
+from rltrain.networks.critics import ActionCritic
 from rltrain.networks.ensemble import Ensemble
-from rltrain.networks.optimizer import Optimizer
-from rltrain.networks.target import Target
+from rltrain.networks.optimizer import Optimizer, Target
 from rltrain.specs import Array, BehaviorSpec, ObservationSpec
 
 
-class Company(NamedTuple, Generic[Data]):
+class Peers(NamedTuple, Generic[Data]):
     """The others on an agent's visible list, at both ends of its transitions."""
 
-    now: tuple[Sighting[Data], ...] = ()
-    later: tuple[Sighting[Data], ...] = ()
+    now: tuple[PeerRows[Data], ...] = ()
+    later: tuple[PeerRows[Data], ...] = ()
 
 
-ALONE: Company[Array] = Company()
+ALONE: Peers[Array] = Peers()
 
 
 class MADDPG(ReplayAlgorithm):
@@ -53,8 +52,12 @@ class MADDPG(ReplayAlgorithm):
         self.target_policy = Target(self.policy)
         self.actor_optimizer = Optimizer(self.policy.parameters(), hyper)
         self.critics = nn.ModuleList()  # by agent
-        self.peers: dict[str, MADDPG] = {}  # by behaviour, this one too
+        self.algorithms: dict[str, MADDPG] = {}  # by behaviour, this one too
         self.tags = ("Losses/Value Loss", *self.value_tags)
+
+    def join(self, agents: int, algorithms: dict[str, "MADDPG"]) -> None:
+        """Take part in a group of so many agents, whose algorithms will be found by behaviour."""
+        self.team_size, self.algorithms = agents, algorithms
 
     def add_agent(self, others: Sequence[Member], specs: Sequence[BehaviorSpec]) -> None:
         """Give the next agent its critic, which sees these others."""
@@ -63,13 +66,13 @@ class MADDPG(ReplayAlgorithm):
             self.critics.append(Critic(self, others, specs))
 
     def update(
-        self, batch: Transitions[Array], step: int, agent: int = 0, company: Company[Array] = ALONE
+        self, batch: Transitions[Array], step: int, agent: int = 0, peers: Peers[Array] = ALONE
     ) -> tuple[Tensor, dict[str, float]]:
         """One agent's turn in the paper's Algorithm 1, on a batch of its own transitions."""
         hyper, critic = self.hyper, self.critics[agent]
         assert isinstance(critic, Critic)
         noise = self.random.standard_normal(batch.rows.sample.shape, np.float32)
-        gradient, errors, measures = critic.own_gradient(batch, company, noise)
+        gradient, errors, measures = critic.own_gradient(batch, peers, noise)
         critic_rate = hyper.critic_learning_rate, hyper.critic_learning_rate_schedule
         critic.optimizer.apply_gradient(gradient, self.learning_rate(step, *critic_rate))
         self.gradient_steps += 1
@@ -77,7 +80,7 @@ class MADDPG(ReplayAlgorithm):
         statistics = dict(zip(self.tags, measures.tolist(), strict=True))
 
         if critic.updates % hyper.policy_delay == 0:
-            gradient, loss = critic.actor_gradient(batch.rows, company.now, batch.valid)
+            gradient, loss = critic.actor_gradient(batch.rows, peers.now, batch.valid)
             self.actor_optimizer.apply_gradient(gradient, rate := self.learning_rate(step))
             self.target_policy.follow(self.actor_optimizer, hyper.tau)
             critic.targets.follow(critic.optimizer, hyper.tau)
@@ -85,11 +88,11 @@ class MADDPG(ReplayAlgorithm):
         return errors, statistics
 
     def critic_gradient(
-        self, critic: "Critic", batch: Transitions[Tensor], company: Company[Tensor], noise: Tensor
+        self, critic: "Critic", batch: Transitions[Tensor], peers: Peers[Tensor], noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Regress Q(x, a_1, ..., a_N) on its target (eq. 6)."""
-        rows, target = batch.rows, self.bellman_target(critic, batch, company.later, noise)
-        state = self.state(critic, rows, company.now, [each.rows.sample for each in company.now])
+        rows, target = batch.rows, self.bellman_target(critic, batch, peers.later, noise)
+        state = self.state(critic, rows, peers.now, [each.rows.sample for each in peers.now])
         values = [each(state, rows.memory[0], rows.sample)[..., 0] for each in critic.networks]
         loss, priority, measures = regress(values, target, batch, self.hyper)
         return critic.optimizer.gradient(loss), priority, measures
@@ -99,13 +102,15 @@ class MADDPG(ReplayAlgorithm):
         self,
         critic: "Critic",
         batch: Transitions[Tensor],
-        others: Sequence[Sighting[Tensor]],
+        others: Sequence[PeerRows[Tensor]],
         noise: Tensor,
     ) -> Tensor:  # [T, B, S]
         """All who decide next do so by their target policies. The others' actions stand."""
         hyper, following, actions = self.hyper, batch.following, []
         for member, (rows, _, deciding) in zip(critic.others, others, strict=True):
-            action = self.peers[member.behavior].target_action(rows, torch.zeros_like(rows.sample))
+            action = self.algorithms[member.behavior].target_action(
+                rows, torch.zeros_like(rows.sample)
+            )
             actions.append(torch.where(deciding[..., None], action, rows.sample))
         bound = hyper.target_noise_clip
         own = self.target_action(following, (hyper.target_noise * noise).clamp(-bound, bound))
@@ -121,7 +126,7 @@ class MADDPG(ReplayAlgorithm):
         self,
         critic: "Critic",
         rows: Rows[Tensor],
-        others: Sequence[Sighting[Tensor]],
+        others: Sequence[PeerRows[Tensor]],
         valid: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Only the agent's own action is chosen anew, by the sub-policy that played (eq. 5, 9)."""
@@ -136,13 +141,13 @@ class MADDPG(ReplayAlgorithm):
         self,
         critic: "Critic",
         rows: Rows[Tensor],
-        others: Sequence[Sighting[Tensor]],
+        others: Sequence[PeerRows[Tensor]],
         actions: Sequence[Tensor],
     ) -> list[Tensor]:
         """All that a critic takes besides the agent's own action. The absent are all zeros."""
         state = self.policy.preprocess(rows.observations)
         for member, other, action in zip(critic.others, others, actions, strict=True):
-            inputs = self.peers[member.behavior].policy.preprocess(other.rows.observations)
+            inputs = self.algorithms[member.behavior].policy.preprocess(other.rows.observations)
             flags = torch.stack([other.present, other.deciding], -1).to(action.dtype)
             for each in (*inputs, torch.cat([action, flags], -1)):
                 state.append(each * flags[..., 0].view(*action.shape[:2], *[1] * (each.ndim - 2)))

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.ppo import ProximalAlgorithm
-from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.capture.captured import Captured, RowWise
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.experience.ring import Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.experience.teams import Teams
-from rltrain.maths.actions import one_hot
+from rltrain.maths.distributions import one_hot
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.returns import generalized_advantage, standardized
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.team_critic import TeamCritic
+from rltrain.pytree import map_leaves
 from rltrain.specs import Array, BehaviorSpec
 
 Team = tuple[Rows[Tensor], Tensor]  # [..., M] rows with the agent's own first, and which are real

@@ -4,22 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
-from rltrain.algorithms.reward_scale import RewardScale
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import OnPolicySettings, PPOSettings
 from rltrain.experience.ring import Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.losses import clipped_policy_loss, masked_mean
-from rltrain.maths.returns import generalized_advantage, standardized
+from rltrain.maths.returns import generalized_advantage, linked_sum, standardized
 from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR
 from rltrain.networks.body import Body
+from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
-from rltrain.networks.value_critic import ValueCritic
 from rltrain.specs import Array, BehaviorSpec
 
 
@@ -130,3 +129,27 @@ class PPO(ProximalAlgorithm):
         loss = policy_loss + 0.5 * value_loss - beta * entropy
         losses = torch.stack([policy_loss.abs(), value_loss, entropy]).detach()
         return self.optimizer.gradient(loss), losses
+
+
+class RewardScale(nn.Module):
+    """The root mean square of all discounted returns so far, each up to its trajectory's end.
+
+    All signals share it, so that their strengths keep their meaning.
+    """
+
+    count: Tensor
+    mean_square: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("mean_square", torch.tensor(0.0))
+
+    def update(self, reward: Array, discount: Array, successor: Array) -> float:
+        """Take in a rollout's [N, S] rewards and discounts, and return what to divide them by."""
+        columns = reward, discount * (successor >= 0)[:, None], successor
+        returns = linked_sum(*map(torch.from_numpy, columns)).sum(-1)
+        self.count += len(returns)
+        share = len(returns) / int(self.count)
+        self.mean_square += share * (float(returns.square().mean()) - self.mean_square)
+        return float(self.mean_square.sqrt()) or 1.0

@@ -12,19 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import ReplayAlgorithm, Transitions
-from rltrain.algorithms.lookahead import following_memory
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import SACSettings
-from rltrain.maths.actions import one_hot, squashed_log_prob
-from rltrain.maths.distributions import split_branches
-from rltrain.maths.losses import masked_mean
-from rltrain.maths.regression import regression_loss
-from rltrain.networks.action_critic import ActionCritic
-from rltrain.networks.optimizer import Optimizer
-from rltrain.networks.soft_policy import SoftPolicy
-from rltrain.networks.target import Target
+from rltrain.maths.distributions import one_hot, split_branches, squashed_log_prob
+from rltrain.maths.losses import masked_mean, regression_loss
+from rltrain.networks.critics import ActionCritic
+from rltrain.networks.optimizer import Optimizer, Target
+from rltrain.networks.squashed_gaussian_policy import SquashedGaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
 BRANCH_ENTROPY = 0.2  # the target, as a share of the most that a branch can have
@@ -43,7 +39,7 @@ class Proposal(NamedTuple):
 
 
 class SAC(ReplayAlgorithm):
-    policy: SoftPolicy
+    policy: SquashedGaussianPolicy
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
@@ -53,7 +49,7 @@ class SAC(ReplayAlgorithm):
         self.hyper = hyper = settings.hyperparameters
         self.size, self.branches = spec.actions.continuous_size, spec.actions.branches
         shape = self.size, len(self.signals), max(1, sum(self.branches))
-        self.policy = SoftPolicy(spec, settings.network_settings)
+        self.policy = SquashedGaussianPolicy(spec, settings.network_settings)
         self.critics = nn.ModuleList(
             ActionCritic(spec, settings.network_settings, *shape) for _ in range(2)
         )

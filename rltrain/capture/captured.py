@@ -18,12 +18,12 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.cuda_replay import CudaReplay
-from rltrain.capture.nests import leaves_of, map_leaves
 from rltrain.capture.onnx_replay import OnnxReplay, open_session, threads_for
 from rltrain.capture.python_numbers import PythonNumbers
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.tracing import Impure, Operation, Trace, require_same
 from rltrain.capture.translation import NotRecordable, Translation
+from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 
 __all__ = ["Captured", "RowWise", "map_leaves", "open_session", "torch_threads"]

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from rltrain.capture.nests import leaves_of, map_leaves
 from rltrain.capture.translation import NotRecordable
+from rltrain.pytree import leaves_of, map_leaves
 
 Result = TypeVar("Result")
 

@@ -9,11 +9,10 @@ import onnxruntime
 from torch import Tensor
 
 from rltrain.capture.graph import read_by
-from rltrain.capture.helper import Helper
-from rltrain.capture.nests import leaves_of, map_leaves
+from rltrain.capture.parallel import BranchThread, split
 from rltrain.capture.recording import Recording
-from rltrain.capture.strands import split
 from rltrain.capture.translation import OPSET, NotRecordable, Translation
+from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 
 Result = TypeVar("Result")
@@ -38,15 +37,15 @@ class OnnxReplay(Generic[Result]):
         nodes = translation.graph.nodes_for(outputs)
         memory = {name: tensor.detach().numpy() for name, tensor in translation.inputs.items()}
 
-        self._strands: list[Part] = []
+        self._strands: list[Subgraph] = []
         if threads > 1 and (strands := split(nodes, translation.products)):
             taken = strands[0] | strands[1]
             handed_on = {*outputs, *read_by(x for x in nodes if x.output[0] not in taken)}
             for strand in strands:
                 wanted = {name: outputs.pop(name, None) for name in sorted(strand & handed_on)}
-                self._strands.append(Part(translation, wanted, memory, threads // 2))
-            self._helper = Helper(self._strands[1].run)
-        self._rest = Part(translation, outputs, memory, threads) if outputs else None
+                self._strands.append(Subgraph(translation, wanted, memory, threads // 2))
+            self._helper = BranchThread(self._strands[1].run)
+        self._rest = Subgraph(translation, outputs, memory, threads) if outputs else None
 
         used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
         self._buffers = [
@@ -63,7 +62,7 @@ class OnnxReplay(Generic[Result]):
         return self._result
 
 
-class Part:
+class Subgraph:
     """Computes some values from those in `memory`, and adds to it the arrays that it writes."""
 
     def __init__(

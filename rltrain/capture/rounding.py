@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.dispatch import OperationWatcher
-from rltrain.capture.nests import leaves_of
+from rltrain.pytree import leaves_of
 from rltrain.specs import Array
 
 TRIALS = 24  # a near tie flips in about half of them

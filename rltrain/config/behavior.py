@@ -9,7 +9,7 @@ from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
-from rltrain.config.plugins import settings_class
+from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
@@ -173,7 +173,7 @@ class StopSettings:
 class BehaviorSettings:
     """How one behaviour is trained."""
 
-    trainer_type: str = setting("ppo", "The algorithm.", structural=True)
+    trainer_type: str = setting(DEFAULT_TRAINER, "The algorithm.", structural=True)
     hyperparameters: Hyperparameters = setting(
         derived(lambda self: settings_class(self.trainer_type)()), "The algorithm's own settings."
     )

@@ -2,15 +2,10 @@
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import (
-    ACERSettings,
-    DQNSettings,
-    MADDPGSettings,
-    ReplaySettings,
-)
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import ParameterSettings
+from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import RunSettings
 
 
@@ -22,7 +17,9 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
         if behavior:
             _check_behavior(behavior, node, findings)
             _check_workers(behavior, settings, node, findings)
-            _check_maddpg(behavior, settings.env_settings.env, node, findings)
+            env = settings.env_settings.env
+            for path, cause in behavior.hyperparameters.conflicts(behavior, env):
+                findings.error(node.at(*path.split(".")), cause)
     for name, parameter in settings.environment_parameters.items():
         _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
     if settings.torch_settings.mixed_precision and settings.torch_settings.dtype != "float32":
@@ -56,23 +53,10 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
             )
         if batch > buffer and not findings.blames(buffer_node):
             excess = f"{batch} is above buffer_size, {buffer}"
-            if isinstance(behavior.hyperparameters, ReplaySettings | ACERSettings):
+            if behavior.hyperparameters.replays:
                 findings.error(batch_node, f"{excess}, so no batch could ever be drawn")
             else:
                 findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
-
-    hyper = behavior.hyperparameters
-    if isinstance(hyper, DQNSettings) and hyper.value_min >= hyper.value_max:
-        place = node.at("hyperparameters", "value_min")
-        findings.error(place, f"{hyper.value_min} must be below value_max, {hyper.value_max}")
-
-    if isinstance(hyper, ACERSettings) and not (hyper.on_policy or hyper.replay_ratio):
-        cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"
-        findings.error(node.at("hyperparameters", "on_policy"), cause)
-
-    if behavior.trainer_type == "poca" and (width := behavior.network_settings.hidden_units) % 4:
-        cause = f"must divide by 4, the heads of poca's attention, and {width} does not"
-        findings.error(node.at("network_settings", "hidden_units"), cause)
 
     rated = [("stop", "elo")] if behavior.stop and behavior.stop.elo is not None else []
     if behavior.evaluation and behavior.evaluation.measure == "elo":
@@ -102,7 +86,8 @@ def _check_workers(
     if not hyper.tolerates_lag:
         cause = f"{name} learns only from what its present weights have played"
         if env.cluster:
-            findings.error(node.at("trainer_type"), f"{cause}; on a cluster, use ppo or Ape-X")
+            fix = f"on a cluster, use {DEFAULT_TRAINER} or a trainer with a replay buffer"
+            findings.error(node.at("trainer_type"), f"{cause}; {fix}")
         elif has_workers and not hyper.asynchronous:
             findings.error(node.at("trainer_type"), f"{cause}, and another behaviour has workers")
         elif behavior.threaded:
@@ -112,31 +97,9 @@ def _check_workers(
         if behavior.behavioral_cloning:
             cause = "cannot move weights that asynchronous workers share"
             findings.error(node.at("behavioral_cloning"), f"{cause}; {fix}")
-        if getattr(hyper, "save_replay_buffer", False):
+        if hyper.saves_replay:
             cause = "each asynchronous worker has a buffer of its own, which is not saved"
             findings.error(node.at("hyperparameters", "save_replay_buffer"), f"{cause}; {fix}")
-
-
-def _check_maddpg(
-    behavior: BehaviorSettings, env: str | None, node: Node, findings: Findings
-) -> None:
-    if not isinstance(hyper := behavior.hyperparameters, MADDPGSettings):
-        return
-    if not str(env).startswith(("pettingzoo:", "builtin:")):
-        cause = "maddpg needs a fixed cast of agents, which Unity and Gymnasium do not name"
-        findings.error(node.at("trainer_type"), f"{cause}; set a PettingZoo env, or use poca")
-    if behavior.network_settings.memory:
-        cause = "maddpg replays single moments, so it has no memory; stack observations instead"
-        findings.error(node.at("network_settings", "memory"), cause)
-    if behavior.self_play:
-        cause = "maddpg learns from the rows of all sides, and past opponents leave none"
-        findings.error(node.at("self_play"), f"{cause}; for variety, set sub_policies")
-    if hyper.prioritized_replay:
-        cause = "maddpg draws each agent's steps evenly, and keeps no priorities"
-        findings.error(node.at("hyperparameters", "prioritized_replay"), cause)
-    if behavior.behavioral_cloning and hyper.sub_policies > 1:
-        cause = "would teach only the first sub-policy; set sub_policies to 1"
-        findings.error(node.at("behavioral_cloning"), cause)
 
 
 def _check_lessons(

@@ -16,6 +16,7 @@ from rltrain.config.legacy.upgrade import upgrade
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import apply_overrides
 from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings, Sampler
+from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.config.settings_reader import SettingsReader
 from rltrain.config.yaml_text import format_yaml, read_file
@@ -75,7 +76,9 @@ def read_settings(
     """The settings and their tidy tree. Both hold stand-ins for what `findings` then blames."""
     reader = SettingsReader(findings)
     if source is None:
-        logger.warning("No config file was given, so PPO's built-in settings are used.")
+        logger.warning(
+            "No config file was given, so %s's built-in settings are used.", DEFAULT_TRAINER.upper()
+        )
         source = {"default_settings": {}}
     if isinstance(source, Mapping):
         root = Node(None, "settings").holding(source)

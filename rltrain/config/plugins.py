@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from rltrain.config.findings import suggest
-from rltrain.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from rltrain.config.hyperparameters import Hyperparameters
 from rltrain.errors import UsageError
 
 GROUP = "rltrain.trainers"
@@ -24,21 +23,13 @@ class Plugin(NamedTuple):
     algorithm: type[Any]  # an `OnPolicyAlgorithm` or a `ReplayAlgorithm`
 
 
-def trainer_names() -> list[str]:
-    return list(dict.fromkeys([*HYPERPARAMETERS, *sorted(entry_points(group=GROUP).names)]))
-
-
-def settings_class(trainer: str) -> type[Hyperparameters]:
-    return HYPERPARAMETERS.get(trainer) or load_plugin(trainer).settings
+def plugin_names() -> list[str]:
+    return sorted(entry_points(group=GROUP).names)
 
 
 @cache
 def load_plugin(trainer: str) -> Plugin:
     points = entry_points(group=GROUP, name=trainer)
-    if not points:
-        names = trainer_names()
-        listing = f"choose from {', '.join(names)}, or install the package that adds it"
-        raise UsageError(f"{trainer[:50]!r} is not an option; {suggest(trainer, names, listing)}")
     packages = " and ".join(sorted(point.dist.name for point in points if point.dist))
     if len(points) > 1:
         raise UsageError(f"{packages} each add a trainer {trainer}; uninstall all but one")

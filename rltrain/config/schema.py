@@ -12,7 +12,7 @@ from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSign
 from rltrain.config.hyperparameters import Hyperparameters
 from rltrain.config.loading import to_plain
 from rltrain.config.parameters import SAMPLERS, ParameterSettings, Sampler
-from rltrain.config.plugins import settings_class, trainer_names
+from rltrain.config.registry import settings_class, trainer_names
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 

@@ -11,14 +11,13 @@ from rltrain.config import behavior, parameters, settings
 from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.hyperparameters import (
-    HYPERPARAMETERS,
     Hyperparameters,
     Schedule,
 )
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, ParameterSettings, Sampler
-from rltrain.config.plugins import settings_class
 from rltrain.config.reader import Reader, Refused
+from rltrain.config.registry import DEFAULT_TRAINER, REGISTRY, settings_class
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 
@@ -37,7 +36,7 @@ _HOMES: dict[str, type] = {
     "the top level": RunSettings,
     "a behaviour": BehaviorSettings,
     "hyperparameters": Hyperparameters,
-    **{f"{name}'s hyperparameters": kind for name, kind in HYPERPARAMETERS.items()},
+    **{f"{name}'s hyperparameters": row.settings for name, row in REGISTRY.items()},
     "network_settings": behavior.NetworkSettings,
     "network_settings.memory": behavior.MemorySettings,
     "reward_signals.extrinsic": RewardSignalSettings,
@@ -114,7 +113,7 @@ class SettingsReader(Reader):
 
     def _behavior(self, node: Node, kind: Any) -> BehaviorSettings:
         entries, defaults = self.entries(node), node.inherited
-        trainer = defaults.trainer_type if defaults else "ppo"
+        trainer = defaults.trainer_type if defaults else DEFAULT_TRAINER
         try:
             if written := node.get("trainer_type"):
                 trainer = self._trainer(written)
@@ -134,10 +133,13 @@ class SettingsReader(Reader):
         own = attrs.fields_dict(settings_class(trainer))
         if "buffer_init_steps" in own and {"buffer_size", "num_epoch"} <= block.entries.keys():
             usual = own["buffer_size"].default
-            cause = f"seems meant for ppo; for {trainer} it is all of the replay, usually {usual}"
+            cause = (
+                f"seems meant for {DEFAULT_TRAINER}; for {trainer} it is all of the replay, "
+                f"usually {usual}"
+            )
             self.findings.warn(block.at("buffer_size"), cause)
         for key in [key for key in block.entries if key not in own]:
-            if any(key in attrs.fields_dict(other) for other in HYPERPARAMETERS.values()):
+            if any(key in attrs.fields_dict(row.settings) for row in REGISTRY.values()):
                 self._ignore(block, key, f"{trainer} has no such setting")
 
     def _trainer(self, node: Node) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 from attrs import NOTHING, Factory, frozen
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.fields import setting
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.loading import read_settings
@@ -108,7 +109,7 @@ def _read(path: Path, overrides: Mapping[str, Any], findings: Findings) -> Sweep
     base, tree = read({})
     config = tree.plain()
     findings.raise_errors()
-    if base.env_settings.env is None:
+    if not kind_of(base.env_settings.env).has_copies:
         cause = "trains in the Unity Editor, which a sweep cannot start; name a build with --env"
         findings.error(root.at("base"), cause)
     if settings.behavior not in (None, *base.behaviors) and not base.default_settings:

@@ -7,10 +7,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from rltrain.config.environment_kinds import GIVEN_CLASS
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.manager import GIVEN_CLASS
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import (
     Actions,
@@ -26,7 +26,7 @@ from rltrain.specs import (
 logger = logging.getLogger(__name__)
 
 
-class Maker:
+class EnvironmentFactory:
     """Makes the copy for training, and those for evaluation."""
 
     def __init__(self, make: Callable[[], Environment]) -> None:

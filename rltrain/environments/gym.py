@@ -11,7 +11,6 @@ from rltrain.environments import gym_registry
 from rltrain.environments.camera import Camera
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
 from rltrain.environments.step_results import (
     UnreadableResult,
@@ -22,6 +21,7 @@ from rltrain.environments.step_results import (
 )
 from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.errors import RunError
+from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
 
@@ -56,7 +56,7 @@ class GymEnvironment(Environment):
         self._behavior = re.sub(r"[^\w-]", "_", found.id)
         spec = self._spaces.spec
         self.specs = {self._behavior: spec}
-        self._unused_seeds = {row: seed_for(seed, copy) for row, copy in enumerate(copies)}
+        self._unused_seeds = {row: derive_seed(seed, copy) for row, copy in enumerate(copies)}
         self._parameters = [ParameterDraws(seed, copy) for copy in copies]
 
         # The parts of a step that never change.

@@ -13,7 +13,7 @@ from rltrain.specs import Array, Decisions, Endings, Steps, identify
 Kind: TypeAlias = Literal["decision", "ended", "interrupted"]
 
 
-class Report(NamedTuple):
+class AgentReport(NamedTuple):
     """One agent's request for an action, or the end of its episode."""
 
     behavior: str
@@ -27,7 +27,7 @@ class Report(NamedTuple):
     group_reward: float = 0.0
 
 
-Row: TypeAlias = tuple[int, Report]  # with the number of its copy
+Row: TypeAlias = tuple[int, AgentReport]  # with the number of its copy
 
 
 class Lockstep(Environment):
@@ -38,10 +38,10 @@ class Lockstep(Environment):
         return self._news
 
     @abstractmethod
-    def _observations(self, behavior: str, reports: Sequence[Report]) -> tuple[Array, ...]: ...
+    def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]: ...
 
     @abstractmethod
-    def _masks(self, behavior: str, reports: Sequence[Report]) -> Array: ...
+    def _masks(self, behavior: str, reports: Sequence[AgentReport]) -> Array: ...
 
     def _batch(self, rows: Iterable[Row]) -> list[Steps]:
         teams: dict[tuple[str, int], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))

@@ -12,7 +12,7 @@ from rltrain.config.parameters import (
     Sampler,
     UniformSampler,
 )
-from rltrain.environments.seeds import seed_for
+from rltrain.seeds import derive_seed
 
 
 class ParameterDraws:
@@ -26,7 +26,7 @@ class ParameterDraws:
         for name, sampler in parameters.items():
             if name not in self._streams or self._streams[name][0] != sampler:
                 seed = self._run_seed if sampler.seed == -1 else sampler.seed
-                random = np.random.default_rng(seed_for(seed, self._copy, f"parameter {name}"))
+                random = np.random.default_rng(derive_seed(seed, self._copy, f"parameter {name}"))
                 self._streams[name] = sampler, random
 
     def draw(self) -> dict[str, float]:

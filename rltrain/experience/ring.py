@@ -6,16 +6,16 @@ waits in its agent's seat, outside the ring, until its outcome is known. Links c
 Unused rows lie between the slots and the seats, so that seats can be added without moving the ring.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from rltrain.errors import RunError
-from rltrain.experience.roster import Index, extended
-from rltrain.processes.memory import address_space_left, check_room, in_words, installed_memory
+from rltrain.experience.agent_index import Index, extended
+from rltrain.processes.resources import address_space_left, check_room, in_words, installed_memory
 from rltrain.specs import Array, BehaviorSpec, Decisions
 
 Data = TypeVar("Data", Array, Tensor)
@@ -24,6 +24,10 @@ Data = TypeVar("Data", Array, Tensor)
 CHUNK_BYTES = 12 * 2**20  # which holds 512 color images of 84 by 84
 SMALLEST_COUNTED_ROW = 256  # bytes; the row numbers and sums that go with a row take about as much
 GROWTH_BYTES = 256 * 2**20  # see `capacity_for`
+
+# Its values are arrays. "rows" and "waiting" may instead stand for arrays in a file: they need only
+# a dtype, a length and slicing, and are read once, from front to back.
+SavedReplay: TypeAlias = Mapping[str, Any]
 
 
 class Rows(NamedTuple, Generic[Data]):
@@ -101,7 +105,19 @@ class Ring:
         self.previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
         self.chunk_rows = max(1, CHUNK_BYTES // max(self.layout.itemsize, SMALLEST_COUNTED_ROW))
         self._blank = np.zeros((), (np.void, self.layout.itemsize))
-        self._arrange(self.allocate(capacity, seats=0), capacity, seats=0)
+        self._arrange(self.allocate(capacity, indices=0), capacity, indices=0)
+
+    def tick(self) -> None:
+        """Advance the clock to the next message from the environment."""
+        self.time += 2
+
+    def catch_up(self, time: int) -> None:
+        """Advance the clock to that of another ring, if that is ahead."""
+        self.time = max(self.time, time)
+
+    def keep_from(self, number: int | None) -> None:
+        """From now on, grow rather than overwrite this row or a later one. None keeps no row."""
+        self.needed_from = number
 
     def slots(self, numbers: Array) -> Array:
         """Where rows lie in `columns`."""
@@ -130,82 +146,87 @@ class Ring:
         """Add whole rows, whose links are the caller's to set."""
         self.write(self._claim(len(records)), records)
 
-    def reserve(self, seats: int) -> None:
+    def reserve(self, indices: int) -> None:
         """Raise the number of seats to this."""
-        if self.capacity + seats <= len(self.raw):
-            self._arrange(self.raw, self.capacity, seats)
+        if self.capacity + indices <= len(self.raw):
+            self._arrange(self.raw, self.capacity, indices)
         else:
-            self.resize(self.capacity, seats)
-        self.previous = extended(self.previous + 1, seats) - 1
+            self.resize(self.capacity, indices)
+        self.previous = extended(self.previous + 1, indices) - 1
 
-    def remove_seats(self) -> None:
+    def remove_pending(self) -> None:
         """Drop all seats, with the decisions that wait in them."""
-        self._raw_waiting[:] = self._blank
+        self._raw_pending[:] = self._blank
         self.previous = self.previous[:0]
-        self._arrange(self.raw, self.capacity, seats=0)
+        self._arrange(self.raw, self.capacity, indices=0)
 
     def clear(self) -> None:
         """Drop all rows and seats."""
         self.time = self.count = self.oldest = 0
-        self.remove_seats()
+        self.remove_pending()
 
-    def wait(
-        self, seats: Index, decisions: Decisions, memory: Array, age: Array, choice: Sequence[Array]
+    def add_pending(
+        self,
+        indices: Index,
+        decisions: Decisions,
+        memory: Array,
+        age: Array,
+        choice: Sequence[Array],
     ) -> None:
         """Note these agents' decisions."""
-        rows = self.waiting
-        rows.time[seats], rows.agent[seats] = self.time + 1, decisions.agent
+        rows = self.pending
+        rows.time[indices], rows.agent[indices] = self.time + 1, decisions.agent
         columns = (*rows.observations, rows.mask, rows.group, rows.memory, rows.age)
         columns += (rows.continuous, rows.discrete, rows.sample, rows.log_prob)
         given = (*decisions.observations, decisions.mask, decisions.group, memory, age, *choice)
         for column, values in zip(columns, given, strict=True):
             if values.size:
-                column[seats] = values
+                column[indices] = values
 
-    def complete(self, seats: Index, reward: Array, group_reward: Array) -> None:
+    def complete(self, indices: Index, reward: Array, group_reward: Array) -> None:
         """Move these agents' waiting decisions into the ring, now that their outcome is known."""
-        self.waiting.reward[seats], self.waiting.group_reward[seats] = reward, group_reward
-        self._append(seats)
+        self.pending.reward[indices], self.pending.group_reward[indices] = reward, group_reward
+        self._append(indices)
 
     def finish(
-        self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
+        self, indices: Array, observations: Sequence[Array], memory: Array, terminal: Array
     ) -> None:
         """After `complete`, close these agents' episodes with their last observations."""
-        self._note_endings(seats, observations, memory, terminal)
-        self.cut_off(seats)
+        self._note_endings(indices, observations, memory, terminal)
+        self.cut_off(indices)
 
     def _note_endings(
-        self, seats: Array, observations: Sequence[Array], memory: Array, terminal: Array
+        self, indices: Array, observations: Sequence[Array], memory: Array, terminal: Array
     ) -> None:
         """Apart from `finish`, so that its views of the ring are gone if that has to grow."""
-        rows = self.waiting
+        rows = self.pending
         for column, values in zip(rows.observations, observations, strict=True):
-            column[seats] = values
-        rows.mask[seats], rows.memory[seats], rows.terminal[seats] = True, memory, terminal
-        rows.age[seats] += 1
-        rows.time[seats] = self.time
+            column[indices] = values
+        rows.mask[indices], rows.memory[indices], rows.terminal[indices] = True, memory, terminal
+        rows.age[indices] += 1
+        rows.time[indices] = self.time
 
-    def cut_off(self, seats: Array) -> None:
+    def cut_off(self, indices: Array) -> None:
         """Close these agents' episodes at their waiting observations."""
-        self.waiting.final[seats] = True
-        self._append(seats[self.previous[seats] >= 0])
-        self.previous[seats] = -1
-        self._raw_waiting[seats] = self._blank
-        self.waiting.next[seats] = ~seats
+        self.pending.final[indices] = True
+        self._append(indices[self.previous[indices] >= 0])
+        self.previous[indices] = -1
+        self._raw_pending[indices] = self._blank
+        self.pending.next[indices] = ~indices
 
-    def _append(self, seats: Index) -> None:
-        previous = self.previous[seats]
+    def _append(self, indices: Index) -> None:
+        previous = self.previous[indices]
         numbers = self._claim(len(previous))
         linked = previous >= self.oldest
         self.columns.next[previous[linked] % self.capacity] = numbers[linked]
-        self.raw[numbers % self.capacity] = self._raw_waiting[seats]
-        self.previous[seats] = numbers
+        self.raw[numbers % self.capacity] = self._raw_pending[indices]
+        self.previous[indices] = numbers
 
     def _claim(self, rows: int) -> Array:
         """The numbers of so many new rows."""
         first, count = self.count, self.count + rows
         if self.needed_from is not None and count - self.needed_from > self.capacity:
-            self.resize(self.capacity_for(count - self.needed_from), self.seats)
+            self.resize(self.capacity_for(count - self.needed_from), self.agent_capacity)
         self.count, self.oldest = count, max(self.oldest, count - self.capacity)
         return np.arange(first, count)
 
@@ -213,9 +234,9 @@ class Ring:
         """What the ring grows to for so many rows: half more, or an eighth more if it is large."""
         return rows + min(rows // 2, max(rows // 8, GROWTH_BYTES // self.layout.itemsize))
 
-    def allocate(self, capacity: int, seats: int) -> Array:
+    def allocate(self, capacity: int, indices: int) -> Array:
         """Blank rows for a ring of this size, with room for more seats."""
-        rows = capacity + seats + max(seats, capacity // 16)
+        rows = capacity + indices + max(indices, capacity // 16)
         try:
             # Whole rows are copied as plain bytes, which is many times faster than field by field.
             return np.zeros(rows, self._blank.dtype)
@@ -226,11 +247,11 @@ class Ring:
                 "hyperparameters.buffer_size, time_horizon or the number of agents."
             ) from error
 
-    def resize(self, capacity: int, seats: int) -> None:
+    def resize(self, capacity: int, indices: int) -> None:
         """Move to a larger array. The old one gives up its memory as fast as the new one fills."""
-        old, old_capacity, old_seats = self.raw, self.capacity, self.seats
-        self._arrange(self.allocate(capacity, seats), capacity, seats)
-        self.raw[len(self.raw) - old_seats :] = old[len(old) - old_seats :]
+        old, old_capacity, old_indices = self.raw, self.capacity, self.agent_capacity
+        self._arrange(self.allocate(capacity, indices), capacity, indices)
+        self.raw[len(self.raw) - old_indices :] = old[len(old) - old_indices :]
         for first in reversed(range(0, min(self.count, old_capacity), self.chunk_rows)):
             slots = np.arange(first, min(first + self.chunk_rows, old_capacity))
             numbers = self.oldest + (slots - self.oldest) % old_capacity
@@ -239,13 +260,68 @@ class Ring:
             with suppress(ValueError):  # numpy refuses while there is a view of the array
                 old.resize(first)
 
-    def _arrange(self, raw: Array, capacity: int, seats: int) -> None:
+    def _arrange(self, raw: Array, capacity: int, indices: int) -> None:
         """Lay the slots over the start of this array, and the seats over its end."""
-        table, by_seat = raw.view(self.layout), np.s_[: -seats - 1 : -1]
-        self.raw, self.capacity, self.seats, self.columns = raw, capacity, seats, self._named(table)
-        self.waiting, self._raw_waiting = self._named(table[by_seat]), raw[by_seat]
-        self.waiting.next[:] = ~np.arange(seats)  # a row that leaves will be followed from its seat
+        table, by_index = raw.view(self.layout), np.s_[: -indices - 1 : -1]
+        self.raw, self.capacity, self.agent_capacity, self.columns = (
+            raw,
+            capacity,
+            indices,
+            self._named(table),
+        )
+        self.pending, self._raw_pending = self._named(table[by_index]), raw[by_index]
+        self.pending.next[:] = ~np.arange(
+            indices
+        )  # a row that leaves will be followed from its seat
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])
         return Rows(observations, *[table[name] for name in Rows._fields[1:]])
+
+    def state_dict(self) -> dict[str, Array]:
+        """The rows are views of the ring, and not copies."""
+        table = self.raw.view(self.layout)
+        counters = ("count", "oldest", "capacity", "time")
+        return {
+            "rows": table[: min(self.count, self.capacity)],
+            "waiting": table[len(table) - self.agent_capacity :],  # the pending rows
+            "previous": self.previous,
+            **{name: np.array(getattr(self, name)) for name in counters},
+        }
+
+    def fits(self, state: SavedReplay) -> bool:
+        return self.state_dict().keys() <= state.keys() and state["rows"].dtype == self.layout
+
+    def load_state_dict(self, state: SavedReplay) -> None:
+        """Take over the newest rows of a ring with the same layout. Its open episodes are cut off.
+
+        The rows are copied a chunk at a time, straight to their slots, whatever the saved capacity.
+        Raises ValueError if the counters contradict the arrays.
+        """
+        rows, pending, previous = state["rows"], state["waiting"], state["previous"]
+        count, oldest, capacity = (int(state[name]) for name in ("count", "oldest", "capacity"))
+        if not (
+            max(0, count - capacity) <= oldest <= count
+            and len(rows) == min(count, capacity)
+            and len(pending) == len(previous)
+            and pending.dtype == rows.dtype
+        ):
+            raise ValueError("the counters of a saved ring do not match its rows")
+
+        self.clear()
+        self.reserve(len(previous))
+        self.count, self.oldest = count, max(oldest, count - self.capacity)
+        self.previous[:], self.time = previous, int(state["time"])
+        for first in range(0, len(rows), self.chunk_rows):
+            records = rows[first : first + self.chunk_rows].view(self.raw.dtype)
+            numbers = oldest + (first + np.arange(len(records)) - oldest) % capacity
+            kept = (self.oldest <= numbers) & (numbers < count)
+            self.write(numbers[kept], records[kept])
+        for first in range(0, len(pending), self.chunk_rows):
+            records = pending[first : first + self.chunk_rows]
+            self.write(first - len(pending) + np.arange(len(records)), records)
+
+        for indices in self.chunks(np.arange(self.agent_capacity)):
+            self.cut_off(indices)
+        self.oldest = max(self.oldest, self.count - capacity)  # as it would be in the saved ring
+        self.remove_pending()

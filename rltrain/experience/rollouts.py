@@ -113,7 +113,8 @@ class Rollouts:
     def __init__(self, ring: Ring, buffer_size: int, horizon: int, sequence_length: int) -> None:
         self.ring, self.buffer_size = ring, buffer_size
         self.horizon, self.sequence_length = horizon, sequence_length
-        ring.needed_from = self._counted = self._taken = ring.count
+        ring.keep_from(ring.count)
+        self._counted = self._taken = ring.count
         self._closed = 0  # rows in closed trajectories, with the padding of their last sequences
         self._open = np.zeros(0, np.int64)  # the rows that the last rollout left behind
 
@@ -141,11 +142,11 @@ class Rollouts:
             np.where(closes | (following < 0), -1, numbers.searchsorted(following))
         )
         # An agent that falls silent, or nearly, must not make the ring grow for ever.
-        patience = 4 * (self.buffer_size + ring.seats * self.horizon)
+        patience = 4 * (self.buffer_size + ring.agent_capacity * self.horizon)
         closes[last[numbers < ring.count - patience]] = True
         closed = closes[last]
         self._open, self._taken, self._closed = numbers[~closed], ring.count, 0
-        ring.needed_from = int(self._open.min(initial=ring.count))
+        ring.keep_from(int(self._open.min(initial=ring.count)))
         return Rollout(
             ring, numbers[closed], closes[closed], self.sequence_length, self.buffer_size
         )
@@ -158,3 +159,30 @@ def _chain_ends(successor: Array) -> tuple[Array, Array]:
     while (further := distance[last]).any():
         distance, last = distance + further, last[last]
     return last, distance
+
+
+class NStepRollouts(Rollouts):
+    """Cuts every trajectory as soon as there are `buffer_size` decisions, and leaves none open."""
+
+    def take_if_full(self) -> Rollout | None:
+        ring, columns = self.ring, self.ring.columns
+        if ring.count - self._taken < self.buffer_size:
+            return None
+        numbers = np.arange(self._taken, ring.count)
+        numbers = numbers[~columns.final[ring.slots(numbers)]]
+        if len(numbers) < self.buffer_size:
+            return None
+        ring.keep_from(ring.count)
+        self._taken = ring.count
+        following = columns.next[slots := ring.slots(numbers)]
+        at_horizon = (columns.age[slots] + 1) % self.horizon == 0
+        closes = at_horizon | (following < 0) | columns.final[ring.slots(following)]
+        return Rollout(ring, numbers, closes, self.sequence_length, self.buffer_size)
+
+
+def one_batch(rollout: Rollout) -> tuple[Rows[Array], Array, Array]:
+    """All its sequences as one minibatch, padded to one of a few widths."""
+    places, valid = rollout.sequences()
+    padding = (0, 0), (0, -places.shape[1] % 8)
+    places = np.pad(places, padding)
+    return rollout.ring.gather(rollout.numbers[places]), places, np.pad(valid, padding)

@@ -24,8 +24,8 @@ class Teams:
     def __init__(self, rollout: Rollout) -> None:
         self._rollout, self._ring = rollout, rollout.ring
         ring, columns = rollout.ring, rollout.ring.columns
-        waiting = np.sort(~np.flatnonzero(ring.waiting.time))
-        self._numbers = numbers = np.concatenate([waiting, np.arange(ring.oldest, ring.count)])
+        pending = np.sort(~np.flatnonzero(ring.pending.time))
+        self._numbers = numbers = np.concatenate([pending, np.arange(ring.oldest, ring.count)])
         slots = ring.slots(numbers)
 
         self._final, self._terminal = columns.final[slots], columns.terminal[slots]
@@ -78,8 +78,9 @@ class Teams:
         needed = ring.needed_from or 0
         unused = (numbers < 0) | (numbers >= needed)
         beside = (numbers >= 0) & (self._end > self._start[unused].min(initial=ring.time + 2))
-        patience = 4 * (self._rollout.least_size + ring.seats)  # with an agent that fell silent
-        ring.needed_from = max(int(numbers[beside].min(initial=needed)), needed - patience)
+        # An agent that fell silent must not make the ring grow for ever.
+        most_rows = 4 * (self._rollout.least_size + ring.agent_capacity)
+        ring.keep_from(max(int(numbers[beside].min(initial=needed)), needed - most_rows))
 
     def _own_rewards(self, first: Array, last: Array) -> Array:
         """All that a group's members were paid after `first` started, until `last` ended."""

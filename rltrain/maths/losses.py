@@ -20,3 +20,27 @@ def clipped_policy_loss(
 def masked_mean(loss: Tensor, valid: Tensor) -> Tensor:
     """The mean of [T, B] losses over the steps that are not padding."""
     return (loss * (valid / valid.sum())).sum()
+
+
+def regression_loss(error: Tensor, kind: str) -> Tensor:
+    """Half the squared error; `huber` continues it as a straight line beyond an error of 1."""
+    slope = error.detach().clamp(-1, 1) if kind == "huber" else error.detach()
+    return slope * (error - 0.5 * slope)
+
+
+def hysteretic_target(target: Tensor, value: Tensor, increase: float, decrease: float) -> Tensor:
+    """A target moved toward the value, so that good and bad news count at different rates."""
+    error = target - value.detach()
+    return target + torch.where(error > 0, increase - 1, decrease - 1) * error
+
+
+def project_onto_atoms(
+    moved: Tensor,  # [..., Z] where each atom's mass now lies
+    mass: Tensor,  # [..., Z]
+    atoms: Tensor,  # [Z] ascending
+) -> Tensor:  # [..., Z]
+    """Share each mass between the two atoms beside it (Bellemare et al. 2017, eq. 7)."""
+    # How much of each mass lies beyond each atom but the last: [..., Z, Z - 1]
+    share = ((moved[..., None] - atoms[:-1]) * (1 / (atoms[1:] - atoms[:-1]))).clamp(0, 1)
+    beyond, total = (mass[..., None, :] @ share)[..., 0, :], mass.sum(-1, keepdim=True)
+    return torch.cat([total, beyond], -1) - torch.cat([beyond, torch.zeros_like(total)], -1)

@@ -55,7 +55,7 @@ class ACERPolicy(Policy):
         sample, discrete = self.draw(self.distribution(statistics, mask), mask, noise)
         return Choice(sample.clamp(-1, 1), discrete, sample, statistics)
 
-    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+    def cloning_outputs(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std, logits = self.statistics(features).split_with_sizes(self.parts, -1)
         return mean + log_std.exp() * normal, logits
 

@@ -37,7 +37,7 @@ class DeterministicPolicy(Policy):
         discrete = best_choices(probabilities, mask, self.spec.actions.branches)
         return Choice(continuous, discrete, action, noise[:, :0])
 
-    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+    def cloning_outputs(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         return self.mean(features).tanh(), self.logits(features)
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:

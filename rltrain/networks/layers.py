@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rltrain.processes.memory import check_room
+from rltrain.processes.resources import check_room
 
 BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
 ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}

@@ -1,8 +1,9 @@
 """Optimising one flat tensor of weights, with computing a gradient apart from applying it."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -88,5 +89,22 @@ class Optimizer(nn.Module):
         if not fused:
             with torch.no_grad():
                 adam(*tensors, **constants)
+        if self.home is not self.flat:
+            self.flat.copy_(self.home)
+
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Target(nn.Module, Generic[Network]):
+    """A copy of a network that trails the weights of its optimiser."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.home = self.flat = flatten_weights(list(self.network.parameters()))
+
+    def follow(self, optimizer: Optimizer, tau: float) -> None:
+        self.home.lerp_(optimizer.flat, tau)
         if self.home is not self.flat:
             self.flat.copy_(self.home)

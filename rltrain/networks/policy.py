@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,6 +16,20 @@ from rltrain.networks.body import Body
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.specs import Array, BehaviorSpec
+
+
+class ActingPolicy(Protocol):
+    """A `Policy` offers this, and so can an exported model."""
+
+    spec: BehaviorSpec
+    memory_size: int
+    noise_size: int
+
+    def decider(self) -> Callable[..., list[Array]]:
+        """`Policy.decide` for arrays, with the number of agents as a first argument."""
+
+    def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array: ...
+
 
 ACTION_RANGE = 3.0  # a Gaussian sample of this size is a full action
 
@@ -61,7 +75,7 @@ class Policy(nn.Module, ABC):
     def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice: ...
 
     @abstractmethod
-    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+    def cloning_outputs(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         """For cloning: a continuous action on the environment's scale, and the choices' logits."""
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
@@ -105,6 +119,6 @@ class GaussianPolicy(Policy):
         continuous = sample.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
         return Choice(continuous, discrete, sample, distribution.log_prob(sample, discrete))
 
-    def attempt(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+    def cloning_outputs(self, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         sample = self.mean(features) + self.log_std.exp() * normal
         return sample / ACTION_RANGE, self.logits(features)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
-from rltrain.networks.encoder import Encoder
+from rltrain.networks.body import Encoder, MixedPrecision
 from rltrain.networks.layers import LSTM, dense, perceptron
-from rltrain.networks.precision import MixedPrecision
 from rltrain.specs import BehaviorSpec
 
 

@@ -16,7 +16,7 @@ from rltrain.config.loading import behavior_from_plain, settings_from_plain, to_
 from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
-from rltrain.outputs.files import patiently
+from rltrain.outputs.files import retry
 from rltrain.outputs.verifying import Count, RandomState, verified, verify_zip
 from rltrain.specs import BehaviorSpec
 
@@ -111,7 +111,7 @@ class Checkpoint:
 def read_content(path: Path) -> Mapping[str, Any]:
     """The tensors and plain data in a `.pt` file. No code in it is run."""
     try:
-        file = patiently(lambda: path.open("rb"))
+        file = retry(lambda: path.open("rb"))
     except OSError as error:
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     try:

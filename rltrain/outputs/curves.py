@@ -19,7 +19,7 @@ BINS = 30
 MOST_WAITING_BYTES = 16_000_000  # of points that could not be written; later ones are dropped
 
 
-class Curves:
+class TensorBoardWriter:
     """Writing curves is a side job, which never ends a run or holds it up.
 
     Points that cannot be written wait in memory, and each later write tries them again.

@@ -43,7 +43,7 @@ def with_long_path_prefix(absolute: str) -> str:
     return "\\\\?\\" + absolute
 
 
-def patiently(action: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
+def retry(action: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
     """Wait out a scanner, backup or viewer: Windows refuses to change a file that one has open."""
     for pause in PAUSES:
         with suppress(PermissionError):
@@ -66,7 +66,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def dispensable() -> Iterator[None]:
+def best_effort() -> Iterator[None]:
     """For files that only repeat what is stored elsewhere, and so are not worth a run."""
     try:
         yield
@@ -83,11 +83,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     with writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with patiently(lambda: partial.open("wb")) as file:
+            with retry(lambda: partial.open("wb")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            patiently(partial.replace, target)
+            retry(partial.replace, target)
         except BaseException:
             with suppress(OSError):  # which would hide the cause
                 partial.unlink()
@@ -127,6 +127,6 @@ def _as_json(data: Any) -> bytes:
 def discard(path: Path) -> None:
     """Remove a file that may as well stay, as it must on Windows while a program has it open."""
     try:
-        patiently(long_path(path, room=0).unlink, missing_ok=True)
+        retry(long_path(path, room=0).unlink, missing_ok=True)
     except OSError as error:
         logger.warning("Cannot remove %s: %s.", path, error.strerror)

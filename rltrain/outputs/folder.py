@@ -15,7 +15,7 @@ from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import readable
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.files import discard, long_path, patiently, replacing, writing
+from rltrain.outputs.files import discard, long_path, replacing, retry, writing
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class RunFolder:
         stale = self.matching(f"*/{LATEST}", f"*/{BEST}", "*/best.onnx", "*/*.replay.npz")
         for path in (self.manifest, self.summary, *stale):
             with writing(path):
-                patiently(path.unlink, missing_ok=True)
+                retry(path.unlink, missing_ok=True)
         for path in self.matching(f"*/{EVENT_FILES}"):
             discard(path)  # TensorBoard may hold it, and then hides its points
 
@@ -101,7 +101,7 @@ class RunFolder:
         place = next(each for each in self._places_in_backup(path) if not each.exists())
         with writing(place):
             place.parent.mkdir(parents=True, exist_ok=True)
-            patiently(path.rename, place)
+            retry(path.rename, place)
         logger.info("%s is kept as %s.", path.name, self.shown(place))
 
     def _places_in_backup(self, path: Path) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from attrs import Factory, define, frozen
 
 from rltrain import formats
 from rltrain.errors import UsageError
-from rltrain.outputs.files import patiently, write_json, write_watched_json
+from rltrain.outputs.files import retry, write_json, write_watched_json
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.verifying import Count, verified
 
@@ -53,7 +53,7 @@ def read_manifest(folder: RunFolder) -> Manifest | None:
     """None if the run has none, as when ML-Agents wrote it, or only a damaged one."""
     path = folder.manifest
     try:
-        content = formats.MANIFEST.upgraded(json.loads(patiently(path.read_bytes)), path)
+        content = formats.MANIFEST.upgraded(json.loads(retry(path.read_bytes)), path)
         manifest = verified(content, Manifest)
         verified([manifest.seed or 0, *manifest.lessons.values()], list[Count])
         if not all(manifest.checkpoints.values()):

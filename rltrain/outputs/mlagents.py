@@ -86,7 +86,7 @@ ENCODERS: dict[tuple[int, int], VisualEncoder] = {
 }
 
 
-class Sensor(NamedTuple):
+class SavedSensor(NamedTuple):
     """What the weights tell of a sensor."""
 
     shape: tuple[int | None, ...]  # None where they do not
@@ -130,10 +130,15 @@ class MLAgentsCheckpoint:
             self.joined_size = self.encoded_size - images * self.hidden_units
             count = images
         self.sensors = self._sensors(actor, body, count)
-        self.sensors += [Sensor((self.joined_size,))] if self.joined_size else []
+        self.sensors += [SavedSensor((self.joined_size,))] if self.joined_size else []
         self.network_settings = self._network(body)  # those that the weights tell
 
-    def _sensors(self, actor: State, body: State, count: int) -> list[Sensor]:
+    @property
+    def policy_type(self) -> str:
+        """A trainer whose policy fits. POCA's is PPO's, as is SAC's without continuous actions."""
+        return "sac" if "log_std.weight" in self.policy else "ppo"
+
+    def _sensors(self, actor: State, body: State, count: int) -> list[SavedSensor]:
         lists = _numbers(rf"{SENSOR}\.self_ent_encoder", actor)
         sensors = []
         for n in range(count):
@@ -141,12 +146,12 @@ class MLAgentsCheckpoint:
             mean = self.policy.get(f"preprocess.stages.{n}.mean")
             if n in lists:
                 features = _inputs(body, f"encoder.entities.entities.{lists.index(n)}")
-                sensors.append(Sensor((None, features)))
+                sensors.append(SavedSensor((None, features)))
             elif image:
                 encoder = ENCODERS[_numbers(r"(\d+)", image)[-1], len(image.get("0.bias", ()))]
-                sensors.append(Sensor((_inputs(image, "0") or None, None, None), encoder))
+                sensors.append(SavedSensor((_inputs(image, "0") or None, None, None), encoder))
             else:
-                sensors.append(Sensor((None if mean is None else len(mean),)))
+                sensors.append(SavedSensor((None if mean is None else len(mean),)))
         return sensors
 
     def to_checkpoint(self, spec: BehaviorSpec, settings: BehaviorSettings) -> Checkpoint:

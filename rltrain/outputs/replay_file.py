@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 
 from rltrain import formats
 from rltrain.errors import RltrainError, RunError, UsageError
-from rltrain.outputs.files import patiently, replacing
+from rltrain.outputs.files import replacing, retry
 from rltrain.outputs.verifying import verify_zip
 from rltrain.specs import Array
 
@@ -62,7 +62,7 @@ def open_replay(path: Path) -> Iterator[dict[str, Any]]:
     """
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(patiently(lambda: path.open("rb")))
+            file = stack.enter_context(retry(lambda: path.open("rb")))
             archive = stack.enter_context(zipfile.ZipFile(file))
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise zipfile.BadZipFile  # inflating damaged bytes can ask for any amount of memory

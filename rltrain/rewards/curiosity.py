@@ -13,7 +13,7 @@ from rltrain.config.behavior import BehaviorSettings, CuriositySettings
 from rltrain.maths.distributions import chosen, split_branches
 from rltrain.networks.layers import dense, perceptron
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import Batch, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
 from rltrain.specs import Array, BehaviorSpec
 
 WIDTH = 256  # of the hidden layer of both models
@@ -40,31 +40,35 @@ class Curiosity(RewardModel):
         self.optimizer = Optimizer(self.parameters(), behavior.hyperparameters)
         self.register_buffer("trained", torch.zeros(()))
 
-    def update(self, batch: Batch[Array], step: int) -> dict[str, float]:
+    def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         self.trained.fill_(1)
         return super().update(batch, step)
 
-    def score(self, batch: Batch[Tensor]) -> Tensor:
+    def score(self, batch: PolicySteps[Tensor]) -> Tensor:
         surprise = self.surprise(batch, *self.features(batch))
         return self.trained * (self.strength * surprise).clamp(max=1)
 
-    def loss(self, batch: Batch[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:  # eq. 7
+    def loss(self, batch: PolicySteps[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:  # eq. 7
         features = self.features(batch)
         forward = self.surprise(batch, *features).mean()
         inverse = self.inverse_error(batch, *features).mean()
         loss = LOSS_WEIGHT * (FORWARD_SHARE * forward + (1 - FORWARD_SHARE) * inverse)
         return loss, [forward, inverse]
 
-    def features(self, batch: Batch[Tensor]) -> list[Tensor]:
+    def features(self, batch: PolicySteps[Tensor]) -> list[Tensor]:
         """Before the action, and after it."""
         sides = batch.moves.observations, batch.outcomes
         return [self.body.encode(self.preprocess(each)) for each in sides]
 
-    def surprise(self, batch: Batch[Tensor], before: Tensor, after: Tensor) -> Tensor:  # eq. 5
+    def surprise(
+        self, batch: PolicySteps[Tensor], before: Tensor, after: Tensor
+    ) -> Tensor:  # eq. 5
         predicted = self.forward_model(torch.cat([before, self.action(batch.moves)], -1))
         return 0.5 * (predicted - after).square().sum(-1)
 
-    def inverse_error(self, batch: Batch[Tensor], before: Tensor, after: Tensor) -> Tensor:  # eq. 3
+    def inverse_error(
+        self, batch: PolicySteps[Tensor], before: Tensor, after: Tensor
+    ) -> Tensor:  # eq. 3
         """In telling from both features which action was taken."""
         moves, size = batch.moves, self.spec.actions.continuous_size
         guess = self.inverse_model(torch.cat([before, after], -1))

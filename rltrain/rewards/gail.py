@@ -16,7 +16,7 @@ from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.ring import Data
 from rltrain.networks.layers import dense, scaled_dense
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import Batch, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
 from rltrain.specs import Array, BehaviorSpec
 
 MOST_REWARD = 16.0  # which is -log(1 - D) at about 1 - 1e-7
@@ -59,11 +59,11 @@ class GAIL(RewardModel):
         self.register_buffer("beta", torch.zeros(()))
         self.tags = (*TAGS, KL_TAG)
 
-    def score(self, batch: Batch[Tensor]) -> Tensor:
+    def score(self, batch: PolicySteps[Tensor]) -> Tensor:
         beliefs, _ = self.discriminate(self.inputs(batch.moves), 0.0)
         return self.strength * (-beliefs[:, 1]).clamp(max=MOST_REWARD)
 
-    def update(self, batch: Batch[Array], step: int) -> dict[str, float]:
+    def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         random, count = self.random, len(batch.moves.terminal)
         expert = self.expert.gather(random.integers(len(self.expert), size=count))
         self.preprocess.update(expert.observations)  # a yardstick that the policy cannot move

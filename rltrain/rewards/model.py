@@ -10,29 +10,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.capture.captured import Captured, RowWise
 from rltrain.config.behavior import BehaviorSettings, NetworkSettings, RewardModelSettings
 from rltrain.experience.demonstrations import Moves
 from rltrain.experience.ring import Data, Rows
-from rltrain.maths.actions import one_hot
+from rltrain.maths.distributions import one_hot
 from rltrain.maths.schedules import scheduled
 from rltrain.networks.body import Body
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.preprocessing import Preprocessor
+from rltrain.pytree import map_leaves
 from rltrain.rewards.signal import RewardSignal
 from rltrain.specs import Array, BehaviorSpec
 
 
-class Batch(NamedTuple, Generic[Data]):
+class PolicySteps(NamedTuple, Generic[Data]):
     """Steps of the policy."""
 
     moves: Moves[Data]
     outcomes: tuple[Data, ...]  # the next observations
 
     @staticmethod
-    def of(rows: Rows[Array], following: Rows[Array]) -> "Batch[Array]":
+    def of(rows: Rows[Array], following: Rows[Array]) -> "PolicySteps[Array]":
         moves = Moves(rows.observations, rows.continuous, rows.discrete, following.terminal)
-        return Batch(moves, following.observations)
+        return PolicySteps(moves, following.observations)
 
 
 class StepBody(Body):
@@ -66,7 +67,7 @@ class RewardModel(RewardSignal, ABC):
         self.action_size = spec.actions.continuous_size + spec.actions.mask_size
 
     @abstractmethod
-    def score(self, batch: Batch[Tensor]) -> Tensor:  # [B]
+    def score(self, batch: PolicySteps[Tensor]) -> Tensor:  # [B]
         """The reward, times the strength."""
 
     @abstractmethod
@@ -75,11 +76,11 @@ class RewardModel(RewardSignal, ABC):
 
     def reward(self, rows: Rows[Array], following: Rows[Array]) -> Array:  # [T, B]
         shape, count = rows.reward.shape, rows.reward.size
-        flat = map_leaves(lambda x: x.reshape(count, *x.shape[2:]), Batch.of(rows, following))
+        flat = map_leaves(lambda x: x.reshape(count, *x.shape[2:]), PolicySteps.of(rows, following))
         [reward] = self._score(count, flat)
         return reward.reshape(shape)
 
-    def update(self, batch: Batch[Array], step: int) -> dict[str, float]:
+    def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         """Take a gradient step on B real steps, and return statistics by tag."""
         self.preprocess.update(batch.moves.observations)
         return self.descend(step, batch)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.config.behavior import BehaviorSettings, RNDSettings
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import Batch, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
 from rltrain.specs import BehaviorSpec
 
 
@@ -30,13 +30,13 @@ class RND(RewardModel):
         self.predictor = StepBody(spec, settings.network_settings)
         self.optimizer = Optimizer(self.predictor.parameters(), behavior.hyperparameters)
 
-    def error(self, batch: Batch[Tensor]) -> Tensor:  # [B]
+    def error(self, batch: PolicySteps[Tensor]) -> Tensor:  # [B]
         inputs = self.preprocess(batch.moves.observations)
         return (self.predictor.encode(inputs) - self.target.encode(inputs)).square().sum(-1)
 
-    def score(self, batch: Batch[Tensor]) -> Tensor:
+    def score(self, batch: PolicySteps[Tensor]) -> Tensor:
         return self.strength * self.error(batch)
 
-    def loss(self, batch: Batch[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    def loss(self, batch: PolicySteps[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
         loss = self.error(batch).mean()
         return loss, [loss]

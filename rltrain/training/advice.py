@@ -11,20 +11,15 @@ from statistics import fmean, pstdev
 import numpy as np
 import psutil
 
-from rltrain.config.hyperparameters import (
-    A2CSettings,
-    ACERSettings,
-    MADDPGSettings,
-    ReplaySettings,
-)
-from rltrain.config.settings import EnvSettings, RunSettings
-from rltrain.environments.manager import GIVEN_CLASS, is_unity
+from rltrain.config.registry import GROUP_TRAINER
+from rltrain.config.settings import RunSettings
+from rltrain.environments.manager import how_to_use_more_cores
 from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
-from rltrain.processes.cores import usable_cores
+from rltrain.processes.resources import usable_cores
 from rltrain.specs import Array
-from rltrain.training.score import RECENT
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
@@ -32,17 +27,16 @@ SAMPLE = 256  # the newest rows, on which a rule may judge
 ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # to judge on
 LONG_EPISODE = 5000  # steps
 HUGE = 50.0  # root mean square of one feature
-FEW_ROLLOUTS, FEW_BATCHES = 10, 100
 EARLY, COLLAPSED = 0.25, 0.05  # shares of max_steps, and of the policy's first randomness
 WATCHED_SECONDS, LONG_RUN_SECONDS = 60.0, 600.0
 
 
-class Case:
+class History:
     """One behaviour, and what earlier looks at it have shown."""
 
     def __init__(self, trainer: Trainer, run: RunSettings, seconds: Mapping[str, float]) -> None:
         self.trainer, self.settings, self.env = trainer, trainer.settings, run.env_settings
-        self.first_step = self.next_look = trainer.steps
+        self.first_step = self.next_check = trainer.steps
         self.first_seconds = dict(seconds)
         self.rules = list(RULES)  # those that have yet to speak
         # Of a policy that may be good already, or that learns from more than the task's reward,
@@ -68,8 +62,8 @@ class Case:
     def is_early(self) -> bool:
         return self.trainer.steps <= EARLY * self.settings.max_steps
 
-    def look(self) -> None:
-        self.next_look = self.trainer.steps + 1 + self.steps // 10
+    def update(self) -> None:
+        self.next_check = self.trainer.steps + 1 + self.steps // 10
         self.first_randomness = self.first_randomness or self.randomness()
         returns, first = list(self.trainer.score.returns), self.first_returns
         if len(first) < ENOUGH_EPISODES:
@@ -96,16 +90,9 @@ class Case:
         return float(np.exp(entropy[:size]).sum() + entropy[size:].sum())
 
 
-def few_updates(case: Case) -> str | None:
-    hyper, max_steps = case.settings.hyperparameters, case.settings.max_steps
-    if isinstance(hyper, ReplaySettings):
-        warm_up = max(hyper.buffer_init_steps, hyper.batch_size)
-        count, few = int(max(0, max_steps - warm_up) / hyper.steps_per_update), FEW_BATCHES
-        setting = "buffer_init_steps" if 2 * warm_up > max_steps else "steps_per_update"
-    else:
-        setting = "batch_size" if isinstance(hyper, A2CSettings | ACERSettings) else "buffer_size"
-        count, few = max_steps // getattr(hyper, setting), FEW_ROLLOUTS
-    if count >= few:
+def few_updates(history: History) -> str | None:
+    count, fewest, setting = history.settings.hyperparameters.updates_in(history.settings.max_steps)
+    if count >= fewest:
         return None
     return (
         f"max_steps leaves room for about {count} update{'s' * (count != 1)}, too few to learn "
@@ -113,22 +100,25 @@ def few_updates(case: Case) -> str | None:
     )
 
 
-def no_episode_ends(case: Case) -> str | None:
-    age = case.newest(case.trainer.ring.columns.age).max(initial=0)
-    overdue = age >= LONG_EPISODE and not case.env.max_episode_steps
-    late = case.steps >= max(ENOUGH_STEPS, case.settings.max_steps / 2)
-    if case.trainer.score.episodes or not (overdue or late):
+def no_episode_ends(history: History) -> str | None:
+    age = history.newest(history.trainer.ring.columns.age).max(initial=0)
+    overdue = age >= LONG_EPISODE and not history.env.max_episode_steps
+    late = history.steps >= max(ENOUGH_STEPS, history.settings.max_steps / 2)
+    if history.trainer.score.episodes or not (overdue or late):
         return None
     return (
-        f"no episode has ended in {case.trainer.steps:,} steps, so there is no reward to report; "
-        f"{'lower' if case.env.max_episode_steps else 'set'} env_settings.max_episode_steps"
+        f"no episode has ended in {history.trainer.steps:,} steps, so there is no reward to "
+        f"report; {'lower' if history.env.max_episode_steps else 'set'} "
+        "env_settings.max_episode_steps"
     )
 
 
-def reward_never_varies(case: Case) -> str | None:
-    returns = case.trainer.score.returns
-    enough = len(returns) >= (RECENT if case.is_early else ENOUGH_EPISODES)
-    if case.has_varied or not (enough and case.steps >= ENOUGH_STEPS and case.from_scratch):
+def reward_never_varies(history: History) -> str | None:
+    returns = history.trainer.score.returns
+    enough = len(returns) >= (RECENT if history.is_early else ENOUGH_EPISODES)
+    if history.has_varied or not (
+        enough and history.steps >= ENOUGH_STEPS and history.from_scratch
+    ):
         return None
     return (
         f"the last {len(returns)} episodes all earned {returns[0]:g}, which gives nothing to learn "
@@ -136,15 +126,15 @@ def reward_never_varies(case: Case) -> str | None:
     )
 
 
-def huge_observations(case: Case) -> str | None:
-    if case.settings.network_settings.normalize:
+def huge_observations(history: History) -> str | None:
+    if history.settings.network_settings.normalize:
         return None
-    trainer = case.trainer
+    trainer = history.trainer
     columns = trainer.ring.columns.observations
     for sensor, column in zip(trainer.spec.observations, columns, strict=False):
         # Only vectors are ever normalised.
         if len(sensor.shape) == 1 and sensor.dtype == "float32":
-            values = case.newest(column).astype(float)
+            values = history.newest(column).astype(float)
             if values.size and (size := np.sqrt(np.square(values).mean(0).max())) > HUGE:
                 return (
                     f"the observation {sensor.name!r} holds values of about {size:,.0f}, where "
@@ -153,93 +143,87 @@ def huge_observations(case: Case) -> str | None:
     return None
 
 
-def entropy_collapsed(case: Case) -> str | None:
+def entropy_collapsed(history: History) -> str | None:
     """A policy that is sure of itself because it has learned the task is left alone."""
-    first, now = case.first_randomness, case.randomness()
-    stuck = len(case.first_returns) == ENOUGH_EPISODES and not case.has_improved
-    telling = case.from_scratch and not case.settings.self_play  # where reward stays level anyway
+    first, now = history.first_randomness, history.randomness()
+    stuck = len(history.first_returns) == ENOUGH_EPISODES and not history.has_improved
+    telling = (
+        history.from_scratch and not history.settings.self_play
+    )  # where reward stays level anyway
     collapsed = first and now is not None and now < COLLAPSED * first
-    if not (collapsed and case.is_early and stuck and telling):
+    if not (collapsed and history.is_early and stuck and telling):
         return None
-    also = " or raise hyperparameters.beta" * hasattr(case.settings.hyperparameters, "beta")
+    also = " or raise hyperparameters.beta" * hasattr(history.settings.hyperparameters, "beta")
     return (
-        f"entropy has collapsed by step {case.steps:,} and the reward has not risen, so the policy "
-        f"has stopped exploring; lower hyperparameters.learning_rate{also}"
+        f"entropy has collapsed by step {history.steps:,} and the reward has not risen, so the "
+        f"policy has stopped exploring; lower hyperparameters.learning_rate{also}"
     )
 
 
-def group_rewards_without_poca(case: Case) -> str | None:
-    """MADDPG is left alone, since its critics see the other agents."""
-    trainer = case.trainer
-    is_maddpg = isinstance(case.settings.hyperparameters, MADDPGSettings)
-    if trainer.algorithm.learns_in_groups or is_maddpg or not trainer.actor.has_group_rewards:
+def group_rewards_ignored(history: History) -> str | None:
+    """An algorithm whose critics see the other agents needs no groups."""
+    trainer = history.trainer
+    sees_others = history.settings.hyperparameters.sees_other_behaviors
+    if trainer.algorithm.learns_in_groups or sees_others or not trainer.actor.has_group_rewards:
         return None
     return (
-        f"its agents get group rewards, but {case.settings.trainer_type} ignores groups and only "
-        "adds those rewards to each agent's own, so an agent gets no credit for what its group "
-        "earns after it has left, and the reward curve leaves them out; set trainer_type to poca"
+        f"its agents get group rewards, but {history.settings.trainer_type} ignores groups and "
+        "only adds those rewards to each agent's own, so an agent gets no credit for what its "
+        "group earns after it has left, and the reward curve leaves them out; "
+        f"set trainer_type to {GROUP_TRAINER}"
     )
 
 
-RULES: tuple[Callable[[Case], str | None], ...] = (
+RULES: tuple[Callable[[History], str | None], ...] = (
     few_updates,
     no_episode_ends,
     reward_never_varies,
     huge_observations,
     entropy_collapsed,
-    group_rewards_without_poca,
+    group_rewards_ignored,
 )
 
 
-def waits_while_cores_idle(case: Case, seconds: Mapping[str, float]) -> str | None:
+def waits_while_cores_idle(history: History, seconds: Mapping[str, float]) -> str | None:
     """This one is about the whole run, of which the case tells how far it has got."""
-    spent = {phase: total - case.first_seconds[phase] for phase, total in seconds.items()}
-    so_far, stop = sum(spent.values()), case.settings.stop
+    spent = {phase: total - history.first_seconds[phase] for phase, total in seconds.items()}
+    so_far, stop = sum(spent.values()), history.settings.stop
     # Since the last look. Whatever the machine is busy with may be on the cores that we have.
     busy = sum(psutil.cpu_percent(percpu=True)) / 100
-    if so_far < WATCHED_SECONDS or not case.steps:
+    if so_far < WATCHED_SECONDS or not history.steps:
         return None
-    in_all = so_far * (case.settings.max_steps - case.first_step) / case.steps
+    in_all = so_far * (history.settings.max_steps - history.first_step) / history.steps
     if stop and stop.minutes:
         in_all = min(in_all, 60 * stop.minutes)
-    share, cure = spent["environment"] / so_far, _more_copies(case.env)
+    share, cure = spent["environment"] / so_far, how_to_use_more_cores(history.env)
     if in_all < LONG_RUN_SECONDS or share < 0.7 or usable_cores() - busy < 0.8 or not cure:
         return None
     return f"{share:.0%} of the time goes to the environment while cores are idle, so {cure}"
 
 
-def _more_copies(env: EnvSettings) -> str | None:
-    if env.cluster or str(env.env).startswith(f"{GIVEN_CLASS}:"):
-        return None  # this machine's cores are not the ones, or no setting would use them
-    if env.env is None:
-        return "make a build, name it in env_settings.env and raise num_envs"
-    if is_unity(env.env):
-        return "raise env_settings.num_envs"
-    if max(1, env.num_workers or 0) < env.num_envs:
-        return "raise env_settings.num_workers, or num_envs if each copy has a worker"
-    return "raise env_settings.num_envs" + " and num_workers" * (env.num_workers is not None)
-
-
-class Adviser:
+class Advisor:
     def __init__(self, settings: RunSettings) -> None:
         self.settings = settings
-        self._cases: dict[Trainer, Case] = {}
+        self._histories: dict[Trainer, History] = {}
         self._told_of_waiting = False
 
     def advise(self, trainers: Iterable[Trainer], seconds: Mapping[str, float]) -> None:
         """`seconds` is the time so far in each phase of the loop."""
         for trainer in trainers:
-            if trainer not in self._cases:
-                self._cases[trainer] = Case(trainer, self.settings, seconds)
-            if trainer.steps >= (case := self._cases[trainer]).next_look and trainer.learning:
-                self._examine(case, seconds)
+            if trainer not in self._histories:
+                self._histories[trainer] = History(trainer, self.settings, seconds)
+            if (
+                trainer.steps >= (history := self._histories[trainer]).next_check
+                and trainer.learning
+            ):
+                self._examine(history, seconds)
 
-    def _examine(self, case: Case, seconds: Mapping[str, float]) -> None:
-        case.look()
-        for rule in list(case.rules):
-            if sentence := rule(case):
-                case.rules.remove(rule)
-                logger.warning("Advice for %s: %s.", case.trainer.name, sentence)
-        if not self._told_of_waiting and (sentence := waits_while_cores_idle(case, seconds)):
+    def _examine(self, history: History, seconds: Mapping[str, float]) -> None:
+        history.update()
+        for rule in list(history.rules):
+            if sentence := rule(history):
+                history.rules.remove(rule)
+                logger.warning("Advice for %s: %s.", history.trainer.name, sentence)
+        if not self._told_of_waiting and (sentence := waits_while_cores_idle(history, seconds)):
             self._told_of_waiting = True
             logger.warning("Advice: %s.", sentence)

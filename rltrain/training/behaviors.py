@@ -5,9 +5,9 @@ import logging
 from collections.abc import Collection
 
 from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
-from rltrain.environments.manager import is_unity
 from rltrain.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ def find_entry(
 ) -> tuple[str, BehaviorSettings | None]:
     """The name under which one of the `present` behaviours is trained, and any settings for it."""
     entries = settings.behaviors
-    if len(entries) == len(present) == 1 and not is_unity(settings.env_settings.env):
+    if len(entries) == len(present) == 1 and not kind_of(settings.env_settings.env).is_program:
         return next(iter(entries.items()))
     return behavior, entries.get(behavior, settings.default_settings)
 

@@ -37,6 +37,14 @@ class Curriculum:
     def samplers(self, names: Iterable[str]) -> dict[str, Sampler]:
         return {name: self._curricula[name][self.lessons[name]].value for name in names}
 
+    def present_parameters(self) -> dict[str, ParameterSettings]:
+        """Each parameter with its present lesson alone, as a checkpoint keeps it for evaluation."""
+        present = {name: each[self.lessons[name]] for name, each in self._curricula.items()}
+        return {
+            name: ParameterSettings(curriculum=(attrs.evolve(lesson, completion_criteria=None),))
+            for name, lesson in present.items()
+        }
+
     def _announce(self, name: str) -> None:
         lesson = self._curricula[name][self.lessons[name]]
         values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
@@ -47,6 +55,13 @@ class Curriculum:
     def watched(self) -> Collection[str]:
         """The behaviours on which lessons depend."""
         return self._returns.keys()
+
+    def warn_of_absent(self, present: Collection[str]) -> None:
+        for name in (each for each in self.watched if each not in present):
+            logger.warning(
+                "A lesson waits for the behavior %r, but so far there is only %s.",
+                *(name, ", ".join(map(repr, present))),
+            )
 
     def is_through(self, behavior: str) -> bool:
         """Whether no lesson is left that this behaviour has to pass."""
@@ -59,7 +74,10 @@ class Curriculum:
     def advance(
         self, behavior: str, progress: float, returns: Sequence[float], elo: float | None = None
     ) -> dict[str, CompletionCriteria]:
-        """Take in a behaviour's news. Return the criteria that were met, by parameter."""
+        """Take in a behaviour's progress, new returns and rating.
+
+        Return the criteria that were met, by parameter.
+        """
         if behavior not in self._returns:
             return {}
         window = self._returns[behavior]

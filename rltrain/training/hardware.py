@@ -10,8 +10,8 @@ from rltrain.capture.captured import Captured, torch_threads
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
-from rltrain.networks.precision import MixedPrecision
-from rltrain.processes.cores import usable_cores
+from rltrain.networks.body import MixedPrecision
+from rltrain.processes.resources import usable_cores
 from rltrain.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -47,8 +47,8 @@ def choose_device(
 def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings) -> bool:
     if any(len(sensor.shape) == 3 for sensor in spec.observations):
         return True
-    # MADDPG's behaviours must all come to the same choice, whatever their own settings.
-    if behavior.trainer_type == "maddpg":
+    # Behaviours that see each other must come to the same choice, whatever their own settings.
+    if behavior.hyperparameters.sees_other_behaviors:
         return False
     width, depth = behavior.network_settings.hidden_units, behavior.network_settings.num_layers
     inputs = sum(sensor.shape[-1] for sensor in spec.observations)

@@ -6,13 +6,12 @@ from collections import Counter
 import numpy as np
 
 from rltrain.experience.episodes import Episodes
-from rltrain.outputs.manifest import Manifest
-from rltrain.training.self_play import Player, SelfPlay
-from rltrain.training.trainer import Trainer
+from rltrain.training.self_play import SelfPlay, Snapshot
+from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
 
-PATIENCE = 10_000  # reports of other teams in a row, after which the learning team counts as gone
+LONGEST_ABSENCE = 10_000  # messages of other teams in a row, until the learning team counts as gone
 GAMES_PER_CHECK = 40  # of the learning team, and of its opponents
 FEWEST_DECIDED = 5  # of those games. A lone win may have its loss among the next games.
 
@@ -71,10 +70,12 @@ class ResultCheck:
 
 
 class League:
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest  # which holds the learning team, and so commits it with the rest
+    """Decides which team learns, for all the behaviours that have `self_play`."""
+
+    def __init__(self, learning_team: int | None = None) -> None:
+        self.learning_team = learning_team  # None until the first team reports
         self._sides: dict[Trainer, SelfPlay] = {}
-        self._silence = 0  # of the learning team, in reports of the others
+        self._absence = 0  # of the learning team, in reports of the others
         self._warned = False
         self._results = ResultCheck()
 
@@ -82,26 +83,25 @@ class League:
     def _learning(self) -> list[SelfPlay]:
         return [side for trainer, side in self._sides.items() if trainer.learning]
 
-    def enrol(self, trainer: Trainer) -> None:
-        if settings := trainer.settings.self_play:
-            side = SelfPlay(settings, trainer.actor, trainer.random, self)
-            self._sides[trainer] = trainer.self_play = side
+    def add(self, trainer: Trainer) -> None:
+        if trainer.settings.self_play:
+            self._sides[trainer] = trainer.join_league(self)
 
-    def hear(self, team: int) -> bool:
+    def note_team(self, team: int) -> bool:
         if not self._learning:
             return True  # as in inference, where every team is to show the finished policy
-        if self._manifest.learning_team is None:
-            self._manifest.learning_team = team
-        learns = team == self._manifest.learning_team
-        self._silence = 0 if learns else self._silence + 1
+        if self.learning_team is None:
+            self.learning_team = team
+        learns = team == self.learning_team
+        self._absence = 0 if learns else self._absence + 1
         return learns
 
-    def rivals(self) -> list[Player]:
+    def rivals(self) -> list[Snapshot]:
         return [
-            opponent.player
+            opponent.snapshot
             for side in self._sides.values()
             for team, opponent in side.opponents.items()
-            if team != self._manifest.learning_team
+            if team != self.learning_team
         ]
 
     def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
@@ -112,18 +112,18 @@ class League:
         """Say whether another team now learns, for which the environment has to be reset."""
         for trainer, side in self._sides.items():
             side.advance(trainer.learning)
-        team = self._manifest.learning_team
+        team = self.learning_team
         if team is None or not self._learning or not self._turn_is_over(team):
             return False
-        self._silence = 0
+        self._absence = 0
         for side in self._sides.values():
-            side.led_from = side.learner.steps
+            side.begin_turn()
         following = self._team_after(team)
         if following == team:
             self._warn_if_alone(team)
             return False
         logger.info("Team %d learns now.", following)
-        self._manifest.learning_team = following
+        self.learning_team = following
         for trainer, side in self._sides.items():
             trainer.abandon(None)
             side.swap()
@@ -132,11 +132,8 @@ class League:
     def _turn_is_over(self, team: int) -> bool:
         members = {trainer: side for trainer, side in self._sides.items() if team in side.teams}
         finished = bool(members) and not any(trainer.learning for trainer in members)
-        due = any(
-            side.learner.steps - side.led_from > side.settings.team_change
-            for side in members.values()
-        )
-        return finished or due or self._silence > PATIENCE
+        due = any(side.has_had_its_turn for side in members.values())
+        return finished or due or self._absence > LONGEST_ABSENCE
 
     def _team_after(self, team: int) -> int:
         """The next by number, round and round, of the teams that have something left to learn."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from rltrain.errors import UsageError
 from rltrain.networks.optimizer import Optimizer
-from rltrain.processes.memory import (
+from rltrain.processes.resources import (
     address_space_left,
     check_room,
     in_words,
@@ -20,10 +20,9 @@ from rltrain.processes.memory import (
     memory_limit,
 )
 from rltrain.training.distributed.worker import FIRST_CAPACITY
-from rltrain.training.fresh import FreshTrainer
-from rltrain.training.on_policy import OnPolicyTrainer
-from rltrain.training.storing import StoringTrainer
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.off_policy import OffPolicyTrainer
+from rltrain.training.trainers.on_policy import NStepTrainer, OnPolicyTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +57,7 @@ class MemoryCheck:
         """
         is_new = False
         for trainer in trainers:
-            agents = int(np.count_nonzero(trainer.ring.waiting.time))
+            agents = int(np.count_nonzero(trainer.ring.pending.time))
             if agents > self._agents.get(trainer, -1):
                 self._agents[trainer], is_new = agents, True
                 self._first_gradient_steps.setdefault(trainer, trainer.algorithm.gradient_steps)
@@ -127,7 +126,7 @@ class MemoryCheck:
         if not _keeps_trajectories(trainer):
             return 0
         horizon = trainer.settings.time_horizon
-        return self._agents[trainer] * min(horizon, trainer.actor.longest or horizon)
+        return self._agents[trainer] * min(horizon, trainer.actor.max_episode_steps or horizon)
 
     def _state_size(self, trainer: Trainer) -> None:
         if not trainer.learning or (_keeps_trajectories(trainer) and not self._agents[trainer]):
@@ -150,8 +149,8 @@ class MemoryCheck:
 
 
 def _keeps_trajectories(trainer: Trainer) -> bool:
-    """Whether its rows wait until their trajectory closes. A2C cuts them at every update."""
-    return isinstance(trainer, OnPolicyTrainer) and not isinstance(trainer, FreshTrainer)
+    """Whether its rows wait until their trajectory closes."""
+    return isinstance(trainer, OnPolicyTrainer) and not isinstance(trainer, NStepTrainer)
 
 
 def _steps_left(trainer: Trainer) -> int:
@@ -159,7 +158,7 @@ def _steps_left(trainer: Trainer) -> int:
 
 
 def _row_bytes(trainer: Trainer) -> int:
-    priority = trainer.sampler.bytes_per_row if isinstance(trainer, StoringTrainer) else 0
+    priority = trainer.sampler.bytes_per_row if isinstance(trainer, OffPolicyTrainer) else 0
     return trainer.ring.layout.itemsize + priority
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,15 +12,17 @@ from torch import Tensor
 from rltrain.config.behavior import SelfPlaySettings
 from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import Policy
-from rltrain.training.actor import Actor
+from rltrain.training.trainers.actor import Actor
 
 
 @define(eq=False)
-class Player:
+class Snapshot:
+    """A policy's weights at some moment of training, and their Elo rating."""
+
     weights: Mapping[str, Tensor]  # the normaliser's too
     rating: float
 
-    def score(self, result: float, opponent: "Player", weight: float) -> None:
+    def score(self, result: float, opponent: "Snapshot", weight: float) -> None:
         """Elo with K = `weight`. The result is 1 for a win, 0.5 for a draw and 0 for a loss."""
         if opponent is not self:
             expected = 1 / (1 + 10 ** min((opponent.rating - self.rating) / 400, 100))
@@ -30,20 +32,20 @@ class Player:
 
 @define
 class Opponent:
-    """Plays for a team while another learns, with a frozen copy of a player's weights."""
+    """Plays for a team while another learns, with a frozen copy of a snapshot's weights."""
 
     policy: Policy
     actor: Actor
-    player: Player
+    snapshot: Snapshot
 
 
-class Rules(Protocol):
+class LeagueRules(Protocol):
     """What is decided across behaviours."""
 
-    def hear(self, team: int) -> bool:
+    def note_team(self, team: int) -> bool:
         """Note that a team has reported, and say whether it plays by the policy in training."""
 
-    def rivals(self) -> list[Player]:
+    def rivals(self) -> list[Snapshot]:
         """Whom the learning team faces."""
 
     def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
@@ -52,17 +54,20 @@ class Rules(Protocol):
 
 class SelfPlay:
     def __init__(
-        self, settings: SelfPlaySettings, learner: Actor, random: np.random.Generator, rules: Rules
+        self,
+        settings: SelfPlaySettings,
+        learner: Actor,
+        random: np.random.Generator,
+        rules: LeagueRules,
     ) -> None:
         assert isinstance(learner.policy, Policy)
         self.settings, self.learner, self.random, self.rules = settings, learner, random, rules
         self.policy = learner.policy
-        self.latest = Player(self.policy.state_dict(), settings.initial_elo)  # live weights
-        self.pool: deque[Player] = deque(maxlen=settings.window)
+        self.latest = Snapshot(self.policy.state_dict(), settings.initial_elo)  # live weights
+        self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.teams: set[int] = set()  # that this behaviour has been seen in
         self.opponents: dict[int, Opponent] = {}  # by team
-        self.faced: list[Player] = []  # in the games that a worker reports, which come late
-        self.saved_at = self.led_from = 0  # in the learner's steps
+        self.saved_at = self._turn_began_at = 0  # in the learner's steps
         self._swapped_at = 0  # in the opponents' steps
 
     @property
@@ -78,7 +83,7 @@ class SelfPlay:
         self.teams.add(team)
         if not self.pool:  # by now the weights are those that the run starts from
             self._take_snapshot()
-        if self.rules.hear(team):
+        if self.rules.note_team(team):
             return None
         if team not in self.opponents:
             actor = as_opponent(self.learner, self._note_opponents_results)
@@ -93,21 +98,32 @@ class SelfPlay:
         if self.opponent_steps - self._swapped_at > self.settings.swap_steps:
             self.swap()
 
+    @property
+    def has_had_its_turn(self) -> bool:
+        return self.learner.steps - self._turn_began_at > self.settings.team_change
+
+    def begin_turn(self) -> None:
+        self._turn_began_at = self.learner.steps
+
+    def start_from_rating(self, rating: float) -> None:
+        self.latest.rating = rating
+
     def swap(self) -> None:
         for opponent in self.opponents.values():
-            opponent.player = self._draw_into(opponent.policy)
+            opponent.snapshot = self._draw_into(opponent.policy)
         self._swapped_at = self.opponent_steps
 
-    def rate(self, episodes: Episodes) -> None:
+    def rate(self, episodes: Episodes, rivals: Sequence[Snapshot] = ()) -> None:
         """Count a game for each learning agent that truly ended, with none of its group left.
 
         A game that began in an earlier lesson is left out, since the rating can end a lesson.
+        A worker's games arrive late, and so come with the `rivals` that it was given.
         """
         self.rules.note_results(episodes, of_learner=True)
         endings = episodes.endings
         alone = (endings.group == 0) | ~np.isin(endings.group, episodes.groups_left)
         results = (np.sign(endings.reward + endings.group_reward) + 1) / 2
-        rivals = self.faced or self.rules.rivals()
+        rivals = rivals or self.rules.rivals()
         for result in results[alone & ~endings.interrupted & ~episodes.outdated].tolist():
             for rival in rivals:
                 self.latest.score(result, rival, weight=1 / len(rivals))
@@ -115,33 +131,33 @@ class SelfPlay:
     def _note_opponents_results(self, episodes: Episodes) -> None:
         self.rules.note_results(episodes, of_learner=False)
 
-    def _draw_into(self, policy: Policy) -> Player:
+    def _draw_into(self, policy: Policy) -> Snapshot:
         latest = self.random.random() < self.settings.play_against_latest_model_ratio
-        player = self.latest if latest else self.pool[self.random.integers(len(self.pool))]
-        policy.load_state_dict(player.weights)
-        return player
+        snapshot = self.latest if latest else self.pool[self.random.integers(len(self.pool))]
+        policy.load_state_dict(snapshot.weights)
+        return snapshot
 
     def _take_snapshot(self) -> None:
         weights = {name: each.to("cpu", copy=True) for name, each in self.latest.weights.items()}
-        self.pool.append(Player(weights, self.latest.rating))
+        self.pool.append(Snapshot(weights, self.latest.rating))
         self.saved_at = self.learner.steps
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {
             "rating": self.latest.rating,
             "pool": [(dict(each.weights), each.rating) for each in self.pool],
             "saved_at": self.saved_at,
-            "led_from": self.led_from,
+            "led_from": self._turn_began_at,  # stored files have it under this key
         }
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.latest.rating = state["rating"]
-        self.pool.extend(Player(*each) for each in state["pool"])
-        self.saved_at, self.led_from = state["saved_at"], state["led_from"]
+        self.pool.extend(Snapshot(*each) for each in state["pool"])
+        self.saved_at, self._turn_began_at = state["saved_at"], state["led_from"]
 
 
 def as_opponent(learner: Actor, report: Callable[[Episodes], None]) -> Actor:
     """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
     assert isinstance(learner.policy, Policy)
     random = learner.random if learner.policy.stochastic else None
-    return Actor(copy.deepcopy(learner.policy), random, report, None, learner.longest)
+    return Actor(copy.deepcopy(learner.policy), random, report, None, learner.max_episode_steps)

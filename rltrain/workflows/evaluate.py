@@ -10,8 +10,8 @@ from typing import Any
 from rltrain.environments.interface import Environment
 from rltrain.errors import RunError
 from rltrain.outputs.video import check_video_path, writing_video
-from rltrain.training.interrupts import stop_requests
-from rltrain.workflows.staging import stage_models
+from rltrain.processes.interrupts import stop_requests
+from rltrain.workflows.eval_setup import open_evaluation
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ def evaluate(
         video = Path(video).absolute()  # an environment may change the working directory
     with (
         stop_requests() as stop,
-        stage_models(Path(model), overrides, episodes, rendering=bool(video)) as (stage, names),
-        _filming(stage.environment, Path(video)) if video else nullcontext(lambda: None) as film,
+        open_evaluation(Path(model), overrides, episodes, rendering=bool(video)) as (runner, names),
+        _filming(runner.environment, Path(video)) if video else nullcontext(lambda: None) as film,
     ):
-        played = stage.play(episodes, None, stop.is_set, lambda news, answers: film())
+        played = runner.play(episodes, None, stop.is_set, lambda news, answers: film())
         if played is None:
             raise RunError("The evaluation was interrupted before its episodes had ended.")
     return {

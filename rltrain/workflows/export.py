@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from rltrain.outputs.files import write_bytes
-from rltrain.training.exporting import checked_model
+from rltrain.training.checkpointing.exporting import checked_model
 from rltrain.workflows.models import SensorHints, load_model
 
 logger = logging.getLogger(__name__)

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import load_settings, to_plain
 from rltrain.config.names import check_folder_name
+from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
-from rltrain.environments.manager import is_unity, open_environment
+from rltrain.environments.manager import open_environment
 from rltrain.environments.survey import Survey, never_varies, survey
 from rltrain.errors import RunError, UsageError
-from rltrain.processes.cores import usable_cores
+from rltrain.processes.resources import usable_cores
 from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED, BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -89,11 +91,11 @@ def _given(settings: RunSettings, block: str) -> dict[str, Any]:
 
 
 def _environment(settings: RunSettings, surveys: Mapping[str, Survey]) -> dict[str, Line]:
-    env, lines = settings.env_settings.env, {}
-    if not is_unity(env):
+    kind, lines = kind_of(settings.env_settings.env), {}
+    if not kind.is_program:
         copies = math.ceil(AGENTS / min(each.crowd for each in surveys.values()))
         lines["num_envs"] = Line(copies, "copies that play at once")
-    elif env is not None:
+    elif kind.has_copies:
         copies = min(usable_cores(), AGENTS)
         lines["num_envs"] = Line(copies, "copies of the build; about one for each core")
     return lines
@@ -103,9 +105,11 @@ def _behavior(found: Survey, copies: int) -> dict[str, Any]:
     sides = [min(each.shape[1:]) for each in found.spec.observations if len(each.shape) == 3]
     buffer_size = max(1024, 2 ** math.ceil(math.log2(found.crowd * copies * HORIZON)))
     entry: dict[str, Any] = {
-        "trainer_type": Line("poca", "its agents cooperate in groups")
+        "trainer_type": Line(GROUP_TRAINER, "its agents cooperate in groups")
         if found.grouped
-        else Line("ppo", "sac takes fewer steps, and more time for each"),
+        else Line(
+            DEFAULT_TRAINER, f"{FEWEST_STEPS_TRAINER} takes fewer steps, and more time for each"
+        ),
         "hyperparameters": {
             "batch_size": buffer_size // 8,
             "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),

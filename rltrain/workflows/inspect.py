@@ -14,7 +14,7 @@ from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
-from rltrain.training.exporting import METADATA_KEY
+from rltrain.training.checkpointing.exporting import METADATA_KEY
 
 Description = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from attrs import Factory, frozen
 
-from rltrain.algorithms.table import build_algorithm
+from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH
@@ -17,7 +17,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.finding import find_checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import BehaviorSpec, ObservationSpec
-from rltrain.training.restoring import shapes_of
+from rltrain.training.checkpointing.restoring import shapes_of
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +59,7 @@ def policy_of(saved: Checkpoint | MLAgentsCheckpoint, path: Path, spec: Behavior
 
 
 def _converted(saved: MLAgentsCheckpoint, spec: BehaviorSpec) -> Checkpoint:
-    # POCA's actor is PPO's, as is SAC's without continuous actions.
-    kind = "sac" if "log_std.weight" in saved.policy else "ppo"
-    return saved.to_checkpoint(spec, BehaviorSettings(trainer_type=kind))
+    return saved.to_checkpoint(spec, BehaviorSettings(trainer_type=saved.policy_type))
 
 
 def _policy(checkpoint: Checkpoint, path: Path, fix: str) -> Policy:

@@ -14,9 +14,9 @@ from rltrain.environments.unity.demo_reading import LIMITS, MOST_BYTES, MOST_REC
 from rltrain.environments.unity.demo_writing import encode_record, write_demo
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.files import replacing
+from rltrain.processes.interrupts import stop_requests
 from rltrain.specs import Actions, BehaviorSpec, Decisions, Endings, Steps, copy_of
-from rltrain.training.interrupts import stop_requests
-from rltrain.workflows.staging import stage_models
+from rltrain.workflows.eval_setup import open_evaluation
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Tape:
     """Sorts the steps of a crowd into episodes. Like a stage, it keeps the first to begin."""
 
     def __init__(self, spec: BehaviorSpec, count: int, longest: int) -> None:
-        self.spec, self.count, self.longest = spec, count, longest
+        self.spec, self.count, self.max_episode_steps = spec, count, longest
         self.episodes: list[Episode] = []
         self._open: dict[int, Episode] = {}  # by agent
         self._records = self._bytes = 0
@@ -52,7 +52,7 @@ class Tape:
                 self._write(self._open.pop(agent), steps.endings, row)
         decisions = steps.decisions
         for row, agent in enumerate(decisions.agent.tolist()):
-            if agent in self._open and self._open[agent].length == self.longest:
+            if agent in self._open and self._open[agent].length == self.max_episode_steps:
                 cut_off = Endings(*decisions[:-1], interrupted=decisions.agent == agent)
                 self._write(self._open.pop(agent), cut_off, row)
             if agent not in self._open:
@@ -91,7 +91,7 @@ def record(
     with (
         replacing(Path(output)) as file,  # first, so that a bad place shows before any play
         stop_requests() as stop,
-        stage_models(Path(model), overrides, episodes) as (stage, names),
+        open_evaluation(Path(model), overrides, episodes) as (runner, names),
     ):
 
         def watch(news: News, answers: Sequence[Actions]) -> None:
@@ -105,10 +105,12 @@ def record(
             for steps, actions in zip(news.steps, answers, strict=True):
                 if (name := steps.behavior) in names and behavior in (None, name, names[name]):
                     if name not in tapes:
-                        tapes[name] = Tape(stage.environment.specs[name], episodes, stage.longest)
+                        tapes[name] = Tape(
+                            runner.environment.specs[name], episodes, runner.max_episode_steps
+                        )
                     tapes[name].add(steps, actions)
 
-        played = stage.play(episodes, None, stop.is_set, watch)
+        played = runner.play(episodes, None, stop.is_set, watch)
         if played is None:
             raise RunError("The recording was interrupted, and nothing was written.")
         if not tapes:

@@ -2,7 +2,7 @@
 
 import json
 
-from rltrain.processes.cores import usable_cores
+from rltrain.processes.resources import usable_cores
 
 from .runs import SCRIPTS, Config
 

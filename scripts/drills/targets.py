@@ -25,7 +25,7 @@ from rltrain.environments.unity.messages import AgentInfoActionPair, UnityMessag
 from rltrain.errors import RltrainError, UsageError
 from rltrain.outputs.checkpoint import read_content
 from rltrain.specs import ActionSpec, BehaviorSpec
-from rltrain.training.demo_loading import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.export import export
 from rltrain.workflows.inspect import describe
 from scripts.drills.kills import ROOT, plain

@@ -40,7 +40,7 @@ class Trap(logging.Handler):
 
 def is_saving(frame: FrameType) -> bool:
     return any(
-        each.f_code.co_qualname == "Recorder.save" for each, _ in traceback.walk_stack(frame)
+        each.f_code.co_qualname == "Checkpointer.save" for each, _ in traceback.walk_stack(frame)
     )
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.base import Transitions
-from rltrain.capture.captured import map_leaves
-from rltrain.experience.replay import UniformSampler, follow, n_step
+from rltrain.experience.replay import UniformReplaySampler, follow, n_step
+from rltrain.pytree import map_leaves
 from tests.support import Crowd, algorithm_for
 
 GAMMAS = np.float32([0.9, 0.5])
@@ -48,7 +48,7 @@ def crowd_batches(algorithm, count=12):
     for _ in range(14):
         crowd.wander(6)
     length, signals = 3 if algorithm.policy.memory_size else 1, len(algorithm.signals)
-    sampler = UniformSampler(crowd.ring, length, crowd.random)
+    sampler = UniformReplaySampler(crowd.ring, length, crowd.random)
     while True:
         chains = follow(crowd.ring, sampler.draw(count, 0)[0], length + ahead)
         span, moves = length + ahead - 1, chains.moves()

@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from rltrain.experience.fresh import FreshRollouts, one_batch
+from rltrain.experience.rollouts import NStepRollouts, one_batch
 from tests.support import Crowd, algorithm_for, keys_of, spec_of
 
 
@@ -26,7 +26,7 @@ def plain_learner(**hyperparameters):
 def test_the_losses_and_gradients_of_two_steps_to_a_true_end(lambd, advantages, monkeypatch):
     a2c = plain_learner(lambd=lambd, beta=0)
     crowd = Crowd(a2c.policy, 10)
-    rollouts = FreshRollouts(crowd.ring, 2, 64, 1)
+    rollouts = NStepRollouts(crowd.ring, 2, 64, 1)
     crowd.step([1]), crowd.step([1]), crowd.step(ended=[1])
     crowd.ring.columns.mask[:], crowd.ring.columns.discrete[:] = True, 0
     monkeypatch.setattr(a2c.optimizer, "apply_gradient", lambda x, _: a2c.optimizer.flat.copy_(x))
@@ -47,7 +47,7 @@ def test_the_entropy_bonus_raises_entropy():
     with torch.no_grad():
         a2c.policy.logits.bias[0] = 1
     crowd = Crowd(a2c.policy, 10)
-    rollouts = FreshRollouts(crowd.ring, 1, 64, 1)
+    rollouts = NStepRollouts(crowd.ring, 1, 64, 1)
     crowd.step([1]), crowd.step(ended=[1])
     crowd.ring.columns.mask[:] = True
     a2c.learn(rollouts.take_if_full(), np.float32([[0.5]]), np.float32([[0]]), 0)  # no advantage
@@ -57,7 +57,7 @@ def test_the_entropy_bonus_raises_entropy():
 @pytest.mark.parametrize("seed", range(3))
 def test_each_decision_is_learned_from_once_at_the_first_chance(seed):
     crowd = Crowd(plain_learner().policy, 4, seed)
-    rollouts, used = FreshRollouts(crowd.ring, 6, 3, 2), []
+    rollouts, used = NStepRollouts(crowd.ring, 6, 3, 2), []
     for _ in range(40):
         crowd.wander(5, longest_silence=8)
         decided = [x.key for episode in crowd.episodes for x in episode.moments[:-1]]

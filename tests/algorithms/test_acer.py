@@ -11,14 +11,13 @@ from pytest import approx
 from torch import distributions
 from torch.testing import assert_close
 
-from rltrain.algorithms.acer import Trial, kl_divergence, policy_objective, project, retrace
+from rltrain.algorithms.acer import ScoredAction, kl_divergence, policy_objective, project, retrace
 from rltrain.capture.captured import PLAIN_CALLS, Captured, open_session
 from rltrain.experience.replay import follow
-from rltrain.maths.actions import one_hot
-from rltrain.maths.distributions import Distribution
+from rltrain.maths.distributions import Distribution, one_hot
 from rltrain.networks.export.model import export_policy, model_inputs
 from rltrain.networks.export.running import ExportedPolicy
-from rltrain.training.windowed import WindowTrainer
+from rltrain.training.trainers.acer import ACERTrainer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, fix, learner, tensors
 from tests.networks.test_export import OPERATORS
 from tests.support import Crowd, shake, spec_of
@@ -87,8 +86,8 @@ def test_the_correction_makes_up_the_worked_on_policy_gradient(drawn):
     pi, mu = (distribution(each, 0, (2,), 2) for each in (logits, chances.log()))
 
     def expected_gradient(trust_in_critic):
-        taken, draws = Trial(nothing, choices[:, None], q - 0.8), torch.full((2,), drawn)
-        trial = Trial(nothing, draws[:, None], trust_in_critic * (q[draws] - 0.8))
+        taken, draws = ScoredAction(nothing, choices[:, None], q - 0.8), torch.full((2,), drawn)
+        trial = ScoredAction(nothing, draws[:, None], trust_in_critic * (q[draws] - 0.8))
         objective = policy_objective(pi, mu, taken, trial, trust_in_critic * q.expand(2, 2), 2)
         return torch.autograd.grad(objective @ chances, logits, retain_graph=True)[0][0].item()
 
@@ -116,7 +115,7 @@ class Bandit:
         discrete = torch.cat([sample[:, :0].long(), *choices], -1)
         q = sample.sum(-1) + (self.worth * one_hot(discrete, self.branches)).sum(-1)
         value = self.pi.mean.sum(-1) + (self.worth * self.pi.flat_log_probs().exp()).sum(-1)
-        return Trial(sample, discrete, q - value)
+        return ScoredAction(sample, discrete, q - value)
 
     def slopes(self, objective):
         return torch.autograd.grad(objective.sum(), self.statistics, retain_graph=True)[0]
@@ -150,7 +149,7 @@ def test_truncation_lowers_the_variance_and_the_correction_removes_the_bias(size
 
 def windows(algorithm, count=8):
     """Endless batches from a wandering crowd, with masks, endings and padding."""
-    crowd, trainer = Crowd(algorithm.policy, 1), WindowTrainer("Test", algorithm, None)
+    crowd, trainer = Crowd(algorithm.policy, 1), ACERTrainer("Test", algorithm, None)
     crowd.actor = trainer.actor
     for _ in range(14):
         crowd.wander(6)

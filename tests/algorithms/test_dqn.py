@@ -4,9 +4,9 @@ import torch
 from pytest import approx
 from torch.testing import assert_close
 
-from rltrain.capture.captured import map_leaves
 from rltrain.errors import UsageError
-from rltrain.maths.regression import project_onto_atoms
+from rltrain.maths.losses import project_onto_atoms
+from rltrain.pytree import map_leaves
 from tests.algorithms.replaying import (
     LSTM,
     TWO_SIGNALS,

@@ -5,13 +5,14 @@ from pytest import approx
 from torch.testing import assert_close
 
 from rltrain.algorithms.ddpg import LOGIT_PENALTY
-from rltrain.capture.captured import PLAIN_CALLS, Captured, map_leaves
+from rltrain.capture.captured import PLAIN_CALLS, Captured
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy
+from rltrain.pytree import map_leaves
 from rltrain.specs import Decisions
 from tests.algorithms.replaying import fix, flat_gradient, learner, tensors
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, shake, spec_of
-from tests.training.troupes import SPECS, Play
+from tests.training.maddpg_games import SPECS, Play
 
 TD3 = {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "q_decrease_rate": 0.5}
 NOTHING = torch.zeros(1, 0)  # as memory
@@ -28,7 +29,7 @@ def shaken(play):
 def test_agents_that_see_only_themselves_are_three_ddpg_learners(place, agent, hyperparameters):
     lists = {name: [name] for name in ("red_0", "red_1", "blue_0")}
     play = Play(visible=lists, tau=0.1, **hyperparameters).wander(30)
-    maddpg = play.trainers[play.cast.members[place].behavior].algorithm
+    maddpg = play.trainers[play.joint.members[place].behavior].algorithm
     ddpg = learner("ddpg", maddpg.spec, tau=0.1, **hyperparameters)
     critic = maddpg.critics[agent]
     pairs = [
@@ -41,8 +42,8 @@ def test_agents_that_see_only_themselves_are_three_ddpg_learners(place, agent, h
         theirs.flat.copy_(ours.flat)
     ddpg.random, maddpg.random = np.random.default_rng(0), np.random.default_rng(0)
     for step in range(4):
-        batch, company = play.batch(place)
-        assert_close(maddpg.update(batch, step, agent, company), ddpg.update(batch, step))
+        batch, peers = play.batch(place)
+        assert_close(maddpg.update(batch, step, agent, peers), ddpg.update(batch, step))
     for theirs, ours in pairs:
         assert_close(ours.flat, theirs.flat)
 
@@ -54,8 +55,8 @@ def test_an_unseen_agents_data_leaves_a_critics_loss_unchanged(visible, matters)
         play = Play(visible={"red_0": ["red_0", visible]}).wander(30)
         play.blue.ring.columns.observations[0][:] += change
         play.blue.ring.columns.sample[:] += change
-        batch, company = play.batch(0)
-        losses.append(play.red.algorithm.update(batch, 0, 0, company)[1]["Losses/Value Loss"])
+        batch, peers = play.batch(0)
+        losses.append(play.red.algorithm.update(batch, 0, 0, peers)[1]["Losses/Value Loss"])
     assert (losses[0] != losses[1]) == matters
 
 
@@ -71,9 +72,9 @@ def test_both_gradients_match_a_loop_over_rows():
     for trainer in play.trainers.values():
         trainer._update_normalizer()
     red, blue = play.red.algorithm, play.blue.algorithm
-    batch, company = tensors(play.batch(1))
+    batch, peers = tensors(play.batch(1))
     critic = red.critics[1]
-    for sightings in company:  # all three cases are met: deciding, standing and absent
+    for sightings in peers:  # all three cases are met: deciding, standing and absent
         assert {int(x) for each in sightings for x in (each.present * 1 + each.deciding)[0]} == {
             0,
             1,
@@ -105,20 +106,20 @@ def test_both_gradients_match_a_loop_over_rows():
     errors, actor_losses = [], []
     for n in range(16):
         action, _ = act(red, red.target_policy.network, batch.following, n)
-        later = value(critic.targets.network, batch.following, company.later, n, action, True)
+        later = value(critic.targets.network, batch.following, peers.later, n, action, True)
         stored = batch.rows.sample[:, n : n + 1]
-        now = value(critic.networks, batch.rows, company.now, n, stored, False)
+        now = value(critic.networks, batch.rows, peers.now, n, stored, False)
         errors.append(now - batch.reward[0, n, 0] - batch.discount[0, n, 0] * later)
         action, logits = act(red, red.policy, batch.rows, n)
-        worth = value(critic.networks, batch.rows, company.now, n, action, False)
+        worth = value(critic.networks, batch.rows, peers.now, n, action, False)
         actor_losses.append(LOGIT_PENALTY * logits.square().sum() - worth)
 
     assert_close(
-        red.critic_gradient(critic, batch, company, torch.ones_like(batch.rows.sample))[0],
+        red.critic_gradient(critic, batch, peers, torch.ones_like(batch.rows.sample))[0],
         flat_gradient(0.5 * torch.stack(errors).square().mean(), critic.optimizer),
     )
     assert_close(
-        red.actor_gradient(critic, batch.rows, company.now, batch.valid)[0],
+        red.actor_gradient(critic, batch.rows, peers.now, batch.valid)[0],
         flat_gradient(torch.stack(actor_losses).mean(), red.actor_optimizer),
     )
 
@@ -126,9 +127,9 @@ def test_both_gradients_match_a_loop_over_rows():
 def test_the_critics_gradient_reaches_the_logits_of_allowed_choices(monkeypatch):
     monkeypatch.setattr("rltrain.algorithms.maddpg.LOGIT_PENALTY", 0)
     play = Play().wander(30)
-    red, (batch, company) = play.red.algorithm, play.batch(0)
+    red, (batch, peers) = play.red.algorithm, play.batch(0)
     batch.rows.mask[:] = True, False, True, True, True
-    red.update(batch, 0, 0, company)
+    red.update(batch, 0, 0, peers)
     assert (red.policy.logits.bias != 0).tolist() == [True, False, True, True, True]
 
 
@@ -138,8 +139,8 @@ def test_an_update_moves_the_actor_and_one_critic_each_by_its_own_schedule():
     red, blue = play.red.algorithm, play.blue.algorithm
     parts = red.actor_optimizer, *(each.optimizer for each in red.critics), blue.actor_optimizer
     for step, agent, moves in ((99, 0, [1e-2, 0, 0, 0]), (100, 1, [0, 0, 1e-3, 0])):
-        before, (batch, company) = [part.flat.clone() for part in parts], play.batch(agent)
-        red.update(batch, step, agent, company)
+        before, (batch, peers) = [part.flat.clone() for part in parts], play.batch(agent)
+        red.update(batch, step, agent, peers)
         found = [(part.flat - old).abs().max() for part, old in zip(parts, before, strict=True)]
         assert found == approx(moves, rel=1e-3)  # Adam's first step is as long as its rate
 
@@ -162,9 +163,9 @@ def test_sub_policies_start_apart_and_each_agent_keeps_one_for_an_episode():
 @pytest.mark.parametrize("played", range(3))
 def test_a_sub_policy_learns_only_from_the_episodes_that_it_played(played):
     play = Play(sub_policies=3).wander(30)
-    red, (batch, company) = play.red.algorithm, play.batch(0)
+    red, (batch, peers) = play.red.algorithm, play.batch(0)
     batch.rows.log_prob[:] = np.eye(3)[played]
-    red.update(batch, 0, 0, company)
+    red.update(batch, 0, 0, peers)
     moved = [bool(each.mean.bias.any()) for each in (red.policy, *red.policy.others)]
     assert moved == [n == played for n in range(3)]
 
@@ -195,8 +196,8 @@ def test_updates_are_captured_and_no_number_changes(options, monkeypatch):
         for step in range(PLAIN_CALLS + 3):
             if step > PLAIN_CALLS:  # a recording must read the other behaviour's weights anew
                 shaken(play)
-            batch, company = play.batch(0)
-            errors, statistics = red.update(batch, step, 0, company)
+            batch, peers = play.batch(0)
+            errors, statistics = red.update(batch, step, 0, peers)
             momenta = red.actor_optimizer.momentum, red.critics[0].optimizer.momentum
             found.append((map_leaves(torch.clone, (errors, *momenta)), statistics))
         critic = red.critics[0]
@@ -217,8 +218,8 @@ def test_a_critic_sees_images_though_their_gradient_cannot_be_captured():
     )
     before = convolution.weight.clone()
     for step in range(PLAIN_CALLS + 1):
-        batch, company = play.batch(0)
-        red.update(batch, step, 0, company)
+        batch, peers = play.batch(0)
+        red.update(batch, step, 0, peers)
     assert not torch.equal(convolution.weight, before)
 
 

@@ -11,13 +11,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rltrain.algorithms.table import ALGORITHMS
 from rltrain.capture import captured as module
 from rltrain.capture.captured import PLAIN_CALLS, Captured, ScheduledReplay
 from rltrain.capture.onnx_replay import OnnxReplay
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.translation import RULES
-from rltrain.networks.precision import MixedPrecision
+from rltrain.config.registry import REGISTRY
+from rltrain.networks.body import MixedPrecision
 from tests.capture.cuda import stand_in_for_cuda
 from tests.training.devices import short_run, surround_captured
 
@@ -214,7 +214,7 @@ def test_more_than_rounding_is_a_difference(name):
     assert difference_beyond_rounding(replayed, function(), function)
 
 
-@pytest.mark.parametrize("trainer", ALGORITHMS)
+@pytest.mark.parametrize("trainer", REGISTRY)
 def test_checking_every_call_changes_no_run(trainer, log, monkeypatch, tmp_path):
     monkeypatch.setattr(module, "PLAIN_CALLS", 1)
     run, states = short_run(tmp_path, trainer, {}, (), 6), []

@@ -20,7 +20,7 @@ from rltrain.config.loading import load_settings
 from rltrain.config.nodes import Node
 from rltrain.config.yaml_text import parse
 from rltrain.environments import survey
-from rltrain.environments.unity import fleet
+from rltrain.environments.unity import player_pool as fleet
 from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.workflows.init import ENCODERS, Line, _lines
 from tests.config.validating import validator_of

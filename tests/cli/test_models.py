@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
-from rltrain.training import exporting
+from rltrain.training.checkpointing import exporting
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run, behavior
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rltrain.config.hyperparameters import HYPERPARAMETERS
 from rltrain.config.loading import convert_config, load_settings, to_plain
+from rltrain.config.registry import REGISTRY
 from rltrain.config.schema import schema_text
 from rltrain.errors import UsageError
 from tests.config.validating import validator_of
@@ -42,7 +42,7 @@ def test_each_example_is_valid(config):
     assert is_valid(text) and is_valid(text, yaml.SafeLoader)
 
 
-@pytest.mark.parametrize("trainer", HYPERPARAMETERS)
+@pytest.mark.parametrize("trainer", REGISTRY)
 def test_settings_that_are_written_out_in_full_are_valid(trainer):
     config = {
         "default_settings": {"trainer_type": trainer, "evaluation": {}},

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainers.base import Trainer
 from scripts.drills import disk, fuzzing, kills, memory
 from scripts.drills.tally import Tally
 
@@ -47,14 +47,14 @@ def test_damaged_input_is_refused(run):
 
 @pytest.mark.parametrize("leaks", [False, True])
 def test_new_agents_take_no_more_memory(tmp_path, monkeypatch, leaks):
-    score, kept = Trainer._report, []
+    score, kept = Trainer._add_episodes, []
 
     def score_and_keep(trainer, episodes):
         kept.extend(episodes.reward.tolist())
         score(trainer, episodes)
 
     if leaks:
-        monkeypatch.setattr(Trainer, "_report", score_and_keep)
+        monkeypatch.setattr(Trainer, "_add_episodes", score_and_keep)
     first, most = memory.measure(tmp_path, "new ids", steps=12_800, seed=0)
     assert (most.objects - first.objects > 5_000) == leaks
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rltrain.specs import Actions
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainers.base import Trainer
 from tests.environments.helpers import opened, play
 from tests.workflows.runs import Run
 
@@ -38,9 +38,9 @@ def test_the_package_makes_no_call_that_windows_lacks():
 def test_the_export_is_tried_before_the_first_step(tmp_path, monkeypatch):
     run, act, exported = Run(tmp_path), Trainer.act, []
 
-    def look_and_act(trainer, steps):
+    def look_and_act(trainer, *steps):
         exported.append((run.path / "A.onnx").exists())
-        return act(trainer, steps)
+        return act(trainer, *steps)
 
     monkeypatch.setattr(Trainer, "act", look_and_act)
     run.train(max_steps=1)

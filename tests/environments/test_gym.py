@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 from rltrain.config.parameters import ConstantSampler, UniformSampler
 from rltrain.environments.gym import GymEnvironment
-from rltrain.environments.seeds import seed_for
 from rltrain.errors import RunError, UsageError
+from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, copy_of
 from tests.environments.helpers import episodes, opened, play
 
@@ -72,7 +72,7 @@ def test_transitions_match_a_plain_loop_over_each_environment():
 
     for copy in range(3):
         env = gymnasium.make("CartPole-v1", max_episode_steps=18)
-        expected = [(env.reset(seed=seed_for(7, copy))[0].tolist(), 0, None)]
+        expected = [(env.reset(seed=derive_seed(7, copy))[0].tolist(), 0, None)]
         for choice in choices[:-1, copy, 0]:
             observation, reward, terminated, truncated, _ = env.step(choice)
             if terminated or truncated:
@@ -117,7 +117,7 @@ def test_parameters_are_drawn_for_each_episode_and_the_seed_is_given_once():
         environment.send([choose_first(environment.poll().steps[0].decisions)])
 
     seeds, (first, second, third) = zip(*LOG, strict=True)
-    assert seeds == (seed_for(1, 0), None, None)
+    assert seeds == (derive_seed(1, 0), None, None)
     assert first is None
     assert second["mass"] == third["mass"] == 5
     assert 2 <= second["wind"] != third["wind"] <= 3

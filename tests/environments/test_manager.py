@@ -1,6 +1,7 @@
 import pytest
 
-from rltrain.environments.manager import is_unity, refuse_likely_typo
+from rltrain.config.environment_kinds import kind_of
+from rltrain.environments.manager import refuse_likely_typo
 from rltrain.errors import UsageError
 from tests.environments.helpers import opened
 
@@ -40,10 +41,13 @@ def test_a_mistake_gets_its_likely_fix(env, keywords, fix):
 def test_a_path_is_left_to_unity(env, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "Game-v2.x86_64").touch()
-    assert is_unity(env)
+    assert kind_of(env).is_program
     refuse_likely_typo(env)
 
 
 def test_only_the_editor_and_paths_are_unity():
-    assert is_unity(None)
-    assert not any(map(is_unity, ["gym:CartPole-v1", "builtin:simple", "pettingzoo:game"]))
+    assert kind_of(None).is_program
+    assert not any(
+        kind_of(each).is_program
+        for each in ["gym:CartPole-v1", "builtin:simple", "pettingzoo:game"]
+    )

@@ -204,4 +204,4 @@ def test_workers_find_a_local_module_after_it_has_changed_the_folder(tmp_path):
     found = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | paths, text=True
     )
-    assert found.strip() == "WorkerEnvironment"
+    assert found.strip() == "SubprocessEnvironment"

@@ -4,16 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rltrain.experience.replay import PrioritizedSampler, UniformSampler, follow, n_step
-from rltrain.experience.saving import load_ring, ring_state
-from rltrain.experience.sum_tree import SumTree
+from rltrain.experience.replay import (
+    PrioritizedReplaySampler,
+    SumTree,
+    UniformReplaySampler,
+    follow,
+    n_step,
+)
 from tests.support import Crowd, algorithm_for, keys_of, spec_of
 
 POLICY = algorithm_for(spec_of(), trainer_type="sac").policy
 
 
 def prioritized(crowd, length=1, alpha=1.0, beta=1.0, epsilon=1e-12):
-    return PrioritizedSampler(
+    return PrioritizedReplaySampler(
         crowd.ring, length, crowd.random, alpha=alpha, beta=beta, epsilon=epsilon
     )
 
@@ -73,7 +77,7 @@ def test_n_step_sequences_match_a_loop_over_each_agents_episode(length, ahead):
 @pytest.mark.parametrize("kind", ["uniform", "prioritized"])
 def test_every_sequence_that_is_held_is_drawn_equally_often(kind, length):
     crowd = Crowd(POLICY, 40)
-    sampler = UniformSampler(crowd.ring, length, crowd.random)
+    sampler = UniformReplaySampler(crowd.ring, length, crowd.random)
     sampler = prioritized(crowd, length) if kind == "prioritized" else sampler
     for _ in range(40):
         crowd.wander(6)
@@ -119,8 +123,8 @@ def test_priorities_survive_a_move_to_another_ring(capacity):
     old, new = lone_agent(6, 4), Crowd(POLICY, capacity)
     sampler = prioritized(old)
     sampler.update(np.arange(2, 6), np.array([9.0, 1, 2, 3]))
-    state = ring_state(old.ring) | sampler.state()
-    load_ring(new.ring, state)  # which ends the episode with row 6, in place of row 2
+    state = old.ring.state_dict() | sampler.state()
+    new.ring.load_state_dict(state)  # which ends the episode with row 6, in place of row 2
     loaded = prioritized(new)
     loaded.load(state)
     assert shares(loaded, 6) == approx({3: 1 / 6, 4: 2 / 6, 5: 3 / 6})

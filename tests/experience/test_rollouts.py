@@ -144,5 +144,5 @@ def test_the_ring_stops_growing(silent):
     for agent in range(600):
         crowd.step([agent + 1], ended=[agent])
         rollouts.take_if_full()
-        sizes.append(crowd.ring.capacity + crowd.ring.seats)
+        sizes.append(crowd.ring.capacity + crowd.ring.agent_capacity)
     assert sizes[200] == sizes[-1] < 300

@@ -10,7 +10,7 @@ import yaml
 
 import rltrain
 from rltrain.specs import Actions
-from rltrain.training.actor import Actor
+from rltrain.training.trainers.actor import Actor
 from rltrain.workflows.models import load_model
 from tests.environments.helpers import episodes, opened
 from tests.learning.harness import SEEDS

@@ -19,7 +19,7 @@ import yaml
 import rltrain
 from rltrain.config.sweep import load_sweep
 from rltrain.workflows.evaluate import evaluate
-from tests.environments.unity.driving import free_port, patiently
+from tests.environments.unity.driving import free_port, retry
 from tests.environments.unity.player import make_build
 
 pytestmark = pytest.mark.learn
@@ -39,7 +39,7 @@ def stop_once(command, due, how):
     """Give the exit status, once the sweep and all that it started have ended."""
     process = psutil.Popen(command)
     try:
-        for _ in patiently(900):
+        for _ in retry(900):
             assert process.poll() is None
             if due():
                 break

@@ -15,8 +15,8 @@ import yaml
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
-from rltrain.environments.unity import fleet, launching
-from rltrain.training.distributed.hiring import Here
+from rltrain.environments.unity import launching, player_pool
+from rltrain.training.distributed.launch import InProcessWorker
 from rltrain.workflows import train
 from rltrain.workflows.sweep import running, search
 from tests.environments.unity.driving import free_port
@@ -71,7 +71,7 @@ class Reader:
         self._patch(train, "train", self._train_briefly)
         self._patch(running, "train", self._train_briefly)
         self._patch(search, "run_sweep", sweep_briefly)
-        self._patch(search, "Child", lambda make: Here(make()))
+        self._patch(search, "Child", lambda make: InProcessWorker(make()))
         self._patch(launching, "find_executable", lambda env: self.build)
 
     def type(self, command):
@@ -113,8 +113,8 @@ class Reader:
         if env.env is None:
             name, entry = next(iter(settings.behaviors.items()), ("Walker", None))
             teams = 2 if entry and entry.self_play else 1
-            self._patch(fleet, "EDITOR_PORT", free_port())
-            play_in_thread(fleet.EDITOR_PORT, behavior=name, agents=2, teams=teams)
+            self._patch(player_pool, "EDITOR_PORT", free_port())
+            play_in_thread(player_pool.EDITOR_PORT, behavior=name, agents=2, teams=teams)
         summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
         assert all(each["gradient_steps"] for each in summary["behaviors"].values()), summary
         self.trainings += 1

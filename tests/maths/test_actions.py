@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from rltrain.maths.actions import squashed_log_prob
+from rltrain.maths.distributions import squashed_log_prob
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rltrain.algorithms.table import ALGORITHMS, build_algorithm
+from rltrain.algorithms.build import algorithm_class, build_algorithm
 from rltrain.capture.captured import open_session
 from rltrain.config.behavior import MemorySettings, NetworkSettings
 from rltrain.config.loading import behavior_from_plain
+from rltrain.config.registry import REGISTRY
 from rltrain.errors import RunError
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy, model_inputs
@@ -135,7 +136,7 @@ def origins(graph):
     ("trainer", "actions"),
     [
         (trainer, actions)
-        for trainer, algorithm in ALGORITHMS.items()
+        for trainer, algorithm in zip(REGISTRY, map(algorithm_class, REGISTRY), strict=True)
         for actions in (ActionSpec(2), ActionSpec(0, (3,)), HYBRID)
         if algorithm.suits(actions)
     ],

@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rltrain.outputs.curve_reading import read_curves
-from rltrain.outputs.curves import Curves
+from rltrain.outputs.curves import TensorBoardWriter
 
 
 def plotted(folder):
@@ -17,7 +17,7 @@ def plotted(folder):
 
 
 def test_tensorboard_reads_scalars_histograms_and_text(tmp_path):
-    Curves(tmp_path, 0, "beta: 1").write(5, {"Reward": 0.0}, {"Reward": [-1, 1]})
+    TensorBoardWriter(tmp_path, 0, "beta: 1").write(5, {"Reward": 0.0}, {"Reward": [-1, 1]})
     events = EventAccumulator(str(tmp_path)).Reload()
     assert [(each.step, each.value) for each in events.Scalars("Reward")] == [(5, 0)]
     histogram = events.Histograms("Reward_hist")[0].histogram_value
@@ -38,7 +38,7 @@ def test_a_full_disk_warns_once_and_loses_no_point(tmp_path, monkeypatch, caplog
             file.write(b"half an event")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    curves = Curves(tmp_path, 0, "")
+    curves = TensorBoardWriter(tmp_path, 0, "")
     curves.write(1, {"Reward": 1}, {})
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", write_half)
@@ -52,7 +52,7 @@ def test_a_full_disk_warns_once_and_loses_no_point(tmp_path, monkeypatch, caplog
 
 def test_curves_go_on_when_their_folder_is_blocked_or_deleted(tmp_path, caplog):
     (run := tmp_path / "run").touch()
-    curves = Curves(run / "A", 0, "")
+    curves = TensorBoardWriter(run / "A", 0, "")
     curves.write(1, {"Reward": 1}, {})
     run.unlink()
     curves.write(2, {"Reward": 1}, {})

@@ -7,8 +7,7 @@ import pytest
 
 from rltrain.errors import UsageError
 from rltrain.processes import cgroups
-from rltrain.processes.cores import usable_cores
-from rltrain.processes.memory import check_room, memory_limit
+from rltrain.processes.resources import check_room, memory_limit, usable_cores
 
 UNLIMITED = "9223372036854771712"
 V2 = "30 20 0:26 / {top} rw shared:4 - cgroup2 cgroup2 rw"

@@ -5,11 +5,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rltrain.capture.captured import PLAIN_CALLS, Captured, map_leaves
+from rltrain.capture.captured import PLAIN_CALLS, Captured
 from rltrain.config.loading import behavior_from_plain
 from rltrain.experience.demonstrations import Demonstrations, Moves
-from rltrain.rewards.model import Batch
-from rltrain.rewards.table import build_signals
+from rltrain.pytree import map_leaves
+from rltrain.rewards.build import build_signals
+from rltrain.rewards.model import PolicySteps
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, random_observations, spec_of
 
 SPEC = spec_of()
@@ -31,7 +32,7 @@ def batch_of(spec=SPEC, count=8, seed=0, shift=0):
     continuous = random.uniform(-1, 1, (count, actions.continuous_size)).astype(np.float32)
     discrete = random.integers(actions.branches, size=(count, len(actions.branches)))
     moves = Moves(observations(), continuous, discrete, random.random(count) < 0.3)
-    return Batch(moves, observations())
+    return PolicySteps(moves, observations())
 
 
 def model_of(name, spec=SPEC, seed=0, normalize=False, expert=None, **settings):

@@ -5,10 +5,10 @@ from functools import partial
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rltrain.algorithms.table import ALGORITHMS
+from rltrain.algorithms.build import algorithm_class
 from rltrain.capture.captured import Captured
 from rltrain.capture.recording import tensors_in
-from rltrain.config.hyperparameters import HYPERPARAMETERS
+from rltrain.config.registry import REGISTRY
 from rltrain.specs import ActionSpec
 from tests.rewards.experts import walk_expert
 from tests.workflows.runs import Run
@@ -31,7 +31,7 @@ HYPER = {  # each for the trainers that have it
 def short_run(folder, trainer, sensors=SENSORS, signals=(), interval=1000, **torch_settings):
     """A group of two, with memory and cloning, for the few steps in which all of it is updated."""
     hyper = HYPER | {"steps_per_update": interval, "reward_signal_steps_per_update": interval}
-    hybrid = ALGORITHMS[trainer].suits(ActionSpec(1, (2,)))
+    hybrid = algorithm_class(trainer).suits(ActionSpec(1, (2,)))
     task = {"continuous": int(hybrid), "branches": 1, **sensors}
     demo = {"demo_path": walk_expert(folder / "expert.demo", episodes=2, **task)}
     network = {"hidden_units": 8, "num_layers": 2, "normalize": True}
@@ -42,7 +42,9 @@ def short_run(folder, trainer, sensors=SENSORS, signals=(), interval=1000, **tor
     run.config["torch_settings"] = torch_settings
     run.config["behaviors"]["A"] = {
         "trainer_type": trainer,
-        "hyperparameters": {k: v for k, v in hyper.items() if hasattr(HYPERPARAMETERS[trainer], k)},
+        "hyperparameters": {
+            k: v for k, v in hyper.items() if hasattr(REGISTRY[trainer].settings, k)
+        },
         "network_settings": network | {"memory": memory},
         "reward_signals": {"extrinsic": {}}
         | {name: {"network_settings": network, **extras.get(name, {})} for name in signals},

@@ -13,7 +13,10 @@ class Levels(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.level, self.left = options["level"], self.np_random.integers(self.longest) + 1
+        self.level, self.left = (
+            options["level"],
+            self.np_random.integers(self.longest) + 1,
+        )
         return 0, {}
 
     def step(self, action):

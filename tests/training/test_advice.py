@@ -30,9 +30,9 @@ def advised(tmp_path, caplog):
 
 def test_a_run_that_solves_its_task_early_and_grows_sure_is_left_alone(advised, monkeypatch):
     monkeypatch.setattr(advice, "EARLY", 1)
-    seen, measure = [], advice.Case.randomness
+    seen, measure = [], advice.History.randomness
     monkeypatch.setattr(
-        advice.Case, "randomness", lambda case: seen.append(measure(case)) or seen[-1]
+        advice.History, "randomness", lambda case: seen.append(measure(case)) or seen[-1]
     )
 
     assert advised(hyperparameters=PPO | {"num_epoch": 4, "beta": 0}, max_steps=6000) == []
@@ -105,13 +105,13 @@ def test_few_updates(advised, trainer, hyperparameters, count, setting):
 )
 def test_a_long_wait_while_cores_idle(advised, monkeypatch, usable, loads, long_run, draws):
     """The clock is the task's own: a millisecond for each step, and a tenth of that to act."""
-    advise = advice.Adviser.advise
+    advise = advice.Advisor.advise
 
     def by_steps(adviser, trainers, _):
         [steps] = [trainer.steps for trainer in trainers]
         advise(adviser, trainers, {"environment": steps / 1000, "acting": steps / 10_000})
 
-    monkeypatch.setattr(advice.Adviser, "advise", by_steps)
+    monkeypatch.setattr(advice.Advisor, "advise", by_steps)
     monkeypatch.setattr(advice, "WATCHED_SECONDS", 1)
     monkeypatch.setattr(advice, "LONG_RUN_SECONDS", long_run)
     monkeypatch.setattr(advice, "usable_cores", lambda: usable)
@@ -135,4 +135,4 @@ def test_a_long_wait_while_cores_idle(advised, monkeypatch, usable, loads, long_
     ],
 )
 def test_the_cure_for_waiting_suits_the_environment(settings, cure):
-    assert advice._more_copies(EnvSettings(**settings)) == cure
+    assert advice.how_to_use_more_cores(EnvSettings(**settings)) == cure

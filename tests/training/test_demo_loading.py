@@ -13,7 +13,7 @@ from rltrain.environments.unity.messages import (
 )
 from rltrain.errors import UsageError
 from rltrain.specs import ObservationSpec
-from rltrain.training.demo_loading import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.inspect import describe
 from tests.support import spec_of
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from rltrain.environments.episode_starts import EpisodeStarts
 from rltrain.environments.interface import News
 from rltrain.specs import Decisions, Endings, Steps, identify
-from rltrain.training.episode_starts import EpisodeStarts
-from rltrain.training.score import Score
+from rltrain.training.trainers.scores import ScoreTracker
 from tests.support import algorithm_for, spec_of
 from tests.workflows.runs import Run, behavior
 
@@ -45,7 +45,7 @@ def test_a_lesson_that_never_pays_is_never_passed(tmp_path, env, keywords, worke
 
 
 def test_after_a_required_reset_the_very_first_episode_counts(tmp_path):
-    run = Run(tmp_path, env=GYM, longest=1)
+    run = Run(tmp_path, env=GYM, max_episode_steps=1)
     with_lessons(run, require_reset=True)
     run.train(max_steps=4)
     assert run.checkpoint().progress["returns"] == [0, 0, 0]
@@ -63,10 +63,10 @@ def test_one_behaviors_lesson_voids_the_returns_that_another_has_just_earned(tmp
 
 @pytest.mark.parametrize(("lesson", "kept"), [(0, [7]), (1, [])])
 def test_saved_returns_are_kept_only_in_their_own_lesson(lesson, kept):
-    before, after = (Score(algorithm_for(SPEC), None) for _ in range(2))
+    before, after = (ScoreTracker(algorithm_for(SPEC), None) for _ in range(2))
     before.enter_lessons({"level": 0})
     before.returns.append(7)
-    after.load(before.state())
+    after.load_state_dict(before.state_dict())
     after.enter_lessons({"level": lesson})
     assert list(after.returns) == kept
 

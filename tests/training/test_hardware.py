@@ -5,8 +5,8 @@ import logging
 import pytest
 import torch
 
-from rltrain.algorithms.table import ALGORITHMS
 from rltrain.config.loading import behavior_from_plain
+from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
 from rltrain.training.hardware import choose_device
@@ -47,7 +47,7 @@ def test_a_device_that_cannot_compute_is_refused(name):
 
 @needs_gpu
 @pytest.mark.parametrize("numbers", [{}, {"dtype": "float64"}, {"mixed_precision": True}], ids=str)
-@pytest.mark.parametrize("trainer", ALGORITHMS)
+@pytest.mark.parametrize("trainer", REGISTRY)
 def test_a_run_moves_to_a_gpu_and_back(trainer, numbers, tmp_path, caplog):
     run = short_run(tmp_path, trainer, signals=["curiosity", "gail", "rnd"], interval=6, **numbers)
     run.train({"torch_settings.device": "cpu"})

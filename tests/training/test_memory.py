@@ -15,11 +15,12 @@ from rltrain.experience import ring as ring_module
 from rltrain.experience.ring import Ring
 from rltrain.outputs import replay_file
 from rltrain.outputs.replay_file import write_replay
-from rltrain.processes import memory
+from rltrain.processes import resources as memory
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, ObservationSpec, Steps
-from rltrain.training import memory_check, storing
-from rltrain.training.kinds import build_trainer
+from rltrain.training import memory_check
+from rltrain.training.build import trainer_class
 from rltrain.training.memory_check import MemoryCheck
+from rltrain.training.trainers import off_policy
 from tests.support import algorithm_for
 from tests.workflows.runs import Run, behavior
 
@@ -31,7 +32,7 @@ def trainer_for(kind, spec=WIDE, name="A", settings=(), **hyperparameters):
     settings = {"network_settings": {"hidden_units": 2, "num_layers": 1}} | dict(settings)
     hyperparameters = {"batch_size": 8} | hyperparameters
     algorithm = algorithm_for(spec, trainer_type=kind, hyperparameters=hyperparameters, **settings)
-    return build_trainer(name, algorithm, None)
+    return trainer_class(algorithm)(name, algorithm, None)
 
 
 def play(trainer, agents, steps=1):
@@ -119,7 +120,7 @@ def test_a_replay_that_is_unsound_leaves_an_empty_buffer_that_trains(tmp_path, h
     with pytest.raises(UsageError, match=cause):
         after.restore_replay(path)
 
-    assert after.ring.count == after.ring.seats == after.sampler.priorities.total == 0
+    assert after.ring.count == after.ring.agent_capacity == after.sampler.priorities.total == 0
     play(after, 4, 4).learn()
     assert after.algorithm.gradient_steps
     assert after.sampler.draw(50, 0)[0].max() < 12
@@ -159,7 +160,7 @@ def test_a_passing_failure_is_not_called_damage(tmp_path, monkeypatch, failure, 
 def test_a_replay_that_would_overfill_the_container_is_not_loaded(tmp_path, monkeypatch):
     _, path = saved(tmp_path, "dqn")
     roomy, modest = (trainer_for("dqn", buffer_size=size) for size in (1000, 500))
-    monkeypatch.setattr(storing, "memory_in_use", lambda: 10**6)
+    monkeypatch.setattr(off_policy, "memory_in_use", lambda: 10**6)
     monkeypatch.setattr(memory, "memory_quota", lambda: 8 * 10**6)
     with pytest.raises(RunError, match=r"needs 10\.1 MB.*container or job may use 8\.0 MB"):
         roomy.restore_replay(path)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.algorithms.table import ALGORITHMS
 from rltrain.capture.captured import Captured
 from rltrain.capture.recording import tensors_in
+from rltrain.config.registry import REGISTRY
 from rltrain.networks.layers import LSTM
-from rltrain.rewards.table import SIGNALS
-from rltrain.training.recorder import Recorder
+from rltrain.rewards.build import SIGNALS
+from rltrain.training.checkpointing.checkpointer import Checkpointer
 from tests.training.devices import Misplaced, StrictMeta, short_run, surround_captured
 
 
@@ -28,13 +28,13 @@ def on_meta(monkeypatch):
         ran.add(function)
         return result
 
-    monkeypatch.setattr(Recorder, "_export", lambda *_: None)  # weights of zero have no export
+    monkeypatch.setattr(Checkpointer, "_export", lambda *_: None)  # weights of zero have no export
     surround_captured(monkeypatch, watch)
     with mode:
         yield ran
 
 
-@pytest.mark.parametrize("trainer", ALGORITHMS)
+@pytest.mark.parametrize("trainer", REGISTRY)
 def test_a_trainer_acts_learns_and_clones_on_its_device(trainer, on_meta, tmp_path):
     assert short_run(tmp_path, trainer, device="meta").train()["behaviors"]["A"]["gradient_steps"]
     assert len(on_meta) >= 2 + (not trainer.startswith("apex"))  # learning, cloning and acting

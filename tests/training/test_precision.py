@@ -11,14 +11,15 @@ import torch
 from packaging.version import Version
 from torch.testing import assert_close
 
-from rltrain.algorithms.table import ALGORITHMS
-from rltrain.capture.captured import Captured, RowWise, map_leaves
+from rltrain.capture.captured import Captured, RowWise
 from rltrain.capture.recording import tensors_in
 from rltrain.config.loading import load_settings
+from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
-from rltrain.networks.precision import MixedPrecision
-from rltrain.rewards.table import SIGNALS
+from rltrain.networks.body import MixedPrecision
+from rltrain.pytree import map_leaves
+from rltrain.rewards.build import SIGNALS
 from rltrain.training.hardware import computing
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
@@ -60,7 +61,7 @@ def weight_types(run):
 
 @pytest.mark.parametrize(
     ("trainer", "sensors", "signals"),
-    [pytest.param(name, {}, (), id=name) for name in ALGORITHMS]
+    [pytest.param(name, {}, (), id=name) for name in REGISTRY]
     + [pytest.param("poca", SENSORS, MODELS, id="every sensor and signal")],
 )
 def test_all_is_computed_in_float64(trainer, sensors, signals, monkeypatch, tmp_path):
@@ -136,13 +137,13 @@ def autocast_on_the_cpu(monkeypatch):
 
     types, results = Types(), set()
     surround_captured(monkeypatch, mixed)
-    monkeypatch.setattr("rltrain.training.exporting.check_model", lambda *_: None)
+    monkeypatch.setattr("rltrain.training.checkpointing.exporting.check_model", lambda *_: None)
     return types, results
 
 
 @pytest.mark.parametrize(
     ("trainer", "sensors", "signals"),
-    [pytest.param(name, {}, (), id=name) for name in ALGORITHMS]
+    [pytest.param(name, {}, (), id=name) for name in REGISTRY]
     + [pytest.param("poca", SENSORS, MODELS, id="every sensor and signal")],
 )
 def test_only_hidden_layers_are_bfloat16(trainer, sensors, signals, autocast_on_the_cpu, tmp_path):

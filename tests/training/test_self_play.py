@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.outputs.manifest import Manifest
 from rltrain.specs import Decisions, Endings, Steps
 from rltrain.training import league as league_module
 from rltrain.training.league import League
-from rltrain.training.on_policy import OnPolicyTrainer
-from rltrain.training.self_play import Player
+from rltrain.training.self_play import Snapshot
+from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from tests.support import algorithm_for, spec_of
 
 NEVER = 10**9
@@ -19,16 +18,15 @@ SPEC = spec_of(branches=())
 class Scene:
     """`cast` gives each team's behaviour. A policy shows its version, in hundredths, by acting."""
 
-    def __init__(self, cast="AA", manifest=None, **self_play):
+    def __init__(self, cast="AA", learning_team=None, **self_play):
         rules = dict.fromkeys(("save_steps", "swap_steps", "team_change"), NEVER)
         rules["play_against_latest_model_ratio"] = 0
-        self.manifest = manifest or Manifest()
-        self.cast, self.league, self.trainers = cast, League(self.manifest), {}
+        self.cast, self.league, self.trainers = cast, League(learning_team), {}
         for name in dict.fromkeys(cast):
             network = {"deterministic": True, "normalize": True}
             algorithm = algorithm_for(SPEC, self_play=rules | self_play, network_settings=network)
             trainer = self.trainers[name] = OnPolicyTrainer(name, algorithm, None)
-            self.league.enrol(trainer)
+            self.league.add(trainer)
             self.improve(0, name)
         self.trainer = self.trainers["A"]
         self.side = self.trainer.self_play
@@ -61,7 +59,7 @@ class Scene:
 
     def learners(self, ticks, teams=None):
         """The learning team after each tick."""
-        return "".join(self.tick(teams) and str(self.manifest.learning_team) for _ in range(ticks))
+        return "".join(self.tick(teams) and str(self.league.learning_team) for _ in range(ticks))
 
     def pool(self):
         return [round(100 * each.weights["mean.bias"][0].item() / 3) for each in self.side.pool]
@@ -169,8 +167,8 @@ def test_once_nobody_learns_every_team_plays_the_finished_policy():
 
 @pytest.mark.parametrize("seen", [False, True], ids=["lost before a resume", "lost on the way"])
 def test_a_learning_team_that_is_gone_loses_its_turn(seen, monkeypatch):
-    monkeypatch.setattr(league_module, "PATIENCE", 3)
-    scene = Scene(manifest=Manifest(learning_team=1))
+    monkeypatch.setattr(league_module, "LONGEST_ABSENCE", 3)
+    scene = Scene(learning_team=1)
     if seen:
         assert scene.learners(5) == "11111"
     assert scene.learners(6, teams=[0]) == "111000"
@@ -188,9 +186,9 @@ def test_a_learning_team_that_is_gone_loses_its_turn(seen, monkeypatch):
     ],
 )
 def test_elo_by_hand(rating, result, change):
-    player, opponent = Player({}, rating), Player({}, 1200)
-    player.score(result, opponent, weight=1)
-    assert (player.rating - rating, 1200 - opponent.rating) == pytest.approx((change, change))
+    snapshot, opponent = Snapshot({}, rating), Snapshot({}, 1200)
+    snapshot.score(result, opponent, weight=1)
+    assert (snapshot.rating - rating, 1200 - opponent.rating) == pytest.approx((change, change))
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ from rltrain.config.hyperparameters import ApexDQNSettings
 from rltrain.config.loading import load_settings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import RunError, UsageError
-from rltrain.training.distributed import crew, hiring
-from rltrain.training.distributed.commons import Commons
-from rltrain.training.distributed.liaison import Liaison
-from rltrain.training.distributed.worker import Understudy
-from rltrain.training.kinds import build_trainer
-from rltrain.training.self_play import Player
+from rltrain.training.distributed import launch, pool
+from rltrain.training.distributed.collector import Collector
+from rltrain.training.distributed.shared_weights import SharedWeights
+from rltrain.training.distributed.worker import WorkerTrainer
+from rltrain.training.self_play import Snapshot
+from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.workflows.evaluate import evaluate
 from tests.support import Crowd, algorithm_for, spec_of
 from tests.workflows.moody import PRIZES
@@ -29,7 +29,7 @@ MOODY = "gym:tests.workflows.moody:MoodyActor-v0"
 APEX = {"batch_size": 8, "buffer_size": 500, "buffer_init_steps": 20, "refresh_steps": 20}
 
 
-class InThread(hiring.Here):
+class InThread(launch.InProcessWorker):
     """Stands in for a process, which would take seconds to import torch."""
 
     def __init__(self, make, *arguments):
@@ -38,7 +38,7 @@ class InThread(hiring.Here):
 
 @pytest.fixture
 def threads(monkeypatch):
-    monkeypatch.setattr(hiring, "Child", InThread)
+    monkeypatch.setattr(launch, "Child", InThread)
     monkeypatch.setattr("rltrain.training.distributed.worker.computing", nullcontext)
 
 
@@ -70,14 +70,14 @@ def test_a3c_with_one_worker_equals_a2c(tmp_path):
 
 def test_workers_move_one_set_of_weights_with_one_optimizer_state(tmp_path):
     main, first, second, alone = (algorithm_for(spec_of(), trainer_type="a3c") for _ in range(4))
-    commons = Commons(main, tmp_path / "commons")
+    shared_weights = SharedWeights(main, tmp_path / "commons")
     for worker in (first, second):
-        Commons(worker, tmp_path / "commons").join()
+        SharedWeights(worker, tmp_path / "commons").join()
     gradients = torch.randn(2, len(main.optimizer.flat))
     for worker, gradient in zip((first, second), gradients, strict=True):
         worker.optimizer.apply_gradient(gradient, 0.1)
         alone.optimizer.apply_gradient(gradient, 0.1)
-    commons.fetch()
+    shared_weights.fetch()
 
     for each in (main, second):
         torch.testing.assert_close(each.state_dict(), alone.state_dict(), rtol=0, atol=0)
@@ -95,19 +95,19 @@ def test_each_apex_actor_explores_at_its_own_fixed_rate():
 @pytest.mark.parametrize("kind", ["apex_dqn", "apex_ddpg"])
 def test_an_actors_first_priorities_are_the_errors_under_the_learners_weights(kind):
     spec, hyper = spec_of(continuous=0), APEX | {"priority": {"alpha": 1}}
-    learner = build_trainer(
+    learner = ReplayTrainer(
         "A", algorithm_for(spec, trainer_type=kind, hyperparameters=hyper), None
     )
-    liaison = Liaison(learner, 1, None)
-    liaison.teams.append(0)
-    part = liaison.part(0)
-    actor = Understudy(part.briefing, EnvSettings(seed=7))
-    actor.take(part)
+    collector = Collector(learner, 1, None)
+    collector.add_team(0)
+    request = collector.request(0)
+    actor = WorkerTrainer(request.config, EnvSettings(seed=7))
+    actor.begin(request)
     crowd = Crowd(learner.policy, 1)
     crowd.actor = actor.trainer.actor
     for _ in range(15):
         crowd.wander(4)
-    liaison.absorb(0, actor.harvest(), outdated=False)
+    collector.add_result(0, actor.result(), outdated=False)
 
     numbers = np.flatnonzero(~learner.ring.gather(np.arange(learner.ring.count)).final)
     batch = learner._transitions(numbers, np.ones(len(numbers), np.float32))
@@ -146,13 +146,13 @@ def test_apex_makes_no_more_updates_than_its_steps_pay_for(tmp_path, threads):
 
 
 def test_a_thread_plays_with_weights_that_are_a_bounded_number_of_steps_old(tmp_path, monkeypatch):
-    lags, take = [], Understudy.take
+    lags, begin = [], WorkerTrainer.begin
 
-    def note(self, part):
-        lags.append(self.trainer.steps - part.steps)
-        take(self, part)
+    def note(self, request):
+        lags.append(self.trainer.steps - request.steps)
+        begin(self, request)
 
-    monkeypatch.setattr(Understudy, "take", note)
+    monkeypatch.setattr(WorkerTrainer, "begin", note)
     run = Run(tmp_path, env=MOODY)
     found = run.train(threaded=True, max_steps=400)["behaviors"]["A"]
     assert max(lags) == 10  # one stretch ahead of the learner, a quarter of the buffer
@@ -182,7 +182,7 @@ def test_self_play_takes_turns_and_rates_in_workers(asymmetric, tmp_path):
 
 
 def test_games_are_rated_against_the_opponent_that_played_them(tmp_path, monkeypatch):
-    played, rated, note, score = [], [], Understudy._note, Player.score
+    played, rated, note, score = [], [], WorkerTrainer._note, Snapshot.score
 
     def fingerprint(weights):
         return float(weights["logits.weight"].sum())
@@ -196,8 +196,8 @@ def test_games_are_rated_against_the_opponent_that_played_them(tmp_path, monkeyp
         rated.append(fingerprint(opponent.weights))
         score(self, result, opponent, weight)
 
-    monkeypatch.setattr(Understudy, "_note", note_opponent)
-    monkeypatch.setattr(Player, "score", note_rival)
+    monkeypatch.setattr(WorkerTrainer, "_note", note_opponent)
+    monkeypatch.setattr(Snapshot, "score", note_rival)
     self_play = {"save_steps": 20, "swap_steps": 5, "team_change": 9999}
     self_play["play_against_latest_model_ratio"] = 0
     duel(tmp_path, self_play=self_play, threaded=True, max_steps=300).train()
@@ -276,7 +276,7 @@ def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):
 
 
 def test_an_actor_that_hangs_as_it_starts_ends_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "TIME_TO_START", 0)
+    monkeypatch.setattr(pool, "TIME_TO_START", 0)
     with pytest.raises(RunError, match=r"could not start\. It hangs"):
         moody(tmp_path, "never start").train({"env_settings.timeout_wait": 1})
 

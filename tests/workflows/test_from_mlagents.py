@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rltrain.algorithms.table import build_algorithm
+from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import RewardSignalSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.mlagents import read_any_checkpoint

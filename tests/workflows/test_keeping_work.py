@@ -11,7 +11,7 @@ import pytest
 
 from rltrain.errors import RunError, UsageError
 from rltrain.formats import Format
-from rltrain.outputs import archive
+from rltrain.outputs import checkpoint_store as archive
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.models import load_model
@@ -274,14 +274,14 @@ def test_one_behaviors_divergence_does_not_cost_the_others_their_save(tmp_path):
 
 
 def test_a_checkpoint_that_is_due_saves_only_its_own_behavior(tmp_path, monkeypatch):
-    run, saved, commit = Run(tmp_path, behaviors=["A", "B"]), [], archive.Archive.commit
+    run, saved, commit = Run(tmp_path, behaviors=["A", "B"]), [], archive.CheckpointStore.commit
     run.config["behaviors"] = {"A": behavior(checkpoint_interval=30), "B": behavior()}
 
-    def noting(store, entries):
+    def noting(store, entries, run):
         saved.append("".join(entry.checkpoint.behavior for entry in entries))
-        commit(store, entries)
+        commit(store, entries, run)
 
-    monkeypatch.setattr(archive.Archive, "commit", noting)
+    monkeypatch.setattr(archive.CheckpointStore, "commit", noting)
     run.train()
     assert saved == ["AB", "A", "A", "A", "AB"]
 

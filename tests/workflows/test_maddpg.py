@@ -109,15 +109,15 @@ def test_reward_models_and_cloning_learn_beside_it(tmp_path):
 
 
 def test_a_task_without_a_fixed_cast_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="no fixed cast"):
+    with pytest.raises(UsageError, match="no fixed set"):
         run_of(tmp_path, "builtin:crowd", {"A": maddpg()}).train()
 
 
 @pytest.mark.parametrize(
     ("env", "entry", "reason"),
     [
-        (None, maddpg(), "needs a fixed cast"),
-        ("gym:Pendulum-v1", maddpg(), "needs a fixed cast"),
+        (None, maddpg(), "needs a fixed set"),
+        ("gym:Pendulum-v1", maddpg(), "needs a fixed set"),
         ("builtin:group", maddpg(visible={"a": ["b"]}), "must include a itself"),
         ("builtin:group", maddpg(prioritized_replay=True), "keeps no priorities"),
         ("builtin:group", maddpg() | {"self_play": {}}, "past opponents"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.environments.checked import Maker
+from rltrain.environments.checked import EnvironmentFactory
 from rltrain.environments.interface import News
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, BehaviorSpec, Decisions, ObservationSpec
@@ -67,11 +67,11 @@ def test_evaluation_gets_its_own_copy_and_both_are_closed(caplog):
 
 def test_what_makes_no_new_environment_is_refused():
     with pytest.raises(UsageError, match="not a Homing object: evaluation needs a copy"):
-        Maker(Homing())
+        EnvironmentFactory(Homing())
     with pytest.raises(UsageError, match="dict does not extend"):
-        Maker(dict)()
+        EnvironmentFactory(dict)()
     only = Homing()
-    maker = Maker(lambda: only)
+    maker = EnvironmentFactory(lambda: only)
     maker()
     with pytest.raises(UsageError, match="same object twice"):
         maker()
@@ -107,7 +107,7 @@ def test_a_mistake_in_the_steps_is_named(spoil, words):
         def poll(self):
             return spoil(*self.news.steps)
 
-    environment = Maker(Spoilt)()
+    environment = EnvironmentFactory(Spoilt)()
     environment.reset()
     with pytest.raises(RunError, match="The environment Spoilt: ") as caught:
         environment.poll()
@@ -128,7 +128,7 @@ def test_a_mistake_in_the_specs_is_named(specs, words):
     spoilt = Homing()
     spoilt.specs = specs
     with pytest.raises(RunError) as caught:
-        Maker(lambda: spoilt)()
+        EnvironmentFactory(lambda: spoilt)()
     assert words in str(caught.value)
 
 

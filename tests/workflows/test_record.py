@@ -9,7 +9,7 @@ from rltrain.environments.unity.demo_reading import read_demo
 from rltrain.environments.unity.demo_writing import write_demo
 from rltrain.errors import UsageError
 from rltrain.specs import ObservationSpec
-from rltrain.training.demo_loading import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.record import Tape, record
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, Crowd, algorithm_for, spec_of
@@ -61,7 +61,7 @@ def test_a_recording_holds_the_episodes_that_evaluation_scores(tmp_path, model):
 
 
 def test_an_endless_episode_is_cut_off_as_in_evaluation(tmp_path, monkeypatch):
-    monkeypatch.setattr("rltrain.training.playing.LONGEST_EPISODE", 3)
+    monkeypatch.setattr("rltrain.training.evaluation.episodes.LONGEST_EPISODE", 3)
     (run := Run(tmp_path)).train(max_steps=0)
     record(run.path, tmp_path / "a.demo", episodes=2)
     demo = read_demo(tmp_path / "a.demo")

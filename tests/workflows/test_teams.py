@@ -6,7 +6,7 @@ import pytest
 from torch.testing import assert_close
 
 from rltrain.training.self_play import SelfPlay
-from rltrain.training.trainer import Trainer
+from rltrain.training.trainers.base import Trainer
 from rltrain.workflows.evaluate import evaluate
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run, behavior
@@ -123,11 +123,11 @@ def test_inference_has_no_opponents_and_changes_no_checkpoint(tmp_path, monkeypa
     saved = {name: data for name, data in run.files().items() if name.endswith((".pt", ".json"))}
     act, met = Trainer.act, []
 
-    def act_for_a_while(self, steps):
+    def act_for_a_while(self, *steps):
         met.append(self)
         if len(met) > 200:
             raise KeyboardInterrupt
-        return act(self, steps)
+        return act(self, *steps)
 
     monkeypatch.setattr(Trainer, "act", act_for_a_while)
     assert min(steps_of(run.train(resume=True, inference=True))) > 100

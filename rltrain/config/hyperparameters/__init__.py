@@ -1,32 +1,29 @@
-"""Each trainer's own settings, and the table of trainers."""
+"""The `hyperparameters` block of each algorithm."""
 
+from rltrain.config.hyperparameters.a2c import A2CSettings, A3CSettings
 from rltrain.config.hyperparameters.acer import ACERSettings
-from rltrain.config.hyperparameters.advantage import A2CSettings, A3CSettings
 from rltrain.config.hyperparameters.apex import ApexDDPGSettings, ApexDQNSettings
 from rltrain.config.hyperparameters.common import (
+    Conflict,
     Hyperparameters,
     OptimizerSettings,
     Schedule,
     check_schedule,
 )
-from rltrain.config.hyperparameters.proximal import OnPolicySettings, POCASettings, PPOSettings
-from rltrain.config.hyperparameters.replay import (
-    DDPGSettings,
-    DQNSettings,
-    MADDPGSettings,
-    PrioritySettings,
-    RainbowSettings,
-    ReplaySettings,
-    SACSettings,
-    TD3Settings,
-)
+from rltrain.config.hyperparameters.ddpg import DDPGSettings, TD3Settings
+from rltrain.config.hyperparameters.dqn import DQNSettings, RainbowSettings
+from rltrain.config.hyperparameters.maddpg import MADDPGSettings
+from rltrain.config.hyperparameters.ppo import OnPolicySettings, POCASettings, PPOSettings
+from rltrain.config.hyperparameters.replay import PrioritySettings, ReplaySettings
+from rltrain.config.hyperparameters.sac import SACSettings
 
 __all__ = [
-    "HYPERPARAMETERS",
     "A2CSettings",
+    "A3CSettings",
     "ACERSettings",
     "ApexDDPGSettings",
     "ApexDQNSettings",
+    "Conflict",
     "DDPGSettings",
     "DQNSettings",
     "Hyperparameters",
@@ -43,19 +40,3 @@ __all__ = [
     "TD3Settings",
     "check_schedule",
 ]
-
-HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOSettings,
-    "poca": POCASettings,
-    "sac": SACSettings,
-    "a2c": A2CSettings,
-    "a3c": A3CSettings,
-    "acer": ACERSettings,
-    "dqn": DQNSettings,
-    "rainbow": RainbowSettings,
-    "ddpg": DDPGSettings,
-    "td3": TD3Settings,
-    "maddpg": MADDPGSettings,
-    "apex_dqn": ApexDQNSettings,
-    "apex_ddpg": ApexDDPGSettings,
-}

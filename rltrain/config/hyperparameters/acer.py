@@ -2,18 +2,30 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from attrs import frozen
 
 from rltrain.config.fields import redefault, setting
-from rltrain.config.hyperparameters.common import Hyperparameters, Schedule, check_schedule
+from rltrain.config.hyperparameters.common import (
+    Conflict,
+    Hyperparameters,
+    Schedule,
+    UpdateCount,
+    check_schedule,
+)
 from rltrain.config.hyperparameters.replay import ReplaySettings
+
+if TYPE_CHECKING:
+    from rltrain.config.behavior import BehaviorSettings
 
 
 @frozen(kw_only=True)
 class ACERSettings(Hyperparameters):
     """Actor-critic with experience replay. It learns from windows of `time_horizon` steps."""
 
-    asynchronous = True
+    replays = asynchronous = True
 
     batch_size: int = setting(128, "Steps in one update, counted in whole windows.", minimum=1)
     buffer_size: int = redefault(ReplaySettings, "buffer_size", 50000)
@@ -37,3 +49,15 @@ class ACERSettings(Hyperparameters):
     )
     tau: float = setting(0.01, "How far that average moves in an update.", minimum=0, maximum=1)
     use_q_opc: bool = setting(False, "The actor's returns ignore importance weights.")
+
+    @property
+    def saves_replay(self) -> bool:
+        return self.save_replay_buffer
+
+    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        if not (self.on_policy or self.replay_ratio):
+            cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"
+            yield Conflict("hyperparameters.on_policy", cause)
+
+    def updates_in(self, steps: int) -> UpdateCount:
+        return UpdateCount(steps // self.batch_size, fewest=10, setting="batch_size")

@@ -5,7 +5,8 @@ from typing import Self
 from attrs import evolve, frozen
 
 from rltrain.config.fields import derived, redefault, setting
-from rltrain.config.hyperparameters.replay import DDPGSettings, DQNSettings
+from rltrain.config.hyperparameters.ddpg import DDPGSettings
+from rltrain.config.hyperparameters.dqn import DQNSettings
 
 
 def _refresh_steps() -> int:

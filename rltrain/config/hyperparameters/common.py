@@ -2,12 +2,16 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 from attrs import Factory, frozen
 
 from rltrain.config.fields import setting
+
+if TYPE_CHECKING:
+    from rltrain.config.behavior import BehaviorSettings
 
 # A list holds (step, value) pairs, ascending from step 0.
 Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
@@ -26,6 +30,21 @@ def _below_one(value: float) -> str | None:
     return None if value < 1 else f"must be below 1, not {value}"
 
 
+class Conflict(NamedTuple):
+    """A setting that cannot work together with the others."""
+
+    path: str  # dotted, from the behaviour
+    cause: str
+
+
+class UpdateCount(NamedTuple):
+    """How many updates a run has time for."""
+
+    updates: int
+    fewest: int  # from which an algorithm of this kind can learn anything
+    setting: str  # the hyperparameter to lower for more updates
+
+
 @frozen(kw_only=True)
 class OptimizerSettings:
     """The optimiser of every network of a trainer."""
@@ -41,6 +60,8 @@ class OptimizerSettings:
 class Hyperparameters:
     """What every trainer has."""
 
+    # What the rest of the package may know about an algorithm, without importing it.
+    replays: ClassVar[bool] = False  # it draws its batches from a replay buffer
     asynchronous: ClassVar[bool] = False  # its workers learn, on weights that they share
     wants_workers: ClassVar[bool] = False  # it has several, unless told otherwise
     workers_prioritize: ClassVar[bool] = False  # they give each step its first priority
@@ -55,6 +76,18 @@ class Hyperparameters:
     )
     optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
     max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
+
+    @property
+    def saves_replay(self) -> bool:
+        """Whether a checkpoint is to include the replay buffer."""
+        return False
+
+    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        """What this algorithm cannot work with in the behaviour's settings or the environment."""
+        yield from ()
+
+    def updates_in(self, steps: int) -> UpdateCount:
+        return UpdateCount(steps // self.buffer_size, fewest=10, setting="buffer_size")
 
     def has_workers(self, num_workers: int | None) -> bool:
         """Whether `num_workers` means processes with their own copy of the policy."""

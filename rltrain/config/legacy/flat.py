@@ -7,9 +7,9 @@ import attrs
 
 from rltrain.config.behavior import REWARD_SIGNALS, CloningSettings, SelfPlaySettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import HYPERPARAMETERS
 from rltrain.config.nodes import Node
 from rltrain.config.reader import Reader
+from rltrain.config.registry import settings_class
 
 _COMMON = ("batch_size", "buffer_size", "learning_rate", "learning_rate_schedule")
 _TRAINER_KEYS = {
@@ -206,7 +206,7 @@ class _Section:
                 self.findings.note(node, "dropped where use_recurrent is false")
             return None
         length = self.reader.read_or(sizes.get("sequence_length"), int, 64)
-        usual_batch = HYPERPARAMETERS[trainer]().batch_size
+        usual_batch = settings_class(trainer)().batch_size
         batch = self.reader.read_or(hyperparameters.get("batch_size"), int, usual_batch)
         if length > batch > 0:
             place = hyperparameters.get("batch_size", switch)

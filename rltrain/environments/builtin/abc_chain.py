@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, switch, whole_number
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 BEHAVIOR = "ABC"
@@ -34,14 +34,14 @@ class ABCChain(Task):
         actions = ActionSpec(size) if self.keywords["continuous"] else ActionSpec(branches=(size,))
         return {BEHAVIOR: BehaviorSpec((ObservationSpec("state", (size + 2,)),), actions)}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._state = 0
         if self.keywords["partially_observable"]:
             alternate = self.keywords["deterministic"]
             self._offset = 1 - self._offset if alternate else int(self.random.integers(2))
         yield self._report(0.0)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         size, right = self.keywords["size"], self._letter(actions[AGENT]) == self._state
         won = right and self._state == size - 1
         if self.keywords["episodic"] and (won or not right):
@@ -51,7 +51,7 @@ class ABCChain(Task):
             self._state = (self._state + right) % size
             yield self._report(float(won))
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         return self.start()
 
     def _letter(self, action: Action) -> int:
@@ -62,6 +62,6 @@ class ABCChain(Task):
         noise = 0 if self.keywords["deterministic"] else self.random.gumbel(size=len(logits))
         return int(np.argmax(logits + noise))
 
-    def _report(self, reward: float) -> Report:
+    def _report(self, reward: float) -> AgentReport:
         shown = np.arange(self.keywords["size"] + 2) == self._state + self._offset
-        return Report(BEHAVIOR, AGENT, [shown], reward)
+        return AgentReport(BEHAVIOR, AGENT, [shown], reward)

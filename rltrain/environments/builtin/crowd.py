@@ -13,7 +13,7 @@ from typing import ClassVar
 from attrs import define
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch, whole_number
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import BehaviorSpec, ObservationSpec
 
 BEHAVIOR = "Crowd"
@@ -28,7 +28,7 @@ STILLBORN_REWARD = -10.0  # belongs to no episode, and spoils any that it leaks 
 
 
 @define
-class Member:
+class CrowdAgent:
     answers: int  # that it will give in all
     answered: int = 0
     cue: int = 0
@@ -45,17 +45,17 @@ class Crowd(Task):
         actions = one_of(2, self.keywords["continuous"])
         return {BEHAVIOR: BehaviorSpec((ObservationSpec("cue", (1,)),), actions)}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._ids = itertools.count()
-        self._members: dict[int, Member] = {}
+        self._members: dict[int, CrowdAgent] = {}
         self._tick = 0
         self._due: dict[int, list[int]] = defaultdict(list)  # who reports, by tick
         for agent in itertools.islice(self._ids, self.keywords["agents"]):
-            self._members[agent] = Member(self._between(*ANSWERS))
+            self._members[agent] = CrowdAgent(self._between(*ANSWERS))
             self._schedule(agent)
         return self.step({})
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         for agent, action in actions.items():
             member = self._members[agent]
             member.owed = member.cue * (1 if action.choice(2) else -1) / member.answers
@@ -64,10 +64,10 @@ class Crowd(Task):
         self._tick = min(self._due)  # ticks at which nobody reports are skipped
         return map(self._report, self._due.pop(self._tick))
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         del self._members[agent]
         newcomer = agent if self._happens(REUSE_CHANCE) else next(self._ids)
-        member = self._members[newcomer] = Member(self._between(*ANSWERS))
+        member = self._members[newcomer] = CrowdAgent(self._between(*ANSWERS))
         if self._happens(AT_ONCE_CHANCE):
             yield self._report(newcomer)
             return
@@ -75,10 +75,10 @@ class Crowd(Task):
             member.answers, member.owed = 0, STILLBORN_REWARD
         self._schedule(newcomer)
 
-    def _report(self, agent: int) -> Report:
+    def _report(self, agent: int) -> AgentReport:
         member = self._members[agent]
         member.cue = 1 if self._happens(0.5) else -1
-        report = Report(BEHAVIOR, agent, [[member.cue]], member.owed)
+        report = AgentReport(BEHAVIOR, agent, [[member.cue]], member.owed)
         if member.answered < member.answers:
             return report
         return report._replace(kind="interrupted" if self._happens(CUT_OFF_CHANCE) else "ended")

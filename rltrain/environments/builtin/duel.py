@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import BehaviorSpec, ObservationSpec, Statistic
 
 PLAYERS = (0, 1)  # the id of each is its team
@@ -35,14 +35,14 @@ class Duel(Task):
             "Right": BehaviorSpec((lead, pile), actions, {"agents": {"right": 1}}),
         }
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._present = list(PLAYERS)
         self._pile = self._full_pile = int(self.random.integers(SMALLEST_PILE, LARGEST_PILE + 1))
         self._opener = int(self.random.integers(2))
         self._winners: list[int] = []
         yield self._report(self._opener)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         [(player, action)] = actions.items()
         could_win = self._pile % (MOST_TAKEN + 1) != 0
         self._pile = max(self._pile - 1 - action.choice(MOST_TAKEN), 0)
@@ -60,7 +60,7 @@ class Duel(Task):
         for player in PLAYERS:
             yield self._report(player)._replace(reward=self._lead(player) / 2, kind="ended")
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         self._present.remove(agent)
         if not self._present:
             yield from self.start()
@@ -70,10 +70,10 @@ class Duel(Task):
     def _lead(self, player: int) -> int:
         return self._winners.count(player) - self._winners.count(1 - player)
 
-    def _report(self, player: int) -> Report:
+    def _report(self, player: int) -> AgentReport:
         pile = [self._pile == size for size in range(1, LARGEST_PILE + 1)]
         behavior = ("Left", "Right")[player] if self.keywords["asymmetric"] else "Duel"
         lead = [self._lead(player)]
-        return Report(
+        return AgentReport(
             behavior, player, [lead, pile] if behavior == "Right" else [pile, lead], team=player
         )

@@ -21,10 +21,10 @@ from rltrain.environments.builtin.simple import Simple
 from rltrain.environments.builtin.sparse import Sparse
 from rltrain.environments.builtin.task import Action, Task
 from rltrain.environments.interface import News
-from rltrain.environments.lockstep import Lockstep, Report, Row
+from rltrain.environments.lockstep import AgentReport, Lockstep, Row
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.seeds import seed_for
 from rltrain.errors import UsageError
+from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, Array, Statistic, Steps
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class BuiltinEnvironment(Lockstep):
         self._tasks = {
             copy: TASKS[name](
                 deepcopy(keywords),
-                np.random.default_rng(seed_for(seed, copy)),
+                np.random.default_rng(derive_seed(seed, copy)),
                 ParameterDraws(seed, copy),
             )
             for copy in copies
@@ -105,20 +105,20 @@ class BuiltinEnvironment(Lockstep):
             task.statistics.clear()
         return statistics
 
-    def _observations(self, behavior: str, reports: Sequence[Report]) -> tuple[Array, ...]:
+    def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:
         return tuple(
             np.array([report.observations[index] for report in reports], sensor.dtype)
             for index, sensor in enumerate(self.specs[behavior].observations)
         )
 
-    def _masks(self, behavior: str, reports: Sequence[Report]) -> Array:
+    def _masks(self, behavior: str, reports: Sequence[AgentReport]) -> Array:
         everything = [True] * self.specs[behavior].actions.mask_size
         return np.array([report.mask or everything for report in reports], bool)
 
-    def _steps(self, reports: Mapping[int, Iterable[Report]]) -> list[Steps]:
+    def _steps(self, reports: Mapping[int, Iterable[AgentReport]]) -> list[Steps]:
         return self._batch(chain(*map(self._with_turnover, reports, reports.values())))
 
-    def _with_turnover(self, copy: int, reports: Iterable[Report]) -> Iterator[Row]:
+    def _with_turnover(self, copy: int, reports: Iterable[AgentReport]) -> Iterator[Row]:
         """Cut off episodes at the time limit, and let the task replace the agents that leave."""
         for report in list(reports):  # so that the task has finished its step before `replace`
             age = self._ages.pop((copy, report.agent), 0)

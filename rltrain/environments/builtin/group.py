@@ -11,7 +11,7 @@ from attrs import evolve
 
 from rltrain.environments.builtin.simple import TIME_PENALTY, Simple
 from rltrain.environments.builtin.task import Action, Keyword
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import BehaviorSpec
 
 BEHAVIOR = "Group"
@@ -26,13 +26,13 @@ class Group(Simple):
     def specs(self) -> dict[str, BehaviorSpec]:
         return {BEHAVIOR: evolve(self._spec, metadata={"agents": AGENTS})}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._walkers = {}
         goal = self._draw_goal()
         for agent in AGENTS.values():
             yield self._enter(agent, BEHAVIOR, 0, goal)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         walking = len(actions)
         for report in super().step(actions):
             if report.kind == "ended":
@@ -41,10 +41,10 @@ class Group(Simple):
                 report = report._replace(reward=own, group_reward=report.reward - own)
             yield report
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         del self._walkers[agent]
         if not self._walkers:
             yield from self.start()
 
-    def _report(self, agent: int, reward: float) -> Report:
+    def _report(self, agent: int, reward: float) -> AgentReport:
         return super()._report(agent, reward)._replace(group=1)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, list_of, whole_number
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.errors import RunError
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -28,11 +28,11 @@ class Masks(Task):
         actions = ActionSpec(branches=tuple(self.keywords["branch_sizes"]))
         return {BEHAVIOR: BehaviorSpec((ObservationSpec("cue", (1,)),), actions)}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._steps = 0
         yield self._offer(0.0)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         better = max if self._cue == 1 else min
         right = 0
         for branch, choice in enumerate(actions[AGENT].discrete):
@@ -47,10 +47,10 @@ class Masks(Task):
         report = self._offer(right / len(self._pairs) / EPISODE_STEPS)
         yield report._replace(kind="ended") if self._steps == EPISODE_STEPS else report
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         return self.start()
 
-    def _offer(self, reward: float) -> Report:
+    def _offer(self, reward: float) -> AgentReport:
         sizes = self.keywords["branch_sizes"]
         self._cue = 1 if self.random.random() < 0.5 else -1
         self._pairs = [self.random.permutation(size)[:2].tolist() for size in sizes]
@@ -59,4 +59,4 @@ class Masks(Task):
             for size, pair in zip(sizes, self._pairs, strict=True)
             for choice in range(size)
         ]
-        return Report(BEHAVIOR, AGENT, [[self._cue]], reward, mask=mask)
+        return AgentReport(BEHAVIOR, AGENT, [[self._cue]], reward, mask=mask)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, one_of, switch
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import BehaviorSpec, ObservationSpec, Statistic
 
 BEHAVIOR = "Sacrifice"
@@ -27,14 +27,14 @@ class Sacrifice(Task):
         actions = one_of(2, self.keywords["continuous"])
         return {BEHAVIOR: BehaviorSpec((sensor,), actions, {"agents": AGENTS})}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._present = list(AGENTS.values())
         self._chosen = self.random.integers(len(AGENTS))
         self._pulled = self._won = False
         self._turns = self.random.permutation(len(AGENTS)).tolist() * LATER_ROUNDS
         return map(self._report, self._present)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         leavers = [agent for agent, action in actions.items() if action.choice(2)]
         self._pulled |= self._chosen in leavers
         for agent in leavers:
@@ -49,12 +49,14 @@ class Sacrifice(Task):
             for agent in self._present:
                 yield self._report(agent)._replace(group_reward=float(self._won), kind="ended")
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         self._present.remove(agent)
         if not self._present:
             self.statistics.append(Statistic("Sacrifice/Won", float(self._won), "mean"))
             yield from self.start()
 
-    def _report(self, agent: int) -> Report:
+    def _report(self, agent: int) -> AgentReport:
         time_left = len(self._turns) / (len(AGENTS) * LATER_ROUNDS)
-        return Report(BEHAVIOR, agent, [[agent == self._chosen, self._pulled, time_left]], group=1)
+        return AgentReport(
+            BEHAVIOR, agent, [[agent == self._chosen, self._pulled, time_left]], group=1
+        )

@@ -14,7 +14,7 @@ import numpy as np
 from attrs import define
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, list_of, switch, whole_number
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -58,14 +58,14 @@ class Simple(Task):
     def specs(self) -> dict[str, BehaviorSpec]:
         return dict.fromkeys(self.keywords["behaviors"], self._spec)
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._ids = itertools.count()
         self._walkers: dict[int, Walker] = {}
         behaviors, teams = list(self.specs()), self.keywords["teams"]
         for seat in range(max(len(behaviors), teams)):
             yield self._enter(next(self._ids), behaviors[seat % len(behaviors)], seat % teams)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         for agent, action in actions.items():
             walker = self._walkers[agent]
             size = walker.step_size
@@ -82,14 +82,14 @@ class Simple(Task):
                 report = report._replace(reward=prize, kind="ended")
             yield report
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         walker = self._walkers.pop(agent)
         yield self._enter(next(self._ids), walker.behavior, walker.team)
 
     def _draw_goal(self) -> int:
         return 1 if self.random.random() < 0.5 else -1
 
-    def _enter(self, agent: int, behavior: str, team: int, goal: int | None = None) -> Report:
+    def _enter(self, agent: int, behavior: str, team: int, goal: int | None = None) -> AgentReport:
         step_size = self.parameters.draw().get("step_size", self.keywords["step_size"])
         if step_size <= 0:
             raise RunError(f"The environment parameter step_size is {step_size}. Keep it above 0.")
@@ -99,12 +99,12 @@ class Simple(Task):
         self._walkers[agent] = Walker(behavior, team, goal, step_size, positions)
         return self._report(agent, 0.0)
 
-    def _report(self, agent: int, reward: float) -> Report:
+    def _report(self, agent: int, reward: float) -> AgentReport:
         walker = self._walkers[agent]
         hidden = self.keywords["memory"] and walker.steps * len(walker.positions) > VISIBLE_MOVES
         shown = 0 if hidden else walker.goal
         observations = [np.full(each.shape, shown, np.float32) for each in self._spec.observations]
-        return Report(walker.behavior, agent, observations, reward, team=walker.team)
+        return AgentReport(walker.behavior, agent, observations, reward, team=walker.team)
 
     @cached_property
     def _spec(self) -> BehaviorSpec:

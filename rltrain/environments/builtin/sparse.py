@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from rltrain.environments.builtin.task import Action, Keyword, Task, switch, whole_number
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec, Statistic
 
 BEHAVIOR = "Sparse"
@@ -46,11 +46,11 @@ class Sparse(Task):
         actions = ActionSpec(2) if self.keywords["continuous"] else ActionSpec(branches=(4,))
         return {BEHAVIOR: BehaviorSpec((sensor,), actions)}
 
-    def start(self) -> Iterator[Report]:
+    def start(self) -> Iterator[AgentReport]:
         self._cell = self._farthest = self._steps = 0
         yield self._report(0.0)
 
-    def step(self, actions: Mapping[int, Action]) -> Iterator[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         heading, before = _heading(actions[AGENT]), self._earned()
         if heading == WAY_ON[self._cell]:
             self._cell += 1
@@ -60,16 +60,16 @@ class Sparse(Task):
         self._steps += 1
         yield self._report(self._earned() - before)
 
-    def replace(self, agent: int) -> Iterator[Report]:
+    def replace(self, agent: int) -> Iterator[AgentReport]:
         self.statistics.append(Statistic("Sparse/Farthest Cell", self._farthest, "mean"))
         return self.start()
 
     def _earned(self) -> float:
         return 1.0 if self._cell == self.keywords["length"] else -TOLL * self._cell
 
-    def _report(self, reward: float) -> Report:
+    def _report(self, reward: float) -> AgentReport:
         length = self.keywords["length"]
-        report = Report(BEHAVIOR, AGENT, [np.arange(length + 1) == self._cell], reward)
+        report = AgentReport(BEHAVIOR, AGENT, [np.arange(length + 1) == self._cell], reward)
         if self._cell == length:
             return report._replace(kind="ended")
         if self._steps == STEPS_PER_CELL * length:

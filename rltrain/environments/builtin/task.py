@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rltrain.environments.lockstep import Report
+from rltrain.environments.lockstep import AgentReport
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.specs import ActionSpec, BehaviorSpec, Statistic
 
@@ -70,13 +70,13 @@ class Task(ABC):
     def specs(self) -> dict[str, BehaviorSpec]: ...
 
     @abstractmethod
-    def start(self) -> Iterable[Report]:
+    def start(self) -> Iterable[AgentReport]:
         """Forget every agent and begin afresh."""
 
     @abstractmethod
-    def step(self, actions: Mapping[int, Action]) -> Iterable[Report]:
+    def step(self, actions: Mapping[int, Action]) -> Iterable[AgentReport]:
         """Move on, given an action for each agent that asked for one."""
 
     @abstractmethod
-    def replace(self, agent: int) -> Iterable[Report]:
+    def replace(self, agent: int) -> Iterable[AgentReport]:
         """Remove an agent whose episode is over, by its report or by `max_episode_steps`."""

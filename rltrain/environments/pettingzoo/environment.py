@@ -11,7 +11,7 @@ from rltrain.config.parameters import Sampler
 from rltrain.config.settings import AgentSettings
 from rltrain.environments.camera import Camera
 from rltrain.environments.interface import News
-from rltrain.environments.lockstep import Kind, Lockstep, Report, Row
+from rltrain.environments.lockstep import AgentReport, Kind, Lockstep, Row
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.pettingzoo import loading
 from rltrain.environments.pettingzoo.games import (
@@ -22,11 +22,11 @@ from rltrain.environments.pettingzoo.games import (
     TurnBasedGame,
 )
 from rltrain.environments.pettingzoo.roles import assign_roles
-from rltrain.environments.seeds import seed_for
 from rltrain.environments.spaces import Spaces
 from rltrain.environments.step_results import UnreadableResult
 from rltrain.environments.user_code import FAILURES, close_all, failure
 from rltrain.errors import RunError, UsageError
+from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, Array
 
 
@@ -55,7 +55,7 @@ class PettingZooEnvironment(Lockstep):
             raise
         kind = ParallelGame if loading.is_parallel(self._envs[0]) else TurnBasedGame
         self._games: dict[int, Game] = {
-            copy: kind(env, seed_for(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
+            copy: kind(env, derive_seed(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
             for copy, env in zip(copies, self._envs, strict=True)
         }
 
@@ -117,12 +117,12 @@ class PettingZooEnvironment(Lockstep):
             for agent, seen, reward, ended, cut_off, info in turns:
                 number, behavior, team, group = self._roles[agent]
                 kind: Kind = "ended" if ended else "interrupted" if cut_off else "decision"
-                yield copy, Report(behavior, number, seen, reward, kind, info, team, group)
+                yield copy, AgentReport(behavior, number, seen, reward, kind, info, team, group)
 
-    def _observations(self, behavior: str, reports: Sequence[Report]) -> tuple[Array, ...]:
+    def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:
         return self._spaces[behavior].observations([each.observations for each in reports])
 
-    def _masks(self, behavior: str, reports: Sequence[Report]) -> Array:
+    def _masks(self, behavior: str, reports: Sequence[AgentReport]) -> Array:
         """A mask lies in the observation, or in the info that stands for it in a report."""
         seen, infos = [each.observations for each in reports], [each.mask for each in reports]
         masks = self._spaces[behavior].masks(seen, infos)

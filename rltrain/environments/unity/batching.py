@@ -8,7 +8,7 @@ from rltrain.environments.unity.player import Player
 from rltrain.specs import Actions, Steps
 
 
-class Batch:
+class TeamBatch:
     """The records of one behaviour and team."""
 
     def __init__(self, decoder: Decoder):

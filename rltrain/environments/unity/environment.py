@@ -11,11 +11,11 @@ import attrs
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed, News
-from rltrain.environments.unity.batching import Batch
+from rltrain.environments.unity.batching import TeamBatch
 from rltrain.environments.unity.decoding import Decoder
-from rltrain.environments.unity.fleet import Fleet
 from rltrain.environments.unity.messages import CLOSING, Message
 from rltrain.environments.unity.player import Phase, Player
+from rltrain.environments.unity.player_pool import PlayerPool
 from rltrain.environments.unity.side_channels import (
     IncomingMessage,
     SideChannel,
@@ -56,26 +56,26 @@ class UnityEnvironment(Environment):
         self._decoders: dict[str, Decoder] = {}  # by brain name
         self._abandoned: set[int] = set()
         # Between `poll` and `send`:
-        self._batches: dict[tuple[str, int], Batch] = {}  # by behaviour and team
+        self._batches: dict[tuple[str, int], TeamBatch] = {}  # by behaviour and team
         self._waiting: list[Player] = []
-        self._fleet = Fleet(settings, log_folder)
+        self._pool = PlayerPool(settings, log_folder)
 
     def reset(self) -> None:
         # Unity can only be told in a reply, so each player takes one more step, which is dropped.
-        for player in self._fleet.players:
+        for player in self._pool.players:
             if player.has_started:
                 player.must_reset = True
                 self._abandoned.add(player.copy)
 
     def poll(self) -> News:
         self._batches = {}
-        requests = self._fleet.requests()
-        self._abandoned.update(self._fleet.restart_failed())
+        requests = self._pool.requests()
+        self._abandoned.update(self._pool.restart_failed())
         self._post_queued_messages()
         for player, data in requests:
             if player.phase is not Phase.GONE:
                 self._receive(player, player.parse(data))
-            elif player in self._fleet.players:
+            elif player in self._pool.players:
                 player.acknowledge_goodbye()
         abandoned, self._abandoned = sorted(self._abandoned), set()
         steps = [batch.steps() for batch in self._batches.values()]
@@ -96,12 +96,12 @@ class UnityEnvironment(Environment):
             if sampler != self._parameters.get(name)
         }
         self._parameters.update(changed)
-        for player in self._fleet.players:
+        for player in self._pool.players:
             if player.has_started:
                 player.outbox += parameter_frames(changed, self._settings.seed, player.seed_offset)
 
     def close(self) -> None:
-        self._fleet.close()
+        self._pool.close()
 
     def _receive(self, player: Player, message: Message) -> None:
         output = message.unity_output
@@ -147,13 +147,13 @@ class UnityEnvironment(Environment):
         else:
             player.answer()
 
-    def _batch(self, player: Player, brain_name: str, first: Message) -> Batch:
+    def _batch(self, player: Player, brain_name: str, first: Message) -> TeamBatch:
         if brain_name not in player.checked:
             self._learn_spec(player, brain_name, first)
         decoder = self._decoders[brain_name]
         key = decoder.behavior, decoder.team
         if key not in self._batches:
-            self._batches[key] = Batch(decoder)
+            self._batches[key] = TeamBatch(decoder)
         return self._batches[key]
 
     def _learn_spec(self, player: Player, brain_name: str, first: Message) -> None:
@@ -164,7 +164,7 @@ class UnityEnvironment(Environment):
             first,
             package_major=player.package_major,
             float_image_order=self._settings.float_image_order,
-            warned=self._fleet.history.warnings,
+            warned=self._pool.history.warnings,
         )
         spec = attrs.evolve(decoder.spec, metadata={PACKAGE_KEY: player.package_version})
         known = self.specs.setdefault(decoder.behavior, spec)
@@ -176,7 +176,7 @@ class UnityEnvironment(Environment):
             )
         self._decoders.setdefault(brain_name, decoder)
         player.checked.add(brain_name)
-        self._fleet.history.has_worked = True
+        self._pool.history.has_worked = True
 
     def _first_frames(self, player: Player) -> bytes:
         frames = parameter_frames(self._parameters, self._settings.seed, player.seed_offset)
@@ -189,7 +189,7 @@ class UnityEnvironment(Environment):
         for channel in self._channels.values():
             while channel.message_queue:
                 frame = write_frame(channel.channel_id, channel.message_queue.pop(0))
-                for player in self._fleet.players:
+                for player in self._pool.players:
                     player.outbox += frame
 
     def _deliver_messages(self, player: Player, frames: bytes) -> None:

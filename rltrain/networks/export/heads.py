@@ -21,9 +21,9 @@ from rltrain.maths.distributions import FORBIDDEN
 from rltrain.networks.acer_networks import LARGEST_SPREAD, LEAST_VARIANCE, ACERPolicy
 from rltrain.networks.deterministic_policy import DeterministicPolicy
 from rltrain.networks.export.modules import array, complement, part, translate
-from rltrain.networks.greedy_policy import GreedyPolicy, Stream
 from rltrain.networks.policy import ACTION_RANGE, GaussianPolicy, Policy
-from rltrain.networks.soft_policy import LOG_STD_RANGE, SoftPolicy
+from rltrain.networks.q_policy import QPolicy, Stream
+from rltrain.networks.squashed_gaussian_policy import LOG_STD_RANGE, SquashedGaussianPolicy
 
 
 class Head(NamedTuple):
@@ -51,7 +51,7 @@ def _gaussian(policy: GaussianPolicy, features: Value, mask: Value) -> Head:
 
 
 @head.register
-def _soft(policy: SoftPolicy, features: Value, mask: Value) -> Head:
+def _soft(policy: SquashedGaussianPolicy, features: Value, mask: Value) -> Head:
     mean, (low, high) = translate(policy.mean, features), LOG_STD_RANGE
     std = translate(policy.log_std, features).apply("Clip", min=low, max=high).apply("Exp")
     sample = mean + _normal_like(mean) * std
@@ -81,7 +81,7 @@ def _deterministic(policy: DeterministicPolicy, features: Value, mask: Value) ->
 
 
 @head.register
-def _greedy(policy: GreedyPolicy, features: Value, mask: Value) -> Head:
+def _greedy(policy: QPolicy, features: Value, mask: Value) -> Head:
     """Exploration is left out, so both kinds of output are the best choice."""
 
     def stream(layers: Stream) -> Value:  # without its noise

@@ -18,8 +18,7 @@ from rltrain.networks.attention import (
     EntityEncoder,
     SetAttention,
 )
-from rltrain.networks.body import Body
-from rltrain.networks.encoder import Encoder
+from rltrain.networks.body import Body, Encoder
 from rltrain.networks.layers import LSTM, HyperLayer
 from rltrain.networks.preprocessing import CLIP, BytesToUnit, Normalizer
 from rltrain.networks.visual import ResidualBlock

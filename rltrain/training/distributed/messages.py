@@ -1,4 +1,4 @@
-"""What passes between the learner and a worker: orders one way, a report the other."""
+"""What passes between the learner and a worker: a request one way, a report the other."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,60 +9,48 @@ from torch import nn
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.parameters import Sampler
-from rltrain.experience.episodes import Episodes
-from rltrain.experience.stretches import Stretch
-from rltrain.specs import Array, BehaviorSpec, Decisions, Statistic
+from rltrain.specs import Array, BehaviorSpec, Statistic
+from rltrain.training.trainers.base import RolloutResult
 
 Weights: TypeAlias = Mapping[str, Array]
 
 
-class Briefing(NamedTuple):
+class WorkerConfig(NamedTuple):
     """What a worker is told once of each behaviour."""
 
     name: str
     spec: BehaviorSpec
     settings: BehaviorSettings
-    commons: Path | None  # if the worker learns by itself
+    shared_weights: Path | None  # their file, if the worker learns by itself
 
 
-class Part(NamedTuple):
+class BehaviorRequest(NamedTuple):
     """How to play one behaviour."""
 
-    briefing: Briefing | None
+    config: WorkerConfig | None
     weights: Weights  # none, if the worker has the latest
     teams: Mapping[int, Weights | None]  # an opponent's policy, or None where the learner plays
     learning: bool
     steps: int  # of the whole run, for schedules
     time: int  # of the learner's ring, so that all rings keep about one clock
-    quota: int  # steps to play
+    quota: int  # the steps to play before reporting
 
 
-class Orders(NamedTuple):
-    parts: Mapping[str, Part]  # by behaviour
+class RolloutRequest(NamedTuple):
+    """The learner's request that a worker play for a while."""
+
+    behaviors: Mapping[str, BehaviorRequest]  # by behaviour
     parameters: Mapping[str, Sampler]  # that have changed
     reset: bool
 
 
-class Harvest(NamedTuple):
-    """What came of playing one behaviour."""
+class WorkerReport(NamedTuple):
+    """A worker's answer to one request."""
 
-    steps: int
-    opponent_steps: Mapping[int, int]  # by team
-    episodes: Sequence[Episodes]
-    opponent_episodes: Sequence[tuple[int, Episodes]]  # each with its team
-    has_group_rewards: bool
-    latest: Decisions
-    stretch: Stretch | None  # if the learner is to learn from it
-    errors: Array | None  # of its rows, as first priorities
-    gradient_steps: int  # if the worker learns by itself
-    losses: Mapping[str, float]
-
-
-class Report(NamedTuple):
-    harvests: Mapping[str, Harvest]  # by behaviour
+    results: Mapping[str, RolloutResult]  # by behaviour
     statistics: Sequence[Statistic]
-    specs: Mapping[str, BehaviorSpec]  # of behaviours that the orders lacked
-    strangers: Sequence[tuple[str, int]]  # behaviours and teams that wait for a part
+    specs: Mapping[str, BehaviorSpec]  # of behaviours that the request lacked
+    new_teams: Sequence[tuple[str, int]]  # (behaviour, team) that the request lacked
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Weights:

@@ -12,79 +12,79 @@ import attrs
 import numpy as np
 import torch
 
-from rltrain.algorithms.table import build_algorithm
-from rltrain.capture.captured import map_leaves
+from rltrain.algorithms.build import build_algorithm
 from rltrain.config.loading import shifted
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments import misreadings
+from rltrain.environments.episode_starts import EpisodeStarts
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
 from rltrain.experience.episodes import Episodes
-from rltrain.experience.stretches import cut_stretch
+from rltrain.experience.segments import cut_segment
 from rltrain.networks.policy import Policy
+from rltrain.pytree import map_leaves
 from rltrain.specs import Actions, Statistic, Steps
-from rltrain.training.actor import Actor
-from rltrain.training.distributed.commons import Commons
+from rltrain.training.build import trainer_class
 from rltrain.training.distributed.messages import (
-    Briefing,
-    Harvest,
-    Orders,
-    Part,
-    Report,
+    BehaviorRequest,
+    RolloutRequest,
+    WorkerConfig,
+    WorkerReport,
     load_weights,
 )
-from rltrain.training.episode_starts import EpisodeStarts
+from rltrain.training.distributed.shared_weights import SharedWeights
 from rltrain.training.hardware import computing
-from rltrain.training.kinds import build_trainer
-from rltrain.training.off_policy import ReplayTrainer
 from rltrain.training.self_play import as_opponent
+from rltrain.training.trainers.actor import Actor
+from rltrain.training.trainers.base import RolloutResult
+from rltrain.training.trainers.off_policy import ReplayTrainer
 
-LONGEST_STRETCH = 2.0  # seconds, after which a worker reports however little it has played
-FIRST_CAPACITY = 1024  # rows, of a ring that holds only a stretch; it grows at need
+LONGEST_ROLLOUT = 2.0  # seconds, after which a worker reports however little it has played
+FIRST_CAPACITY = 1024  # rows, of a ring that holds only one segment; it grows at need
 
 
-class Worker(ExitStack):
+class RolloutWorker(ExitStack):
     def __init__(self, environment: Environment, settings: EnvSettings, shift: int = 0) -> None:
         """Every worker numbers its copies from zero, so a `shift` of seeds keeps draws apart."""
         super().__init__()
         self.environment, self.settings, self._shift = environment, settings, shift
-        self._understudies: dict[str, Understudy] = {}
+        self._trainers: dict[str, WorkerTrainer] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
         self._starts = EpisodeStarts()
 
-    def play(self, orders: Orders) -> Report:
-        """Play until a behaviour has its quota, or someone appears who has no part."""
-        environment, understudies, parts = self.environment, self._understudies, orders.parts
-        for behavior, part in parts.items():
-            if part.briefing:
-                understudies[behavior] = Understudy(part.briefing, self.settings)
-            understudies[behavior].take(part)
-        if orders.parameters:
-            samplers = orders.parameters.items()
+    def play(self, request: RolloutRequest) -> WorkerReport:
+        """Play until a behaviour has its quota, or a team appears that the request lacks."""
+        environment, trainers, behaviors = self.environment, self._trainers, request.behaviors
+        for behavior, behavior_request in behaviors.items():
+            if behavior_request.config:
+                trainers[behavior] = WorkerTrainer(behavior_request.config, self.settings)
+            trainers[behavior].begin(behavior_request)
+        if request.parameters:
+            samplers = request.parameters.items()
             environment.set_parameters({name: shifted(x, self._shift) for name, x in samplers})
             self._starts.note_change()
-            for understudy in understudies.values():
-                understudy.trainer.actor.outdate_open_episodes()
-        self._must_reset |= orders.reset
+            for each in trainers.values():
+                each.trainer.actor.outdate_open_episodes()
+        self._must_reset |= request.reset
 
         statistics: list[Statistic] = []
-        strangers: list[tuple[str, int]] = []
-        deadline = time.monotonic() + LONGEST_STRETCH
-        while time.monotonic() < deadline and not any(x.is_done for x in understudies.values()):
+        new_teams: list[tuple[str, int]] = []
+        deadline = time.monotonic() + LONGEST_ROLLOUT
+        while time.monotonic() < deadline and not any(x.is_done for x in trainers.values()):
             self._news = news = self._news or self._poll()
-            strangers = [
+            new_teams = [
                 (each.behavior, each.team)
                 for each in news.steps
-                if each.behavior not in parts or each.team not in parts[each.behavior].teams
+                if each.behavior not in behaviors or each.team not in behaviors[each.behavior].teams
             ]
-            if strangers:
+            if new_teams:
                 break
             statistics += news.statistics
             self._answer(news)
-        harvests = {behavior: each.harvest() for behavior, each in understudies.items()}
-        specs = {name: spec for name, spec in environment.specs.items() if name not in parts}
-        return Report(harvests, statistics, specs, strangers)
+        results = {behavior: each.result() for behavior, each in trainers.items()}
+        specs = {name: spec for name, spec in environment.specs.items() if name not in behaviors}
+        return WorkerReport(results, statistics, specs, new_teams)
 
     def _poll(self) -> News:
         if self._must_reset:
@@ -94,75 +94,74 @@ class Worker(ExitStack):
         return self.environment.poll()
 
     def _answer(self, news: News) -> None:
-        understudies = self._understudies
-        for each in understudies.values() if news.abandoned else ():
+        trainers = self._trainers
+        for each in trainers.values() if news.abandoned else ():
             each.abandon(news.abandoned)
         outdated = self._starts.outdated(news, self.environment.specs)
-        for each in understudies.values():
-            each.trainer.actor.outdated_starts = outdated
-        self.environment.send([understudies[steps.behavior].act(steps) for steps in news.steps])
+        self.environment.send([trainers[x.behavior].act(x, outdated) for x in news.steps])
         self._news = None
-        for each in understudies.values():
+        for each in trainers.values():
             each.learn()
 
 
-def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> Worker:
-    """For a process of its own."""
+def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> RolloutWorker:
+    """Build a worker, with its own environment, in the process that it is to run in."""
     if shift:  # the first worker gives these warnings
         misreadings.logger.setLevel(logging.ERROR)
     settings = attrs.evolve(settings, env_settings=shifted(settings.env_settings, shift))
     environment = open_environment(settings, log_folder=log_folder)
-    worker = Worker(environment, settings.env_settings, shift)
+    worker = RolloutWorker(environment, settings.env_settings, shift)
     worker.enter_context(closing(environment))
     worker.enter_context(computing(settings.torch_settings))
     return worker
 
 
-class Understudy:
+class WorkerTrainer:
     """One behaviour in a worker: an ordinary trainer, which learns only if it shares weights."""
 
-    def __init__(self, briefing: Briefing, run: EnvSettings) -> None:
-        name, spec, settings, self._commons = briefing
-        self._learns = briefing.commons is not None
+    def __init__(self, config: WorkerConfig, run: EnvSettings) -> None:
+        name, spec, settings, self._shared_weights = config
+        self._learns = config.shared_weights is not None
         if not self._learns:
             hyper = attrs.evolve(settings.hyperparameters, buffer_size=FIRST_CAPACITY)
             settings = attrs.evolve(settings, hyperparameters=hyper)
         algorithm = build_algorithm(name, spec, settings, run.seed, torch.device("cpu"))
-        self.trainer = trainer = build_trainer(name, algorithm, run.max_episode_steps)
+        self.trainer = trainer = trainer_class(algorithm)(name, algorithm, run.max_episode_steps)
         if self._learns:
-            trainer.teachers.read_demonstrations(name, run.float_image_order)
-        trainer.actor.report = self._note
+            trainer.auxiliary.read_demonstrations(name, run.float_image_order)
+        trainer.divert_episodes(self._note)
         self._episodes: list[Episodes] = []
         self._opponent_episodes: list[tuple[int, Episodes]] = []
-        self._opponents: dict[int, Actor] = {}  # by team; some may have left the stage
+        self._opponents: dict[int, Actor] = {}  # by team; one may since have become the learner
 
     @property
     def is_done(self) -> bool:
-        return self.trainer.steps >= self._first_step + self._part.quota
+        return self.trainer.steps >= self._first_step + self._request.quota
 
-    def take(self, part: Part) -> None:
+    def begin(self, request: BehaviorRequest) -> None:
         trainer, ring = self.trainer, self.trainer.ring
-        load_weights(trainer.algorithm, part.weights)
-        if part.briefing and self._commons:
-            Commons(trainer.algorithm, self._commons).join()
-        for team, weights in part.teams.items():
+        load_weights(trainer.algorithm, request.weights)
+        if request.config and self._shared_weights:
+            SharedWeights(trainer.algorithm, self._shared_weights).join()
+        for team, weights in request.teams.items():
             if weights is not None:
                 if team not in self._opponents:
                     report = partial(self._note_opponent, team)
                     self._opponents[team] = as_opponent(trainer.actor, report)
-                self._opponents[team].steps = 0
                 load_weights(cast(Policy, self._opponents[team].policy), weights)
-        if not part.learning:
+        if not request.learning:
             trainer.stop_learning()
-        trainer.actor.steps = max(trainer.steps, part.steps)
-        trainer.algorithm.gradient_steps, ring.time = 0, max(ring.time, part.time)
-        self._part, self._first_step, self._first_row = part, trainer.steps, ring.count
+        trainer.actor.add_steps(max(0, request.steps - trainer.steps))
+        ring.catch_up(request.time)
         if not self._learns:
-            ring.needed_from = ring.count
+            ring.keep_from(ring.count)
+        self._request, self._first_step, self._first_row = request, trainer.steps, ring.count
+        self._first_gradient_step = trainer.algorithm.gradient_steps
+        self._first_opponent_steps = {team: each.steps for team, each in self._opponents.items()}
 
-    def act(self, steps: Steps) -> Actions:
-        if self._part.teams[steps.team] is None:
-            return self.trainer.act(steps)
+    def act(self, steps: Steps, outdated: Sequence[int]) -> Actions:
+        if self._request.teams[steps.team] is None:
+            return self.trainer.act(steps, outdated)
         return self._opponents[steps.team].step(steps)
 
     def learn(self) -> None:
@@ -171,33 +170,36 @@ class Understudy:
             trainer.learn()
             if trainer.steps >= trainer.settings.max_steps:
                 trainer.stop_learning()
-                self._part = self._part._replace(quota=0)
+                self._request = self._request._replace(quota=0)
 
     def abandon(self, copies: Sequence[int]) -> None:
         for actor in (self.trainer.actor, *self._opponents.values()):
             actor.abandon(copies)
 
-    def harvest(self) -> Harvest:
-        trainer, stretch, errors = self.trainer, None, None
+    def result(self) -> RolloutResult:
+        trainer, segment, errors = self.trainer, None, None
         if trainer.learning and not self._learns:
-            stretch = cut_stretch(trainer.ring, self._first_row)
+            segment = cut_segment(trainer.ring, self._first_row)
             if isinstance(trainer, ReplayTrainer) and trainer.hyper.workers_prioritize:
                 errors = trainer.errors(np.arange(self._first_row, trainer.ring.count))
-        playing = [team for team, weights in self._part.teams.items() if weights is not None]
+        playing = [team for team, weights in self._request.teams.items() if weights is not None]
         episodes, self._episodes = self._episodes, []
         opponent_episodes, self._opponent_episodes = self._opponent_episodes, []
         losses = trainer.statistics.scalars()
         trainer.statistics.clear()
-        return Harvest(
+        return RolloutResult(
             steps=trainer.steps - self._first_step,
-            opponent_steps={team: self._opponents[team].steps for team in playing},
+            opponent_steps={
+                team: self._opponents[team].steps - self._first_opponent_steps[team]
+                for team in playing
+            },
             episodes=episodes,
             opponent_episodes=opponent_episodes,
             has_group_rewards=trainer.actor.has_group_rewards,
             latest=map_leaves(np.copy, trainer.latest),
-            stretch=stretch,
+            segment=segment,
             errors=errors,
-            gradient_steps=trainer.algorithm.gradient_steps,
+            gradient_steps=trainer.algorithm.gradient_steps - self._first_gradient_step,
             losses=losses,
         )
 

@@ -15,28 +15,28 @@ CONFIDENCE = 0.95
 MOST_POINTS = 300  # in a line, which is about all that a chart can show
 
 
-class Score(NamedTuple):
+class FinalScore(NamedTuple):
     mean: float
     margin: float | None  # the interval's half width
     basis: str  # what the interval is over
     seeds: Sequence[float]  # each run's own score
 
 
-def final_score(curves: Sequence[Sequence[Point]]) -> Score:
+def final_score(curves: Sequence[Sequence[Point]]) -> FinalScore:
     """The interval is over the seeds or, for a lone run, over its episodes."""
     ends = [[p for p in curve if p.step > (1 - FINAL_SHARE) * curve[-1].step] for curve in curves]
     ends = [end or list(curve[-1:]) for end, curve in zip(ends, curves, strict=True)]
     seeds = [fmean([p.value for p in end], [p.samples or 1 for p in end]) for end in ends]
     mean = fmean(seeds)
     if len(seeds) > 1:
-        return Score(mean, _margin(stdev(seeds), len(seeds)), f"{len(seeds)} seeds", seeds)
+        return FinalScore(mean, _margin(stdev(seeds), len(seeds)), f"{len(seeds)} seeds", seeds)
     [end] = ends
     episodes = sum(point.samples for point in end)
     if episodes < 2:
-        return Score(mean, None, "too few episodes", seeds)
+        return FinalScore(mean, None, "too few episodes", seeds)
     squares = sum(p.samples * (p.deviation**2 + (p.value - mean) ** 2) for p in end)
     deviation = (squares / (episodes - 1)) ** 0.5
-    return Score(mean, _margin(deviation, episodes), f"{episodes:,} episodes", seeds)
+    return FinalScore(mean, _margin(deviation, episodes), f"{episodes:,} episodes", seeds)
 
 
 def _margin(deviation: float, count: int) -> float:

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from rltrain.workflows.report.configs import Config
-from rltrain.workflows.report.estimates import Score, final_score
+from rltrain.workflows.report.estimates import FinalScore, final_score
 from rltrain.workflows.report.runs import LESSON, PHASES, REWARD
 
 EVALUATION, RATING = "Evaluation/Mean Reward", "Self-play/ELO"
@@ -15,14 +15,14 @@ class Result(NamedTuple):
     """How a config ended, as means over its seeds."""
 
     config: Config
-    score: Score
+    score: FinalScore
     steps: float
     seconds: float
     evaluation: float | None
     rating: float | None
 
 
-class Lesson(NamedTuple):
+class LessonRow(NamedTuple):
     config: Config
     parameter: str
     number: int
@@ -65,14 +65,14 @@ def curricula(configs: Sequence[Config], behavior: str) -> list[str]:
     return sorted(found)
 
 
-def lessons(configs: Sequence[Config], behavior: str, parameter: str) -> Iterator[Lesson]:
+def lessons(configs: Sequence[Config], behavior: str, parameter: str) -> Iterator[LessonRow]:
     for config in configs:
         settings, curves = config.runs[0].settings, config.curves(behavior, LESSON + parameter)
         if settings and curves and parameter in settings.environment_parameters:
             for number, lesson in enumerate(settings.environment_parameters[parameter].curriculum):
                 steps = ([p.step for p in curve if p.value >= number] for curve in curves)
                 arrivals = [each[0] if number else 0 for each in steps if each]
-                yield Lesson(config, parameter, number, lesson.name, arrivals)
+                yield LessonRow(config, parameter, number, lesson.name, arrivals)
 
 
 def timings(configs: Sequence[Config]) -> Iterator[Timing]:

@@ -9,9 +9,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 from rltrain.errors import RltrainError
-from rltrain.outputs.ledger import Outcome, Trial
 from rltrain.processes.cluster import NodeLost
 from rltrain.workflows.sweep.job import Job
+from rltrain.workflows.sweep.state import Outcome, Trial
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ MOST_LOST_NODES = 3  # under one run, after which the run is taken for the cause
 Hire = Callable[[Callable[[], Any]], Any]  # `Child`, or a cluster's `child`
 
 
-class Task(NamedTuple):
+class RunningJob(NamedTuple):
     trial: Trial
     seed: int
     child: Any
@@ -33,7 +33,7 @@ class Pool:
     def __init__(self, hire: Hire, size: int, run_minutes: float | None) -> None:
         self._hire, self._size, self._run_minutes = hire, size, run_minutes or math.inf
         self._threads = ThreadPoolExecutor(size)  # each waits for one child's answer
-        self._tasks: dict[Future[Outcome], Task] = {}
+        self._tasks: dict[Future[Outcome], RunningJob] = {}
         self._idle: list[Any] = []
         self._lost_nodes: Counter[tuple[int, int]] = Counter()
 
@@ -50,7 +50,7 @@ class Pool:
         is_new = not self._idle
         child = self._hire(_runner) if is_new else self._idle.pop()
         answer = self._threads.submit(child.call, "run", job)
-        self._tasks[answer] = Task(trial, seed, child, is_new, time.monotonic())
+        self._tasks[answer] = RunningJob(trial, seed, child, is_new, time.monotonic())
 
     def wait(self) -> None:
         # On a cluster, a new child may be waiting for the place that an idle one holds.
@@ -77,7 +77,7 @@ class Pool:
             child.close(0)
         self._threads.shutdown()
 
-    def _outcome(self, answer: Future[Outcome], task: Task) -> Outcome | None:
+    def _outcome(self, answer: Future[Outcome], task: RunningJob) -> Outcome | None:
         try:
             return answer.result(timeout=0)
         except TimeoutError:

@@ -12,8 +12,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rltrain.config.space import Choices, Dimension, Point
 from rltrain.config.sweep import SweepSettings
-from rltrain.environments.seeds import seed_for
-from rltrain.outputs.ledger import Trial
+from rltrain.seeds import derive_seed
+from rltrain.workflows.sweep.state import Trial
 
 DRAWS = 2000  # of points that were all tried before, after which the space counts as used up
 
@@ -21,7 +21,7 @@ DRAWS = 2000  # of points that were all tried before, after which the space coun
 def propose(settings: SweepSettings, trials: Sequence[Trial]) -> Point | None:
     """A point that is new, since the same seeds would give an old one its old score."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    seed = seed_for(settings.seed, len(trials), "sweep")
+    seed = derive_seed(settings.seed, len(trials), "sweep")
     tried = [trial.point for trial in trials]
     with warnings.catch_warnings(action="ignore"):  # of options that older versions call new
         space = {path: _distribution(each) for path, each in settings.search.items()}

@@ -17,7 +17,7 @@ def bars_from(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
     return {part: median(each) for part, each in scores.items() if len(each) >= FEWEST_CURVES}
 
 
-class Watch:
+class Pruner:
     """Follows the evaluations of one run, and says when to stop it."""
 
     def __init__(self, run: RunSettings, behavior: str | None, bars: Mapping[int, float]) -> None:

@@ -21,10 +21,10 @@ from rltrain.outputs.curve_reading import read_curves
 from rltrain.outputs.files import writing
 from rltrain.outputs.finding import find_checkpoint
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.ledger import Outcome
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
-from rltrain.workflows.sweep.pruning import PARTS, Watch, entry_of
+from rltrain.workflows.sweep.pruning import PARTS, Pruner, entry_of
+from rltrain.workflows.sweep.state import Outcome
 from rltrain.workflows.train import train
 
 SCORE_TAGS = ("Evaluation/Mean Reward", "Evaluation/ELO")  # a behaviour has one of them
@@ -81,12 +81,12 @@ def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
 
 
 def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
-    watch = Watch(settings, job.behavior, job.bars)
+    pruner = Pruner(settings, job.behavior, job.bars)
     if settings.checkpoint_settings.resume:
-        _recall(watch, folder)
-    summary = train(settings, watch=watch)
-    if watch.pruned:
-        return Outcome(curve=watch.curve)
+        _recall(pruner, folder)
+    summary = train(settings, on_evaluation=pruner)
+    if pruner.pruned:
+        return Outcome(curve=pruner.curve)
     if summary["stopped_because"] == "interrupted":
         raise RunError("The run was stopped from outside, or its environment closed.")
     trained = list(summary["behaviors"])
@@ -95,15 +95,15 @@ def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     names = [job.behavior] if job.behavior else trained
     rated = [name for name in names if entry_of(settings, name).is_rated]
     scores = _ratings(folder, rated) or _returns(settings, folder, names, job.episodes)
-    return Outcome(fmean(scores), watch.curve)
+    return Outcome(fmean(scores), pruner.curve)
 
 
-def _recall(watch: Watch, folder: Path) -> None:
+def _recall(pruner: Pruner, folder: Path) -> None:
     """A resumed run keeps its earlier scores, to be judged by and to set the bars of others."""
     curves = {path.name: read_curves(path)[0] for path in folder.iterdir()}
     points = [(x, name) for name in curves for tag in SCORE_TAGS for x in curves[name].get(tag, ())]
     for point, name in sorted(points, key=lambda each: each[0].seconds):
-        watch.note(name, point.step, point.value)
+        pruner.note(name, point.step, point.value)
 
 
 def _ratings(folder: Path, names: Sequence[str]) -> list[float]:

@@ -13,15 +13,15 @@ from attrs import Factory, define
 from rltrain.config.space import values_at
 from rltrain.config.sweep import Sweep
 from rltrain.outputs.files import write_bytes, write_json
-from rltrain.outputs.ledger import Ledger, Outcome, SweepFolder, Trial
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
-from rltrain.training.interrupts import stop_requests
+from rltrain.processes.interrupts import stop_requests
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pool import Hire, Pool
 from rltrain.workflows.sweep.proposing import propose
 from rltrain.workflows.sweep.pruning import bars_from
 from rltrain.workflows.sweep.standings import describe, finalists, gist, results_of
+from rltrain.workflows.sweep.state import Outcome, SweepFolder, SweepState, Trial
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +36,15 @@ def run_sweep(
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         hire: Hire = stack.enter_context(Cluster(cluster)).child if cluster else Child
-        ledger = stack.enter_context(folder.claim(sweep, force))
+        sweep_state = stack.enter_context(folder.claim(sweep, force))
         pool = Pool(hire, settings.parallel, settings.budget.run_minutes)
         stack.enter_context(closing(pool))
-        if ledger.trials:
-            logger.info("Going on with the %d trials in %s.", len(ledger.trials), folder.path)
+        if sweep_state.trials:
+            logger.info("Going on with the %d trials in %s.", len(sweep_state.trials), folder.path)
         # A node's disk may hold the runs of an older sweep by this name.
-        Search(sweep, folder, ledger, pool, stop, may_resume=not cluster).run()
+        Search(sweep, folder, sweep_state, pool, stop, may_resume=not cluster).run()
 
-        results = results_of(ledger, settings, finished=not stop.is_set())
+        results = results_of(sweep_state, settings, finished=not stop.is_set())
         write_json(folder.results, results)
         if best := results["best"]:
             write_bytes(folder.best, sweep.yaml_with(best["settings"]).encode())
@@ -55,17 +55,19 @@ def run_sweep(
 class Search:
     sweep: Sweep
     folder: SweepFolder
-    ledger: Ledger
+    sweep_state: SweepState
     pool: Pool
     stop: threading.Event
     may_resume: bool
     _used_up: bool = False  # the space, which takes a second to find out
-    _origin: float = Factory(lambda self: time.monotonic() - self.ledger.seconds, takes_self=True)
+    _origin: float = Factory(
+        lambda self: time.monotonic() - self.sweep_state.seconds, takes_self=True
+    )
 
     def run(self) -> None:
         settings = self.sweep.settings
         self._work_through(self._next_of_search)
-        rivals = finalists(self.ledger, settings)
+        rivals = finalists(self.sweep_state, settings)
         self._work_through(lambda: self._next_of(rivals, settings.fresh_seeds))
         self._save()
 
@@ -93,7 +95,7 @@ class Search:
         return None
 
     def _next_of_search(self) -> Run | None:
-        settings, trials = self.sweep.settings, self.ledger.trials
+        settings, trials = self.sweep.settings, self.sweep_state.trials
         if run := self._next_of(trials, settings.trial_seeds):
             return run
         late = time.monotonic() - self._origin > 60 * (settings.budget.minutes or math.inf)
@@ -114,7 +116,7 @@ class Search:
         if not settings.prune or has_lessons or seed != settings.trial_seeds[0]:
             return {}
         return bars_from(
-            [run.curve for each in self.ledger.trials for run in each.outcomes([seed])]
+            [run.curve for each in self.sweep_state.trials for run in each.outcomes([seed])]
         )
 
     def _job(self, trial: Trial, seed: int) -> Job:
@@ -137,8 +139,8 @@ class Search:
         )
 
     def _save(self) -> None:
-        self.ledger.seconds = time.monotonic() - self._origin
-        self.folder.save(self.ledger)
+        self.sweep_state.seconds = time.monotonic() - self._origin
+        self.folder.save(self.sweep_state)
 
     def _tell(self, trial: Trial, seed: int, outcome: Outcome) -> None:
         if outcome.error:

@@ -9,7 +9,7 @@ from typing import Any
 from rltrain import formats
 from rltrain.config.space import values_at
 from rltrain.config.sweep import SweepSettings
-from rltrain.outputs.ledger import Ledger, Trial
+from rltrain.workflows.sweep.state import SweepState, Trial
 
 
 def ranked(trials: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
@@ -24,23 +24,23 @@ def ranked(trials: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
     return sorted(trials, key=merit, reverse=True)  # of equals, the earlier leads
 
 
-def finalists(ledger: Ledger, settings: SweepSettings) -> list[Trial]:
+def finalists(sweep_state: SweepState, settings: SweepSettings) -> list[Trial]:
     """The base and the best trials; no one, if no trial is complete."""
     seeds = settings.trial_seeds
-    best = [each for each in ranked(ledger.trials, seeds) if each.state(seeds) == "complete"]
-    return [ledger.base, *best[: settings.finalists]] if best else []
+    best = [each for each in ranked(sweep_state.trials, seeds) if each.state(seeds) == "complete"]
+    return [sweep_state.base, *best[: settings.finalists]] if best else []
 
 
-def results_of(ledger: Ledger, settings: SweepSettings, finished: bool) -> dict[str, Any]:
+def results_of(sweep_state: SweepState, settings: SweepSettings, finished: bool) -> dict[str, Any]:
     def rows(trials: Sequence[Trial], seeds: Sequence[int]) -> list[dict[str, Any]]:
         return [_row(trial, seeds, settings) for trial in ranked(trials, seeds)]
 
-    final = rows(finalists(ledger, settings), settings.fresh_seeds) if finished else []
+    final = rows(finalists(sweep_state, settings), settings.fresh_seeds) if finished else []
     return {
         "format_version": formats.SWEEP_STATE.version,
         "finished": finished,
-        "seconds": ledger.seconds,
-        "trials": rows(ledger.trials, settings.trial_seeds),
+        "seconds": sweep_state.seconds,
+        "trials": rows(sweep_state.trials, settings.trial_seeds),
         "final": final,
         "best": next((row for row in final if row["state"] == "complete"), None),
     }

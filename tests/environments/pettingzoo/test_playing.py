@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 
 import rltrain
 from rltrain.config.parameters import ConstantSampler
-from rltrain.environments.seeds import seed_for
+from rltrain.seeds import derive_seed
 from rltrain.specs import Actions
 from tests.environments.helpers import opened, play
 from tests.environments.pettingzoo.worlds import Parallel, TurnBased
@@ -116,7 +116,7 @@ def check_against_the_plain_loop(name, make, polls, limit=None, **keywords):
     for copy in range(3):
         loop = PlainLoop(make(**keywords), limit)
         game = loop.turn_based if hasattr(loop.env, "agent_iter") else loop.parallel
-        game(seed_for(5, copy))
+        game(derive_seed(5, copy))
         for index in range(len(loop.env.possible_agents)):
             found = diary.episodes[(copy << 32) + index]
             while len(loop.diary.episodes[index]) < len(found):

@@ -24,7 +24,7 @@ def best_actions(steps):
     return Actions(cue.copy(), (cue > 0).astype(np.int64))
 
 
-def patiently(seconds=30):
+def retry(seconds=30):
     """Loop, but fail rather than hang."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -35,7 +35,7 @@ def patiently(seconds=30):
 def drive(environment, until=lambda history: False):
     """Play `Sign` perfectly, and give all the news."""
     history = []
-    for _ in patiently():
+    for _ in retry():
         history.append(environment.poll())
         environment.send([best_actions(steps) for steps in history[-1].steps])
         if until(history):

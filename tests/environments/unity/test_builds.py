@@ -12,11 +12,11 @@ import pytest
 from rltrain.config.parameters import ConstantSampler
 from rltrain.config.settings import EngineSettings, EnvSettings
 from rltrain.environments.restarts import limit_reached
-from rltrain.environments.unity import fleet
+from rltrain.environments.unity import player_pool as fleet
 from rltrain.environments.unity.environment import UnityEnvironment
 from rltrain.environments.unity.launching import find_executable
 from rltrain.errors import RunError, UsageError
-from tests.environments.unity.driving import copies_in, drive, patiently, run_settings
+from tests.environments.unity.driving import copies_in, drive, retry, run_settings
 from tests.environments.unity.player import make_build, read_reports
 
 
@@ -28,7 +28,7 @@ def start(build, log_folder=None, **env):
 
 
 def process_in(log):
-    for _ in patiently():
+    for _ in retry():
         with suppress(FileNotFoundError, ValueError):
             return int(log.read_text())
         time.sleep(0.02)
@@ -36,7 +36,7 @@ def process_in(log):
 
 def assert_ends(process_id):
     with suppress(psutil.NoSuchProcess):
-        for _ in patiently():
+        for _ in retry():
             if psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE:
                 return
             time.sleep(0.02)

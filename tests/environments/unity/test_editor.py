@@ -10,14 +10,14 @@ import pytest
 
 from rltrain.config.parameters import ConstantSampler
 from rltrain.environments.interface import EnvironmentClosed
-from rltrain.environments.unity import connection, fleet
+from rltrain.environments.unity import connection, player_pool
 from rltrain.environments.unity.environment import UnityEnvironment
 from rltrain.environments.unity.messages import UnityMessage
 from rltrain.environments.unity.side_channels import OutgoingMessage, SideChannel
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Statistic
 from tests.environments.unity import player
-from tests.environments.unity.driving import drive, free_port, patiently, run_settings
+from tests.environments.unity.driving import drive, free_port, retry, run_settings
 from tests.environments.unity.player import STATISTICS, floats, frame, hello
 from tests.wine import not_under_wine
 
@@ -28,8 +28,8 @@ CHAT = UUID("621f0a70-4f87-11ea-a6bf-784f4387d1f7")
 
 @pytest.fixture(autouse=True)
 def port(monkeypatch):
-    monkeypatch.setattr(fleet, "EDITOR_PORT", free_port())
-    return fleet.EDITOR_PORT
+    monkeypatch.setattr(player_pool, "EDITOR_PORT", free_port())
+    return player_pool.EDITOR_PORT
 
 
 class Editor:
@@ -42,7 +42,7 @@ class Editor:
     def say(self, message):
         data = message if isinstance(message, bytes) else message.SerializeToString()
         self.future = self.call.future(data)
-        for _ in patiently():
+        for _ in retry():
             news = self.environment.poll()
             if news.steps or news.abandoned or self.future.done():
                 return news
@@ -64,8 +64,8 @@ def connect(port, monkeypatch):
         channel = stack.enter_context(player.open_channel(port))
         return Editor(environment, channel.unary_unary(player.METHOD))
 
-    monkeypatch.setattr(fleet, "_TICK", 0.005)
-    monkeypatch.setattr(fleet, "_TIME_TO_QUIT", 0)
+    monkeypatch.setattr(player_pool, "_TICK", 0.005)
+    monkeypatch.setattr(player_pool, "_TIME_TO_QUIT", 0)
     with ExitStack() as stack:
         yield connect
 

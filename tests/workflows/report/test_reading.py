@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 from rltrain.config.loading import load_settings
-from rltrain.training import controller
-from rltrain.training.on_policy import OnPolicyTrainer
+from rltrain.training import timer
+from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.report import tables
 from rltrain.workflows.report.configs import differences, group_seeds
 from rltrain.workflows.report.estimates import aligned, final_score, line_of
@@ -60,14 +60,14 @@ def test_the_time_of_a_killed_launch_counts_up_to_its_checkpoint(tmp_path, monke
             raise GeneratorExit  # which, like a kill, saves nothing
 
     clock, run = SimpleNamespace(now=0, has_killed=False), Run(tmp_path, branches=1, step_size=1)
-    monkeypatch.setattr(controller, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(timer.time, "perf_counter", lambda: clock.now)
     monkeypatch.setattr(OnPolicyTrainer, "learn", learn_until_killed)
     with pytest.raises(GeneratorExit):
         run.train(checkpoint_interval=50)
-    # Step 50 takes 51 turns of the loop, and a turn is counted after its save.
-    assert read_runs([run.path])[0].phases == {"learning": 50}
+    # Step 50 takes 51 turns of the loop.
+    assert read_runs([run.path])[0].phases == {"learning": 51}
     run.train(resume=True)
-    assert read_runs([run.path])[0].phases == {"learning": 50 + 51}
+    assert read_runs([run.path])[0].phases == {"learning": 51 + 51}
 
 
 def test_seeds_are_found_by_their_settings_and_not_their_names(tmp_path):

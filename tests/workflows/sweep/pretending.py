@@ -5,8 +5,8 @@ import time
 
 from rltrain.config.loading import load_settings
 from rltrain.errors import RunError
-from rltrain.outputs.ledger import Outcome
-from rltrain.workflows.sweep.pruning import Watch
+from rltrain.workflows.sweep.pruning import Pruner
+from rltrain.workflows.sweep.state import Outcome
 
 LUCKY = 7  # scores 100 on the seed 0, and nothing on any other
 
@@ -22,9 +22,9 @@ class Pretender:
         if x in ("hang", "sleep"):
             time.sleep(60)
         score = 100.0 * (run.env_settings.seed == 0) if x == LUCKY else float(x)
-        watch = Watch(run, job.behavior, job.bars)
-        pruned = any(watch("Walk", step, score) for step in range(20, 101, 20))
-        return Outcome(None if pruned else score, watch.curve)
+        pruner = Pruner(run, job.behavior, job.bars)
+        pruned = any(pruner("Walk", step, score) for step in range(20, 101, 20))
+        return Outcome(None if pruned else score, pruner.curve)
 
     def close(self):
         pass

@@ -19,7 +19,7 @@ from rltrain.config.loading import load_settings
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import NodeLost
 from rltrain.workflows.sweep import pool, search
-from rltrain.workflows.sweep.pruning import Watch, bars_from
+from rltrain.workflows.sweep.pruning import Pruner, bars_from
 from tests.workflows.sweep.pretending import LUCKY, Pretender
 
 X = "env_settings.env_kwargs.x"
@@ -120,7 +120,7 @@ def test_the_median_rule_by_hand():
     curves = [{1: 9, 2: 1, 3: 5}, {2: 2, 3: 5}, {2: 4, 3: 5}, {2: 10}]
     assert bars_from(curves) == {2: 3}
     run = load_settings({"behaviors": {"A": {"max_steps": 100}, "B": {"max_steps": 10}}})
-    collapsing, slow = Watch(run, None, {2: 3}), Watch(run, None, {2: 3})
+    collapsing, slow = Pruner(run, None, {2: 3}), Pruner(run, None, {2: 3})
     assert [collapsing("A", 20, 4), collapsing("A", 40, 0)] == [False, False]
     reports = [("B", 2, 0), ("A", 20, 0), ("B", 4, 5), ("A", 40, 0)]
     assert [slow(*each) for each in reports] == [False, False, False, True]
@@ -128,10 +128,10 @@ def test_the_median_rule_by_hand():
 
 
 def test_the_behavior_that_reports_first_does_not_stand_for_all():
-    watch = Watch(load_settings({"default_settings": {"max_steps": 100}}), None, {2: 60})
+    pruner = Pruner(load_settings({"default_settings": {"max_steps": 100}}), None, {2: 60})
     reports = [("A", 20, 100), ("B", 20, 0), ("A", 40, 100), ("B", 40, 2)]
-    assert [watch(*each) for each in reports] == [False, False, False, True]
-    assert watch.curve == {1: 50, 2: 51}
+    assert [pruner(*each) for each in reports] == [False, False, False, True]
+    assert pruner.curve == {1: 50, 2: 51}
 
 
 def test_a_space_that_is_used_up_is_not_searched_again_while_runs_end(bench, monkeypatch):
@@ -198,10 +198,10 @@ def test_a_changed_sweep_is_refused_until_forced(bench):
 )
 def test_a_damaged_ledger_is_refused_and_kept(bench, old, new, cause):
     sweep([1, 2])
-    ledger = FOLDER / "sweep.json"
-    ledger.write_text(damaged := ledger.read_text().replace(old, new))
+    sweep_state = FOLDER / "sweep.json"
+    sweep_state.write_text(damaged := sweep_state.read_text().replace(old, new))
     done = sweep([1, 2])
-    assert (done.exit_code, cause in done.stderr, ledger.read_text()) == (2, True, damaged)
+    assert (done.exit_code, cause in done.stderr, sweep_state.read_text()) == (2, True, damaged)
 
 
 def test_two_sweeps_do_not_share_a_folder(bench):

@@ -1,0 +1,59 @@
+"""The kinds of environment that `env_settings.env` can name, and what each of them offers.
+
+Code outside `environments/` asks a row what it needs to know, and never which row it is. The table
+lies here, and names each adapter as text, so that a config can be checked without importing any.
+"""
+
+from collections.abc import Callable
+
+from attrs import evolve, frozen
+
+
+@frozen(kw_only=True)
+class EnvironmentKind:
+    # "module:Class", in rltrain.environments. None if a name is not enough to open it.
+    adapter: str | None
+    # The module that opening it imports, given what follows the prefix. Empty if none.
+    module_in: Callable[[str], str] = lambda name: ""
+    is_program: bool = False  # each copy is a process already, and names its own behaviours
+    has_copies: bool = True  # rltrain can start copies of it
+    is_single_agent: bool = False  # a copy holds one agent
+    names_agents: bool = False  # it may have a fixed set of agents, each with a name
+    takes_roles: bool = False  # its adapter takes `env_settings.agents`
+    takes_render_mode: bool = False
+
+
+UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
+UNITY_EDITOR = evolve(UNITY_BUILD, has_copies=False)
+GIVEN_CLASS = "python"  # the prefix in the label of a class that was given to `rltrain.train`
+
+BY_PREFIX = {
+    "gym": EnvironmentKind(
+        adapter="gym:GymEnvironment",
+        module_in=lambda name: name.rpartition(":")[0],
+        is_single_agent=True,
+        takes_render_mode=True,
+    ),
+    "builtin": EnvironmentKind(adapter="builtin.environment:BuiltinEnvironment", names_agents=True),
+    "pettingzoo": EnvironmentKind(
+        adapter="pettingzoo.environment:PettingZooEnvironment",
+        module_in=lambda name: name,
+        names_agents=True,
+        takes_roles=True,
+        takes_render_mode=True,
+    ),
+    GIVEN_CLASS: EnvironmentKind(adapter=None),
+}
+
+
+def kind_of(env: str | None) -> EnvironmentKind:
+    """A name without a known prefix is the path of a Unity build, and no name means the Editor."""
+    if env is None:
+        return UNITY_EDITOR
+    prefix, colon, _ = env.partition(":")
+    return BY_PREFIX.get(prefix, UNITY_BUILD) if colon else UNITY_BUILD
+
+
+def named_module(env: str | None) -> str | None:
+    """The module that opening this `env` would import, if it names one. Nothing is imported."""
+    return kind_of(env).module_in(str(env).partition(":")[2]) or None

@@ -1,0 +1,20 @@
+"""The settings of SAC."""
+
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
+from attrs import frozen
+
+from rltrain.config.fields import setting
+from rltrain.config.hyperparameters.common import Schedule
+from rltrain.config.hyperparameters.replay import ReplaySettings, own_rate, own_schedule
+
+
+@frozen(kw_only=True)
+class SACSettings(ReplaySettings):
+    """Soft actor-critic."""
+
+    init_entcoef: float = setting(1.0, "The entropy coefficient, at the start.", minimum=0)
+    critic_learning_rate: float | None = own_rate("the critics")
+    critic_learning_rate_schedule: Schedule | None = own_schedule()
+    entcoef_learning_rate: float | None = own_rate("the entropy coefficients")
+    entcoef_learning_rate_schedule: Schedule | None = own_schedule()

@@ -1,0 +1,161 @@
+"""The players of one environment: starts them, hears from them, and replaces those that fail."""
+
+import logging
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from weakref import WeakValueDictionary
+
+from attrs import Factory, define
+
+from rltrain.config.settings import RunSettings
+from rltrain.environments.restarts import count_restart
+from rltrain.environments.unity.connection import PortsTaken
+from rltrain.environments.unity.launching import Launcher
+from rltrain.environments.unity.player import Phase, Player
+from rltrain.errors import RunError, UsageError
+
+logger = logging.getLogger(__name__)
+
+EDITOR_PORT = 5004
+_TICK = 0.1  # seconds that `requests` may wait, and between looks at the players' health
+_TIME_TO_QUIT = 10.0  # seconds
+_LONG_WAIT = 5.0  # seconds between two looks at the players, after which they count as left waiting
+
+_UNITYS_LOG = "Player.log, in Unity's usual place"
+_NO_AGENT = "Is an agent active, with the Behavior Type Default and a Decision Requester?"
+_CAUSES_OF_SILENCE = {
+    Phase.AWAITED: "Has its first scene an agent? If it loads slowly, raise --timeout-wait.",
+    Phase.GREETED: "Its ML-Agents package may have failed in the handshake.",
+    Phase.STARTING: _NO_AGENT,
+    Phase.RUNNING: "It hangs, or no agent wants a decision. If only slow, raise --timeout-wait.",
+}
+
+
+@define
+class BuildHistory:
+    """What is known of a build. Fleets that are open together, to train and evaluate, share it."""
+
+    has_worked: bool = False  # some player has reported an agent
+    warnings: set[str] = Factory(set)  # about its sensors, given already
+
+
+_histories: WeakValueDictionary[str | None, BuildHistory] = WeakValueDictionary()  # by `env`
+
+
+class PlayerPool:
+    def __init__(self, settings: RunSettings, log_folder: Path | None):
+        self._settings = env = settings.env_settings
+        if env.env is None and env.num_envs > 1:
+            raise UsageError(
+                f"--num-envs {env.num_envs} needs a build, since the Editor is one copy. "
+                "Give --env, or leave --num-envs out."
+            )
+        self.players: list[Player] = []
+        self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
+        self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
+        self.history = _histories.setdefault(env.env, BuildHistory())
+        self._looked_at = time.monotonic()
+        self._launcher = None if env.env is None else Launcher(env.env, settings, log_folder)
+        try:
+            for copy in range(env.num_envs):
+                self.players.append(self._listen(copy))
+                self._launch(self.players[copy])
+        except BaseException:
+            self.close()
+            raise
+
+    def requests(self) -> list[tuple[Player, bytes]]:
+        """Wait briefly for a request, and give all that have come, in the order of the copies."""
+        requests = []
+        with suppress(Empty):
+            requests.append(self._inbox.get(timeout=_TICK))
+        while not self._inbox.empty():
+            requests.append(self._inbox.get())
+        for player, _ in requests:
+            player.silence, player.has_called = 0, True
+        return sorted(requests, key=lambda request: request[0].copy)
+
+    def restart_failed(self) -> list[int]:
+        """Replace the builds that have died or hang, and give their copies."""
+        now = time.monotonic()
+        if now - self._looked_at < _TICK:
+            return []
+        # A long gap was the trainer's doing, or the whole machine slept.
+        gap, self._looked_at = now - self._looked_at, now
+        failed = []
+        for player in self.players:
+            was_in_time = player.silence <= self._settings.timeout_wait
+            player.silence += min(gap, 5 * _TICK)
+            player.was_left_waiting |= gap > _LONG_WAIT
+            if failure := self._failure(player):
+                self._restart(player, failure)
+                failed.append(player.copy)
+            elif was_in_time and player.silence > self._settings.timeout_wait:
+                hint = _NO_AGENT if player.phase is Phase.STARTING else "Press Play, or unpause it."
+                logger.warning("Still waiting for the Unity Editor. %s Ctrl-C ends the run.", hint)
+        return failed
+
+    def close(self) -> None:
+        players, self.players = self.players, []
+        self.history = BuildHistory()  # the file may be built anew before its next use
+        for player in players:
+            player.connection.say_goodbye()
+        deadline = time.monotonic() + _TIME_TO_QUIT
+        with ExitStack() as stack:  # goes on through a second Ctrl-C
+            for player in players:
+                stack.callback(player.close, deadline)
+
+    def _listen(self, copy: int) -> Player:
+        env = self._settings
+        # No two launches share a seed, so a restarted player does not replay its episodes.
+        seed_offset = copy + env.num_envs * len(self._restart_times[copy])
+        if self._launcher:
+            ports = range(max(env.base_port, 1024), 65536)
+            return Player(copy, seed_offset, env, ports, self._inbox.put)
+        try:
+            ports = range(EDITOR_PORT, EDITOR_PORT + 1)
+            return Player(copy, seed_offset, env, ports, self._inbox.put)
+        except PortsTaken:
+            raise UsageError(
+                f"Port {EDITOR_PORT}, which the Unity Editor calls, is in use. "
+                "End the other trainer, or train a build with --env."
+            ) from None
+
+    def _launch(self, player: Player) -> None:
+        port = player.connection.port
+        if self._launcher:
+            restarts = len(self._restart_times[player.copy])
+            player.build = self._launcher.launch(player.copy, port, restarts)
+        else:
+            logger.info("Listening on port %d. Press Play in the Unity Editor.", port)
+
+    def _failure(self, player: Player) -> str | None:
+        if not player.build:
+            return None  # the Editor may take as long as its user likes
+        status, timeout = player.build.exit_status(), self._settings.timeout_wait
+        if status is None and player.silence <= timeout:
+            return None
+        if player.phase is Phase.GONE:
+            cause = "quit. Was its window closed, or does the scene call Application.Quit?"
+        elif status is None:
+            # A build that has worked can shake hands and has agents, so those are not the cause.
+            phase = Phase.RUNNING if self.history.has_worked else player.phase
+            cause = f"was silent for {timeout} s. {_CAUSES_OF_SILENCE[phase]}"
+        elif not (player.has_called or self.history.has_worked):
+            cause = f"exited with status {status} before it connected. Does it need --no-graphics?"
+        else:
+            cause = f"exited with status {status}. It crashed, ran out of memory or was killed."
+        return f"{player.name} {cause} Its log: {player.build.log or _UNITYS_LOG}"
+
+    def _restart(self, player: Player, failure: str) -> None:
+        player.close(deadline=time.monotonic())
+        # A build that has never worked would only fail again. But a player that was left waiting
+        # has not had its chance, and the build may be working for a worker in another process.
+        if not (self.history.has_worked or player.was_left_waiting):
+            raise RunError(failure)
+        count_restart(self._restart_times[player.copy], failure, self._settings)
+        logger.warning("%s\nRestarting it.", failure)
+        self.players[player.copy] = self._listen(player.copy)
+        self._launch(self.players[player.copy])

@@ -1,0 +1,65 @@
+"""Seats: small numbers that index whatever is kept about each agent."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from rltrain.specs import Array, copy_of
+
+Index: TypeAlias = Array | slice  # of seats
+
+_NOBODY = np.iinfo(np.int64).max  # sorts last, so that every search lands on an entry
+
+
+def extended(array: Array, length: int) -> Array:
+    """The array, with rows of zeros added up to `length`."""
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+
+
+class AgentIndex:
+    """Gives agents their seats. A seat may pass to another agent once its own is not playing."""
+
+    def __init__(self) -> None:
+        self.playing = np.zeros(0, bool)  # by seat: the agent awaits the outcome of a decision
+        self._agents = np.array([_NOBODY])  # sorted
+        self._indices = np.array([-1])  # of those agents
+        self._latest: tuple[bytes, Index] = b"", slice(0)
+
+    def indices(self, agents: Array) -> Array:
+        places = self._agents.searchsorted(agents)
+        unknown = self._agents[places] != agents
+        if np.count_nonzero(unknown):
+            self._admit(agents[unknown], present=places[~unknown])
+            places = self._agents.searchsorted(agents)
+        return self._indices[places]
+
+    def index(self, agents: Array) -> Index:
+        """Like `seats`, but a slice where it can be, which numpy handles many times faster."""
+        if (key := agents.tobytes()) != self._latest[0]:
+            indices = self.indices(agents)
+            run = slice(indices[0], indices[0] + len(indices))
+            in_a_row = np.array_equal(indices, np.arange(run.start, run.stop))
+            self._latest = key, run if in_a_row else indices
+        return self._latest[1]
+
+    def playing_in(self, copies: Sequence[int] | None) -> Array:
+        """The seats of the agents that are playing in these copies of the environment, or all."""
+        indices = self._indices[:-1]
+        if copies is not None:
+            indices = indices[np.isin(copy_of(self._agents[:-1]), copies)]
+        return indices[self.playing[indices]]
+
+    def _admit(self, newcomers: Array, present: Array) -> None:
+        staying = self.playing[self._indices[:-1]]
+        staying[present] = True
+        agents, indices = self._agents[:-1][staying], self._indices[:-1][staying]
+        if len(indices) + len(newcomers) > len(self.playing):
+            self.playing = extended(self.playing, 2 * (len(indices) + len(newcomers)))
+        free = np.ones(len(self.playing), bool)
+        free[indices] = False
+        agents = np.concatenate([agents, newcomers, [_NOBODY]])
+        indices = np.concatenate([indices, np.flatnonzero(free)[: len(newcomers)], [-1]])
+        self._latest = b"", slice(0)
+        order = agents.argsort(kind="stable")
+        self._agents, self._indices = agents[order], indices[order]

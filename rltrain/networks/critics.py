@@ -1,0 +1,62 @@
+"""The critic of PPO and A2C, with an estimate for each of S reward signals."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.capture.captured import RowWise
+from rltrain.config.behavior import NetworkSettings
+from rltrain.networks.body import Body
+from rltrain.networks.layers import dense, perceptron
+from rltrain.networks.policy import Policy
+from rltrain.specs import BehaviorSpec
+
+
+class ValueCritic(nn.Module):
+    def __init__(self, body: Body, signals: int) -> None:
+        super().__init__()
+        self.body, self.head = body, dense(body.size, signals)
+
+    def forward(self, inputs: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[T, B, *shape] each -> [T, B, S], and the memory after the last step."""
+        features, memory = self.body(inputs, memory)
+        return self.head(features), memory
+
+    def estimator(self, policy: Policy) -> RowWise:
+        """The same for one step of stored observations, as `Rollout.estimate` asks for it."""
+
+        def estimate(observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+            value, memory = self([x[None] for x in policy.preprocess(observations)], memory)
+            return value[0], memory
+
+        return RowWise(estimate, policy.device)
+
+
+class ActionCritic(nn.Module):
+    """The value of an action that is given as a vector, for each of some further choices."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        action_size: int,
+        signals: int,
+        choices: int = 1,
+    ) -> None:
+        super().__init__()
+        # An action enters after the memory, which must not hold actions that were never taken.
+        late, width = action_size and settings.memory, settings.hidden_units
+        self.body = Body(spec.observations, settings, 0 if late else action_size)
+        joined = self.body.size + action_size
+        self.late = perceptron(joined, width, 1, settings.activation) if late else None
+        self.head = dense(width if late else self.body.size, signals * choices)
+        self.outputs = signals, choices
+
+    def forward(self, inputs: Sequence[Tensor], memory: Tensor, action: Tensor) -> Tensor:
+        """[T, B, *shape] each, [B, memory_size], [T, B, action_size] -> [T, B, S, choices]"""
+        if self.late is None:
+            features, _ = self.body(inputs, memory, action)
+        else:
+            features = self.late(torch.cat([self.body(inputs, memory)[0], action], -1))
+        return self.head(features).unflatten(-1, self.outputs)

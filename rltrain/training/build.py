@@ -1,0 +1,83 @@
+"""Building a behaviour's trainer, from its entry in the config to its restored weights."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+import attrs
+from torch import Tensor
+
+from rltrain.algorithms.base import Algorithm, ReplayAlgorithm
+from rltrain.algorithms.build import build_algorithm
+from rltrain.config.registry import REGISTRY
+from rltrain.networks.optimizer import Optimizer
+from rltrain.outputs.checkpoint_store import CheckpointStore
+from rltrain.outputs.files import best_effort, write_bytes
+from rltrain.outputs.loss_graph import loss_graph
+from rltrain.specs import BehaviorSpec
+from rltrain.training.behaviors import entry_for, find_entry
+from rltrain.training.checkpointing.restoring import find_start, in_saved_order, restore
+from rltrain.training.hardware import choose_device
+from rltrain.training.league import League
+from rltrain.training.trainers.base import RunContext, Trainer
+from rltrain.training.trainers.off_policy import ReplayTrainer
+from rltrain.training.trainers.on_policy import OnPolicyTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def build_trainer(
+    behavior: str, run: RunContext, store: CheckpointStore, league: League
+) -> Trainer:
+    """The trainer of the behaviour that the environment calls `behavior`, ready to act."""
+    env, mode = run.settings.env_settings, run.settings.checkpoint_settings
+    name, settings = entry_for(behavior, run.specs, run.settings)
+    folder = store.folder.of(name)  # refuses a name that is no folder's, before --force deletes
+    start = find_start(name, settings, mode, store)
+    settings, spec = in_saved_order(settings, start), run.specs[behavior]
+    device = choose_device(run.settings.torch_settings, _with_seen_sensors(behavior, run), settings)
+    algorithm = build_algorithm(name, spec, settings, env.seed, device)
+    trainer = trainer_class(algorithm).for_run(name, behavior, algorithm, run)
+    logger.info("%s: %s on %s, with %s.", name, settings.trainer_type, device, spec)
+    if settings.model_graphs:
+        _draw_losses(algorithm, folder)
+    league.add(trainer)
+    if start:
+        restore(trainer, start, run.settings, store)
+    if mode.inference:
+        trainer.stop_learning()
+    else:
+        trainer.auxiliary.read_demonstrations(name, env.float_image_order)
+    return trainer
+
+
+def trainer_class(algorithm: Algorithm) -> type[Trainer]:
+    """The trainer that the registry names for the algorithm or a base of it, or the usual one."""
+    named = {f"rltrain.algorithms.{row.algorithm}": row.trainer for row in REGISTRY.values()}
+    for base in type(algorithm).__mro__:
+        if path := named.get(f"{base.__module__}:{base.__name__}"):
+            found: type[Trainer] = resolve_name(f"rltrain.training.trainers.{path}")
+            return found
+    return ReplayTrainer if isinstance(algorithm, ReplayAlgorithm) else OnPolicyTrainer
+
+
+def _with_seen_sensors(behavior: str, run: RunContext) -> BehaviorSpec:
+    """The spec with all sensors that its critics read, so that linked behaviours share a device."""
+    entries = {each: find_entry(each, run.specs, run.settings)[1] for each in run.specs}
+    linked = [name for name, x in entries.items() if x and x.hyperparameters.sees_other_behaviors]
+    seen = linked if behavior in linked else [behavior]
+    sensors = tuple(sensor for each in seen for sensor in run.specs[each].observations)
+    return attrs.evolve(run.specs[behavior], observations=sensors)
+
+
+def _draw_losses(algorithm: Algorithm, folder: Path) -> None:
+    def draw(name: str, loss: Tensor) -> None:
+        with best_effort():
+            write_bytes(folder / "graphs" / f"{name}.dot", loss_graph(loss, algorithm).encode())
+
+    for name, module in algorithm.named_modules():
+        if isinstance(module, Optimizer):
+            module.watch_loss = partial(
+                draw, name.removesuffix("_optimizer").replace("optimizer", "loss")
+            )

@@ -1,0 +1,1 @@
+"""Saving trainers as checkpoints and models, and restoring them."""

@@ -1,0 +1,251 @@
+"""Starting a trainer from a checkpoint: to resume its run, or only to begin from its weights."""
+
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.fields import structural_settings
+from rltrain.config.registry import REGISTRY
+from rltrain.config.settings import CheckpointSettings, RunSettings
+from rltrain.errors import UsageError
+from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.checkpoint_store import CheckpointStore
+from rltrain.outputs.finding import Found, behaviors_in, find_checkpoint
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.manifest import read_manifest
+from rltrain.outputs.mlagents import MLAgentsCheckpoint
+from rltrain.specs import reordering
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.off_policy import OffPolicyTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def find_start(
+    name: str, settings: BehaviorSettings, mode: CheckpointSettings, store: CheckpointStore
+) -> Found | None:
+    """The checkpoint that a behaviour resumes or starts from, if it has one."""
+    if mode.resume and name in store.behaviors:
+        return store.resume_from(name)
+    source, path = _source(mode), settings.init_path
+    if path:
+        bare = Path(path).name == path and path.endswith(".pt")  # means a file of that run
+        return find_checkpoint(source / name / path if source and bare else Path(path), name)
+    if source and (not (saved := _behaviors_in(source)) or name in saved):
+        return find_checkpoint(source, name)
+    return None
+
+
+def in_saved_order(settings: BehaviorSettings, start: Found | None) -> BehaviorSettings:
+    """The settings, with each reward signal in the place of its estimate in the saved critics."""
+    if not (start and isinstance(start.checkpoint, Checkpoint)):
+        return settings  # ML-Agents saves its estimates by name
+    signals, saved = settings.reward_signals, start.checkpoint.settings.reward_signals
+    added = [name for name in signals if name not in saved]
+    order = [
+        name if name in signals else added.pop(0) for name in saved if name in signals or added
+    ]
+    return attrs.evolve(settings, reward_signals={name: signals[name] for name in order + added})
+
+
+def restore(trainer: Trainer, start: Found, run: RunSettings, store: CheckpointStore) -> None:
+    mode = run.checkpoint_settings
+    if isinstance(start.checkpoint, Checkpoint):
+        _refuse_rearranged_inputs(start.checkpoint, trainer, run, start.path)
+    if not (mode.resume and trainer.name in store.behaviors):
+        _load_what_fits(trainer, start)
+        logger.info("Starting %s from the weights in %s.", trainer.name, start.path)
+        return
+    if trainer.self_play and (rating := store.manifest.inherited_ratings.get(trainer.name)):
+        trainer.self_play.start_from_rating(rating)  # unless the checkpoint has its own
+    _resume(trainer, start)
+    if mode.inference:
+        trainer.statistics.clear()
+    elif isinstance(trainer, OffPolicyTrainer):
+        _resume_replay(trainer, store)
+
+
+def check_fresh_starts(
+    newcomers: Collection[Trainer],
+    earlier: Collection[Trainer],
+    run: RunSettings,
+    store: CheckpointStore,
+) -> None:
+    """Warn of behaviours that the earlier run lacks, and refuse if one looks renamed."""
+    mode = run.checkpoint_settings
+    if not (source := store.folder.path if mode.resume else _source(mode)):
+        return
+    saved = store.behaviors if mode.resume else _behaviors_in(source)
+    known = {*run.behaviors, *(each.name for each in (*newcomers, *earlier))}
+    for name in (each.name for each in newcomers if saved and not each.settings.init_path):
+        if name in saved:
+            continue
+        lack = f"{source} has no checkpoint of {name!r}, only of {', '.join(map(repr, saved))}"
+        unclaimed = [each for each in saved if each not in known]
+        if mode.resume and unclaimed:
+            raise UsageError(
+                f"Cannot resume: {lack}. If {unclaimed[0]!r} was renamed, change that back, or "
+                f"set `init_path` to its checkpoint. If {name!r} is new, keep an entry for "
+                f"{unclaimed[0]!r} under `behaviors`."
+            )
+        if not mode.resume and name in run.behaviors:
+            raise UsageError(
+                f"{lack}. Set `init_path` to the checkpoint that it should start from."
+            )
+        logger.warning("%s, so it starts from the beginning.", lack)
+
+
+def _source(settings: CheckpointSettings) -> Path | None:
+    run_id = settings.initialize_from
+    return None if run_id is None else Path(settings.results_dir, run_id)
+
+
+def _behaviors_in(path: Path) -> list[str]:
+    folder = RunFolder(path)
+    return behaviors_in(folder, read_manifest(folder))
+
+
+def _refuse_rearranged_inputs(
+    saved: Checkpoint, trainer: Trainer, run: RunSettings, path: Path
+) -> None:
+    """The weights would load without complaint, and then read each number as another."""
+    change = reordering(saved.spec, trainer.spec)
+    before, now = saved.env_settings.float_image_order, run.env_settings.float_image_order
+    if before != now and any(each.has_float_channels for each in trainer.spec.observations):
+        change = f"env_settings.float_image_order was {before} and is now {now}"
+    if change:
+        raise UsageError(f"Cannot go on from {path}: {change}. Change that back.")
+
+
+def _resume(trainer: Trainer, start: Found) -> None:
+    saved, path, _ = start
+    checkpoint = _in_our_terms(saved, trainer)
+    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
+        raise UsageError(
+            f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
+            "start a new run with --initialize-from, which takes the weights that still fit."
+        )
+    pool = (checkpoint.progress.get("self_play") or {}).get("pool", ())
+    if any(_all_shapes(weights) != _all_shapes(trainer.policy.state_dict()) for weights, _ in pool):
+        raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
+    _load_what_fits(trainer, start)
+    trainer.load_state_dict(checkpoint.progress)
+    logger.info(
+        "Resuming %s from step %d. Its checkpoint is %s.", trainer.name, trainer.steps, path
+    )
+
+
+def _resume_replay(trainer: OffPolicyTrainer, store: CheckpointStore) -> None:
+    refill = "The replay buffer fills again before updates go on."
+    if not trainer.hyper.saves_replay:
+        logger.info("%s does not have save_replay_buffer set. %s", trainer.name, refill)
+        return
+    path = store.newest_replay(trainer.name, trainer.steps)
+    try:
+        trainer.restore_replay(path)
+    except UsageError as error:
+        store.keep_unread(path)
+        logger.warning("%s %s", error, refill)
+
+
+def _load_what_fits(trainer: Trainer, start: Found) -> None:
+    saved, path, _ = start
+    checkpoint, name = _in_our_terms(saved, trainer), trainer.name
+    state = trainer.algorithm.state_dict()  # its tensors are the trainer's own
+    wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
+    # A layer comes over whole or not at all, and an optimiser only with all of its weights.
+    fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
+    if _output_scale(checkpoint.settings) != _output_scale(trainer.settings):
+        fresh |= {_layer(key) for key in wanted if not _reads_observations(key)}
+    if fresh or wanted != offered:
+        fresh |= {_layer(key) for key in wanted if "optimizer" in key}
+    fitting = [key for key in wanted if _layer(key) not in fresh]
+    # The policy comes last, since a critic may now share its body.
+    for key in sorted(fitting, key=lambda key: key.startswith("policy.")):
+        state[key].copy_(checkpoint.state[key])
+
+    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
+        logger.warning("%s does not fit %s in full: %s.", path, name, _changes(checkpoint, trainer))
+    parts = sorted({".".join(layer.split(".")[:3]) for layer in fresh})
+    if isinstance(saved, MLAgentsCheckpoint):
+        unknown = trainer.settings.reward_signals.keys() - saved.signals if saved.signals else ()
+        parts += [f"the estimate of {signal} reward" for signal in sorted(unknown)]
+        _warn_of_scrambled_images(trainer)
+    if parts:
+        logger.warning("These parts of %s start afresh: %s.", name, ", ".join(parts))
+
+
+def _warn_of_scrambled_images(trainer: Trainer) -> None:
+    for sensor in trainer.spec.observations:
+        if sensor.has_float_channels:
+            logger.warning(
+                "ML-Agents 1.x takes the floats of the uncompressed image %r to come channel by "
+                "channel. If the policy scores worse here, set env_settings.float_image_order to "
+                "chw, which does the same.",
+                sensor.name,
+            )
+
+
+def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
+    """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
+    states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
+    before, now = (shapes_of(state, prefix) for state in states)
+    same_meaning = _meaning(checkpoint.settings) == _meaning(trainer.settings)
+    return checkpoint.spec == trainer.spec and before == now and same_meaning
+
+
+def _meaning(settings: BehaviorSettings) -> list[Any]:
+    """What decides the meaning of the weights, but does not show in their shapes."""
+    models = [each for name, each in sorted(settings.reward_signals.items()) if name != "extrinsic"]
+    networks = [settings.network_settings, *(each.network_settings for each in models)]
+    name = settings.trainer_type
+    algorithm = REGISTRY[name].algorithm if name in REGISTRY else name
+    return [algorithm, [each.activation for each in networks], _output_scale(settings)]
+
+
+def _output_scale(settings: BehaviorSettings) -> Any:
+    return settings.hyperparameters.output_scale()
+
+
+def _reads_observations(key: str) -> bool:
+    """Whether a weight comes before the output layers, and so is of use at any output scale."""
+    return not {"preprocess", "body", "rewards"}.isdisjoint(key.split("."))
+
+
+def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
+    if isinstance(saved, Checkpoint):
+        return saved
+    return saved.to_checkpoint(trainer.spec, trainer.settings)
+
+
+def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Of the tensors whose names begin with `prefix`, bar the empty ones of absent actions."""
+    shapes = {key: getattr(tensor, "shape", ["no tensor"]) for key, tensor in state.items()}
+    return {key: each for key, each in shapes.items() if key.startswith(prefix) and 0 not in each}
+
+
+def _all_shapes(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tensor.shape for key, tensor in state.items()}
+
+
+def _layer(key: str) -> str:
+    return key.rpartition(".")[0] or key
+
+
+def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
+    before, now = (structural_settings(each.settings) for each in (checkpoint, trainer))
+    changed = [key for key in before | now if before.get(key, "off") != now.get(key, "off")]
+    changes = [
+        f"{key} was {before.get(key, 'off')} and is now {now.get(key, 'off')}"
+        for key in changed
+        if not any(key.startswith(f"{other}.") for other in changed)
+    ]
+    if str(checkpoint.spec) != str(trainer.spec):
+        changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")
+    elif checkpoint.spec != trainer.spec:
+        changes.append("a sensor's compression changed, or whether it is a goal")
+    return "; ".join(changes) or "the observations had other shapes"

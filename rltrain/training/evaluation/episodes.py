@@ -1,0 +1,150 @@
+"""Scoring policies on whole episodes, without learning."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+import torch
+
+from rltrain.config.parameters import Sampler
+from rltrain.environments.interface import Environment, News
+from rltrain.errors import RunError, UsageError
+from rltrain.experience.episodes import Episodes
+from rltrain.maths.distributions import best_choices
+from rltrain.networks.policy import ActingPolicy
+from rltrain.specs import Actions, Steps
+from rltrain.training.finite import check_steps
+from rltrain.training.trainers.actor import Actor
+
+logger = logging.getLogger(__name__)
+
+LONGEST_EPISODE = 10_000  # steps, where max_episode_steps sets no limit
+STEPS_PER_DECISION = 50  # the most steps of the environment that an awaited agent may need for one
+
+
+class EpisodeReturns:
+    """The returns of the first episodes to begin. The first to end would favour short ones."""
+
+    def __init__(self, first_serial: int, count: int) -> None:
+        self.awaited = set(range(first_serial, first_serial + count))
+        self.returns: list[float] = []
+
+    def add(self, episodes: Episodes) -> None:
+        rewards = (episodes.reward + episodes.group_reward).tolist()
+        for serial, reward in zip(episodes.serial.tolist(), rewards, strict=True):
+            if serial in self.awaited:
+                self.awaited.remove(serial)
+                self.returns.append(reward)
+
+    def replace(self, lost: Collection[int], next_serial: int) -> None:
+        """Await episodes that have yet to begin, in place of some that will never end."""
+        missing, first = len(self.awaited.intersection(lost)), max(self.awaited, default=-1) + 1
+        self.awaited.difference_update(lost)
+        self.awaited.update(range(max(first, next_serial), max(first, next_serial) + missing))
+
+
+class EpisodeRunner:
+    """An environment in which each behaviour takes its best actions, or idles without a policy."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        policy_for: Callable[[str], ActingPolicy | None],
+        max_episode_steps: int | None,
+    ) -> None:
+        self.environment, self.policy_for = environment, policy_for
+        self.max_episode_steps, self._warn = (
+            max_episode_steps or LONGEST_EPISODE,
+            not max_episode_steps,
+        )
+        self._parameters: Mapping[str, Sampler] = {}
+        self._actors: dict[str, Actor] = {}
+        self._returns: dict[str, EpisodeReturns] = {}
+        self._admit_behaviors()
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Sends only what changed, since a sampler that is sent again repeats its draws."""
+        changed = dict(parameters.items() - self._parameters.items())
+        self.environment.set_parameters(changed)
+        self._parameters = parameters
+
+    def play(
+        self,
+        episodes: int,
+        scored: ActingPolicy | None,
+        stopped: Callable[[], bool],
+        watch: Callable[[News, Sequence[Actions]], None] = lambda news, answers: None,
+    ) -> dict[str, list[float]] | None:
+        """Returns by behaviour, with group rewards, for one policy or all. None if stopped."""
+        counted = self._returns
+        counted.clear()
+        self._restart()
+        most_idle = STEPS_PER_DECISION * self.max_episode_steps
+        idle, awaited = 0, None  # steps of the environment since an awaited episode ended
+        while not counted or any(each.awaited for each in counted.values()):
+            if stopped():
+                return None
+            news = self.environment.poll()
+            self._admit_behaviors()
+            for name, actor in self._actors.items():
+                if name not in counted and scored in (None, actor.policy):
+                    counted[name] = EpisodeReturns(actor.begun, episodes)
+            if news.abandoned:
+                self._abandon(news.abandoned)
+            answers = [self._answer(steps) for steps in news.steps]
+            watch(news, answers)
+            self.environment.send(answers)
+
+            before, awaited = awaited, {name: len(each.awaited) for name, each in counted.items()}
+            idle = idle + bool(news.steps) if awaited == before else 0
+            if idle == 2 * most_idle:
+                silent = ", ".join(name for name, count in awaited.items() if count)
+                raise RunError(
+                    f"Evaluation saw no episode of {silent or 'its behavior'} end in {idle} steps "
+                    "of the environment. Check that its agents ask for decisions."
+                )
+            if idle == most_idle and news.steps:  # the agents still awaited have fallen silent
+                self._restart()
+        return {name: each.returns for name, each in counted.items()}
+
+    def _restart(self) -> None:
+        self._abandon(None)
+        self.environment.reset()
+
+    def _admit_behaviors(self) -> None:
+        for name, spec in self.environment.specs.items():
+            if name not in self._actors and (policy := self.policy_for(name)):
+                if policy.spec != spec:
+                    raise UsageError(
+                        f"The policy for {name!r} has {policy.spec}, but the environment that is "
+                        f"to evaluate it has {spec}. Check env and env_kwargs."
+                    )
+                self._actors[name] = Actor(
+                    policy, None, partial(self._score, name), None, self.max_episode_steps
+                )
+
+    def _answer(self, steps: Steps) -> Actions:
+        name, spec = steps.behavior, self.environment.specs[steps.behavior]
+        if name not in self._actors:
+            mask = torch.tensor(steps.decisions.mask)
+            first_allowed = best_choices(mask.float(), mask, spec.actions.branches).numpy()
+            return Actions.zeros(spec.actions, len(mask))._replace(discrete=first_allowed)
+        check_steps(steps, spec, name, self._actors[name].steps)
+        return self._actors[name].step(steps)
+
+    def _abandon(self, copies: Sequence[int] | None) -> None:
+        for name, actor in self._actors.items():
+            lost = actor.abandon(copies).tolist()
+            if name in self._returns:
+                self._returns[name].replace(lost, actor.begun)
+
+    def _score(self, name: str, episodes: Episodes) -> None:
+        if self._warn and episodes.length.max() >= self.max_episode_steps:
+            self._warn = False
+            logger.warning(
+                "An episode of %s was cut off after %d steps of evaluation. Set "
+                "env_settings.max_episode_steps to choose that limit.",
+                *(name, self.max_episode_steps),
+            )
+        if name in self._returns:
+            self._returns[name].add(episodes)

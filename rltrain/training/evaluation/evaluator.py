@@ -1,0 +1,147 @@
+"""Evaluating behaviours as they train, and keeping the best model of each."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from statistics import fmean, pstdev
+
+import attrs
+
+from rltrain.config.behavior import EvaluationSettings
+from rltrain.config.environment_kinds import kind_of
+from rltrain.config.loading import shifted
+from rltrain.config.settings import RunSettings
+from rltrain.environments.interface import Environment, EnvironmentClosed
+from rltrain.environments.manager import for_scoring, open_environment
+from rltrain.errors import RunError, UsageError
+from rltrain.outputs.checkpoint import read_checkpoint
+from rltrain.outputs.folder import BEST
+from rltrain.training.checkpointing.checkpointer import Checkpointer
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.episodes import EpisodeRunner
+from rltrain.training.reporter import Reporter
+from rltrain.training.timer import Interval
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.scores import RECENT, EvaluationRecord
+
+logger = logging.getLogger(__name__)
+
+SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
+
+
+class Evaluator(ExitStack):
+    """As a context manager, it closes the environments that it opened."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        curriculum: Curriculum,
+        checkpointer: Checkpointer,
+        reporter: Reporter,
+        stop: threading.Event,
+        make_environment: Callable[[], Environment] | None = None,  # in place of the settings'
+    ) -> None:
+        super().__init__()
+        self.settings, self.curriculum, self._make_environment = (
+            settings,
+            curriculum,
+            make_environment,
+        )
+        self._checkpointer, self._reporter, self._stopped = checkpointer, reporter, stop.is_set
+        self._folder = checkpointer.store.folder
+        self._intervals: dict[Trainer, Interval] = {}
+        self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None with the Unity Editor
+        self._reopen: dict[Trainer, Callable[[], EpisodeRunner | None]] = {}
+        self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
+
+    def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
+        """Open the behaviour's environment at once, so that a mistake shows before it trains."""
+        if evaluation := trainer.settings.evaluation:
+            self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
+            if self.settings.checkpoint_settings.resume:
+                self._recall_best(trainer)
+            if not trainer.settings.is_rated:
+                self._reopen[trainer] = partial(self._open, trainer.name, evaluation, trainers)
+                self._runners[trainer] = self._reopen[trainer]()
+
+    def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> float | None:
+        """Return the score, if there was an evaluation. The last chance for one is always taken."""
+        evaluation = trainer.settings.evaluation
+        if not (evaluation and (self._intervals[trainer].passed(trainer.steps) or is_last)):
+            return None
+        if trainer.settings.is_rated:
+            scores = {"ELO": trainer.elo or 0.0}
+        elif returns := self._returns(trainer, evaluation.episodes):
+            scores = {"Mean Reward": fmean(returns), "Std of Reward": pstdev(returns)}
+        else:
+            return None
+        score = next(iter(scores.values()))
+        self._reporter.report_evaluation(trainer, scores, self._keep_if_best(trainer, score))
+        return score
+
+    def _keep_if_best(self, trainer: Trainer, score: float) -> float:
+        """Save the model if it is the best of the present lessons. Return the best score."""
+        lessons, record = dict(self.curriculum.lessons), trainer.score.evaluations
+        if record.lessons != lessons:
+            record = EvaluationRecord(lessons)
+        best = score if record.best is None else max(score, record.best)
+        # A rating that has not moved, as without past selves to play, says nothing against a model.
+        if best != record.best or (trainer.settings.is_rated and score == best):
+            trainer.score.set_evaluations(EvaluationRecord(lessons, score))  # best.pt holds it
+            if self._checkpointer.save_best(trainer):
+                return best
+        trainer.score.set_evaluations(attrs.evolve(record, since_best=record.since_best + 1))
+        return best
+
+    def _recall_best(self, trainer: Trainer) -> None:
+        """A killed run may have found its best model after its last checkpoint."""
+        with suppress(UsageError):
+            best = read_checkpoint(self._folder.of(trainer.name) / BEST)
+            if best.progress["steps"] > trainer.steps:
+                trainer.score.set_evaluations(EvaluationRecord(**best.progress["standing"]))
+
+    def _returns(self, trainer: Trainer, episodes: int) -> Sequence[float]:
+        if (runner := self._runners[trainer]) is None:
+            enough = len(trainer.score.returns) >= min(episodes, RECENT)
+            return list(trainer.score.returns)[-episodes:] if enough else ()
+        try:
+            if trainer in self._failed:
+                self._failed.remove(trainer)
+                self._runners[trainer] = runner = self._reopen[trainer]() or runner
+            runner.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
+            played = runner.play(episodes, trainer.policy, self._stopped)
+        except (RunError, EnvironmentClosed) as error:
+            logger.warning(
+                "The evaluation of %s failed. %s\nTraining goes on, and the next evaluation opens "
+                "its environment anew.",
+                *(trainer.name, error),
+            )
+            self._failed.add(trainer)
+            runner.environment.close()
+            return ()
+        return next(iter(played.values())) if played else ()
+
+    def _open(
+        self, name: str, evaluation: EvaluationSettings, trainers: Mapping[str, Trainer]
+    ) -> EpisodeRunner | None:
+        training = self.settings.env_settings
+        if not (kind_of(training.env).has_copies or self._make_environment):
+            logger.info(
+                "%s: the Editor has no second copy, so recent training episodes stand in for "
+                "evaluation. Train from a build to evaluate properly.",
+                name,
+            )
+            return None
+        own = shifted(for_scoring(training, evaluation.episodes), SEED_OFFSET)
+        if evaluation.env_kwargs is not None:
+            own = attrs.evolve(own, env_kwargs=evaluation.env_kwargs)
+        logs = self._folder.logs / f"{name}-evaluation"
+        settings = attrs.evolve(self.settings, env_settings=own)
+        opener = self._make_environment or partial(open_environment, settings, log_folder=logs)
+        return EpisodeRunner(
+            self.enter_context(closing(opener())),
+            lambda behavior: trainers[behavior].policy if behavior in trainers else None,
+            own.max_episode_steps,
+        )

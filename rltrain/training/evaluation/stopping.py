@@ -1,0 +1,54 @@
+"""The conditions on which a behaviour stops training."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.scores import RECENT
+
+logger = logging.getLogger(__name__)
+
+# Is called with the behaviour, step and score of each evaluation. True stops that behaviour.
+EvaluationCallback = Callable[[str, int, float], bool]
+
+
+class StopConditions:
+    """Both methods return the reason that the run's summary gives, or None to go on."""
+
+    def __init__(self, curriculum: Curriculum, callback: EvaluationCallback | None = None) -> None:
+        self._curriculum, self._callback = curriculum, callback
+        self._started = time.monotonic()
+
+    def limit_reached(self, trainer: Trainer) -> str | None:
+        """Check `max_steps` and `stop.minutes`."""
+        if trainer.steps >= trainer.settings.max_steps:
+            return "max_steps"
+        minutes = trainer.settings.stop and trainer.settings.stop.minutes
+        return "minutes" if minutes and time.monotonic() - self._started > 60 * minutes else None
+
+    def goal_reached(self, trainer: Trainer, score: float | None) -> str | None:
+        """Check the rest of `stop`. `score` is that of an evaluation that has just ended."""
+        settings, stop, name = trainer.settings, trainer.settings.stop, trainer.name
+        if score is not None and self._callback and self._callback(name, trainer.steps, score):
+            return "interrupted"
+        # An early lesson's score says nothing about the real task.
+        if not (stop and self._curriculum.is_through(name)):
+            return None
+        reward = score
+        if not settings.evaluation or settings.is_rated:  # so training episodes must stand in
+            enough = trainer.score.new_returns and len(trainer.score.returns) == RECENT
+            reward = trainer.score.mean_reward if enough else None
+        for what, value, mark in (
+            ("reward", reward, stop.reward),
+            ("rating", trainer.elo, stop.elo),
+        ):
+            if value is not None and mark is not None and value >= mark:
+                logger.info("%s has reached a %s of %.3f.", name, what, value)
+                return "reward"
+        since_best = trainer.score.evaluations.since_best
+        if score is not None and stop.patience and since_best >= stop.patience:
+            logger.info("%s has not improved in %d evaluations.", name, stop.patience)
+            return "patience"
+        return None

@@ -1,0 +1,116 @@
+"""The training loop: collect experience, learn, evaluate, and write down what is due."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from attrs import define, field
+
+from rltrain.training.advice import Advisor
+from rltrain.training.checkpointing.checkpointer import Checkpointer
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.evaluator import Evaluator
+from rltrain.training.evaluation.stopping import StopConditions
+from rltrain.training.league import League
+from rltrain.training.memory_check import MemoryCheck
+from rltrain.training.reporter import Reporter
+from rltrain.training.sources import ExperienceSource
+from rltrain.training.timer import RunTimer
+from rltrain.training.trainers.base import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+@define(kw_only=True, eq=False)
+class TrainingLoop:
+    """Trains every behaviour of a run, whichever algorithms they use and wherever they play."""
+
+    source: ExperienceSource
+    make_trainer: Callable[[str], Trainer]  # given the environment's name for a behaviour
+    curriculum: Curriculum
+    league: League
+    evaluator: Evaluator
+    stop_conditions: StopConditions
+    checkpointer: Checkpointer
+    reporter: Reporter
+    advisor: Advisor
+    memory_check: MemoryCheck
+    timer: RunTimer
+    _finished: dict[Trainer, str] = field(factory=dict, init=False)  # with the reason of each
+
+    def run(self, stop: threading.Event) -> str:
+        """Train until `stop` is set or every behaviour is finished, and return the reason."""
+        source, trainers, timer = self.source, self.source.trainers.values(), self.timer
+        self._add_trainers()
+        source.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
+        source.reset()
+        timer.start_lap()
+        while not trainers or len(self._finished) < len(trainers):
+            if stop.is_set():
+                return "interrupted"
+            source.collect(self._add_trainers)
+            timer.lap("environment")
+
+            self.memory_check.check(trainers)
+            for trainer in trainers:
+                if trainer.learning:
+                    trainer.learn()
+            timer.lap("learning")
+
+            for trainer in trainers:
+                if trainer.learning:
+                    self._evaluate(trainer)
+                self._advance_lessons(trainer)
+            if self.league.advance():
+                source.reset()
+            timer.lap("evaluating")
+
+            self.reporter.report()
+            self.checkpointer.save_if_due()
+            self.advisor.advise(trainers, timer.phases)
+            timer.lap("recording")
+        return list(self._finished.values())[-1]
+
+    def _evaluate(self, trainer: Trainer) -> None:
+        """Evaluate the behaviour if that is due, and finish it if it meets a condition to stop."""
+        limit = self.stop_conditions.limit_reached(trainer)
+        score = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
+        if reason := self.stop_conditions.goal_reached(trainer, score) or limit:
+            self._finish(trainer, reason)
+
+    def _finish(self, trainer: Trainer, reason: str) -> None:
+        trainer.stop_learning()
+        self._finished[trainer] = reason
+
+    def _advance_lessons(self, trainer: Trainer) -> None:
+        progress = trainer.steps / max(1, trainer.settings.max_steps)
+        returns = trainer.score.take_new_returns()
+        if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
+            self.source.set_parameters(self.curriculum.samplers(met))
+            for each in self.source.trainers.values():
+                each.score.enter_lessons(self.curriculum.lessons)
+                each.actor.outdate_open_episodes()
+            if any(criteria.require_reset for criteria in met.values()):
+                self.source.reset()
+
+    def _add_trainers(self) -> None:
+        """Give a trainer to each behaviour that has none. Unity may add behaviours at any time."""
+        trainers, added = self.source.trainers, []
+        for behavior in [each for each in self.source.specs if each not in trainers]:
+            added.append(self.make_trainer(behavior))
+            self.source.add_trainer(behavior, added[-1])
+        if not added:
+            return
+        self.memory_check.check(trainers.values())
+        for trainer in added:
+            trainer.score.enter_lessons(self.curriculum.lessons)
+            if trainer.learning:
+                self.evaluator.add(trainer, trainers)
+        # The checkpoint comes first, so that a kill leaves either nothing or a run to resume.
+        self.checkpointer.add(added)
+        self.reporter.add(added)
+        self.curriculum.warn_of_absent([trainer.name for trainer in trainers.values()])
+        for trainer in added:
+            if trainer.learning and trainer.steps >= trainer.settings.max_steps:
+                logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
+                self._finish(trainer, "max_steps")

@@ -1,0 +1,116 @@
+"""Reporting how a run goes: to the console, to TensorBoard, and in its final summary."""
+
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from rltrain import formats
+from rltrain.config.loading import dump_yaml, to_plain
+from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_text import format_yaml
+from rltrain.outputs.console import Console
+from rltrain.outputs.curves import TensorBoardWriter
+from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
+from rltrain.outputs.folder import RunFolder
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.timer import Interval
+from rltrain.training.trainers.base import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        console: Console,
+        curriculum: Curriculum,
+        *,
+        read_only: bool,  # the folder holds an earlier run, which must stay as it is
+    ) -> None:
+        self._settings, self._folder, self._console = settings, folder, console
+        self._curriculum, self._read_only = curriculum, read_only
+        self._writers: dict[Trainer, TensorBoardWriter] = {}
+        self._intervals: dict[Trainer, Interval] = {}
+        self._first_steps: dict[Trainer, int] = {}  # of this launch
+
+    def add(self, trainers: Collection[Trainer]) -> None:
+        """Report on these trainers from now on. The first call writes configuration.yaml."""
+        if not (self._writers or self._read_only):
+            # Without these two switches, the file repeats the run under any other id.
+            mode = attrs.evolve(self._settings.checkpoint_settings, resume=False, force=False)
+            text = dump_yaml(attrs.evolve(self._settings, checkpoint_settings=mode))
+            write_bytes(self._folder.configuration, text.encode())
+        for trainer in trainers:
+            self._first_steps[trainer] = trainer.steps
+            self._intervals[trainer] = Interval(trainer.settings.summary_freq, trainer.steps)
+            place = self._folder.of(trainer.name) / ("inference" if self._read_only else "")
+            text = format_yaml(to_plain(trainer.settings))
+            self._writers[trainer] = TensorBoardWriter(place, trainer.steps, text)
+
+    def report(self) -> None:
+        """Write the summaries that are due, and refresh the progress bars."""
+        for trainer, interval in self._intervals.items():
+            if interval.passed(trainer.steps):
+                self._summarize(trainer, interval.reached)
+        if self._console.refresh_due():
+            for trainer in self._intervals:
+                total = trainer.settings.max_steps if trainer.learning else None
+                self._console.show(trainer.name, trainer.steps, total, trainer.score.mean_reward)
+
+    def report_evaluation(self, trainer: Trainer, scores: Mapping[str, float], best: float) -> None:
+        scalars = {f"Evaluation/{name}": value for name, value in scores.items()}
+        self._writers[trainer].write(trainer.steps, scalars, {})
+        shown = ", ".join(f"{name.lower()} {value:.3f}" for name, value in scores.items())
+        logger.info(
+            "%s. Evaluation at step %d: %s. The best is %.3f.",
+            *(trainer.name, trainer.steps, shown, best),
+        )
+
+    def _summarize(self, trainer: Trainer, step: int) -> None:
+        statistics = trainer.statistics
+        for name, number in self._curriculum.lessons.items():
+            statistics.add(f"Environment/Lesson Number/{name}", [number], "latest")
+        if trainer.elo is not None:
+            statistics.add("Self-play/ELO", [trainer.elo], "latest")
+        self._writers[trainer].write(step, statistics.scalars(), statistics.histograms)
+        inference = self._settings.checkpoint_settings.inference
+        training = not inference and step <= trainer.settings.max_steps
+        self._console.summarize(trainer.name, step, statistics, training)
+        statistics.clear()
+
+    def conclude(
+        self, reason: str, seconds: float, models: Mapping[Trainer, Path | None]
+    ) -> dict[str, Any]:
+        """Write the run's summary, and return it."""
+        for trainer, path in models.items():
+            if path:
+                logger.info("The model of %s is %s.", trainer.name, path)
+            if reason == "max_steps" and not trainer.algorithm.gradient_steps:
+                fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
+                if self._first_steps[trainer]:
+                    fix = (
+                        "That is because the run was interrupted: the steps that it had gathered "
+                        "were not kept. Raise max_steps and resume, or start again with --force."
+                    )
+                logger.warning(
+                    "%s was never updated, so it has learned nothing. %s", trainer.name, fix
+                )
+        behaviors = {
+            trainer.name: {
+                "steps": trainer.steps,
+                "episodes": trainer.score.episodes,
+                "gradient_steps": trainer.algorithm.gradient_steps,
+                "mean_reward": trainer.score.mean_reward,
+            }
+            for trainer in self._intervals
+        }
+        summary = {"stopped_because": reason, "seconds": seconds, "behaviors": behaviors}
+        if behaviors and not self._read_only:
+            with best_effort():
+                write_watched_json(self._folder.summary, formats.SUMMARY.stamped(summary))
+        return summary

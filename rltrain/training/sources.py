@@ -1,0 +1,86 @@
+"""Where the trainers' experience comes from: the interface, and an environment in this process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+
+from rltrain.config.parameters import Sampler
+from rltrain.environments.episode_starts import EpisodeStarts
+from rltrain.environments.interface import Environment
+from rltrain.specs import BehaviorSpec, Statistic
+from rltrain.training.timer import RunTimer
+from rltrain.training.trainers.base import Trainer
+
+
+class ExperienceSource(ABC):
+    """Has agents play, and gives their experience to the trainers. `reset` is called first."""
+
+    local_workers = 0  # processes on this machine that hold their own copy of the policies
+
+    def __init__(self) -> None:
+        self.trainers: dict[str, Trainer] = {}  # by the environment's name for each behaviour
+
+    @property
+    @abstractmethod
+    def specs(self) -> Mapping[str, BehaviorSpec]:
+        """The behaviours that have appeared so far."""
+
+    def add_trainer(self, behavior: str, trainer: Trainer) -> None:
+        self.trainers[behavior] = trainer
+
+    @abstractmethod
+    def collect(self, add_trainers: Callable[[], None]) -> None:
+        """Give the trainers the experience that is ready, waiting a fraction of a second at most.
+
+        When a new behaviour appears, this calls `add_trainers` before any of its agents acts.
+        """
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Start every episode afresh."""
+
+    @abstractmethod
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Change these environment parameters, and leave the others."""
+
+    def _add_statistics(self, statistic: Statistic) -> None:
+        """What an environment reports belongs to no one behaviour, so each gets it."""
+        tag, value, aggregation = statistic
+        for trainer in self.trainers.values():
+            trainer.statistics.add(tag, (value,), aggregation)
+
+
+class EnvironmentSource(ExperienceSource):
+    """Steps an environment, in which the trainers themselves choose the actions."""
+
+    def __init__(self, environment: Environment, timer: RunTimer, has_lessons: bool) -> None:
+        super().__init__()
+        self._environment, self._timer, self._has_lessons = environment, timer, has_lessons
+        self._starts = EpisodeStarts()
+
+    @property
+    def specs(self) -> Mapping[str, BehaviorSpec]:
+        return self._environment.specs
+
+    def collect(self, add_trainers: Callable[[], None]) -> None:
+        environment, trainers = self._environment, self.trainers
+        news = environment.poll()
+        self._timer.lap("environment")
+        if len(environment.specs) > len(trainers):
+            add_trainers()
+        for trainer in trainers.values() if news.abandoned else ():
+            trainer.abandon(news.abandoned)
+        for statistic in news.statistics:
+            self._add_statistics(statistic)
+        outdated = self._starts.outdated(news, environment.specs)
+        actions = [trainers[steps.behavior].act(steps, outdated) for steps in news.steps]
+        self._timer.lap("acting")
+        environment.send(actions)
+
+    def reset(self) -> None:
+        self._environment.reset()
+        self._starts.note_reset()
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._environment.set_parameters(parameters)
+        if self._has_lessons:  # otherwise the parameters never change again
+            self._starts.note_change()

@@ -1,0 +1,168 @@
+"""Running a policy for the agents of one behaviour, which may join and leave at any step."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rltrain.experience.agent_index import AgentIndex, Index, extended
+from rltrain.experience.episodes import Episodes
+from rltrain.experience.ring import Ring
+from rltrain.networks.policy import ActingPolicy
+from rltrain.pytree import map_leaves
+from rltrain.specs import Actions, Array, Decisions, Endings, Steps
+
+
+class Actor:
+    """Keeps each agent's memory and score, and writes its experience to a ring if given one.
+
+    Without a random generator it takes the best actions.
+    """
+
+    def __init__(
+        self,
+        policy: ActingPolicy,
+        random: np.random.Generator | None,
+        report: Callable[[Episodes], None],
+        ring: Ring | None = None,
+        max_episode_steps: int | None = None,  # steps, after which an episode counts as cut off
+    ) -> None:
+        self.policy, self.random, self.report, self.ring = policy, random, report, ring
+        self.max_episode_steps = max_episode_steps
+        self.steps = 0  # decisions whose outcome is known
+        self.begun = 0  # episodes
+        self.has_group_rewards = False
+        self._decide = policy.decider()
+        self._agent_index = AgentIndex()
+        self._agents = np.zeros(  # by agent index; zero as an episode begins
+            0,
+            [
+                ("reward", np.float64),
+                ("group_reward", np.float64),
+                ("length", np.int64),
+                ("serial", np.int64),
+                ("outdated", bool),
+                ("memory", np.float32, (policy.memory_size,)),
+                ("noise", np.float32, (policy.noise_size,)),
+            ],
+        )
+
+    def step(self, steps: Steps, outdated: Sequence[int] = ()) -> Actions:
+        """Take in the rewards and endings, and answer the decisions.
+
+        If an `outdated` agent begins an episode here, that episode is of an earlier lesson.
+        """
+        if self.ring:
+            self.ring.tick()
+        if len(steps.endings.agent):
+            self._end(steps.endings)
+        if len(steps.decisions.agent):
+            if self.max_episode_steps:
+                self._cut_off_long_episodes(steps.decisions, self.max_episode_steps)
+            return self._act(steps.decisions, outdated)
+        return Actions.zeros(self.policy.spec.actions, 0)
+
+    def add_steps(self, steps: int, *, has_group_rewards: bool = False) -> None:
+        """Count steps that were played elsewhere: by a worker, or before the run was resumed."""
+        self.steps += steps
+        self.has_group_rewards |= has_group_rewards
+
+    def stop_storing(self) -> None:
+        """Write no more experience to the ring."""
+        self.ring = None
+
+    def stop_exploring(self) -> None:
+        self.random, self._agents["noise"] = None, 0
+
+    def outdate_open_episodes(self) -> None:
+        self._agents["outdated"] = self._agent_index.playing
+
+    def abandon(self, copies: Sequence[int] | None = None) -> Array:
+        """Cut off the open episodes of these copies, or all, unscored. Return their serials."""
+        indices = self._agent_index.playing_in(copies)
+        serials = self._agents["serial"][indices]
+        if self.ring:
+            self.ring.cut_off(indices)
+        self._release(indices)
+        return serials
+
+    def _act(self, decisions: Decisions, outdated: Sequence[int]) -> Actions:
+        indices, count = self._agent_index.index(decisions.agent), len(decisions.agent)
+        self._make_room()
+        agents, playing = self._agents, self._agent_index.playing[indices]
+        if np.count_nonzero(playing) == count:
+            self._add_rewards(indices, decisions.reward, decisions.group_reward)
+        else:  # a reward before an agent's first decision is for none of its actions
+            numbers = self._agent_index.indices(decisions.agent)
+            self._add_rewards(
+                numbers[playing], decisions.reward[playing], decisions.group_reward[playing]
+            )
+            self._begin(numbers[~playing])
+            if outdated:
+                agents["outdated"][numbers] |= np.isin(decisions.agent, outdated)
+
+        memory, noise = agents["memory"][indices], agents["noise"][indices]
+        if self.random:
+            noise = agents["noise"][indices] = self.policy.draw_noise(
+                self.random, noise, self.steps
+            )
+        next_memory, *choice = self._decide(
+            count, decisions.observations, decisions.mask, memory, noise
+        )
+        if self.ring:
+            self.ring.add_pending(indices, decisions, memory, agents["length"][indices], choice)
+        agents["memory"][indices] = next_memory
+        return Actions(*choice[:2])
+
+    def _end(self, endings: Endings) -> None:
+        indices = self._indices(endings.agent)
+        playing = self._agent_index.playing[indices]
+        if not playing.all():
+            indices, endings = indices[playing], map_leaves(lambda column: column[playing], endings)
+        self._add_rewards(indices, endings.reward, endings.group_reward)
+        ended = self._agents[indices]
+        if self.ring:
+            self.ring.finish(indices, endings.observations, ended["memory"], ~endings.interrupted)
+        self._release(indices)
+        if len(indices):
+            names = "reward", "group_reward", "length", "serial", "outdated"
+            left = self.ring.pending.group if self.ring else indices[:0]
+            self.report(Episodes._make([*(ended[name] for name in names), endings, left]))
+
+    def _cut_off_long_episodes(self, decisions: Decisions, max_episode_steps: int) -> None:
+        """For environments that cannot restart one agent: what follows counts as a new episode."""
+        indices = self._indices(decisions.agent)
+        over = self._agents["length"][indices] + 1 >= max_episode_steps
+        if np.count_nonzero(over):
+            endings = Endings(*decisions[:-1], interrupted=over)
+            self._end(map_leaves(lambda column: column[over], endings))
+
+    def _add_rewards(self, indices: Index, reward: Array, group_reward: Array) -> None:
+        self.steps += len(reward)
+        # On a few numbers, numpy is slow to add in place or across types.
+        total, length = self._agents["reward"], self._agents["length"]
+        total[indices], length[indices] = total[indices] + reward.astype(float), length[indices] + 1
+        if np.count_nonzero(group_reward):
+            self._agents["group_reward"][indices] += group_reward
+            self.has_group_rewards = True
+        if self.ring:
+            self.ring.complete(indices, reward, group_reward)
+
+    def _indices(self, agents: Array) -> Array:
+        indices = self._agent_index.indices(agents)
+        self._make_room()
+        return indices
+
+    def _make_room(self) -> None:
+        if (size := len(self._agent_index.playing)) > len(self._agents):
+            self._agents = extended(self._agents, size)
+            if self.ring:
+                self.ring.reserve(size)
+
+    def _begin(self, indices: Array) -> None:
+        self._agent_index.playing[indices] = True
+        self._agents["serial"][indices] = self.begun + np.arange(len(indices))
+        self.begun += len(indices)
+
+    def _release(self, indices: Array) -> None:
+        self._agent_index.playing[indices] = False
+        self._agents[indices] = 0

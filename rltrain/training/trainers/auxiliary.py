@@ -1,0 +1,85 @@
+"""What teaches a behaviour besides its algorithm: reward models, and cloning."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.cloning import Cloning
+from rltrain.experience.demonstrations import Demonstrations
+from rltrain.experience.ring import Ring, Rows
+from rltrain.outputs.statistics import Statistics
+from rltrain.rewards.build import build_signals
+from rltrain.rewards.gail import GAIL
+from rltrain.rewards.model import PolicySteps, RewardModel
+from rltrain.specs import Array
+from rltrain.training.trainers.demonstrations import load_demonstrations
+
+MEASURING_INTERVAL = 512  # rows
+
+
+class AuxiliaryLearners:
+    """Their state becomes part of the algorithm's, to be saved along with it."""
+
+    def __init__(self, algorithm: Algorithm, ring: Ring) -> None:
+        self.spec, self.settings, self.ring = algorithm.spec, algorithm.settings, ring
+        signals = build_signals(self.spec, self.settings, algorithm.random, algorithm.policy.device)
+        algorithm.add_module("rewards", nn.ModuleDict(signals))
+        self.signals = list(signals.values())
+        self.models = {name: x for name, x in signals.items() if isinstance(x, RewardModel)}
+        self.cloning = None
+        if self.settings.behavioral_cloning:
+            self.cloning = Cloning(algorithm, self.settings.behavioral_cloning)
+            algorithm.add_module("cloning_optimizer", self.cloning.optimizer)
+        self._measured = 0  # rows
+
+    def read_demonstrations(self, behavior: str, float_image_order: str) -> None:
+        """Only learning needs them."""
+
+        @cache
+        def read(path: str) -> Demonstrations:
+            return load_demonstrations(Path(path), behavior, self.spec, float_image_order)
+
+        for model in self.models.values():
+            if isinstance(model, GAIL):
+                model.expert = read(model.settings.demo_path)
+        if self.cloning:
+            self.cloning.study(read(self.cloning.settings.demo_path))
+
+    def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
+        """The reward and the discount of each signal, [T, B, S]."""
+        rewards = [signal.reward(rows, following)[..., None] for signal in self.signals]
+        discounts = [signal.discount(following)[..., None] for signal in self.signals]
+        return np.concatenate(rewards, -1), np.concatenate(discounts, -1)
+
+    def update_models(self, batches: Iterable[Array], step: int) -> dict[str, float]:
+        """Step each reward model once for each batch of row numbers. Give the mean statistics."""
+        statistics = Statistics()
+        for numbers in batches if self.models else ():
+            rows = self.ring.gather(numbers)
+            batch = PolicySteps.of(rows, self.ring.gather(rows.next))
+            for model in self.models.values():
+                statistics.add_means(model.update(batch, step))
+        return statistics.scalars()
+
+    def clone(self, step: int) -> dict[str, float]:
+        return self.cloning.update(step) if self.cloning else {}
+
+    def measure_rewards(self, statistics: Statistics) -> None:
+        """Credit each episode that has lately ended with the present mean reward of a step."""
+        ring, interval = self.ring, min(MEASURING_INTERVAL, self.settings.summary_freq // 2)
+        if not self.models or ring.count - self._measured <= min(interval, ring.capacity // 2):
+            return
+        first = max(self._measured, ring.oldest, ring.count - 2 * MEASURING_INTERVAL)
+        numbers, self._measured = np.arange(first, ring.count), ring.count
+        final = ring.columns.final[ring.slots(numbers)]
+        if final.any() and not final.all():
+            lengths = ring.columns.age[ring.slots(numbers[final])]
+            for name, model in self.models.items():
+                chunks = (ring.gather(each[None]) for each in ring.chunks(numbers[~final]))
+                rewards = [model.reward(rows, ring.gather(rows.next)) for rows in chunks]
+                per_step = np.concatenate(rewards, 1).mean()
+                statistics.add(f"Policy/{name.capitalize()} Reward", (per_step * lengths).tolist())

@@ -1,0 +1,234 @@
+"""The trainer of one behaviour, which joins its actor, its experience and its algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import RunSettings
+from rltrain.experience.episodes import Episodes
+from rltrain.experience.ring import Ring
+from rltrain.experience.segments import Segment, SegmentWriter
+from rltrain.outputs.statistics import Statistics
+from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Steps
+from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
+from rltrain.training.self_play import LeagueRules, SelfPlay, Snapshot
+from rltrain.training.trainers.actor import Actor
+from rltrain.training.trainers.auxiliary import AuxiliaryLearners
+from rltrain.training.trainers.scores import ScoreTracker
+
+NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
+
+
+class RunContext(NamedTuple):
+    """What a new trainer may need to know of the rest of its run."""
+
+    settings: RunSettings
+    specs: Mapping[str, BehaviorSpec]  # by the environment's name for each behaviour
+    trainers: Mapping[str, "Trainer"]  # those that were built before it, by the same names
+
+
+class RolloutResult(NamedTuple):
+    """What a rollout worker has played of one behaviour since its last report."""
+
+    steps: int
+    opponent_steps: Mapping[int, int]  # by team
+    episodes: Sequence[Episodes]
+    opponent_episodes: Sequence[tuple[int, Episodes]]  # each with its team
+    has_group_rewards: bool
+    latest: Decisions
+    segment: Segment | None  # the experience itself, unless the worker has learned from it
+    errors: Array | None  # of the segment's rows, as their first priorities
+    gradient_steps: int  # that the worker took itself
+    losses: Mapping[str, float]  # of those gradient steps
+
+
+class Trainer(ABC):
+    """Acts, stores experience and learns. Its subclasses say when to learn, and from which rows."""
+
+    def __init__(self, name: str, algorithm: Algorithm, max_episode_steps: int | None) -> None:
+        self.name, self.algorithm, self.policy = name, algorithm, algorithm.policy
+        self.spec, self.settings, self.random = algorithm.spec, algorithm.settings, algorithm.random
+        memory = self.settings.network_settings.memory
+        self.sequence_length = memory.sequence_length if memory else 1
+        self.ring = Ring(
+            self.spec,
+            self.settings.hyperparameters.buffer_size,
+            memory=self.policy.memory_size,
+            critic_memory=algorithm.critic_memory_size,
+            sample=self.policy.sample_size,
+            log_prob=self.policy.log_prob_size,
+            team=algorithm.team_size,
+        )
+        self.auxiliary = AuxiliaryLearners(algorithm, self.ring)
+        random = None if self.settings.network_settings.deterministic else self.random
+        self.actor = Actor(self.policy, random, self._add_episodes, self.ring, max_episode_steps)
+        self.statistics = Statistics()
+        self.score = ScoreTracker(algorithm, self.statistics)
+        self.self_play: SelfPlay | None = None
+        self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
+        self.normalized = 0  # the rows that the normaliser has seen
+        self.learning = True  # false once the behaviour is finished, and in inference
+        self.learns_elsewhere = False  # in asynchronous workers
+        self._writers: dict[int, SegmentWriter] = {}  # by rollout worker
+        self._episode_listener: Callable[[Episodes], None] | None = None
+
+    @classmethod
+    def for_run(cls, name: str, behavior: str, algorithm: Algorithm, run: RunContext) -> Self:
+        """`behavior` is the environment's name for the behaviour, and `name` the config's."""
+        return cls(name, algorithm, run.settings.env_settings.max_episode_steps)
+
+    @property
+    def steps(self) -> int:
+        return self.actor.steps
+
+    @property
+    def elo(self) -> float | None:
+        return self.self_play.latest.rating if self.self_play else None
+
+    # Acting and learning
+
+    def act(self, steps: Steps, outdated: Sequence[int] = ()) -> Actions:
+        """Store what the agents have observed and earned, and choose their next actions."""
+        check_steps(steps, self.spec, self.name, self.steps)
+        if len(steps.decisions.agent):
+            self.latest = steps.decisions
+        opponent = self.self_play and self.self_play.opponent(steps.team)
+        actions = (opponent or self.actor).step(steps, outdated)
+        if not is_finite(actions.continuous):
+            raise Diverged("An action", self.name, self.steps)
+        return actions
+
+    def abandon(self, copies: Sequence[int] | None) -> None:
+        """Cut off the open episodes in these copies of the environment, or in all, unscored."""
+        for actor in (self.actor, *(self.self_play.actors if self.self_play else ())):
+            actor.abandon(copies)
+
+    def learn(self) -> None:
+        """Make whatever updates are due."""
+        if self.learns_elsewhere:
+            return
+        if self.settings.network_settings.normalize:
+            self._update_normalizer()
+        self.auxiliary.measure_rewards(self.statistics)
+        self._update()
+
+    def stop_learning(self) -> None:
+        """From now on, only act."""
+        self.learning = False
+        self._stop_storing()
+        if not self.policy.stochastic:
+            self.actor.stop_exploring()
+
+    def join_league(self, rules: LeagueRules) -> SelfPlay:
+        assert self.settings.self_play
+        self.self_play = SelfPlay(self.settings.self_play, self.actor, self.random, rules)
+        return self.self_play
+
+    @abstractmethod
+    def _update(self) -> None:
+        """Update the algorithm, if enough new experience has come in."""
+
+    def _update_auxiliary(self, batches: Iterable[Array]) -> None:
+        """Update the reward models on each batch of row numbers, and clone demonstrations once."""
+        self._record(self.auxiliary.update_models(batches, self.steps))
+        self._record(self.auxiliary.clone(self.steps))
+
+    def _update_normalizer(self) -> None:
+        ring, seen = self.ring, self.normalized
+        if ring.count - seen > min(self.steps // 2, ring.capacity // 2, NORMALIZER_INTERVAL):
+            for numbers in ring.spans(max(seen, ring.oldest), ring.count):
+                self.policy.preprocess.update(ring.gather(numbers).observations)
+            self.normalized = ring.count
+
+    def _record(self, statistics: Mapping[str, float]) -> None:
+        check_statistics(statistics, self.name, self.steps)
+        self.statistics.add_means(statistics)
+
+    def _add_episodes(self, episodes: Episodes, rivals: Sequence[Snapshot] = ()) -> None:
+        if self._episode_listener:
+            self._episode_listener(episodes)
+            return
+        self.score.add(episodes)
+        if self.self_play and self.learning:
+            self.self_play.rate(episodes, rivals)
+
+    def _stop_storing(self) -> None:
+        self.actor.stop_storing()
+
+    # Experience that rollout workers play
+
+    def divert_episodes(self, listener: Callable[[Episodes], None]) -> None:
+        """In a worker: hand each ended episode to `listener`, in place of scoring it."""
+        self._episode_listener = listener
+
+    def leave_learning_to_workers(self) -> None:
+        self.learns_elsewhere = True
+
+    def ingest(
+        self, worker: int, result: RolloutResult, rivals: Sequence[Snapshot], *, outdated: bool
+    ) -> None:
+        """Take in what a worker has played, in self-play against `rivals`.
+
+        An `outdated` result was requested before the lessons or the learning team changed, so its
+        episodes are not scored.
+        """
+        self.actor.add_steps(result.steps, has_group_rewards=result.has_group_rewards)
+        if len(result.latest.agent):
+            self.latest = result.latest
+        for episodes in result.episodes:
+            if outdated:
+                self.score.count(episodes)
+            else:
+                self._add_episodes(episodes, rivals)
+        if self.self_play:
+            for team, steps in result.opponent_steps.items():
+                self.self_play.opponents[team].actor.add_steps(steps)
+            for team, episodes in () if outdated else result.opponent_episodes:
+                self.self_play.opponents[team].actor.report(episodes)
+        if not self.learning:
+            return
+        if result.segment:
+            if worker not in self._writers:
+                self._writers[worker] = SegmentWriter(self.ring, worker)
+            self._prioritize(self._writers[worker].append(result.segment), result.errors)
+        self.algorithm.gradient_steps += result.gradient_steps
+        self.statistics.add_means(result.losses)
+
+    def abandon_worker(self, worker: int) -> None:
+        """Cut off the open episodes of a worker that has failed."""
+        if worker in self._writers:
+            self._writers[worker].cut_off()
+
+    def _prioritize(self, numbers: Array, errors: Array | None) -> None:  # noqa: B027
+        """Give new rows their first priorities. Only a trainer with prioritised replay has any."""
+
+    # Saving and resuming
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed run needs besides the algorithm's state dict, as plain data."""
+        return self.score.state_dict() | {
+            "steps": self.steps,
+            "gradient_steps": self.algorithm.gradient_steps,
+            "self_play": self.self_play and self.self_play.state_dict(),
+            "random": self.random.bit_generator.state,
+            "statistics": self.statistics.state(),
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Whatever was not saved, as in a checkpoint of ML-Agents, stays as it is."""
+        state = self.state_dict() | dict(saved)
+        self.start_at(state["steps"])
+        self.score.load_state_dict(state)
+        self.algorithm.gradient_steps = state["gradient_steps"]
+        self.random.bit_generator.state = state["random"]
+        self.statistics.load(state["statistics"])
+        if self.self_play and state["self_play"]:
+            self.self_play.load_state_dict(state["self_play"])
+
+    def replay(self) -> dict[str, Array] | None:
+        """The experience that is to be saved with a checkpoint, if any."""
+        return None
+
+    def start_at(self, steps: int) -> None:
+        self.actor.add_steps(steps - self.steps)

@@ -1,0 +1,179 @@
+"""Training on replayed experience."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.config.hyperparameters import Hyperparameters, ReplaySettings
+from rltrain.errors import RunError, UsageError
+from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
+from rltrain.experience.ring import SavedReplay
+from rltrain.outputs.replay_file import open_replay
+from rltrain.processes.resources import in_words, memory_in_use, memory_limit
+from rltrain.pytree import map_leaves
+from rltrain.specs import Array
+from rltrain.training.trainers.base import Trainer
+
+
+class OffPolicyTrainer(Trainer):
+    """Keeps a replay buffer, which it can save and restore."""
+
+    hyper: Hyperparameters
+    sampler: UniformReplaySampler
+
+    def replay(self) -> dict[str, Array] | None:
+        return self._replay_state() if self.hyper.saves_replay else None
+
+    def restore_replay(self, path: Path) -> None:
+        """Fill the buffer from a saved replay, once the checkpoint is loaded and before any step.
+
+        Raises UsageError if the file is missing, is damaged or does not fit, and RunError if memory
+        runs short or the file cannot be read just now. Either leaves the buffer empty and usable.
+        """
+        try:
+            with open_replay(path) as replay:
+                if not self.ring.fits(replay):
+                    raise UsageError(f"{path} does not fit {self.name}.")
+                self._check_room_for(len(replay["rows"]), path)
+                self.load_replay(replay)
+        except BaseException:
+            self._empty_buffer()
+            raise
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        self.ring.load_state_dict(replay)
+        self.sampler.load(replay)
+        self.normalized = self.ring.count
+
+    def _check_room_for(self, rows: int, path: Path) -> None:
+        """A system that runs out of memory may kill the process, with no error to catch."""
+        size = min(rows, self.ring.capacity) * self.ring.layout.itemsize
+        in_use, limit = memory_in_use(), memory_limit()
+        if in_use + size > limit.size:
+            raise RunError(
+                f"There is not enough memory to load {path}: it needs {in_words(size)} besides the "
+                f"{in_words(in_use)} in use, and {limit}. Resume with more memory, or lower "
+                "hyperparameters.buffer_size, which keeps the newest steps."
+            )
+
+    def _empty_buffer(self) -> None:
+        """Undo as much of `load_replay` as was done."""
+        self.ring.clear()
+        self.sampler.clear()
+        self.normalized = 0
+
+    def _replay_state(self) -> dict[str, Array]:
+        return self.ring.state_dict() | self.sampler.state()
+
+    def _single_steps(self, batches: int) -> Iterator[Array]:
+        """Row numbers for the reward models."""
+        sampler = UniformReplaySampler(self.ring, 1, self.random)
+        return (sampler.draw(self.hyper.batch_size, 0)[0] for _ in range(batches))
+
+
+BATCHES_DRAWN_AT_ONCE, BYTES_DRAWN_AT_ONCE = 16, 100_000
+
+
+class ReplayTrainer(OffPolicyTrainer):
+    """Makes one update on a batch of replayed steps after every `steps_per_update` steps."""
+
+    algorithm: ReplayAlgorithm
+    hyper: ReplaySettings
+
+    def __init__(
+        self, name: str, algorithm: ReplayAlgorithm, max_episode_steps: int | None
+    ) -> None:
+        super().__init__(name, algorithm, max_episode_steps)
+        assert isinstance(self.settings.hyperparameters, ReplaySettings)
+        self.hyper = hyper = self.settings.hyperparameters
+        shared = self.ring, self.sequence_length, self.random
+        self.sampler = UniformReplaySampler(*shared)
+        if hyper.prioritized_replay:
+            self.sampler = PrioritizedReplaySampler(*shared, **attrs.asdict(hyper.priority))
+        self._batches = self._draw_batches()
+        self._next_update = float(hyper.warm_up)  # the step at which it is due
+
+    def _update(self) -> None:
+        while self.steps >= self._next_update:
+            due = self._next_update
+            self._next_update += self.hyper.steps_per_update
+            self._replay_batch()
+            if self.auxiliary.models or self.auxiliary.cloning:
+                self._update_auxiliary_between(due, until=self._next_update)
+
+    def _replay_batch(self) -> None:
+        starts, batch = next(self._batches)
+        errors, statistics = self.algorithm.update(batch, self.steps)
+        self._record(statistics)
+        if self.hyper.prioritized_replay:
+            self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+
+    def _prioritize(self, numbers: Array, errors: Array | None) -> None:
+        if errors is not None:
+            self.sampler.update(numbers, errors)
+
+    def errors(self, numbers: Array) -> Array:
+        """How badly the sequences that start at these rows are predicted, without learning."""
+        count = self.hyper.batch_size // self.sequence_length
+        errors = [np.zeros(0, np.float32)]
+        for starts in np.resize(numbers, (-(-len(numbers) // count), count)):
+            batch = self._transitions(starts, np.ones(count, np.float32))
+            errors.append((self.algorithm.errors(batch).numpy(force=True) * batch.valid).max(0))
+        return np.concatenate(errors)[: len(numbers)]
+
+    def _draw_batches(self) -> Iterator[tuple[Array, Transitions[Array]]]:
+        """Small batches are drawn several at once, for the cost of one, unless priorities move."""
+        hyper, count = self.hyper, self.hyper.batch_size // self.sequence_length
+        fitting = BYTES_DRAWN_AT_ONCE // (hyper.batch_size * self.ring.layout.itemsize)
+        together = 1 if hyper.prioritized_replay else max(1, min(fitting, BATCHES_DRAWN_AT_ONCE))
+        while True:
+            progress = self.steps / self.settings.max_steps
+            starts, importance = self.sampler.draw(together * count, progress)
+            columns = self._transitions(starts, importance)[:-1]  # those that are [T, B]
+            for first in range(0, len(starts), count):
+                part = np.s_[first : first + count]
+                batch = map_leaves(itemgetter(np.s_[:, part]), columns)
+                yield starts[part], Transitions._make((*batch, importance[part]))
+
+    def _update_auxiliary_between(self, since: float, until: float) -> None:
+        """Clone once, and make the updates of the reward models that fall between these steps."""
+        period = self.hyper.reward_signal_steps_per_update
+        self._update_auxiliary(self._single_steps(int(until // period) - int(since // period)))
+
+    def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
+        length, ahead = self.sequence_length, self.hyper.n_step
+        chains = follow(self.ring, starts, length + ahead)
+        rows, following, moves = (
+            chains.window(0, length),
+            chains.window(ahead, length),
+            chains.moves(),
+        )
+        # With one step of lookahead, these are all the transitions there are to score.
+        span = length + ahead - 1
+        scored = (
+            (rows, following) if ahead == 1 else (chains.window(0, span), chains.window(1, span))
+        )
+        reward, discount = n_step(*self.auxiliary.rewards(*scored), moves, ahead)
+        valid = moves[:length].astype(np.float32)
+        return Transitions(rows, following, reward, discount, valid, importance)
+
+    def start_at(self, steps: int) -> None:
+        super().start_at(steps)
+        self._next_update = steps + self.hyper.warm_up
+
+    def _replay_state(self) -> dict[str, Array]:
+        return super()._replay_state() | {"next_update": np.array(self._next_update)}
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        super().load_replay(replay)
+        # A behaviour that finished before the others went on taking steps, and owes no updates.
+        earliest = self.steps + max(0, self.hyper.warm_up - self.ring.count)
+        self._next_update = max(float(replay["next_update"]), earliest)
+
+    def _empty_buffer(self) -> None:
+        super()._empty_buffer()
+        self.start_at(self.steps)

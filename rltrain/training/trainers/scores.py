@@ -1,0 +1,86 @@
+"""How a behaviour is doing, in training episodes and in evaluations."""
+
+from collections import deque
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import attrs
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.experience.episodes import Episodes
+from rltrain.outputs.statistics import Statistics
+
+RECENT = 100  # episodes, over which the mean reward is taken
+
+
+@attrs.frozen
+class EvaluationRecord:
+    """How a behaviour has done in evaluations, since its lessons last changed."""
+
+    lessons: dict[str, int] = attrs.Factory(dict)
+    best: float | None = None
+    since_best: int = 0  # evaluations
+
+
+class ScoreTracker:
+    """Keeps a behaviour's recent returns, and adds each episode to its statistics."""
+
+    def __init__(self, algorithm: Algorithm, statistics: Statistics) -> None:
+        self._algorithm, self._statistics = algorithm, statistics
+        self.episodes = 0
+        self._lessons: dict[str, int] | None = None  # in which the returns' episodes began
+        self.returns: deque[float] = deque(maxlen=RECENT)
+        self.new_returns: list[float] = []  # until the curriculum takes them
+        self.evaluations = EvaluationRecord()
+
+    @property
+    def mean_reward(self) -> float | None:
+        return fmean(self.returns) if self.returns else None
+
+    def take_new_returns(self) -> list[float]:
+        """The returns, without group rewards, of the episodes that ended since the last call."""
+        returns, self.new_returns = self.new_returns, []
+        return returns
+
+    def set_evaluations(self, record: EvaluationRecord) -> None:
+        self.evaluations = record
+
+    def count(self, episodes: Episodes) -> None:
+        """Count these episodes without scoring them."""
+        self.episodes += len(episodes.reward)
+
+    def enter_lessons(self, lessons: Mapping[str, int]) -> None:
+        """Forget the returns of other lessons, so that they are not judged as those of these."""
+        if self._lessons not in (None, lessons):
+            self.returns.clear()
+            self.new_returns.clear()
+        self._lessons = dict(lessons)
+
+    def add(self, episodes: Episodes) -> None:
+        """The curves show every episode. The returns hold only those of the present lessons."""
+        own, total = episodes.reward.tolist(), episodes.reward + episodes.group_reward
+        self.count(episodes)
+        current = ~episodes.outdated
+        self.returns += total[current].tolist()
+        self.new_returns += episodes.reward[current].tolist()
+        add = self._statistics.add
+        add("Environment/Cumulative Reward", own, "histogram")
+        if self._algorithm.learns_in_groups:
+            add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
+        add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
+        if extrinsic := self._algorithm.settings.reward_signals.get("extrinsic"):
+            add("Policy/Extrinsic Reward", (extrinsic.strength * total).tolist())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": self.episodes,
+            "returns": list(self.returns),
+            "lessons_of_returns": self._lessons,
+            "standing": attrs.asdict(self.evaluations),  # stored files have it under this key
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.episodes, self.evaluations = state["episodes"], EvaluationRecord(**state["standing"])
+        self.returns += state["returns"]
+        self._lessons = state.get("lessons_of_returns")

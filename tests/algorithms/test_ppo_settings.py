@@ -1,0 +1,123 @@
+"""The settings that PPO and POCA have beyond ML-Agents', against values worked by hand."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from torch.testing import assert_close
+
+from rltrain.algorithms.ppo import RewardScale
+from rltrain.config.loading import convert_config
+from rltrain.experience.rollouts import Rollouts
+from tests.support import GOAL, VECTOR, Crowd, algorithm_for, spec_of
+from tests.workflows.runs import Run
+
+
+def chain(*rewards):
+    """One trajectory that is cut short, with a discount of a half."""
+    reward = np.float32(rewards).reshape(len(rewards), -1)
+    return reward, np.full_like(reward, 0.5), np.array([*range(1, len(rewards)), -1])
+
+
+def test_the_reward_scale_is_the_root_mean_square_of_all_returns_so_far():
+    scale = RewardScale()
+    assert scale.update(*chain(0, 0)) == 1  # with nothing to go by
+    assert scale.update(*chain(1, 4)) == approx(math.sqrt((3**2 + 4**2) / 4))
+    assert scale.update(*chain([-7, 2])) == approx(math.sqrt((25 + (-7 + 2) ** 2) / 5))
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_normalized_rewards_teach_the_same_at_any_size(trainer):
+    def learn(strength):
+        learner = algorithm_for(
+            spec_of(),
+            trainer_type=trainer,
+            hyperparameters={"normalize_rewards": True, "num_epoch": 1},
+            reward_signals={"extrinsic": {"strength": strength}},
+        )
+        crowd = Crowd(learner.policy, 100)
+        rollouts = Rollouts(crowd.ring, 8, 4, 1)
+        for _ in range(5):
+            crowd.step([1, 2, 3])
+        rollout = rollouts.take_if_full()
+        reward = strength * crowd.ring.gather(rollout.numbers).reward[:, None]
+        statistics = learner.learn(rollout, reward, np.full_like(reward, 0.9), 0)
+        return learner.optimizer.momentum, statistics["Policy/Extrinsic Value Estimate"]
+
+    (gradient, value), (other_gradient, other_value) = learn(1.0), learn(1000.0)
+    assert_close(gradient, other_gradient)
+    assert other_value == approx(1000 * value, rel=1e-4)  # shown in the rewards' own units
+
+
+def test_the_reward_scale_is_resumed_and_returns_are_reported_raw(tmp_path):
+    plain, normalized = Run(tmp_path, "plain"), Run(tmp_path, "normalized")
+    still = {"behaviors.A.hyperparameters.learning_rate": 0}  # so that both play alike
+    settings = still | {"behaviors.A.hyperparameters.normalize_rewards": True}
+    plain.train(still)
+    normalized.train(settings)
+    assert normalized.curve() == plain.curve()
+
+    before = normalized.checkpoint().state
+    normalized.train(settings, resume=True, max_steps=110)  # too short for another rollout
+    after = normalized.checkpoint().state
+    for name in ("reward_scale.count", "reward_scale.mean_square"):
+        assert after[name] == before[name] > 0
+
+
+@pytest.mark.parametrize(
+    ("joint", "ratios", "loss"),
+    [
+        (False, [1.5, 0.9], -(1.2 + 0.9) / 2),
+        (True, [1.5, 0.9], -1.2),  # 1.35 is clipped
+        (True, [1.5, 0.6], -0.9),  # the product is not, though a factor would be
+    ],
+)
+def test_a_joint_ratio_is_the_product_over_dimensions_and_branches(joint, ratios, loss):
+    ppo = algorithm_for(
+        spec_of(continuous=1, branches=(2,)), hyperparameters={"joint_ratio": joint}
+    )
+    # With features of zero, the policy is a standard normal and a fair coin.
+    now = torch.tensor([[[1 / math.sqrt(math.tau), 0.5]]])
+    rows = (
+        Crowd(ppo.policy, 1)
+        .ring.gather(np.zeros((1, 1), int))
+        ._replace(
+            mask=torch.ones(1, 1, 2, dtype=bool),
+            sample=torch.zeros(1, 1, 1),
+            discrete=torch.zeros(1, 1, 1, dtype=int),
+            log_prob=(now / torch.tensor(ratios)).log(),
+        )
+    )
+    advantage, valid, clip = torch.ones(1, 1, 1), torch.ones(1, 1), torch.tensor(0.2)
+    found, _ = ppo.policy_losses(torch.zeros(1, 1, 8), rows, advantage, valid, clip)
+    assert found.item() == approx(loss)
+
+
+def test_the_initial_deviation_is_that_of_the_sample_which_is_three_actions_wide():
+    policy = algorithm_for(spec_of(branches=()), hyperparameters={"initial_std": 0.6}).policy
+    no_mask, noise = torch.ones(1, 0, dtype=bool), torch.tensor([[1.0, -2.0]])
+    choice = policy.choose(torch.zeros(1, 8), no_mask, noise)
+    assert choice.continuous[0].tolist() == approx([0.2, -0.4])
+
+
+@pytest.mark.parametrize("sensor", [VECTOR, GOAL], ids=["dense", "hypernetwork"])
+@pytest.mark.parametrize(
+    ("activation", "expected"),
+    [("swish", [-0.2689, 1.7616]), ("relu", [0, 2]), ("tanh", [-0.7616, 0.9640])],
+)
+def test_the_activation_follows_the_hidden_layers(sensor, activation, expected):
+    network = {"activation": activation, "hidden_units": 2, "num_layers": 1}
+    body = algorithm_for(spec_of(sensor), network_settings=network).policy.body
+    (body.hyper or body.layers[0]).bias.data = torch.tensor([-1.0, 2.0])
+    features, _ = body([torch.zeros(1, 1, *sensor.shape)], torch.zeros(1, 0))
+    assert features[0, 0].tolist() == approx(expected, abs=1e-4)
+
+
+def test_a_converted_config_has_none_of_these_settings():
+    text = convert_config(Path(__file__).parents[2] / "configs" / "legacy_flat.yaml")
+    assert "hidden_units" in text
+    for key in ("activation", "joint_ratio", "normalize_rewards", "initial_std"):
+        assert key not in text
