@@ -14,7 +14,7 @@ AGENTS, BATCH, CALLS = 1000, 64, 500
 
 
 def filled(capacity: int, random: np.random.Generator) -> PrioritizedReplaySampler:
-    ring = Ring(SPEC, capacity, memory=0, critic_memory=0, sample=0, log_prob=0)
+    ring = Ring(SPEC, capacity, memory=0, critic_memory=0, sample=0, policy_info=0)
     indices = np.arange(AGENTS)
     ring.reserve(AGENTS)
     while ring.count < capacity:

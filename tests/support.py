@@ -95,7 +95,7 @@ class Crowd:
             memory=policy.body.memory_size,
             critic_memory=policy.memory_size,
             sample=policy.sample_size,
-            log_prob=policy.log_prob_size,
+            policy_info=policy.info_size,
         )
         self.scores = []  # the actor's reports
         self.actor = Actor(policy, np.random.default_rng(seed), self.scores.append, self.ring)

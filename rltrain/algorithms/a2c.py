@@ -14,7 +14,7 @@ from rltrain.experience.rollouts import Rollout, one_batch
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.returns import generalized_advantage
 from rltrain.maths.schedules import BETA_FLOOR
-from rltrain.networks.body import Body
+from rltrain.networks.body import build_body
 from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
@@ -35,7 +35,7 @@ class A2C(OnPolicyAlgorithm):
         self.policy = GaussianPolicy(spec, network)
         # Clipping plays down the few batches that hold an ending, so an unbounded critic that
         # bootstraps over a few steps drifts far above any return, and takes the policy with it.
-        bounded = Body(spec.observations, attrs.evolve(network, activation="tanh"))
+        bounded = build_body(spec, attrs.evolve(network, activation="tanh"), "critic")
         self.critic = ValueCritic(bounded, len(self.signals))
         self.critic_memory_size = self.critic.body.memory_size
         self.optimizer = Optimizer(self.parameters(), self.hyper)

@@ -28,7 +28,7 @@ TAGS = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy", "Policy/KL 
 
 
 class Windows(NamedTuple, Generic[Data]):
-    """B stretches of at most T steps, each within one episode."""
+    """B sequences of at most T steps, each within one episode."""
 
     rows: Rows[Data]  # [T + 1, B] the decisions, then the row that is bootstrapped from
     reward: Data  # [T, B, S]
@@ -89,7 +89,10 @@ class ACER(Algorithm):
         statistics = policy.statistics(policy.body(inputs, memory)[0])
         pi = policy.distribution(statistics, rows.mask)
         with torch.no_grad():
-            mu, average = policy.distribution(rows.log_prob, rows.mask), self.target_policy.network
+            mu, average = (
+                policy.distribution(rows.policy_info, rows.mask),
+                self.target_policy.network,
+            )
             average_statistics = average.statistics(average.body(inputs, memory)[0])
             sample, discrete = policy.draw(pi, rows.mask, noise)
             samples = torch.cat([rows.sample[None], sample[None], pi.shifted(normal)])
@@ -162,7 +165,7 @@ def policy_objective(
     choice_values: Tensor,  # [T, B, C] what each choice adds to Q
     truncation: float,
 ) -> Tensor:  # [T, B]
-    """Its gradient is the truncated policy gradient with bias correction (eq. 9 and 15).
+    """An objective that gives the truncated policy gradient with bias correction (eq. 9, 15).
 
     The correction is an expectation over pi. A branch sums over its own choices, and takes the
     rest of the action from the draw. So a lone branch is exact, and a Gaussian has one sample.

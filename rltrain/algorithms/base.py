@@ -1,7 +1,9 @@
 """What trainers ask of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -18,10 +20,13 @@ from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 
 class Algorithm(nn.Module, ABC):
-    """A policy and the means to improve it. Its state dict holds all that it has learned."""
+    """A policy and the means to improve it. Its state dict holds all that it has learned.
+
+    Its networks are in evaluation mode, except while the trainer calls `learn` or `update`.
+    """
 
     policy: Policy
-    critic_memory_size = team_size = 0  # of what it keeps in each row
+    critic_memory_size = team_size = 0  # the widths of those columns of the ring
     learns_in_groups = False
 
     def __init__(
@@ -36,10 +41,25 @@ class Algorithm(nn.Module, ABC):
     def suits(actions: ActionSpec) -> bool:
         return True
 
+    @contextmanager
+    def training_mode(self) -> Iterator[None]:
+        # `train()` would take a tenth of a small network's update.
+        for attributes in self._attributes_of_modules:
+            attributes["training"] = True
+        try:
+            yield
+        finally:
+            for attributes in self._attributes_of_modules:
+                attributes["training"] = False
+
+    @cached_property
+    def _attributes_of_modules(self) -> list[dict[str, object]]:
+        return [vars(module) for module in self.modules()]
+
     def learning_rate(
         self, step: int, start: float | None = None, schedule: Schedule | None = None
     ) -> float:
-        """An optimiser's rate. What it has no setting for is as for the policy."""
+        """The learning rate at this step. `start` and `schedule` default to the policy's."""
         hyper = self.settings.hyperparameters
         if schedule is None:
             schedule = hyper.learning_rate_schedule
@@ -54,6 +74,8 @@ class Algorithm(nn.Module, ABC):
 
 
 class OnPolicyAlgorithm(Algorithm):
+    """Learns from rollouts of its own policy, each used once."""
+
     @abstractmethod
     def learn(
         self,
@@ -81,6 +103,8 @@ class Transitions(NamedTuple, Generic[Data]):
 
 
 class ReplayAlgorithm(Algorithm):
+    """Learns from batches that are drawn from a replay buffer."""
+
     @property
     def value_tags(self) -> list[str]:
         return [f"Policy/{signal} Value" for signal in self.signals]
@@ -90,7 +114,7 @@ class ReplayAlgorithm(Algorithm):
         """Take a gradient step. Return the [T, B] errors, as priorities, and statistics by tag."""
 
     def errors(self, batch: Transitions[Array]) -> Tensor:
-        """The same errors without the step. Only Ape-X's actors ask for them."""
+        """The errors of `update`, with no step taken. Workers that give priorities use this."""
         raise NotImplementedError
 
 
@@ -100,7 +124,7 @@ def following_memory(
     inputs: Sequence[Tensor],  # [T, B, *shape] each, of `batch.rows`
     n_step: int,
 ) -> Tensor:  # [B, memory_size] before the first of `batch.following`
-    """The body's own memory of the steps on the way, if the sequences hold them all.
+    """The memory with which to read `batch.following`, computed by the body where it can be.
 
     The stored memory was written by older weights, and may lack what the body has learned to keep.
     """

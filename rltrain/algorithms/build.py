@@ -49,7 +49,7 @@ def build_algorithm(
             )
         with torch.random.fork_rng(devices=[]), device:
             torch.manual_seed(int(random.integers(2**63)))
-            return algorithm(spec, settings, random)
+            return algorithm(spec, settings, random).eval()
     except UsageError as error:
         raise UsageError(f"Behavior {name!r}: {error}") from None
 

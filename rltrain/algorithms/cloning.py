@@ -21,21 +21,21 @@ EPOCHS = 3
 
 
 class SecondOptimizer(Optimizer):
-    """For weights that must stay in another optimiser's tensor. Its own holds only their change."""
+    """Moves weights that another optimiser holds. Its own flat tensor holds only each change."""
 
     def __init__(self, weights: Iterable[nn.Parameter], hyper: Hyperparameters) -> None:
         weights = [weight for weight in weights if weight.numel()]
-        homes = [weight.data for weight in weights]
+        originals = [weight.data for weight in weights]
         super().__init__(weights, hyper)
-        self._homes, self._changes = homes, [weight.data for weight in weights]
-        for weight, home in zip(weights, homes, strict=True):
-            weight.data = home
+        self._originals, self._changes = originals, [weight.data for weight in weights]
+        for weight, original in zip(weights, originals, strict=True):
+            weight.data = original
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         self.flat.zero_()
         super().apply_gradient(gradient, learning_rate)
-        for home, change in zip(self._homes, self._changes, strict=True):
-            home.add_(change)
+        for original, change in zip(self._originals, self._changes, strict=True):
+            original.add_(change)
 
 
 class Cloning:
@@ -46,8 +46,7 @@ class Cloning:
         )
         self._gradient = Captured(self.gradient, self.policy.device)
 
-    def study(self, expert: Demonstrations) -> None:
-        """Called before the first update."""
+    def set_demonstrations(self, expert: Demonstrations) -> None:
         memory = self.algorithm.settings.network_settings.memory
         self.expert = expert
         self._places, self._valid = expert.sequences(memory.sequence_length if memory else 1)

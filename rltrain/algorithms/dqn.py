@@ -56,7 +56,7 @@ class DQN(ReplayAlgorithm):
         elif self.gradient_steps % hyper.target_update_interval == 0:
             self.target.follow(optimizer, 1.0)
         if overflow > self._overflow_limit:
-            self._overflow_limit = np.inf  # to say it once
+            self._overflow_limit = np.inf  # so that the warning is given once
             logger.warning(
                 "Discounted returns are being cut off at value_min %g and value_max %g. Widen "
                 "those hyperparameters, or lower the reward signal's strength.",

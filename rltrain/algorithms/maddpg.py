@@ -38,7 +38,7 @@ ALONE: Peers[Array] = Peers()
 
 
 class MADDPG(ReplayAlgorithm):
-    """It is built with its policy alone, which is all that a saved model needs."""
+    """It begins with a policy alone, as a saved model needs. `add_agent` adds the critics."""
 
     policy: Ensemble
 
@@ -105,7 +105,7 @@ class MADDPG(ReplayAlgorithm):
         others: Sequence[PeerRows[Tensor]],
         noise: Tensor,
     ) -> Tensor:  # [T, B, S]
-        """All who decide next do so by their target policies. The others' actions stand."""
+        """The critic's target. Agents that decide next use their target policies."""
         hyper, following, actions = self.hyper, batch.following, []
         for member, (rows, _, deciding) in zip(critic.others, others, strict=True):
             action = self.algorithms[member.behavior].target_action(
@@ -120,7 +120,7 @@ class MADDPG(ReplayAlgorithm):
 
     def target_action(self, rows: Rows[Tensor], noise: Tensor) -> Tensor:
         inputs = self.policy.preprocess(rows.observations)
-        return self.target_policy.network.act(inputs, rows.mask, noise, rows.log_prob)[0]
+        return self.target_policy.network.act(inputs, rows.mask, noise, rows.policy_info)[0]
 
     def actor_gradient(
         self,
@@ -132,7 +132,7 @@ class MADDPG(ReplayAlgorithm):
         """Only the agent's own action is chosen anew, by the sub-policy that played (eq. 5, 9)."""
         state = self.state(critic, rows, others, [each.rows.sample for each in others])
         inputs, no_noise = state[: len(rows.observations)], torch.zeros_like(rows.sample)
-        action, logits = self.policy.act(inputs, rows.mask, no_noise, rows.log_prob)
+        action, logits = self.policy.act(inputs, rows.mask, no_noise, rows.policy_info)
         value = critic.networks[0](state, rows.memory[0], action).mean((-2, -1))
         loss = masked_mean(LOGIT_PENALTY * logits.square().sum(-1) - value, valid)
         return self.actor_optimizer.gradient(loss), loss.detach()
@@ -144,7 +144,7 @@ class MADDPG(ReplayAlgorithm):
         others: Sequence[PeerRows[Tensor]],
         actions: Sequence[Tensor],
     ) -> list[Tensor]:
-        """All that a critic takes besides the agent's own action. The absent are all zeros."""
+        """All that a critic takes besides the agent's own action. An absent agent is zeros."""
         state = self.policy.preprocess(rows.observations)
         for member, other, action in zip(critic.others, others, actions, strict=True):
             inputs = self.algorithms[member.behavior].policy.preprocess(other.rows.observations)
@@ -155,7 +155,7 @@ class MADDPG(ReplayAlgorithm):
 
 
 class Critic(nn.Module):
-    """One agent's. To it, the others' observations and actions are further sensors."""
+    """One agent's critic. It takes the others' observations and actions as further sensors."""
 
     def __init__(
         self, learner: MADDPG, others: Sequence[Member], specs: Sequence[BehaviorSpec]

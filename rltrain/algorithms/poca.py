@@ -80,7 +80,7 @@ class POCA(ProximalAlgorithm):
             | self.means("Baseline Estimate", unit * baseline)
         )
 
-    def judge(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def value_and_baseline(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The value and the baseline, [T, B, S], and the critic's next memory."""
         rows, present = team
         choices = one_hot(rows.discrete, self.spec.actions.branches)
@@ -88,8 +88,10 @@ class POCA(ProximalAlgorithm):
         return self.critic(self.policy.preprocess(rows.observations), actions, present, memory)
 
     def estimate(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The same for one step, with the value and the baseline together as [B, 2, S]."""
-        value, baseline, memory = self.judge(map_leaves(lambda each: each[None], team), memory)
+        """The value and the baseline of one step, as [B, 2, S], and the next memory."""
+        value, baseline, memory = self.value_and_baseline(
+            map_leaves(lambda each: each[None], team), memory
+        )
         return torch.stack([value[0], baseline[0]], 1), memory
 
     def gradient(
@@ -106,7 +108,7 @@ class POCA(ProximalAlgorithm):
         features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
         policy_loss, entropy = self.policy_losses(features, rows, advantage, valid, clip)
 
-        value, baseline, _ = self.judge(team, rows.critic_memory[0])
+        value, baseline, _ = self.value_and_baseline(team, rows.critic_memory[0])
         value_loss = masked_mean((target - value).square().mean(-1), valid)
         trusted = old_baseline + (baseline - old_baseline).clamp(-clip, clip)
         errors = torch.maximum((target - baseline).square(), (target - trusted).square())

@@ -15,7 +15,7 @@ from rltrain.experience.rollouts import Rollout
 from rltrain.maths.losses import clipped_policy_loss, masked_mean
 from rltrain.maths.returns import generalized_advantage, linked_sum, standardized
 from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR
-from rltrain.networks.body import Body
+from rltrain.networks.body import build_body
 from rltrain.networks.critics import ValueCritic
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
@@ -57,10 +57,10 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self,
         rollout: Rollout,
         gradient_of: Captured[tuple[Tensor, Tensor]],
-        given: Callable[[Array], tuple[object, ...]],  # what else it takes, for some decisions
+        given: Callable[[Array], tuple[object, ...]],  # its other arguments, for these decisions
         step: int,
     ) -> dict[str, float]:
-        """Several epochs of minibatches."""
+        """Take a gradient step on each minibatch of each epoch. Return statistics by tag."""
         hyper, learning_rate = self.hyper, self.learning_rate(step)
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
@@ -87,7 +87,7 @@ class PPO(ProximalAlgorithm):
     ) -> None:
         super().__init__(spec, settings, random)
         shared, network = self.hyper.shared_critic, settings.network_settings
-        body = self.policy.body if shared else Body(spec.observations, network)
+        body = self.policy.body if shared else build_body(spec, network, "critic")
         self.critic = ValueCritic(body, len(self.signals))
         self.critic_memory_size = body.memory_size
         self.optimizer = Optimizer(self.parameters(), self.hyper)

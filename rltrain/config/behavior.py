@@ -3,15 +3,16 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from attrs import NOTHING, Factory, frozen
+from attrs import NOTHING, Factory, evolve, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+Role = Literal["actor", "critic", "reward"]  # of a network
 
 
 def _check_even(size: int) -> str | None:
@@ -56,6 +57,10 @@ class NetworkSettings:
         structural=True,
     )
     deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
+
+    def for_role(self, role: Role) -> Self:
+        """The settings of a network in this role. A reward model scores single steps."""
+        return evolve(self, memory=None) if role == "reward" else self
 
 
 @frozen(kw_only=True)

@@ -40,7 +40,7 @@ class Rows(NamedTuple, Generic[Data]):
     continuous: Data  # this and the next three are the policy's `Choice`
     discrete: Data
     sample: Data
-    log_prob: Data
+    policy_info: Data
     reward: Data  # for this row's action
     group_reward: Data
     agent: Data
@@ -52,6 +52,15 @@ class Rows(NamedTuple, Generic[Data]):
     terminal: Data  # final, and the episode truly ended
     next: Data  # the number of the agent's next row
 
+    @property
+    def log_prob(self) -> Data:
+        """A `GaussianPolicy`'s info: the log-probability of each dimension and branch taken."""
+        return self.policy_info
+
+
+# The ring's field for each column after the observations. Saved replays fix these names.
+COLUMN_FIELDS = [name.replace("policy_info", "log_prob") for name in Rows._fields[1:]]
+
 
 class Ring:
     def __init__(
@@ -62,7 +71,7 @@ class Ring:
         memory: int,
         critic_memory: int,
         sample: int,
-        log_prob: int,
+        policy_info: int,
         team: int = 0,
     ) -> None:
         """The keywords give the widths of those columns."""
@@ -78,7 +87,7 @@ class Ring:
                 ("discrete", np.int64, (len(spec.actions.branches),)),
                 ("continuous", np.float32, (spec.actions.continuous_size,)),
                 ("sample", np.float32, (sample,)),
-                ("log_prob", np.float32, (log_prob,)),
+                ("log_prob", np.float32, (policy_info,)),  # see COLUMN_FIELDS
                 ("memory", np.float32, (memory,)),
                 ("critic_memory", np.float32, (critic_memory,)),
                 ("reward", np.float32),
@@ -177,7 +186,7 @@ class Ring:
         rows = self.pending
         rows.time[indices], rows.agent[indices] = self.time + 1, decisions.agent
         columns = (*rows.observations, rows.mask, rows.group, rows.memory, rows.age)
-        columns += (rows.continuous, rows.discrete, rows.sample, rows.log_prob)
+        columns += (rows.continuous, rows.discrete, rows.sample, rows.policy_info)
         given = (*decisions.observations, decisions.mask, decisions.group, memory, age, *choice)
         for column, values in zip(columns, given, strict=True):
             if values.size:
@@ -276,7 +285,7 @@ class Ring:
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])
-        return Rows(observations, *[table[name] for name in Rows._fields[1:]])
+        return Rows(observations, *[table[name] for name in COLUMN_FIELDS])
 
     def state_dict(self) -> dict[str, Array]:
         """The rows are views of the ring, and not copies."""

@@ -1,4 +1,4 @@
-"""ACER's policy, which leaves its whole distribution with each action, and its critic."""
+"""ACER's policy, which stores its whole distribution with each action, and its critic."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.config.behavior import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
-from rltrain.networks.body import Body
+from rltrain.networks.body import build_body
 from rltrain.networks.layers import dense, perceptron, scaled_dense
 from rltrain.networks.policy import Choice, Policy
 from rltrain.specs import BehaviorSpec
@@ -30,7 +30,7 @@ class ACERPolicy(Policy):
         self.spread = scaled_dense(self.body.size, size, gain=0.2)
         self.logits = scaled_dense(self.body.size, choices, gain=0.1)
         self.parts = size, size, choices
-        self.sample_size, self.log_prob_size = size, sum(self.parts)
+        self.sample_size, self.info_size = size, sum(self.parts)
 
     def statistics(self, features: Tensor) -> Tensor:  # [..., 2A + C]
         """All that defines the distribution: means, log deviations and logits."""
@@ -77,7 +77,7 @@ class DuelingCritic(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
         super().__init__()
-        self.body = Body(spec.observations, settings)
+        self.body = build_body(spec, settings, "critic")
         features, size, width = self.body.size, spec.actions.continuous_size, settings.hidden_units
         self.base = dense(features, signals)
         self.choices = scaled_dense(features, signals * spec.actions.mask_size, gain=0.1)

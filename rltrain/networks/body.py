@@ -7,20 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.behavior import NetworkSettings, Role
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron
 from rltrain.networks.visual import visual_encoder
-from rltrain.specs import ObservationSpec
+from rltrain.specs import BehaviorSpec, ObservationSpec
 
 
 class MixedPrecision:
+    """Whether hidden layers are computed in bfloat16."""
+
     device_type: str | None = None  # on which it is in force, throughout the process
 
     @classmethod
     def region(cls) -> AbstractContextManager[Any]:
-        """The caller casts what leaves it back to the weights' type."""
+        """A context for those layers. The caller casts their results to the weights' type."""
         if cls.device_type is None:
             return nullcontext()
         # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.
@@ -62,7 +64,10 @@ class Encoder(nn.Module):
 
 
 class Body(nn.Module):
-    """Takes sequences. Without an LSTM they are one step long and the memory is empty."""
+    """All of a network but its output layers. Make one with `build_body`.
+
+    It takes sequences. Without an LSTM they are one step long, and the memory is empty.
+    """
 
     def __init__(
         self, specs: Sequence[ObservationSpec], settings: NetworkSettings, extra_size: int = 0
@@ -92,3 +97,16 @@ class Body(nn.Module):
                 features = self.hyper(features, torch.cat(goals, -1))
         features = features.to(inputs[0].dtype).unflatten(0, inputs[0].shape[:2])
         return (features, memory) if self.lstm is None else self.lstm(features, memory)
+
+    def encode(self, inputs: Sequence[Tensor], *extra: Tensor) -> Tensor:  # [B, size]
+        """For a body without memory: the features of [B, *shape] steps that are in no sequence."""
+        no_memory = inputs[0].new_zeros(len(inputs[0]), 0)
+        features, _ = self([x[None] for x in inputs], no_memory, *(x[None] for x in extra))
+        return features[0]
+
+
+def build_body(
+    spec: BehaviorSpec, settings: NetworkSettings, role: Role, extra_size: int = 0
+) -> Body:
+    """The body of an actor, a critic or a reward model. It also takes `extra_size` more inputs."""
+    return Body(spec.observations, settings.for_role(role), extra_size)

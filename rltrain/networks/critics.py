@@ -1,4 +1,4 @@
-"""The critic of PPO and A2C, with an estimate for each of S reward signals."""
+"""Critics of states and of actions, with an estimate for each of S reward signals."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,15 @@ from torch import Tensor, nn
 
 from rltrain.capture.captured import RowWise
 from rltrain.config.behavior import NetworkSettings
-from rltrain.networks.body import Body
+from rltrain.networks.body import Body, build_body
 from rltrain.networks.layers import dense, perceptron
 from rltrain.networks.policy import Policy
 from rltrain.specs import BehaviorSpec
 
 
 class ValueCritic(nn.Module):
+    """V: the value of a state."""
+
     def __init__(self, body: Body, signals: int) -> None:
         super().__init__()
         self.body, self.head = body, dense(body.size, signals)
@@ -24,7 +26,7 @@ class ValueCritic(nn.Module):
         return self.head(features), memory
 
     def estimator(self, policy: Policy) -> RowWise:
-        """The same for one step of stored observations, as `Rollout.estimate` asks for it."""
+        """This critic as `Rollout.estimate` calls it: on one step of stored observations."""
 
         def estimate(observations: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
             value, memory = self([x[None] for x in policy.preprocess(observations)], memory)
@@ -34,7 +36,7 @@ class ValueCritic(nn.Module):
 
 
 class ActionCritic(nn.Module):
-    """The value of an action that is given as a vector, for each of some further choices."""
+    """Q: the value of an action vector, with a separate estimate for each of `choices`."""
 
     def __init__(
         self,
@@ -47,7 +49,7 @@ class ActionCritic(nn.Module):
         super().__init__()
         # An action enters after the memory, which must not hold actions that were never taken.
         late, width = action_size and settings.memory, settings.hidden_units
-        self.body = Body(spec.observations, settings, 0 if late else action_size)
+        self.body = build_body(spec, settings, "critic", 0 if late else action_size)
         joined = self.body.size + action_size
         self.late = perceptron(joined, width, 1, settings.activation) if late else None
         self.head = dense(width if late else self.body.size, signals * choices)

@@ -16,9 +16,9 @@ from rltrain.specs import Array, BehaviorSpec
 
 
 class Ensemble(DeterministicPolicy):
-    """It is itself the first sub-policy, which plays when there is no noise, and is exported.
+    """Several policies. This object is the first, which plays without noise and is exported.
 
-    The draw is a one-hot vector. It travels at the end of the noise, and is kept as `log_prob`.
+    The draw is a one-hot vector. It travels at the end of the noise, and is kept as `policy_info`.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Ensemble(DeterministicPolicy):
         self.others = nn.ModuleList(
             DeterministicPolicy(spec, settings, hyper) for _ in range(hyper.sub_policies - 1)
         )
-        self.log_prob_size = hyper.sub_policies
+        self.info_size = hyper.sub_policies
         self.noise_size += hyper.sub_policies
 
     def act(
@@ -62,7 +62,7 @@ class Ensemble(DeterministicPolicy):
         return memory, *Choice(continuous, discrete, action, drawn)
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
-        kept, count = previous[:, self.sample_size :], self.log_prob_size
+        kept, count = previous[:, self.sample_size :], self.info_size
         fresh = np.eye(count)[random.integers(count, size=len(previous))]
         drawn = np.where(kept.any(1, keepdims=True), kept, fresh)
         return np.concatenate([super().draw_noise(random, previous, step), drawn], 1)

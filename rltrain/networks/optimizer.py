@@ -23,8 +23,9 @@ def flatten_weights(weights: list[nn.Parameter]) -> Tensor:
 
 
 class Optimizer(nn.Module):
-    """A module only so that its state is saved with the networks. Make it on their device.
+    """Adam or RMSprop. Make it on the device of the weights.
 
+    It is a module so that its state is saved with the networks.
     torch.optim would cost more than a small network's whole update, and seconds to import.
     """
 
@@ -38,10 +39,10 @@ class Optimizer(nn.Module):
         super().__init__()
         self.max_norm, constants = hyper.max_grad_norm, hyper.optimizer
         self.betas, self.epsilon = (constants.beta1, constants.beta2), constants.epsilon
-        self.watch_loss: Callable[[Tensor], None] | None = None  # is shown the next loss, once
+        self._loss_listener: Callable[[Tensor], None] | None = None
         self.weights = [weight for weight in weights if weight.numel()]
         self.flat = flatten_weights(self.weights)
-        self.home = self.flat  # what it moves: under A3C, weights that other processes move too
+        self._updated = self.flat
         self.register_buffer("steps", self.flat.new_zeros((), dtype=torch.float32))
         if constants.type == "rmsprop":  # Adam without momentum, and long past its bias correction
             self.betas = 0.0, constants.decay
@@ -51,11 +52,18 @@ class Optimizer(nn.Module):
         self._one = torch.ones_like(self.steps)
         self._state = self.steps, self.momentum, self.squares  # a module is slow to look them up
 
+    def share(self, weights: Tensor) -> None:
+        """From now on, update these weights, which other processes update too, and copy them."""
+        self._updated = weights
+
+    def show_next_loss(self, listener: Callable[[Tensor], None]) -> None:
+        self._loss_listener = listener
+
     def gradient(self, loss: Tensor) -> Tensor:
         """The flat gradient for these weights alone. Pure, so that it can be captured."""
-        if self.watch_loss:
-            self.watch_loss(loss)
-            self.watch_loss = None
+        if self._loss_listener:
+            self._loss_listener(loss)
+            self._loss_listener = None
         parts = torch.autograd.grad(loss, self.weights, retain_graph=True, materialize_grads=True)
         gradient = torch.cat([part.flatten() for part in parts])
         if self.max_norm is None:
@@ -64,7 +72,7 @@ class Optimizer(nn.Module):
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         steps, momentum, squares = self._state
-        tensors: Any = [self.home], [gradient], [momentum], [squares], [], [steps]
+        tensors: Any = [self._updated], [gradient], [momentum], [squares], [], [steps]
         constants: dict[str, Any] = {
             "lr": learning_rate,
             "beta1": self.betas[0],
@@ -89,22 +97,26 @@ class Optimizer(nn.Module):
         if not fused:
             with torch.no_grad():
                 adam(*tensors, **constants)
-        if self.home is not self.flat:
-            self.flat.copy_(self.home)
+        if self._updated is not self.flat:
+            self.flat.copy_(self._updated)
 
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 class Target(nn.Module, Generic[Network]):
-    """A copy of a network that trails the weights of its optimiser."""
+    """A target network: a copy whose weights follow those that an optimiser updates."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
-        self.home = self.flat = flatten_weights(list(self.network.parameters()))
+        self._updated = self.flat = flatten_weights(list(self.network.parameters()))
+
+    def share(self, weights: Tensor) -> None:
+        """From now on, update these weights, which other processes update too, and copy them."""
+        self._updated = weights
 
     def follow(self, optimizer: Optimizer, tau: float) -> None:
-        self.home.lerp_(optimizer.flat, tau)
-        if self.home is not self.flat:
-            self.flat.copy_(self.home)
+        self._updated.lerp_(optimizer.flat, tau)
+        if self._updated is not self.flat:
+            self.flat.copy_(self._updated)

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from rltrain.capture.captured import RowWise
 from rltrain.config.behavior import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
-from rltrain.networks.body import Body
+from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.specs import Array, BehaviorSpec
 
 
 class ActingPolicy(Protocol):
-    """A `Policy` offers this, and so can an exported model."""
+    """What an actor needs of a policy. Both a `Policy` and an exported model offer it."""
 
     spec: BehaviorSpec
     memory_size: int
@@ -40,20 +40,24 @@ class Choice(NamedTuple):
     continuous: Tensor  # [B, A] in [-1, 1], as the environment gets it
     discrete: Tensor  # [B, branches]
     sample: Tensor  # [B, sample_size] the action as it was drawn, if learning needs that
-    log_prob: Tensor  # [B, log_prob_size]
+    policy_info: Tensor  # [B, info_size] whatever else learning needs, such as log-probabilities
 
 
 class Policy(nn.Module, ABC):
-    """All chance enters as noise, a row for each agent. Zero noise gives the best action."""
+    """A network that chooses actions.
 
-    sample_size = log_prob_size = 0
+    It draws no random numbers itself: it is given a row of noise for each agent, and zero noise
+    gives the best action.
+    """
+
+    sample_size = info_size = 0
     stochastic = True  # otherwise its noise is only for exploring, and ends with training
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.spec = spec
         self.preprocess = Preprocessor(spec.observations, settings.normalize)
-        self.body = Body(spec.observations, settings)
+        self.body = build_body(spec, settings, "actor")
         self.memory_size = self.body.memory_size
         self.noise_size = spec.actions.continuous_size + spec.actions.mask_size
 
@@ -79,7 +83,7 @@ class Policy(nn.Module, ABC):
         """For cloning: a continuous action on the environment's scale, and the choices' logits."""
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
-        """Noise like each agent's `previous` row, which is zero as an episode begins.
+        """New noise for each agent. Its `previous` row is zero as an episode begins.
 
         Here it is normal for continuous actions, and Gumbel for choices: the largest of
         logits plus Gumbel noise is a sample of their softmax.
@@ -105,7 +109,7 @@ class GaussianPolicy(Policy):
         self.log_std = nn.Parameter(torch.full([actions.continuous_size], math.log(initial_std)))
         self.logits = scaled_dense(self.body.size, actions.mask_size, gain=0.1)
         self.sample_size = actions.continuous_size
-        self.log_prob_size = actions.continuous_size + len(actions.branches)
+        self.info_size = actions.continuous_size + len(actions.branches)
 
     def distribution(self, features: Tensor, mask: Tensor) -> Distribution:
         mean, logits = self.mean(features), self.logits(features)

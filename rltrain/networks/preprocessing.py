@@ -48,17 +48,17 @@ class Preprocessor(nn.Module):
     def __init__(self, specs: Sequence[ObservationSpec], normalize: bool) -> None:
         super().__init__()
 
-        def stage(spec: ObservationSpec) -> nn.Module:
+        def transform(spec: ObservationSpec) -> nn.Module:
             if spec.dtype == "uint8":
                 return BytesToUnit()
             return Normalizer(*spec.shape) if normalize and len(spec.shape) == 1 else nn.Identity()
 
-        self.stages = nn.ModuleList(map(stage, specs))
+        self.stages = nn.ModuleList(map(transform, specs))
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
-        return [stage(each) for stage, each in zip(self.stages, observations, strict=True)]
+        return [transform(each) for transform, each in zip(self.stages, observations, strict=True)]
 
     def update(self, observations: Sequence[Array]) -> None:  # [B, *shape] each
-        for stage, batch in zip(self.stages, observations, strict=True):
-            if isinstance(stage, Normalizer):
-                stage.update(torch.from_numpy(batch.copy()).to(stage.mean.device))
+        for transform, batch in zip(self.stages, observations, strict=True):
+            if isinstance(transform, Normalizer):
+                transform.update(torch.from_numpy(batch.copy()).to(transform.mean.device))

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from rltrain.config.behavior import BehaviorSettings, CuriositySettings
 from rltrain.maths.distributions import chosen, split_branches
+from rltrain.networks.body import build_body
 from rltrain.networks.layers import dense, perceptron
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import Array, BehaviorSpec
 
 WIDTH = 256  # of the hidden layer of both models
@@ -34,7 +35,7 @@ class Curiosity(RewardModel):
         random: np.random.Generator,
     ) -> None:
         super().__init__(settings, spec, behavior, random)
-        self.body = StepBody(spec, settings.network_settings)
+        self.body = build_body(spec, settings.network_settings, "reward")
         self.forward_model = _model(self.body.size + self.action_size, self.body.size)
         self.inverse_model = _model(2 * self.body.size, self.action_size)
         self.optimizer = Optimizer(self.parameters(), behavior.hyperparameters)

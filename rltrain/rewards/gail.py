@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from rltrain.config.behavior import BehaviorSettings, GAILSettings
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.ring import Data
+from rltrain.networks.body import build_body
 from rltrain.networks.layers import dense, scaled_dense
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import Array, BehaviorSpec
 
 MOST_REWARD = 16.0  # which is -log(1 - D) at about 1 - 1e-7
@@ -49,7 +50,7 @@ class GAIL(RewardModel):
         super().__init__(settings, spec, behavior, random)
         extra_size = settings.use_actions * (self.action_size + 1)
         self.shapes = [*(sensor.shape for sensor in spec.observations), (extra_size,)]
-        self.body = StepBody(spec, settings.network_settings, extra_size)
+        self.body = build_body(spec, settings.network_settings, "reward", extra_size)
         self.code_size = settings.use_vail * CODE_SIZE
         self.code = scaled_dense(self.body.size, self.code_size, gain=0.1)
         self.spread = nn.Parameter(torch.ones(self.code_size))

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
-import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.capture.captured import Captured, RowWise
-from rltrain.config.behavior import BehaviorSettings, NetworkSettings, RewardModelSettings
+from rltrain.config.behavior import BehaviorSettings, RewardModelSettings
 from rltrain.experience.demonstrations import Moves
 from rltrain.experience.ring import Data, Rows
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.schedules import scheduled
-from rltrain.networks.body import Body
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.pytree import map_leaves
@@ -34,18 +32,6 @@ class PolicySteps(NamedTuple, Generic[Data]):
     def of(rows: Rows[Array], following: Rows[Array]) -> "PolicySteps[Array]":
         moves = Moves(rows.observations, rows.continuous, rows.discrete, following.terminal)
         return PolicySteps(moves, following.observations)
-
-
-class StepBody(Body):
-    """A body without memory, for steps that are in no sequence."""
-
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, extra_size: int = 0) -> None:
-        super().__init__(spec.observations, attrs.evolve(settings, memory=None), extra_size)
-
-    def encode(self, inputs: Sequence[Tensor], *extra: Tensor) -> Tensor:  # [B, size]
-        no_memory = inputs[0].new_zeros(len(inputs[0]), 0)
-        features, _ = self([x[None] for x in inputs], no_memory, *(x[None] for x in extra))
-        return features[0]
 
 
 class RewardModel(RewardSignal, ABC):

@@ -9,8 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from rltrain.config.behavior import BehaviorSettings, RNDSettings
+from rltrain.networks.body import build_body
 from rltrain.networks.optimizer import Optimizer
-from rltrain.rewards.model import PolicySteps, RewardModel, StepBody
+from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import BehaviorSpec
 
 
@@ -26,8 +27,8 @@ class RND(RewardModel):
         random: np.random.Generator,
     ) -> None:
         super().__init__(settings, spec, behavior, random)
-        self.target = StepBody(spec, settings.network_settings).requires_grad_(False)
-        self.predictor = StepBody(spec, settings.network_settings)
+        self.target = build_body(spec, settings.network_settings, "reward").requires_grad_(False)
+        self.predictor = build_body(spec, settings.network_settings, "reward")
         self.optimizer = Optimizer(self.predictor.parameters(), behavior.hyperparameters)
 
     def error(self, batch: PolicySteps[Tensor]) -> Tensor:  # [B]

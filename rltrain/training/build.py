@@ -78,6 +78,6 @@ def _draw_losses(algorithm: Algorithm, folder: Path) -> None:
 
     for name, module in algorithm.named_modules():
         if isinstance(module, Optimizer):
-            module.watch_loss = partial(
-                draw, name.removesuffix("_optimizer").replace("optimizer", "loss")
+            module.show_next_loss(
+                partial(draw, name.removesuffix("_optimizer").replace("optimizer", "loss"))
             )

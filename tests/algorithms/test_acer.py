@@ -177,7 +177,7 @@ def test_a_whole_update_gives_the_worked_gradients():
     fix(algorithm.critic.base, 0)
     fix(algorithm.critic.choices, 1, 0)  # so V is 0.8
     batch = next(windows(algorithm, 1))
-    batch.rows.mask[:], batch.rows.log_prob[:] = True, np.log([0.2, 0.8])
+    batch.rows.mask[:], batch.rows.policy_info[:] = True, np.log([0.2, 0.8])
     batch.rows.discrete[:, 0, 0], batch.valid[:, 0] = [0, 1, 0, 0], [1, 1, 0, 0]
     batch.reward[:, 0, 0], batch.discount[:, 0, 0] = [0, 1, 9], [0.5, 0, 9]
     actor, critic, _ = gradients(algorithm, batch)
@@ -197,7 +197,7 @@ def test_a_gaussians_trace_is_the_root_of_its_ratio(use_q_opc, outcome):
     fix(algorithm.critic.base, 0)
     fix(algorithm.critic.advantage[-1], 0)
     batch = next(windows(algorithm, 1))
-    batch.rows.log_prob[:], batch.rows.sample[:] = [1, 1, 0, 0], 1  # so rho is 1/e
+    batch.rows.policy_info[:], batch.rows.sample[:] = [1, 1, 0, 0], 1  # so rho is 1/e
     batch.valid[:, 0], batch.reward[:, 0, 0], batch.discount[:] = [1, 1, 0, 0], [0, 1, 9], 0.5
     *_, (policy_loss, value_loss, *_) = gradients(algorithm, batch)
 
@@ -212,7 +212,10 @@ def test_nearly_deterministic_policies_give_finite_gradients(spec, truncation):
     algorithm = make(spec, truncation=truncation)
     batch, policy, size = next(windows(algorithm)), algorithm.policy, algorithm.size
     logits = 200.0 * np.arange(spec.actions.mask_size)
-    batch.rows.log_prob[:, ::2, size:] = [*[math.log(0.01)] * size, *-logits]  # mu, in half of them
+    batch.rows.policy_info[:, ::2, size:] = [
+        *[math.log(0.01)] * size,
+        *-logits,
+    ]  # mu, in half of them
     assert all(each.square().isfinite().all() for each in gradients(algorithm, batch))
     fix(policy.logits, *logits.tolist())
     fix(policy.spread, *[-200.0] * size)
@@ -269,7 +272,7 @@ def test_rows_keep_the_whole_distribution_and_the_unclipped_sample():
     algorithm = make(HYBRID, LSTM)
     policy, (rows, *_, valid) = algorithm.policy, tensors(next(windows(algorithm, 32)))
     features, _ = policy.body(policy.preprocess(rows.observations), rows.memory[0])
-    assert_close(policy.statistics(features)[valid > 0], rows.log_prob[valid > 0])
+    assert_close(policy.statistics(features)[valid > 0], rows.policy_info[valid > 0])
     assert rows.sample.abs().max() > 1
     assert_close(rows.continuous, rows.sample.clamp(-1, 1))
 
@@ -281,7 +284,7 @@ def test_padding_teaches_nothing():
     assert padding[:-1].any()
     batch.reward[padding[:-1]] += 50
     batch.rows.sample[padding] += 1
-    batch.rows.log_prob[padding] = 0
+    batch.rows.policy_info[padding] = 0
     assert_close(gradients(algorithm, batch), before)
 
 

@@ -27,7 +27,7 @@ def cloning_of(spec, expert=None, behavior=(), **settings):
         spec, behavioral_cloning={"demo_path": "x"} | settings, **dict(behavior)
     )
     cloning = Cloning(algorithm, algorithm.settings.behavioral_cloning)
-    cloning.study(expert or expert_of(spec))
+    cloning.set_demonstrations(expert or expert_of(spec))
     return cloning
 
 

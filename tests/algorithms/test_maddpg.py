@@ -85,7 +85,7 @@ def test_both_gradients_match_a_loop_over_rows():
         return algorithm.policy.preprocess([rows.observations[0][:, n : n + 1]])
 
     def act(algorithm, ensemble, rows, n):
-        policy = [ensemble, *ensemble.others][rows.log_prob[0, n].argmax()]
+        policy = [ensemble, *ensemble.others][rows.policy_info[0, n].argmax()]
         features, _ = policy.body(observed(algorithm, rows, n), NOTHING)
         logits = policy.logits(features)
         scores = logits.masked_fill(~rows.mask[0, n], -torch.inf).split([3, 2], -1)
@@ -153,9 +153,9 @@ def test_sub_policies_start_apart_and_each_agent_keeps_one_for_an_episode():
         fix(policy.mean, np.arctanh(n / 4), 0)
     ring = play.wander(300).red.ring
     rows = ring.gather(np.flatnonzero(~ring.columns.final[: ring.count]))
-    drawn = rows.log_prob.argmax(1)
+    drawn = rows.policy_info.argmax(1)
     assert rows.continuous[:, 0] == approx(drawn / 4, abs=1e-6)
-    assert (ring.gather(rows.next).log_prob == rows.log_prob).all()
+    assert (ring.gather(rows.next).policy_info == rows.policy_info).all()
     for agent in set(rows.agent):
         assert set(drawn[rows.agent == agent]) == {0, 1, 2}
 
@@ -164,7 +164,7 @@ def test_sub_policies_start_apart_and_each_agent_keeps_one_for_an_episode():
 def test_a_sub_policy_learns_only_from_the_episodes_that_it_played(played):
     play = Play(sub_policies=3).wander(30)
     red, (batch, peers) = play.red.algorithm, play.batch(0)
-    batch.rows.log_prob[:] = np.eye(3)[played]
+    batch.rows.policy_info[:] = np.eye(3)[played]
     red.update(batch, 0, 0, peers)
     moved = [bool(each.mean.bias.any()) for each in (red.policy, *red.policy.others)]
     assert moved == [n == played for n in range(3)]

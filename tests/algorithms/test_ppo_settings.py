@@ -88,7 +88,7 @@ def test_a_joint_ratio_is_the_product_over_dimensions_and_branches(joint, ratios
             mask=torch.ones(1, 1, 2, dtype=bool),
             sample=torch.zeros(1, 1, 1),
             discrete=torch.zeros(1, 1, 1, dtype=int),
-            log_prob=(now / torch.tensor(ratios)).log(),
+            policy_info=(now / torch.tensor(ratios)).log(),
         )
     )
     advantage, valid, clip = torch.ones(1, 1, 1), torch.ones(1, 1), torch.tensor(0.2)

@@ -31,7 +31,7 @@ class Stand:
 
 def ring_for(policy, capacity):
     """With room for the two memories of a team's critic."""
-    widths = {"sample": policy.sample_size, "log_prob": policy.log_prob_size}
+    widths = {"sample": policy.sample_size, "policy_info": policy.info_size}
     memory = policy.memory_size
     return Ring(policy.spec, capacity, memory=memory, critic_memory=2 * memory, **widths)
 

@@ -173,7 +173,7 @@ def test_new_agents_do_not_move_a_replay_buffer():
 
 
 def test_a_ring_that_grows_gives_back_its_old_memory_as_it_goes():
-    ring = Ring(WIDE, 20_000, memory=0, critic_memory=0, sample=0, log_prob=0)  # 200 MB
+    ring = Ring(WIDE, 20_000, memory=0, critic_memory=0, sample=0, policy_info=0)  # 200 MB
     ring.needed_from, records, resident = 0, np.zeros(1000, ring.layout), []
     for first in range(0, 20_000, 1000):
         records["agent"] = first + np.arange(1000)

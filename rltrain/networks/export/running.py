@@ -13,7 +13,7 @@ from rltrain.specs import Array, BehaviorSpec
 
 
 class ExportedPolicy:
-    """Takes the best actions, or samples if the file is too old to offer those."""
+    """An `.onnx` model that takes its best actions, or samples if it is too old to offer those."""
 
     noise_size = 0
 

@@ -41,6 +41,6 @@ class SharedWeights:
         self.fetch()
         shared = iter(self._shared)
         for mover in self._movers:
-            mover.home = next(shared)
+            mover.share(next(shared))
         for buffer in self._buffers:
             buffer.data = next(shared)

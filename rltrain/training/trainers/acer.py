@@ -12,6 +12,8 @@ from rltrain.training.trainers.off_policy import OffPolicyTrainer
 
 
 class ACERTrainer(OffPolicyTrainer):
+    """A window is up to `time_horizon` consecutive steps of one agent."""
+
     algorithm: ACER
     hyper: ACERSettings
 
@@ -47,7 +49,8 @@ class ACERTrainer(OffPolicyTrainer):
         starts = np.concatenate([fresh, replayed]) if hyper.on_policy else replayed
         for numbers in np.split(follow(self.ring, starts, self.length + 1).numbers, updates, 1):
             batch = self.windows(Chains(self.ring, numbers))
-            self._record(self.algorithm.update(batch, self.steps))
+            with self.algorithm.training_mode():
+                self._record(self.algorithm.update(batch, self.steps))
         self._update_auxiliary(self._single_steps(updates))
 
     def windows(self, chains: Chains) -> Windows[Array]:

@@ -1,4 +1,4 @@
-"""What teaches a behaviour besides its algorithm: reward models, and cloning."""
+"""What a behaviour learns with besides its algorithm: reward models, and behavioural cloning."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -22,7 +22,7 @@ MEASURING_INTERVAL = 512  # rows
 
 
 class AuxiliaryLearners:
-    """Their state becomes part of the algorithm's, to be saved along with it."""
+    """Adds their modules to the algorithm, so that its state dict holds them too."""
 
     def __init__(self, algorithm: Algorithm, ring: Ring) -> None:
         self.spec, self.settings, self.ring = algorithm.spec, algorithm.settings, ring
@@ -37,7 +37,7 @@ class AuxiliaryLearners:
         self._measured = 0  # rows
 
     def read_demonstrations(self, behavior: str, float_image_order: str) -> None:
-        """Only learning needs them."""
+        """Load the demonstrations of GAIL and cloning. A run that only acts needs none."""
 
         @cache
         def read(path: str) -> Demonstrations:
@@ -47,7 +47,7 @@ class AuxiliaryLearners:
             if isinstance(model, GAIL):
                 model.expert = read(model.settings.demo_path)
         if self.cloning:
-            self.cloning.study(read(self.cloning.settings.demo_path))
+            self.cloning.set_demonstrations(read(self.cloning.settings.demo_path))
 
     def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
@@ -69,7 +69,7 @@ class AuxiliaryLearners:
         return self.cloning.update(step) if self.cloning else {}
 
     def measure_rewards(self, statistics: Statistics) -> None:
-        """Credit each episode that has lately ended with the present mean reward of a step."""
+        """Estimate each reward model's return in recent episodes, as length times mean reward."""
         ring, interval = self.ring, min(MEASURING_INTERVAL, self.settings.summary_freq // 2)
         if not self.models or ring.count - self._measured <= min(interval, ring.capacity // 2):
             return

@@ -57,10 +57,11 @@ class Trainer(ABC):
             memory=self.policy.memory_size,
             critic_memory=algorithm.critic_memory_size,
             sample=self.policy.sample_size,
-            log_prob=self.policy.log_prob_size,
+            policy_info=self.policy.info_size,
             team=algorithm.team_size,
         )
         self.auxiliary = AuxiliaryLearners(algorithm, self.ring)
+        algorithm.eval()  # with the reward models that it has just been given
         random = None if self.settings.network_settings.deterministic else self.random
         self.actor = Actor(self.policy, random, self._add_episodes, self.ring, max_episode_steps)
         self.statistics = Statistics()
@@ -131,8 +132,9 @@ class Trainer(ABC):
 
     def _update_auxiliary(self, batches: Iterable[Array]) -> None:
         """Update the reward models on each batch of row numbers, and clone demonstrations once."""
-        self._record(self.auxiliary.update_models(batches, self.steps))
-        self._record(self.auxiliary.clone(self.steps))
+        with self.algorithm.training_mode():
+            self._record(self.auxiliary.update_models(batches, self.steps))
+            self._record(self.auxiliary.clone(self.steps))
 
     def _update_normalizer(self) -> None:
         ring, seen = self.ring, self.normalized

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 def load_demonstrations(
     path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str = "hwc"
 ) -> Demonstrations:
-    """Of one file, or of every `.demo` file directly in a folder."""
+    """Read one file, or every `.demo` file directly in a folder."""
     files = [path]
     if path.is_dir():
         files = sorted(each for each in path.glob("*") if each.suffix.lower() == ".demo")

@@ -49,7 +49,7 @@ class MADDPGCoordinator:
         self.joint.add(trainer.behavior, trainer.ring)
 
     def others(self, agent: Member) -> list[int]:
-        """The places of those whom an agent's critic sees."""
+        """The places, among all members, of the other agents that this agent's critic sees."""
         names = self.visible[agent.behavior].get(agent.name)
         return [
             place
@@ -83,7 +83,7 @@ class MADDPGCoordinator:
 
 
 class MADDPGTrainer(ReplayTrainer):
-    """The agents of its behaviour take turns at the updates."""
+    """Updates the agents of its behaviour in turn, one at each update."""
 
     algorithm: MADDPG
 
@@ -140,7 +140,8 @@ class MADDPGTrainer(ReplayTrainer):
         if batch.valid.any():  # an agent may not have played yet
             ends = batch.rows, batch.following
             peers = Peers(*(tuple(joint.peer_rows(x, other) for other in others) for x in ends))
-            self._record(self.algorithm.update(batch, self.steps, agent, peers)[1])
+            with self.algorithm.training_mode():
+                self._record(self.algorithm.update(batch, self.steps, agent, peers)[1])
 
     def load_replay(self, replay: SavedReplay) -> None:
         super().load_replay(replay)

@@ -70,7 +70,7 @@ class OffPolicyTrainer(Trainer):
         return self.ring.state_dict() | self.sampler.state()
 
     def _single_steps(self, batches: int) -> Iterator[Array]:
-        """Row numbers for the reward models."""
+        """Batches of row numbers, drawn uniformly, on which to update the reward models."""
         sampler = UniformReplaySampler(self.ring, 1, self.random)
         return (sampler.draw(self.hyper.batch_size, 0)[0] for _ in range(batches))
 
@@ -107,7 +107,8 @@ class ReplayTrainer(OffPolicyTrainer):
 
     def _replay_batch(self) -> None:
         starts, batch = next(self._batches)
-        errors, statistics = self.algorithm.update(batch, self.steps)
+        with self.algorithm.training_mode():
+            errors, statistics = self.algorithm.update(batch, self.steps)
         self._record(statistics)
         if self.hyper.prioritized_replay:
             self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))

@@ -26,11 +26,12 @@ class OnPolicyTrainer(Trainer):
             scored = [self.auxiliary.rewards(*chunk) for chunk in rollout.transitions()]
             reward, discount = (np.concatenate(part, 1)[0] for part in zip(*scored, strict=True))
             before = self.algorithm.gradient_steps
-            self._record(self.algorithm.learn(rollout, reward, discount, self.steps))
+            with self.algorithm.training_mode():
+                self._record(self.algorithm.learn(rollout, reward, discount, self.steps))
             self._update_auxiliary_on(rollout, minibatches=self.algorithm.gradient_steps - before)
 
     def _update_auxiliary_on(self, rollout: Rollout, minibatches: int) -> None:
-        """Reward models take as many steps as the policy did, on rows that are all real."""
+        """Update the reward models as often as the policy, on rows without padding."""
         size = min(self.settings.hyperparameters.batch_size, rollout.least_size)
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
         self._update_auxiliary(batches)
