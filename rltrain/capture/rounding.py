@@ -22,12 +22,14 @@ ERROR = 16  # the deviation of the added errors, in units of a type's precision
 MARGIN = 4  # times the largest change in a trial, within which a difference is put down to rounding
 
 # Libraries approximate these to a fixed number of decimals, however small the result is.
-BOUNDED = {"sigmoid", "tanh", "log", "_softmax", "_log_softmax"}
+BOUNDED = {"sigmoid", "tanh", "log", "elu", "gelu", "softplus", "_softmax", "_log_softmax"}
 # The operations whose rounding depends on the library, or on what they are fused with.
 INEXACT = {
     *BOUNDED,
     *("addmm", "bmm", "mm", "convolution", "convolution_backward", "mean", "scatter_add", "sum"),
     *("div", "exp", "mul", "pow", "reciprocal", "silu", "sqrt"),
+    *("log1p", "mse_loss", "native_layer_norm", "rsqrt", "var"),
+    *("elu_backward", "gelu_backward", "native_layer_norm_backward", "softplus_backward"),
     *("sigmoid_backward", "silu_backward", "tanh_backward"),
     *("_log_softmax_backward_data", "_softmax_backward_data"),
 }

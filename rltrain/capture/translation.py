@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -302,6 +303,177 @@ def _leaky_relu(to: Translation, x: Tensor, slope: float = 0.01) -> Value:
     return to(x).apply("LeakyRelu", alpha=slope)
 
 
+def _elu(
+    to: Translation, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1
+) -> Value:
+    if x.dtype == torch.float32 and scale == input_scale == 1:  # onnxruntime's is float32 only
+        return to(x).apply("Elu", alpha=float(alpha))
+    below = ((to(x) * to(input_scale)).apply("Exp") - to(1)) * to(alpha)
+    return _where_above(to, x, 0, to(x), below) * to(scale)
+
+
+def _elu_backward(
+    to: Translation,
+    grad: Tensor,
+    alpha: float,
+    scale: float,
+    input_scale: float,
+    is_result: bool,  # whether `x` is the ELU's result, as it is when that worked in place
+    x: Tensor,
+) -> Value:
+    if is_result:
+        below = (to(x) + to(alpha * scale)) * to(input_scale)
+    elif alpha == scale == input_scale == 1:  # the usual ELU needs no `Where`, which is slow
+        return to(grad) * to(x).apply("Clip", None, to(0)).apply("Exp")
+    else:
+        below = (to(x) * to(input_scale)).apply("Exp") * to(alpha * scale * input_scale)
+    return to(grad) * _where_above(to, x, 0, to(scale), below)
+
+
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of the approximation by tanh
+
+
+def _gelu_gate(to: Translation, x: Tensor, approximate: str) -> Value:
+    """The factor that GELU puts on `x`: the normal distribution's cumulative probability."""
+    if approximate == "tanh":  # (1 + tanh(z)) / 2 is sigmoid(2 z)
+        factor = to(x) * to(x) * to(2 * GELU_SCALE * GELU_CUBIC) + to(2 * GELU_SCALE)
+        return (to(x) * factor).apply("Sigmoid")
+    return (to(x) * to(math.sqrt(0.5))).apply("Erf") * to(0.5) + to(0.5)
+
+
+def _gelu_backward(to: Translation, grad: Tensor, x: Tensor, approximate: str = "none") -> Value:
+    gate, square = _gelu_gate(to, x, approximate), to(x) * to(x)
+    if approximate == "tanh":
+        inner_slope = square * to(6 * GELU_SCALE * GELU_CUBIC) + to(2 * GELU_SCALE)
+        gate_slope = (gate - gate * gate) * inner_slope
+    else:
+        gate_slope = (square * to(-0.5)).apply("Exp") * to(1 / math.sqrt(2 * math.pi))
+    return to(grad) * (gate + to(x) * gate_slope)
+
+
+def _log1p(to: Translation, x: Value) -> Value:
+    """log(1 + x), plus what rounding 1 + x lost, which is all of a tiny `x`."""
+    small = x.apply("Clip", to(-0.5), to(1))
+    rounded = small + to(1)
+    return (x + to(1)).apply("Log") + (small - (rounded - to(1))) / rounded
+
+
+def _softplus(to: Translation, x: Tensor, beta: float = 1, threshold: float = 20) -> Value:
+    if x.dtype == torch.float32 and beta == 1 and threshold >= 20:
+        return to(x).apply("Softplus")  # which is x itself above 20, in float32
+    scaled = to(x) * to(beta)
+    below = _log1p(to, scaled.apply("Exp")) / to(beta)
+    return scaled.apply("Greater", to(threshold)).apply("Where", to(x), below)
+
+
+def _softplus_backward(
+    to: Translation, grad: Tensor, x: Tensor, beta: float, threshold: float
+) -> Value:
+    scaled = to(x) * to(beta)
+    below = to(grad) * scaled.apply("Sigmoid")
+    return scaled.apply("Greater", to(threshold)).apply("Where", to(grad), below)
+
+
+def _variance(
+    to: Translation,
+    x: Tensor,
+    dim: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> Value:
+    axes = list(dim or range(x.ndim))
+    centred = to(x) - to(x).apply("ReduceMean", axes=axes, keepdims=1)
+    total = (centred * centred).apply("ReduceSum", _integers(*axes), keepdims=int(keepdim))
+    count = x.numel() // to.result.numel()
+    return total / to(max(0, count - (1 if correction is None else correction)))
+
+
+NO_REDUCTION, MEAN_REDUCTION = 0, 1  # torch's codes for a loss's `reduction`; the third is the sum
+
+
+def _mse_loss(to: Translation, x: Tensor, target: Tensor, reduction: int = MEAN_REDUCTION) -> Value:
+    error = to(x) - to(target)
+    if reduction == NO_REDUCTION:
+        return error * error
+    operator = "ReduceMean" if reduction == MEAN_REDUCTION else "ReduceSum"
+    return (error * error).apply(operator, keepdims=0)
+
+
+def _mse_loss_backward(
+    to: Translation, grad: Tensor, x: Tensor, target: Tensor, reduction: int
+) -> Value:
+    factor = 2 / x.numel() if reduction == MEAN_REDUCTION else 2
+    return (to(x) - to(target)) * (to(grad) * to(factor))
+
+
+def _filled(to: Translation, number: float, *shape: int) -> Value:
+    return to.graph.constant(np.full(shape, number, numpy_type(to.result.dtype)))
+
+
+def _layer_norm(
+    to: Translation,
+    x: Tensor,
+    shape: list[int],  # of the last axes, over which it normalises
+    weight: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+) -> list[Value]:
+    """The normalised `x`, and each row's mean and inverse standard deviation."""
+    scale = _filled(to, 1, *shape) if weight is None else to(weight)
+    if x.dtype == torch.float32:  # the fused operator gives its statistics in float32 only
+        inputs = to(x), scale, _filled(to, 0, *shape) if bias is None else to(bias)
+        attributes = {"axis": -len(shape), "epsilon": float(epsilon)}
+        return to.graph.apply_many("LayerNormalization", 3, *inputs, **attributes)
+    axes = list(range(x.ndim - len(shape), x.ndim))
+    mean = to(x).apply("ReduceMean", axes=axes, keepdims=1)
+    centred = to(x) - mean
+    variance = (centred * centred).apply("ReduceMean", axes=axes, keepdims=1)
+    inverse_deviation = (variance + to(epsilon)).apply("Sqrt").apply("Reciprocal")
+    scaled = centred * inverse_deviation * scale
+    return [scaled if bias is None else scaled + to(bias), mean, inverse_deviation]
+
+
+def _layer_norm_backward(
+    to: Translation,
+    grad: Tensor,
+    x: Tensor,
+    shape: list[int],
+    row_mean: Tensor,
+    row_inverse_deviation: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    wanted: list[bool],  # which of the three gradients
+) -> list[Value]:
+    """The gradients of a layer norm's input, weight and bias.
+
+    Only five arrays of the size of `x` are written, or four without a weight. The normalised `x`
+    is never formed, and every sum is a product of a matrix with a vector.
+    """
+    width = math.prod(shape)
+    rows = x.numel() // width
+    grad_rows, x_rows = to(grad).reshape(rows, width), to(x).reshape(rows, width)
+    mean, inverse = to(row_mean).reshape(rows), to(row_inverse_deviation).reshape(rows)
+    grad_times_x = grad_rows * x_rows
+
+    # The input's is inverse * (grad * weight - slope * (x - mean) - offset).
+    flat_weight = _filled(to, 1, width) if weight is None else to(weight).reshape(width)
+    averaging = flat_weight / to(width)
+    offset = grad_rows.apply("MatMul", averaging)  # [rows]
+    slope = (grad_times_x.apply("MatMul", averaging) - offset * mean) * inverse * inverse
+    # With the rows as its channels, this operator scales and shifts each of them in one pass.
+    line = x_rows.reshape(1, rows, width).apply(
+        "BatchNormalization", slope, offset, mean, _filled(to, 1, rows), epsilon=0.0
+    )
+    weighted = grad_rows if weight is None else grad_rows * flat_weight
+    of_input = (weighted - line) * inverse.reshape(rows, 1)
+
+    of_weight = inverse.apply("MatMul", grad_times_x) - (inverse * mean).apply("MatMul", grad_rows)
+    of_bias = _filled(to, 1, rows).apply("MatMul", grad_rows)
+    gradients = of_input.reshape(*x.shape), of_weight.reshape(*shape), of_bias.reshape(*shape)
+    return list(compress(gradients, wanted))
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("_to_copy", "alias", "clone", "detach"), _reshape),
     **dict.fromkeys(("_unsafe_view", "squeeze", "unsqueeze"), _reshape),
@@ -334,14 +506,22 @@ RULES: dict[str, Rule] = {
     "cat": _concatenate,
     "clamp": _clamp,
     "convolution": _convolution,
+    "elu": _elu,
     "expand": _expand,
     "leaky_relu": _leaky_relu,
     "max_pool2d_with_indices": _max_pool,
+    "mse_loss": _mse_loss,
+    "native_layer_norm": _layer_norm,
     "pow": _power,
     "slice": _slice,
+    "softplus": _softplus,
     "stack": _stack,
+    "var": _variance,
     "view": _view,
     "addmm": lambda to, bias, x, y: _matrix_product(to, x, y, bias),
+    "gelu": lambda to, x, approximate="none": to(x) * _gelu_gate(to, x, approximate),
+    "log1p": lambda to, x: _log1p(to, to(x)),
+    "rsqrt": lambda to, x: to(x).apply("Sqrt").apply("Reciprocal"),
     "rsub": lambda to, x, y: to(y) - to(x),
     "silu": lambda to, x: to(x) * to(x).apply("Sigmoid"),
     "_softmax": lambda to, x, dim, _: to(x).apply("Softmax", axis=dim),
@@ -365,9 +545,14 @@ RULES: dict[str, Rule] = {
         "ScatterElements", to.value(index), to(y), axis=dim, reduction="add"
     ),
     # The operations that autograd's own formulas are made of.
+    "elu_backward": _elu_backward,
+    "gelu_backward": _gelu_backward,
+    "mse_loss_backward": _mse_loss_backward,
+    "native_layer_norm_backward": _layer_norm_backward,
     "select_backward": _select_backward,
     "silu_backward": _silu_backward,
     "slice_backward": _slice_backward,
+    "softplus_backward": _softplus_backward,
     "sigmoid_backward": lambda to, grad, y: to(grad) * (to(y) - to(y) * to(y)),
     "tanh_backward": lambda to, grad, y: to(grad) - to(grad) * to(y) * to(y),
     "threshold_backward": lambda to, grad, x, bound: _where_above(to, x, bound, to(grad), to(0)),

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 from torch.testing import assert_close
 
 from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
@@ -52,6 +53,40 @@ def test_a_replay_gives_the_values_and_gradients_of_torch(name):
         return result, *torch.autograd.grad(result.square().sum(), (x, y), materialize_grads=True)
 
     assert replayed(with_gradients).replays
+
+
+LAYERS = {
+    "layer norm": lambda x, y: functional.layer_norm(x + 3, [4], y[0], y[1]),
+    "layer norm without weights": lambda x, y: functional.layer_norm(x, [4]) * y,
+    "layer norm without a bias": lambda x, y: functional.layer_norm(x, [4], y[0], eps=0.1),
+    "layer norm of a fixed input": lambda x, y: functional.layer_norm(x.detach(), [4], y[0], y[1]),
+    "layer norm of sequences": lambda x, y: functional.layer_norm(x[:, None] * y, [4], y[0], x[1]),
+    "layer norm of two axes": lambda x, y: functional.layer_norm(x[:, None] * y, [3, 4], y, x),
+    "layer norm of one row": lambda x, y: functional.layer_norm(x[0], [4], y[0], y[1]),
+    "elu": lambda x, y: functional.elu(x) * functional.elu(y, alpha=0.3) + functional.selu(x),
+    "elu in place": lambda x, y: functional.elu(x * y, alpha=0.3, inplace=True),
+    "gelu": lambda x, y: functional.gelu(x) * y,
+    "gelu by tanh": lambda x, y: functional.gelu(x, approximate="tanh") * y,
+    "var": lambda x, y: x.var(0) * y.var() + y.var(-1, correction=0, keepdim=True),
+    "rsqrt": lambda x, y: (x.square() + 0.5).rsqrt() * y,
+    "mse_loss": lambda x, y: functional.mse_loss(x, y),
+    "mse_loss summed": lambda x, y: functional.mse_loss(x, y, reduction="sum"),
+    "mse_loss unreduced": lambda x, y: functional.mse_loss(x, y, reduction="none"),
+    "softplus": lambda x, y: functional.softplus(20 * x) + functional.softplus(y, 2, 1),
+    "log1p": lambda x, y: (x.abs() - 0.9).log1p() + (1e-9 * y).log1p() * 1e9,
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_replayed_layer_gives_the_values_and_gradients_of_torch(name, dtype):
+    def with_gradients(x, y):
+        x, y = x.detach().to(dtype).requires_grad_(), y.detach().to(dtype).requires_grad_()
+        result = LAYERS[name](x, y)
+        return result, *torch.autograd.grad(result.square().sum(), (x, y), materialize_grads=True)
+
+    captured = replayed(with_gradients)
+    assert captured.replays or (name, dtype) == ("gelu", torch.float64)  # onnxruntime has no Erf
 
 
 AWKWARD = {
