@@ -19,7 +19,7 @@ class Task(NamedTuple):
     num_envs: int = 1
 
 
-class ScoreTracker(NamedTuple):
+class Score(NamedTuple):
     evaluation: float  # of the last policy's best actions, on episodes that chose nothing
     training: float
     steps: int
@@ -41,7 +41,7 @@ def score(task, seed, results, stop_early=True):
     model = results / str(seed) / "A" / "checkpoint.pt"
     [result] = evaluate(model, episodes=100, seed=1000 + seed).values()
     assert result["episodes"] == 100
-    found = ScoreTracker(result["mean_reward"], summary["mean_reward"], summary["steps"])
+    found = Score(result["mean_reward"], summary["mean_reward"], summary["steps"])
     print(f"seed {seed}: {found}")
     return found
 
