@@ -458,15 +458,17 @@ def _layer_norm_backward(
 
     # The input's is inverse * (grad * weight - slope * (x - mean) - offset).
     flat_weight = _filled(to, 1, width) if weight is None else to(weight).reshape(width)
-    averaging = flat_weight / to(width)
-    offset = grad_rows.apply("MatMul", averaging)  # [rows]
-    slope = (grad_times_x.apply("MatMul", averaging) - offset * mean) * inverse * inverse
+    averaging = (flat_weight / to(width)).reshape(1, width)
+    # With the vector on the left, onnxruntime multiplies many times faster than on the right.
+    offset = averaging.apply("Gemm", grad_rows, transB=1).reshape(rows)
+    moment = averaging.apply("Gemm", grad_times_x, transB=1).reshape(rows)
+    slope = (moment - offset * mean) * inverse * inverse
     # With the rows as its channels, this operator scales and shifts each of them in one pass.
     line = x_rows.reshape(1, rows, width).apply(
         "BatchNormalization", slope, offset, mean, _filled(to, 1, rows), epsilon=0.0
     )
     weighted = grad_rows if weight is None else grad_rows * flat_weight
-    of_input = (weighted - line) * inverse.reshape(rows, 1)
+    of_input = (weighted - line.reshape(rows, width)) * inverse.reshape(rows, 1)
 
     of_weight = inverse.apply("MatMul", grad_times_x) - (inverse * mean).apply("MatMul", grad_rows)
     of_bias = _filled(to, 1, rows).apply("MatMul", grad_rows)
