@@ -1,10 +1,11 @@
-"""Arguments and results, which may be nested in tuples."""
+"""Working on values that are nested in tuples. A leaf is any item that is not a tuple."""
 
 from collections.abc import Callable
 from typing import Any
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Apply a function to each leaf, and return the results in tuples of the same types."""
     if not isinstance(nest, tuple):
         return function(nest)
     items = [map_leaves(function, x) if isinstance(x, tuple) else function(x) for x in nest]
@@ -12,6 +13,7 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 def leaves_of(nest: Any) -> list[Any]:
+    """All the leaves in one flat list, in order."""
     leaves = []
     for item in nest if isinstance(nest, tuple) else (nest,):
         if isinstance(item, tuple):

@@ -151,7 +151,7 @@ def slope_is_that_of_the_first_input(update: Update) -> bool:
 def idle_normalizer() -> AbstractContextManager[Any]:
     def update(self: RewardModel, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         self.trained.fill_(1)
-        return self.descend(step, batch)
+        return self.gradient_step(step, batch)
 
     return patch.object(Curiosity, "update", update)
 
@@ -195,7 +195,9 @@ def leavers_bootstrap() -> Iterator[None]:
 
     with (
         patch.object(POCA, "learn", learn_alone),
-        patch.object(Teams, "_heirs", lambda self: np.full(len(self._numbers), NOBODY)),
+        patch.object(
+            Teams, "_surviving_teammates", lambda self: np.full(len(self._numbers), NOBODY)
+        ),
     ):
         yield
 

@@ -2,5 +2,5 @@
 
 import os
 
-# Or onnxruntime would report on each graph to its makers. It reads this as it is imported.
+# Keeps onnxruntime from sending usage reports to its makers. It reads this when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

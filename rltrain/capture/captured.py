@@ -1,9 +1,9 @@
 """Replaying a pure torch function without Python.
 
 At the sizes that agents use, a torch call spends its time on dispatch rather than arithmetic.
-So a function is recorded once for each shape of its arguments, and replayed by onnxruntime on
-the CPU, or as a graph on CUDA. Replays are checked against plain torch, which takes over for good
-if anything is amiss.
+So a function is recorded once for each shape of its arguments, and replayed by a back end:
+onnxruntime on the CPU, or a graph on CUDA. Replays are checked against plain torch. If a check
+fails, the function runs as plain torch from then on.
 """
 
 import logging
@@ -17,24 +17,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.capture.cuda_replay import CudaReplay
-from rltrain.capture.onnx_replay import OnnxReplay, open_session, threads_for
+from rltrain.capture.backends import Backend, Replay, default_backend
+from rltrain.capture.onnx_replay import open_session
 from rltrain.capture.python_numbers import PythonNumbers
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.tracing import Impure, Operation, Trace, require_same
-from rltrain.capture.translation import NotRecordable, Translation
+from rltrain.capture.translation import NotRecordable
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 
-__all__ = ["Captured", "RowWise", "map_leaves", "open_session", "torch_threads"]
+__all__ = [
+    "Captured",
+    "RowWise",
+    "map_leaves",
+    "open_session",
+    "torch_threads",
+    "update_statistics",
+]
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Replay = Callable[[list[Any]], Result]  # takes the leaves of the arguments
 
 PLAIN_CALLS = 10  # of one shape before it is recorded, so that rare shapes cost no recording
-FIRST_CHECK = 16  # the call of a shape; the checks after it come at 32, 64 and so on
+FIRST_CHECK = 16  # the call at which a replay is first checked again; then 32, 64 and so on
 LARGEST_GAP = 8192  # calls between two checks, each of which costs as much as dozens of replays
 
 PURITY_ADVICE = (
@@ -63,7 +69,10 @@ class ScheduledReplay(Generic[Result]):
 
 
 class Captured(Generic[Result]):
-    """A function of tensors that is called with arrays and floats, and soon runs recorded.
+    """Wraps a pure torch function, and replays a recording of it after the first few calls.
+
+    Call it with numpy arrays and numbers, which the function receives as tensors on `device`.
+    Without a `backend`, it uses the one that the run has chosen for that device.
 
     Arguments and results may be nested in tuples. The function changes nothing, draws no random
     numbers, does not branch on data and reads no Python value that changes. It may read tensors
@@ -74,15 +83,15 @@ class Captured(Generic[Result]):
     `Captured` each.
     """
 
-    enabled = True  # off, every function runs as plain torch: the reference for tests
-    threads = 1  # the most that one call may use
-
-    def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
+    def __init__(
+        self, function: Callable[..., Result], device: torch.device, backend: Backend | None = None
+    ) -> None:
         self.function, self.device = function, device
+        self.backend = backend or default_backend(device)
         self.replays: dict[Any, ScheduledReplay[Result]] = {}
-        self._recordable = device.type in ("cpu", "cuda") and self.enabled
+        self._recordable = self.backend.records
         self._plain_threads = 1
-        self._fallback_threads = 1  # as many as the products of the last recording repay
+        self._fallback_threads = 1  # what `_plain_threads` becomes after a fallback
         self._calls: Counter[Any] = Counter()
         self._operations: dict[Any, list[Operation]] = {}  # of the first traced call of each shape
 
@@ -111,7 +120,7 @@ class Captured(Generic[Result]):
             return self.function(*map_leaves(self._tensor, arguments))
 
     def _checked_call(self, arguments: tuple[Any, ...], shapes: Any) -> Result:
-        """Run plain torch, and hold the replay to it. Record one first, if it is time to.
+        """Run plain torch and compare the replay with it. Record the replay first if it is due.
 
         The last plain call comes here too, so that a value which changes at every call is found
         before anything is recorded.
@@ -131,21 +140,17 @@ class Captured(Generic[Result]):
         if (calls := self._calls[shapes]) <= PLAIN_CALLS:
             return plain
         if shapes not in self.replays:
-            run = self._record(map_leaves(self._tensor, arguments))
+            examples = map_leaves(self._tensor, arguments)
+            run = self.backend.record(self.function, examples, self._set_fallback_threads)
+            del examples
             self.replays[shapes] = ScheduledReplay(run, self.function, calls)
         result = self.replays[shapes].run(leaves_of(arguments))
         if gap := difference_beyond_rounding(result, plain, lambda: self._plain_call(arguments)):
             raise WrongReplay(f"its replay differs from plain torch by {gap:.3g}")
         return result  # not the plain one, whose last bits differ: a check changes no run
 
-    def _record(self, tensors: tuple[Any, ...]) -> Replay[Result]:
-        if self.device.type == "cuda":
-            return CudaReplay(self.function, tensors, self.device)
-        translation = Translation()
-        try:
-            return OnnxReplay(self.function, tensors, translation, self.threads)
-        finally:
-            self._fallback_threads = threads_for(translation.products.values(), self.threads)
+    def _set_fallback_threads(self, count: int) -> None:
+        self._fallback_threads = count
 
     def _fall_back(self, cause: Exception, shapes: Any) -> None:
         """Run as plain torch from now on, and say why."""
@@ -172,23 +177,36 @@ class Captured(Generic[Result]):
         return tensor.to(self.device, dtype)
 
 
+def update_statistics(buffers: Sequence[Tensor], new_values: Sequence[Tensor]) -> None:
+    """Store the running statistics that a captured function has returned, such as a batch norm's.
+
+    A captured function may not change them itself. They are copied in place, so that every
+    recording that reads these buffers sees the new values.
+    """
+    with torch.no_grad():
+        for buffer, value in zip(buffers, new_values, strict=True):
+            buffer.copy_(value)
+
+
 class RowWise:
     """Captures a function whose rows are independent, for batches of any size.
 
     Batches are padded to one of a few sizes, so that few recordings serve them all. The results
-    are arrays whose floats are float32, as experience is, whatever the function computes in.
+    are numpy arrays. Floats come back as float32, in which experience is stored.
     """
 
-    def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
-        self.captured = Captured(torch.no_grad()(function), device)
+    def __init__(
+        self, function: Callable[..., Any], device: torch.device, backend: Backend | None = None
+    ) -> None:
+        self.captured = Captured(torch.no_grad()(function), device, backend)
         self._shared: Sequence[Tensor] = ()  # the tensors whose memory is that of the arrays
-        self._arrays: list[tuple[Array, Any]] = []  # each with the type to give it in
+        self._arrays: list[tuple[Array, Any]] = []  # each with the dtype in which it is returned
 
     def __call__(self, count: int, *arguments: Any) -> list[Array]:
-        # Keep three significant bits: ..., 7, 8, 10, 12, 14, 16, 20, ...
-        grain = 1 << max(0, count.bit_length() - 3)
-        if count % grain:
-            rows = np.arange(math.ceil(count / grain) * grain) % count
+        # Round the batch size up to three significant bits: ..., 7, 8, 10, 12, 14, 16, 20, ...
+        multiple = 1 << max(0, count.bit_length() - 3)
+        if count % multiple:
+            rows = np.arange(math.ceil(count / multiple) * multiple) % count
             arguments = map_leaves(lambda array: array[rows], arguments)
         if (tensors := self.captured(*arguments)) is not self._shared:  # a replay reuses its own
             arrays = [each.numpy(force=True) for each in tensors]
@@ -199,6 +217,7 @@ class RowWise:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Let torch use this many threads inside the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

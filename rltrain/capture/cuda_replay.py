@@ -14,13 +14,13 @@ from rltrain.pytree import leaves_of, map_leaves
 Result = TypeVar("Result")
 
 WARM_UP_CALLS = 3  # in which cuBLAS and cuDNN allocate what they may not during a capture
-ALIGNMENT = 256  # bytes, as of memory that CUDA allocates
+ALIGNMENT = 256  # bytes; CUDA aligns its own allocations to this
 
 _one_at_a_time = threading.Lock()  # torch allows a process one capture at a time
 
 
 class CudaReplay(Generic[Result]):
-    """The kernels of one call, which read and write the same addresses at each replay.
+    """A CUDA graph of one call. Its kernels read and write the same addresses at each replay.
 
     All arguments lie in one block of bytes, so that one copy takes them to the GPU.
     """
@@ -60,7 +60,7 @@ def _view(raw: Tensor, like: Tensor) -> Tensor:
 def _capture(
     call: Callable[[], Result], device: torch.device
 ) -> tuple[torch.cuda.CUDAGraph, Result]:
-    """The result holds no numbers until the graph is replayed."""
+    """Record a call as a CUDA graph. The result is not filled in until the graph is replayed."""
     graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
     # `torch.cuda.graph` enters the stream too, but does not leave it if the capture fails.
     with _one_at_a_time, torch.cuda.stream(side := _side_stream(device)):
@@ -75,5 +75,8 @@ def _capture(
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """The default stream cannot be captured, and cuBLAS keeps memory for each other one."""
+    """The one stream on which all captures for a device are made.
+
+    The default stream cannot be captured, and cuBLAS keeps memory for every stream that it meets.
+    """
     return torch.cuda.Stream(device)

@@ -43,6 +43,8 @@ class Value:
 
 
 class Graph:
+    """An ONNX graph that is built one node at a time, and then made into a model."""
+
     def __init__(self) -> None:
         self._nodes: list[Message] = []
         self._constants: list[Message] = []
@@ -77,7 +79,7 @@ class Graph:
         return [Value(self, name) for name in outputs]
 
     def nodes_for(self, wanted: Iterable[str], given: Container[str] = ()) -> list[Message]:
-        """The nodes that make these values, in order, if some others are given."""
+        """The nodes that compute the `wanted` values, in order, except for the `given` values."""
         needed, nodes = set(wanted), []
         for node in reversed(self._nodes):
             if any(name in needed and name not in given for name in node.output):
@@ -94,7 +96,7 @@ class Graph:
         return model
 
     def part(self, wanted: Sequence[str], given: Mapping[str, Array], opset: int) -> Message:
-        """A model of these values alone. Its inputs are those of the given that it needs."""
+        """A model that computes only the `wanted` values, from those of `given` that it needs."""
         nodes = self.nodes_for(wanted, given)
         read = read_by(nodes)
         inputs = [make_port(name, (x.shape, x.dtype)) for name, x in given.items() if name in read]
@@ -115,4 +117,5 @@ class Graph:
 
 
 def read_by(nodes: Iterable[Message]) -> set[str]:
+    """The names of the values that these nodes read."""
     return {name for node in nodes for name in node.input}

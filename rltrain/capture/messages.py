@@ -1,4 +1,4 @@
-"""ONNX's protobuf messages, if possible without its package, which is slow to import."""
+"""Making ONNX's protobuf messages without importing the onnx package, which is slow to import."""
 
 import runpy
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,7 @@ def make_tensor(name: str, array: Array) -> Message:
 
 
 def make_port(name: str, signature: Signature | None = None) -> Message:
-    """An input or an output. An output may leave its signature to be inferred."""
+    """Describe a graph's input or output. An output's shape and type may be left out."""
     if signature is None:
         return _CLASSES["ValueInfoProto"](name=name)
     shape, dtype = signature

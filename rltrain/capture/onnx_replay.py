@@ -21,7 +21,7 @@ MULTIPLICATIONS_PER_THREAD = 8_000_000  # below this, waking a thread costs more
 
 
 class OnnxReplay(Generic[Result]):
-    """One recording, bound to the memory of its arguments, weights and results."""
+    """A function recorded as an ONNX graph, bound to the memory of its arguments and weights."""
 
     def __init__(
         self,
@@ -37,14 +37,14 @@ class OnnxReplay(Generic[Result]):
         nodes = translation.graph.nodes_for(outputs)
         memory = {name: tensor.detach().numpy() for name, tensor in translation.inputs.items()}
 
-        self._strands: list[Subgraph] = []
-        if threads > 1 and (strands := split(nodes, translation.products)):
-            taken = strands[0] | strands[1]
-            handed_on = {*outputs, *read_by(x for x in nodes if x.output[0] not in taken)}
-            for strand in strands:
-                wanted = {name: outputs.pop(name, None) for name in sorted(strand & handed_on)}
-                self._strands.append(Subgraph(translation, wanted, memory, threads // 2))
-            self._helper = BranchThread(self._strands[1].run)
+        self._branches: list[Subgraph] = []
+        if threads > 1 and (branches := split(nodes, translation.products)):
+            in_branches = branches[0] | branches[1]
+            needed_later = {*outputs, *read_by(x for x in nodes if x.output[0] not in in_branches)}
+            for branch in branches:
+                wanted = {name: outputs.pop(name, None) for name in sorted(branch & needed_later)}
+                self._branches.append(Subgraph(translation, wanted, memory, threads // 2))
+            self._branch_thread = BranchThread(self._branches[1].run)
         self._rest = Subgraph(translation, outputs, memory, threads) if outputs else None
 
         used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
@@ -55,20 +55,23 @@ class OnnxReplay(Generic[Result]):
     def __call__(self, leaves: list[Any]) -> Result:
         for position, buffer in self._buffers:
             buffer[...] = leaves[position]
-        if self._strands:
-            self._helper.run_beside(self._strands[0].run)
+        if self._branches:
+            self._branch_thread.run_beside(self._branches[0].run)
         if self._rest:
             self._rest.run()
         return self._result
 
 
 class Subgraph:
-    """Computes some values from those in `memory`, and adds to it the arrays that it writes."""
+    """An onnxruntime session for a part of the graph.
+
+    It computes the `wanted` values from the arrays in `memory`, and adds its outputs to `memory`.
+    """
 
     def __init__(
         self,
         translation: Translation,
-        wanted: Mapping[str, Array | None],  # where to write each, if that matters
+        wanted: Mapping[str, Array | None],  # where to write each; None makes a new array
         memory: dict[str, Array],
         threads: int,
     ) -> None:
@@ -108,6 +111,7 @@ def _outputs(
 
 
 def threads_for(products: Iterable[int], most: int) -> int:
+    """How many threads are worth using for matrix products with so many multiplications."""
     return max(1, min(most, sum(products) // MULTIPLICATIONS_PER_THREAD))
 
 

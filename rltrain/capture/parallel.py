@@ -1,6 +1,6 @@
-"""Finding two strands of a graph that can run at once, such as an actor's and a critic's.
+"""Finding two branches of a graph that can run at once, such as an actor's and a critic's.
 
-A core for each is much quicker than sharing every small product between the cores.
+Giving each branch a core is much quicker than sharing every small matrix product between cores.
 """
 
 import threading
@@ -12,33 +12,33 @@ from queue import SimpleQueue
 from rltrain.capture.messages import Message
 
 NODE_COST = 50_000  # multiplications that take as long as the smallest node
-LEAST_COST = 5_000_000  # of a strand, to repay waking a thread for it
-LEAST_SHARE = 0.25  # of the whole, or sharing each product between threads gains more
+LEAST_COST = 5_000_000  # multiplications; a smaller branch is not worth waking a thread for
+LEAST_SHARE = 0.25  # of the graph's cost; below it, sharing each product between threads is quicker
 
 
 def split(
     nodes: Sequence[Message],  # each after those that it reads
-    products: Mapping[str, int],  # the multiplications behind values
+    products: Mapping[str, int],  # the multiplications in each matrix product, by its name
 ) -> tuple[set[str], set[str]] | None:
-    """The values of two strands, of which neither needs any of the other's, if that pays.
+    """The names of the values in two independent branches, or None if a split would not pay.
 
-    Values in neither come before all products, or need both strands.
+    A value that is in neither branch comes before all matrix products, or needs both branches.
     """
-    strands: tuple[set[str], set[str]] = set(), set()
+    branches: tuple[set[str], set[str]] = set(), set()
     cost = Counter({name: NODE_COST + products.get(name, 0) for name in _values(nodes)})
     loads = [0, 0]
     for piece in sorted(_pieces(nodes, products), key=lambda x: -sum(map(cost.__getitem__, x))):
         lighter = loads.index(min(loads))
-        strands[lighter].update(piece)
+        branches[lighter].update(piece)
         loads[lighter] += sum(cost[name] for name in piece)
 
     joined: set[str] = set()
-    for node in nodes:  # what follows a strand's last product belongs to it, until the two meet
-        feeding = [strand for strand in (*strands, joined) if not strand.isdisjoint(node.input)]
+    for node in nodes:  # what follows a branch's last product belongs to it, until the two meet
+        feeding = [branch for branch in (*branches, joined) if not branch.isdisjoint(node.input)]
         if feeding:
             (feeding[0] if len(feeding) == 1 else joined).update(node.output)
-    least = min(sum(cost[name] for name in strand) for strand in strands)
-    return strands if least >= max(LEAST_COST, LEAST_SHARE * cost.total()) else None
+    least = min(sum(cost[name] for name in branch) for branch in branches)
+    return branches if least >= max(LEAST_COST, LEAST_SHARE * cost.total()) else None
 
 
 def _pieces(nodes: Sequence[Message], products: Mapping[str, int]) -> list[set[str]]:
@@ -64,15 +64,19 @@ Outcome = SimpleQueue[Exception | None]
 
 
 class BranchThread:
-    """Unlike an executor it wakes quickly, and still serves once the main thread has ended."""
+    """A thread that runs one branch of a graph while the caller runs the other.
+
+    Unlike an executor's thread it wakes quickly, and still works after the main thread has ended.
+    """
 
     def __init__(self, job: Callable[[], None]) -> None:
         self._requests: SimpleQueue[Outcome | None] = SimpleQueue()
         arguments = job, self._requests
-        threading.Thread(target=_serve, args=arguments, name="strand", daemon=True).start()
+        threading.Thread(target=_serve, args=arguments, name="branch", daemon=True).start()
         weakref.finalize(self, self._requests.put, None)
 
     def run_beside(self, own_job: Callable[[], None]) -> None:
+        """Run the thread's job and the caller's at the same time, and wait for both."""
         self._requests.put(outcome := Outcome())
         try:
             own_job()

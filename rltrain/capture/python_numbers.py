@@ -27,7 +27,7 @@ class PythonNumbers:
         self._watch(list(_places_of(function, set())))
 
     def changed(self) -> bool:
-        """Whether any number changed. That one is then dropped, so that a counter tells once."""
+        """Whether any number has changed. Each is reported once, so a counter costs one check."""
         try:
             for read, holder, values in self._readers:
                 if read(holder) != values:

@@ -22,7 +22,7 @@ class Recording(OperationWatcher):
     def __init__(self, translation: Translation) -> None:
         super().__init__()
         self.translation = translation
-        self._unshared: set[int] = set()  # results that nothing has looked at yet
+        self._unshared: set[int] = set()  # the ids of results that no operation has read yet
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

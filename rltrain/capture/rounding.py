@@ -3,7 +3,7 @@
 No fixed tolerance can do that. A last bit may decide an argmax or the side of a clipping bound,
 and a sum that cancels is nothing but rounding error. So when two results are not close, the
 function is run again with errors of the size of rounding added to its operations. A difference
-counts only where the results hold still under those errors.
+counts only if it is much larger than the change that those errors cause.
 """
 
 from collections.abc import Callable, Sequence
@@ -88,7 +88,7 @@ def _flat(result: Any) -> Array:
 
 
 def _gaps(found: Array, expected: Array) -> Array:
-    """Zero where torch itself has no finite answer, and infinite where only the other has none."""
+    """Absolute differences: zero where `expected` is not finite, infinite where only it is."""
     gaps = np.abs(found - expected)
     gaps[np.isnan(gaps)] = np.inf
     gaps[~np.isfinite(expected)] = 0
@@ -96,7 +96,10 @@ def _gaps(found: Array, expected: Array) -> Array:
 
 
 def _tolerances(result: Any, flat: Array) -> Array:
-    """Half of a float's digits must agree, counted from the mean size of its tensor's numbers."""
+    """The difference allowed for each number: half of a float's digits must agree.
+
+    The digits are counted from the number's size plus the mean size of those in its tensor.
+    """
     sizes, start = np.where(np.isfinite(flat), np.abs(flat), 0), 0
     for leaf in leaves_of(result):
         part = sizes[start : (start := start + leaf.numel())]

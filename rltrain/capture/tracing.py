@@ -16,6 +16,9 @@ from rltrain.capture.dispatch import OperationWatcher, tensors_in
 
 Operation = tuple[Any, ...]  # a name, then a description of each argument
 
+# In training these change their running statistics in place, though their names do not say so.
+BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm"}
+
 
 class Impure(Exception):
     """A function does not depend on its arguments and weights alone, or changes something."""
@@ -28,7 +31,7 @@ class Trace(OperationWatcher):
         super().__init__()
         self.operations: list[Operation] = [("the arguments", *(x.dtype for x in arguments))]
         self.impurity: str | None = None
-        # By id, for the tensors that are alive. Holding them would take the memory of a whole pass.
+        # A number for each live tensor, by its id. Holding the tensors would take too much memory.
         self._numbers: dict[int, Any] = {}
         self._references: list[weakref.ref[Tensor]] = []
         for tensor in arguments:
@@ -52,6 +55,8 @@ class Trace(OperationWatcher):
             self.impurity = f"it draws random numbers ({name})"
         elif torch.Tag.data_dependent_output in func.tags:
             self.impurity = "it reads a tensor as a Python number"
+        elif name in BATCH_NORMS and args[3] is not None and args[5]:  # running_mean, training
+            self.impurity = f"it changes running statistics ({name})"
         elif name.endswith("_") or (kwargs and "out" in kwargs):
             outside = {_memory(tensor) for tensor in self._outside}
             written = tensors_in(args[0] if name.endswith("_") else returned)

@@ -15,7 +15,8 @@ from rltrain.specs import Array
 
 OPSET = 17
 
-# Takes the translation, then the arguments of torch's operation. Gives a value for each result.
+# A rule takes the translation and the arguments of a torch operation, and returns an ONNX value for
+# each result. Rules call the translation `to`, so `to(x)` is the value for the tensor `x`.
 Rule = Callable[..., Value | list[Value]]
 Pair = list[int]  # for height and width
 Shaped = tuple[Value, Sequence[int]]
@@ -81,25 +82,25 @@ class Translation:
         return reshaped
 
     def joined(self, value: Value, tensors: Sequence[Tensor], dim: int) -> Value:
-        """Note what a value joins, if their numbers lie in it end to end."""
+        """Note the tensors that a value concatenates, if they lie one after another in memory."""
         if math.prod(self.result.shape[:dim]) == 1:
             self._joined[value] = [(self(each), each.shape) for each in tensors]
         return value
 
     def pieces(self, value: Value, shape: Sequence[int]) -> list[Shaped]:
-        """Values to write end to end in place of this one, which spares reshaping and joining."""
+        """The parts of a concatenated value. Writing them straight to an output saves a copy."""
         value, shape = self._unreshaped.get(value, (value, shape))
         if value not in self._joined:
             return [(value, shape)]
         return [piece for each in self._joined[value] for piece in self.pieces(*each)]
 
     def product(self, value: Value, terms: int) -> Value:
-        """Note that each number of the result is a sum of so many products."""
+        """Note the cost of a matrix product, each of whose numbers sums `terms` products."""
         self.products[value.name] = self.result.numel() * terms
         return value
 
     def __call__(self, operand: Tensor | float, dtype: torch.dtype | None = None) -> Value:
-        """An operand in a given type, by default the result's: ONNX promotes nothing."""
+        """The value for an operand, cast to `dtype` or the result's: ONNX never casts by itself."""
         dtype = dtype or self.result.dtype
         if not isinstance(operand, Tensor):
             return self.graph.constant(np.array(operand, numpy_type(dtype)))
@@ -125,7 +126,7 @@ def _elementwise(operator: str) -> Rule:
 
 
 def _arithmetic(operator: str, neutral: float) -> Rule:
-    """Code that serves every case often adds zero or divides by one, which needs no node."""
+    """A rule for +, -, * or /. It makes no node where the other operand is a `neutral` constant."""
 
     def rule(to: Translation, x: Tensor, y: Tensor | float, alpha: float = 1) -> Value:
         for kept, other in [(x, y), (y, x)][: 2 if operator in ("Add", "Mul") else 1]:
@@ -278,7 +279,7 @@ def _convolution(
     padding: Pair,
     *rest: Any,
 ) -> Value:
-    """Its gradient is left untranslated on purpose: torch computes that twice as fast."""
+    """A convolution. Its gradient has no rule on purpose: torch computes that twice as fast."""
     if rest != ([1, 1], False, [0, 0], 1):
         raise NotRecordable("a convolution is dilated, transposed or grouped")
     value = to(x).apply("Conv", to(weight), to(bias), strides=stride, pads=padding * 2)

@@ -1,4 +1,4 @@
-"""An expert's steps, for learners to imitate."""
+"""Demonstrations: an expert's recorded steps, for GAIL and behavioural cloning."""
 
 from typing import Generic, NamedTuple
 
@@ -9,7 +9,7 @@ from rltrain.specs import Array
 
 
 class Moves(NamedTuple, Generic[Data]):
-    """Observations and the actions that answered them, whether an expert's or a policy's."""
+    """A batch of observations and the actions taken on them, by an expert or a policy."""
 
     observations: tuple[Data, ...]
     continuous: Data  # in [-1, 1], as the environment got it
@@ -18,23 +18,27 @@ class Moves(NamedTuple, Generic[Data]):
 
 
 class Demonstrations:
-    """N moves, episode after episode."""
+    """An expert's steps, one episode after another. `begins` is true at each episode's first."""
 
     def __init__(self, moves: Moves[Array], begins: Array) -> None:
         self.moves = moves
-        self.firsts = np.flatnonzero(begins)  # of each episode
+        self.firsts = np.flatnonzero(begins)  # the position of each episode's first step
 
     def __len__(self) -> int:
         return len(self.moves.terminal)
 
-    def gather(self, places: Array) -> Moves[Array]:
+    def gather(self, positions: Array) -> Moves[Array]:
         observations, *rest = self.moves
-        return Moves(tuple(each[places] for each in observations), *(each[places] for each in rest))
+        observed = tuple(each[positions] for each in observations)
+        return Moves(observed, *(each[positions] for each in rest))
 
     def sequences(self, length: int) -> tuple[Array, Array]:
-        """Each episode in pieces, [T, B]: their places, and which are real rather than padding."""
-        places, sizes = np.arange(len(self)), np.diff(self.firsts, append=len(self))
+        """Cut each episode into sequences of this length.
+
+        Returns the positions of their steps, and a mask that is 0 for padding, both [T, B].
+        """
+        positions, sizes = np.arange(len(self)), np.diff(self.firsts, append=len(self))
         first, last = self.firsts.repeat(sizes), (self.firsts + sizes - 1).repeat(sizes)
-        starts = places[(places - first) % length == 0]
+        starts = positions[(positions - first) % length == 0]
         grid = starts + np.arange(length)[:, None]
         return np.minimum(grid, last[starts]), (grid <= last[starts]).astype(np.float32)

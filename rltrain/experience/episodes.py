@@ -1,4 +1,4 @@
-"""What an actor reports of the episodes that end."""
+"""The record that an actor gives of finished episodes."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from rltrain.specs import Array, Endings
 
 
 class Episodes(NamedTuple):
-    """Episodes that have just finished."""
+    """The returns and lengths of B episodes that have just finished."""
 
     reward: Array  # [B] the return of the agent's own rewards
     group_reward: Array  # [B]

@@ -1,8 +1,9 @@
-"""A fixed cast of M agents, of any behaviours: who stood where when each row was observed.
+"""Joint replay for a fixed set of agents, of any behaviours, as MADDPG needs it.
 
-A decision stands from its own time until that of its agent's next row. A row's `team` holds, for
-each place in the cast, the number of the row that stood then in the same copy of the environment,
-in the ring of that agent's behaviour. While that decision waits, its number is `~seat`.
+A row is its agent's current row from its own time until that of the agent's next row. Each row's
+`team` column has one entry for every agent of the set: the number of that agent's current row at
+the time, in the same copy of the environment. The number refers to the ring of that agent's
+behaviour. While that agent's decision is pending, the entry is `~agent_index`.
 """
 
 from collections import Counter
@@ -19,35 +20,41 @@ LOST = ABSENT - 1  # it was, but its decision never reached the ring
 
 
 class Member(NamedTuple):
+    """One agent of the fixed set."""
+
     id: int  # within a copy of the environment
     name: str
     behavior: str
 
 
 class PeerRows(NamedTuple, Generic[Data]):
-    """Another agent, at the moments of some rows."""
+    """Another agent's current rows, at the times of a batch of rows."""
 
     rows: Rows[Data]  # meaningless where it is absent
     present: Data
-    deciding: Data  # at this very moment; otherwise an earlier decision stands
+    deciding: Data  # it decided at the same step; otherwise its row is an earlier decision
 
 
 class JointReplay:
-    """Its rings share one clock: each is set to `time` before it takes in a message."""
+    """Links the rings of several behaviours, so that a row can be sampled with its peers' rows.
+
+    The rings share one clock: each is set to `time` before it takes in a message from the
+    environment. An agent's `place` is its position in `members` and in the `team` column.
+    """
 
     def __init__(self, members: Iterable[Member]) -> None:
-        self.members = sorted(members)  # by place
+        self.members = sorted(members)  # by id
         self.rings: dict[str, Ring] = {}
         self.time = 0
         self._ids = np.array([member.id for member in self.members])
         self._sizes = Counter(member.behavior for member in self.members)
         self._copies = 0
-        self._seen: dict[str, int] = {}  # rows
-        self._open: dict[str, Array] = {}  # the rows that name a seat
-        self._first = [0] * len(self.members)  # below this, a member's rows have lost their team
+        self._seen: dict[str, int] = {}  # by behaviour: how many rows have been linked
+        self._open: dict[str, Array] = {}  # by behaviour: the rows that link to a pending decision
+        self._first = [0] * len(self.members)  # by place: older rows have lost their peers
 
     def add(self, behavior: str, ring: Ring, seen: int = 0) -> None:
-        """A loaded ring is added again, with the number of rows that it had when it was saved."""
+        """Add a behaviour's ring. After loading, add it again with its row count as `seen`."""
         self.rings[behavior], self._seen[behavior] = ring, seen
         still_open = [
             numbers[(ring.columns.team[ring.slots(numbers)] < 0).any(1)]
@@ -57,11 +64,11 @@ class JointReplay:
         self.time = max(self.time, ring.time)
 
     def link(self) -> None:
-        """Once all rings have taken in a message, give its rows their teams."""
+        """Fill in the `team` column of the new rows, once all rings have taken in a message."""
         now = max(ring.time for ring in self.rings.values())
         if now <= self.time:
             return
-        self.time, news = now, []
+        self.time, updates = now, []
         for behavior, ring in self.rings.items():
             added = np.arange(max(self._seen[behavior], ring.oldest), ring.count)
             new = np.concatenate([added, ~np.flatnonzero(ring.pending.time)])
@@ -70,25 +77,25 @@ class JointReplay:
             slots = ring.slots(numbers)
             copies = copy_of(ring.columns.agent[slots])
             self._copies = max(self._copies, copies.max(initial=-1) + 1)
-            news.append((behavior, ring, new, numbers, slots, copies))
+            updates.append((behavior, ring, new, numbers, slots, copies))
 
-        # Three views of each copy: for its decisions, for its endings, and for earlier rows.
-        standing, closing, earlier = views = np.full((3, self._copies, len(self._ids)), ABSENT)
+        # The current rows of each copy, as seen by new decisions, by endings and by earlier rows.
+        deciding, ending, earlier = views = np.full((3, self._copies, len(self._ids)), ABSENT)
         earlier[:] = LOST
-        for _, ring, new, *_ in news:
+        for _, ring, new, *_ in updates:
             columns, slots = ring.columns, ring.slots(new)
             agents, time = columns.agent[slots], columns.time[slots]
-            spots = copy_of(agents) * len(self._ids) + self._ids.searchsorted(_id_of(agents))
+            cells = copy_of(agents) * len(self._ids) + self._ids.searchsorted(_id_of(agents))
             for view, chosen in (
-                (standing, new < 0),
+                (deciding, new < 0),
                 # Endings come first in time, so they see nothing of the episodes that then begin.
-                (closing, (new < 0) & ((time < now) | (columns.age[slots] > 0))),
-                (closing, (time == now) & ~columns.terminal[slots]),
+                (ending, (new < 0) & ((time < now) | (columns.age[slots] > 0))),
+                (ending, (time == now) & ~columns.terminal[slots]),
                 (earlier, time < now),
             ):
-                view.put(spots[chosen], new[chosen])
+                view.put(cells[chosen], new[chosen])
 
-        for behavior, ring, _, numbers, slots, copies in news:
+        for behavior, ring, _, numbers, slots, copies in updates:
             time, team = ring.columns.time[slots], ring.columns.team[slots]
             view = np.where(time < now, 2, time == now)
             team = np.where((team < 0) | (time >= now)[:, None], views[view, copies], team)
@@ -99,7 +106,7 @@ class JointReplay:
     def draw(
         self, place: int, others: Sequence[int], count: int, random: np.random.Generator
     ) -> Array:
-        """The numbers of `count` decisions of one member, or of none if none is found."""
+        """Sample `count` row numbers of one agent, whose peers' rows are still held, or none."""
         member = self.members[place]
         ring, first = self.rings[member.behavior], self._first[place]
         tries = 3 * count * self._sizes[member.behavior] + 32
@@ -113,7 +120,7 @@ class JointReplay:
         return np.resize(whole, count) if len(whole) else whole
 
     def is_whole(self, team: Array, time: Array, places: Sequence[int]) -> Array:
-        """Whether the rings still hold what stood in these places beside each row."""
+        """For each row, whether the rings still hold the rows of the peers in these places."""
         whole = np.ones(time.shape, bool)
         for place in places:
             ring, numbers = self.rings[self.members[place].behavior], team[..., place]
@@ -124,6 +131,7 @@ class JointReplay:
         return whole
 
     def peer_rows(self, rows: Rows[Array], place: int) -> PeerRows[Array]:
+        """The rows of the agent in this place, at the times of the given rows."""
         numbers = rows.team[..., place]
         theirs, present = self.rings[self.members[place].behavior].gather(numbers), numbers < LOST
         return PeerRows(theirs, present, present & (theirs.time // 2 == rows.time // 2))

@@ -1,9 +1,10 @@
 """One behaviour's experience: a ring of rows, each an observation linked to the agent's next.
 
 Rows have numbers that only grow; a row's slot is its number modulo the capacity. A decision
-waits in its agent's seat, outside the ring, until its outcome is known. Links call that place
-`~seat`, a negative number, and the seats lie at the end of the array, where it points.
-Unused rows lie between the slots and the seats, so that seats can be added without moving the ring.
+is pending until its reward is known. Until then it lies outside the ring, in a row that belongs to
+its agent index. A link to that row is `~agent_index`, a negative number, which numpy counts from
+the end of the array: that is where the pending rows lie. Unused rows lie between the slots and the
+pending rows, so that agents can be added without moving the ring.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,13 +26,14 @@ CHUNK_BYTES = 12 * 2**20  # which holds 512 color images of 84 by 84
 SMALLEST_COUNTED_ROW = 256  # bytes; the row numbers and sums that go with a row take about as much
 GROWTH_BYTES = 256 * 2**20  # see `capacity_for`
 
-# Its values are arrays. "rows" and "waiting" may instead stand for arrays in a file: they need only
-# a dtype, a length and slicing, and are read once, from front to back.
+# A ring's saved state, whose values are arrays. "waiting" is the stored key of the pending rows.
+# It and "rows" may instead be arrays in a file: they need only a dtype, a length and slicing, and
+# are read once, from front to back.
 SavedReplay: TypeAlias = Mapping[str, Any]
 
 
 class Rows(NamedTuple, Generic[Data]):
-    """Columns of rows. Their leading axes are those of the row numbers that were gathered."""
+    """A batch of rows, by column. The leading axes are those of the gathered row numbers."""
 
     observations: tuple[Data, ...]
     mask: Data  # true where a choice is allowed
@@ -44,7 +46,7 @@ class Rows(NamedTuple, Generic[Data]):
     reward: Data  # for this row's action
     group_reward: Data
     agent: Data
-    team: Data  # in a fixed cast, the rows that stood beside this one
+    team: Data  # for a fixed set of agents, each one's current row number; see `joint.py`
     group: Data  # 0 for an agent on its own
     time: Data  # of the observation, on the ring's clock
     age: Data  # the decisions before this one in its episode
@@ -63,6 +65,8 @@ COLUMN_FIELDS = [name.replace("policy_info", "log_prob") for name in Rows._field
 
 
 class Ring:
+    """A circular buffer of one behaviour's rows, which serves rollouts and replay alike."""
+
     def __init__(
         self,
         spec: BehaviorSpec,
@@ -111,7 +115,7 @@ class Ring:
         self.count = 0  # rows ever added
         self.oldest = 0  # the first row that is still held
         self.needed_from: int | None = None  # if set, the ring grows rather than lose this row
-        self.previous = np.zeros(0, np.int64)  # by seat: the row before the waiting one, or -1
+        self.previous = np.zeros(0, np.int64)  # by agent index: the last completed row, or -1
         self.chunk_rows = max(1, CHUNK_BYTES // max(self.layout.itemsize, SMALLEST_COUNTED_ROW))
         self._blank = np.zeros((), (np.void, self.layout.itemsize))
         self._arrange(self.allocate(capacity, indices=0), capacity, indices=0)
@@ -130,12 +134,14 @@ class Ring:
 
     def slots(self, numbers: Array) -> Array:
         """Where rows lie in `columns`."""
-        return np.minimum(numbers, numbers % self.capacity)  # leaves the seats' numbers alone
+        return np.minimum(numbers, numbers % self.capacity)  # negative numbers stay as they are
 
     def gather(self, numbers: Array) -> Rows[Array]:
+        """A copy of the rows with these numbers, by column."""
         return self._named(self.records(numbers))
 
     def records(self, numbers: Array) -> Array:
+        """A copy of the rows with these numbers, as one structured array."""
         return self.raw.take(self.slots(numbers)).view(self.layout)
 
     def chunks(self, numbers: Array, rows_each: int = 1) -> Iterator[Array]:
@@ -144,7 +150,7 @@ class Ring:
         return (numbers[first : first + size] for first in range(0, len(numbers), size))
 
     def spans(self, first: int, end: int) -> Iterator[Array]:
-        """The same for all numbers from `first` up to `end`."""
+        """The numbers from `first` up to `end`, in parts small enough to gather."""
         size = self.chunk_rows
         return (np.arange(start, min(start + size, end)) for start in range(first, end, size))
 
@@ -156,7 +162,7 @@ class Ring:
         self.write(self._claim(len(records)), records)
 
     def reserve(self, indices: int) -> None:
-        """Raise the number of seats to this."""
+        """Make room for the pending decisions of this many agents."""
         if self.capacity + indices <= len(self.raw):
             self._arrange(self.raw, self.capacity, indices)
         else:
@@ -164,13 +170,13 @@ class Ring:
         self.previous = extended(self.previous + 1, indices) - 1
 
     def remove_pending(self) -> None:
-        """Drop all seats, with the decisions that wait in them."""
+        """Drop all pending decisions, and the room for them."""
         self._raw_pending[:] = self._blank
         self.previous = self.previous[:0]
         self._arrange(self.raw, self.capacity, indices=0)
 
     def clear(self) -> None:
-        """Drop all rows and seats."""
+        """Drop all rows and pending decisions."""
         self.time = self.count = self.oldest = 0
         self.remove_pending()
 
@@ -182,7 +188,7 @@ class Ring:
         age: Array,
         choice: Sequence[Array],
     ) -> None:
-        """Note these agents' decisions."""
+        """Store these agents' decisions, which are pending until `complete`."""
         rows = self.pending
         rows.time[indices], rows.agent[indices] = self.time + 1, decisions.agent
         columns = (*rows.observations, rows.mask, rows.group, rows.memory, rows.age)
@@ -193,7 +199,7 @@ class Ring:
                 column[indices] = values
 
     def complete(self, indices: Index, reward: Array, group_reward: Array) -> None:
-        """Move these agents' waiting decisions into the ring, now that their outcome is known."""
+        """Move these agents' pending decisions into the ring, now that their outcome is known."""
         self.pending.reward[indices], self.pending.group_reward[indices] = reward, group_reward
         self._append(indices)
 
@@ -207,7 +213,7 @@ class Ring:
     def _note_endings(
         self, indices: Array, observations: Sequence[Array], memory: Array, terminal: Array
     ) -> None:
-        """Apart from `finish`, so that its views of the ring are gone if that has to grow."""
+        """Write the final rows. This is a method so that its views are gone if the ring grows."""
         rows = self.pending
         for column, values in zip(rows.observations, observations, strict=True):
             column[indices] = values
@@ -216,7 +222,7 @@ class Ring:
         rows.time[indices] = self.time
 
     def cut_off(self, indices: Array) -> None:
-        """Close these agents' episodes at their waiting observations."""
+        """Close these agents' episodes, with their pending observations as the final rows."""
         self.pending.final[indices] = True
         self._append(indices[self.previous[indices] >= 0])
         self.previous[indices] = -1
@@ -232,7 +238,7 @@ class Ring:
         self.previous[indices] = numbers
 
     def _claim(self, rows: int) -> Array:
-        """The numbers of so many new rows."""
+        """Make room for so many new rows, and return their numbers."""
         first, count = self.count, self.count + rows
         if self.needed_from is not None and count - self.needed_from > self.capacity:
             self.resize(self.capacity_for(count - self.needed_from), self.agent_capacity)
@@ -240,11 +246,11 @@ class Ring:
         return np.arange(first, count)
 
     def capacity_for(self, rows: int) -> int:
-        """What the ring grows to for so many rows: half more, or an eighth more if it is large."""
+        """The capacity to grow to for so many rows: half more, or an eighth more if it is large."""
         return rows + min(rows // 2, max(rows // 8, GROWTH_BYTES // self.layout.itemsize))
 
     def allocate(self, capacity: int, indices: int) -> Array:
-        """Blank rows for a ring of this size, with room for more seats."""
+        """Blank rows for a ring of this size, with room for more pending rows."""
         rows = capacity + indices + max(indices, capacity // 16)
         try:
             # Whole rows are copied as plain bytes, which is many times faster than field by field.
@@ -270,25 +276,20 @@ class Ring:
                 old.resize(first)
 
     def _arrange(self, raw: Array, capacity: int, indices: int) -> None:
-        """Lay the slots over the start of this array, and the seats over its end."""
+        """Lay the slots over the start of this array, and the pending rows over its end."""
         table, by_index = raw.view(self.layout), np.s_[: -indices - 1 : -1]
-        self.raw, self.capacity, self.agent_capacity, self.columns = (
-            raw,
-            capacity,
-            indices,
-            self._named(table),
-        )
+        self.raw, self.capacity, self.agent_capacity = raw, capacity, indices
+        self.columns = self._named(table)
         self.pending, self._raw_pending = self._named(table[by_index]), raw[by_index]
-        self.pending.next[:] = ~np.arange(
-            indices
-        )  # a row that leaves will be followed from its seat
+        # A row that moves into the ring then links to its agent's next pending decision.
+        self.pending.next[:] = ~np.arange(indices)
 
     def _named(self, table: Array) -> Rows[Array]:
         observations = tuple([table[name] for name in self._sensors])
         return Rows(observations, *[table[name] for name in COLUMN_FIELDS])
 
     def state_dict(self) -> dict[str, Array]:
-        """The rows are views of the ring, and not copies."""
+        """The ring's state for saving. Its arrays are views of the ring, and not copies."""
         table = self.raw.view(self.layout)
         counters = ("count", "oldest", "capacity", "time")
         return {
@@ -299,6 +300,7 @@ class Ring:
         }
 
     def fits(self, state: SavedReplay) -> bool:
+        """Whether a saved ring has the same columns as this one."""
         return self.state_dict().keys() <= state.keys() and state["rows"].dtype == self.layout
 
     def load_state_dict(self, state: SavedReplay) -> None:

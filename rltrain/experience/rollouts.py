@@ -1,4 +1,8 @@
-"""Fresh experience for on-policy learners: each closed trajectory is handed over once."""
+"""Rollouts for on-policy learners, which use each trajectory once.
+
+A trajectory is one agent's consecutive decisions. It closes at the time horizon or at the end of
+the episode.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -11,7 +15,7 @@ CHUNK = 512  # the most rows given to a network at a time; fewer if they are lar
 
 
 class Rollout:
-    """N decisions in whole trajectories. What is computed about them is in the same order."""
+    """N decisions in whole trajectories. Arrays of their values or advantages share their order."""
 
     def __init__(
         self, ring: Ring, numbers: Array, closes: Array, sequence_length: int, least_size: int
@@ -70,20 +74,21 @@ class Rollout:
         return max(1, min(CHUNK, self.ring.chunk_rows // rows_each))
 
     def _in_order_of_time(self, size: int) -> Iterator[Array]:
-        """Batches of states, each after the ones whose memory it needs."""
+        """Batches of positions in `states`, each after those whose critic memory it needs."""
         recurrent = self.ring.columns.critic_memory.shape[-1] > 0
         followers = self.next_state if recurrent else self.next_state[:0]
-        wave = np.setdiff1d(np.arange(len(self.states)), followers, assume_unique=True)
-        while len(wave):
-            yield from np.split(wave, range(size, len(wave), size))
-            wave = followers[wave[wave < len(followers)]]
+        ready = np.setdiff1d(np.arange(len(self.states)), followers, assume_unique=True)
+        while len(ready):
+            yield from np.split(ready, range(size, len(ready), size))
+            ready = followers[ready[ready < len(followers)]]
 
     def minibatches(
         self, batch_size: int, epochs: int, random: np.random.Generator
     ) -> Iterator[tuple[Rows[Array], Array, Array]]:
-        """Shuffled sequences, [T, B]: their rows, their places among the N, and which are real.
+        """Yield shuffled sequences, [T, B]: their rows, their positions among the N, and a mask.
 
-        Padding repeats a sequence's last row, and counts toward the batch size.
+        The mask is 0 for padding, which repeats a sequence's last row and counts toward the batch
+        size.
         """
         places, valid = self.sequences()
         width = max(1, min(batch_size, self.least_size) // self.sequence_length)
@@ -96,7 +101,7 @@ class Rollout:
                 yield self.ring.gather(self.numbers[at]), at, real
 
     def sequences(self) -> tuple[Array, Array]:
-        """Cut each trajectory into pieces of the sequence length."""
+        """Cut the trajectories into sequences: their positions and padding mask, both [T, B]."""
         last, distance = _chain_ends(self.successor)
         length = np.bincount(last)[last]
         places = [np.flatnonzero((length - 1 - distance) % self.sequence_length == 0)]
@@ -108,7 +113,7 @@ class Rollout:
 
 
 class Rollouts:
-    """Watches a ring for trajectories that close, at the time horizon or the episode's end."""
+    """Collects a ring's closed trajectories into rollouts of more than `buffer_size` rows."""
 
     def __init__(self, ring: Ring, buffer_size: int, horizon: int, sequence_length: int) -> None:
         self.ring, self.buffer_size = ring, buffer_size
@@ -133,17 +138,17 @@ class Rollouts:
 
     def _take(self) -> Rollout:
         ring, columns = self.ring, self.ring.columns
-        fresh = np.arange(self._taken, ring.count)
-        numbers = np.concatenate([self._open, fresh[~columns.final[ring.slots(fresh)]]])
+        added = np.arange(self._taken, ring.count)
+        numbers = np.concatenate([self._open, added[~columns.final[ring.slots(added)]]])
         following = columns.next[ring.slots(numbers)]
         at_horizon = (columns.age[ring.slots(numbers)] + 1) % self.horizon == 0
         closes = at_horizon | columns.final[ring.slots(following)]
         last, _ = _chain_ends(
             np.where(closes | (following < 0), -1, numbers.searchsorted(following))
         )
-        # An agent that falls silent, or nearly, must not make the ring grow for ever.
-        patience = 4 * (self.buffer_size + ring.agent_capacity * self.horizon)
-        closes[last[numbers < ring.count - patience]] = True
+        # An agent that reports rarely or never must not make the ring grow for ever.
+        most_rows = 4 * (self.buffer_size + ring.agent_capacity * self.horizon)
+        closes[last[numbers < ring.count - most_rows]] = True
         closed = closes[last]
         self._open, self._taken, self._closed = numbers[~closed], ring.count, 0
         ring.keep_from(int(self._open.min(initial=ring.count)))
@@ -153,7 +158,7 @@ class Rollouts:
 
 
 def _chain_ends(successor: Array) -> tuple[Array, Array]:
-    """For each link of chains that end in -1: its chain's last link, and how far that is."""
+    """Follow `successor` from each item until -1. Returns the last item and the steps to it."""
     last = np.where(successor < 0, np.arange(len(successor)), successor)
     distance = (successor >= 0).astype(np.int64)
     while (further := distance[last]).any():
@@ -162,7 +167,7 @@ def _chain_ends(successor: Array) -> tuple[Array, Array]:
 
 
 class NStepRollouts(Rollouts):
-    """Cuts every trajectory as soon as there are `buffer_size` decisions, and leaves none open."""
+    """Rollouts that close every trajectory as soon as there are `buffer_size` decisions."""
 
     def take_if_full(self) -> Rollout | None:
         ring, columns = self.ring, self.ring.columns
@@ -181,7 +186,7 @@ class NStepRollouts(Rollouts):
 
 
 def one_batch(rollout: Rollout) -> tuple[Rows[Array], Array, Array]:
-    """All its sequences as one minibatch, padded to one of a few widths."""
+    """A whole rollout as one minibatch, padded to one of a few widths so that it is captured."""
     places, valid = rollout.sequences()
     padding = (0, 0), (0, -places.shape[1] % 8)
     places = np.pad(places, padding)

@@ -1,4 +1,4 @@
-"""Carrying experience from a worker's ring to the learner's, with every link kept."""
+"""Moving experience from a worker's ring to the learner's, keeping the links between rows."""
 
 from typing import NamedTuple
 
@@ -9,28 +9,32 @@ from rltrain.specs import Array
 
 
 class Segment(NamedTuple):
-    """The rows that a ring has gained, as records. A link is a place among them, or `~seat`."""
+    """The rows that a worker's ring has gained since the last segment, as records.
+
+    A row's `next` is a position in `rows`, or `~agent_index` if the next decision is pending.
+    """
 
     rows: Array
-    pending: Array  # by seat
+    pending: Array  # the pending decisions, by agent index
     time: int
 
 
 def cut_segment(ring: Ring, first: int) -> Segment:
+    """Copy a ring's rows from the number `first` on, and its pending decisions."""
     rows = ring.records(np.arange(first, ring.count))
     rows["next"] -= first * (rows["next"] >= 0)
     return Segment(rows, ring.records(~np.arange(ring.agent_capacity)), ring.time)
 
 
 class SegmentWriter:
-    """Where one worker's stretches enter a ring. It has seats of its own there."""
+    """Appends one worker's segments to a ring, in which it reserves its own agent indices."""
 
     def __init__(self, ring: Ring, worker: int) -> None:
         self.ring, self.worker = ring, worker
-        self._indices = np.zeros(0, np.int64)  # by the worker's seat
+        self._indices = np.zeros(0, np.int64)  # the ring's agent index for each of the worker's
 
     def append(self, segment: Segment) -> Array:
-        """Give the numbers of the new rows."""
+        """Add a segment to the ring, and return the numbers of the new rows."""
         ring, (rows, pending, time) = self.ring, segment
         if (more := len(pending) - len(self._indices)) > 0:
             self._indices = np.concatenate([self._indices, ring.agent_capacity + np.arange(more)])
@@ -61,11 +65,11 @@ class SegmentWriter:
         return numbers
 
     def cut_off(self) -> None:
-        """The worker is gone, and its open episodes end where they were last heard of."""
+        """Truncate the open episodes of a worker that is gone, at the last step that it sent."""
         self.ring.cut_off(self._indices)
 
     def _continuations(self, rows: Array) -> tuple[Array, Array]:
-        """The seats whose waiting decisions are among these rows, and where."""
+        """The agent indices whose pending decisions these rows complete, and those rows."""
         is_head = rows["age"] > 0
         is_head[rows["next"][rows["next"] >= 0]] = False
         heads = np.flatnonzero(is_head)

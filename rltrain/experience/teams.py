@@ -1,12 +1,13 @@
-"""Groups in a rollout: who was there at each decision, and what they earned together.
+"""Teams in a rollout, for POCA: who was in an agent's group at each decision, and their reward.
 
-A row stands from its own time until that of its agent's next row, and a final row for an instant.
-The team at a row is the rows of its group that stand at its time, so a team is a gather:
+A row is its agent's current row from its own time until that of the agent's next row. A final row
+is current for an instant. The team at a row is the rows of its group that are current at its time:
 
     A  a0------a1------|              At a1 the team is a1, b0. At b1 it is b1 alone.
-    B  b0------------------b1-----|   A's return goes on from a1 through b0, its heir, to b1.
+    B  b0------------------b1-----|   A's return goes on from a1 to b1, through b0: B survives A.
 
-R counts the rows in view, which are known by their places among those, and M a team's members.
+R is the number of rows, pending ones included, and M the size of the largest team. In this module
+a row is known by its position among the R rows.
 """
 
 import numpy as np
@@ -16,11 +17,13 @@ from rltrain.experience.rollouts import Rollout
 from rltrain.specs import Array
 
 NOBODY = -1
-# What a member's row knows of the game that goes on after an agent's end, from least to most.
+# How much a teammate's row tells about the game after an agent's episode ends, from least to most.
 NOTHING, WAS_PAID, WAS_CUT_OFF, PLAYS_ON = range(4)
 
 
 class Teams:
+    """Finds the teammates and the team's reward for each decision of a rollout."""
+
     def __init__(self, rollout: Rollout) -> None:
         self._rollout, self._ring = rollout, rollout.ring
         ring, columns = rollout.ring, rollout.ring.columns
@@ -30,7 +33,7 @@ class Teams:
 
         self._final, self._terminal = columns.final[slots], columns.terminal[slots]
         self._complete = complete = ~self._final & (numbers >= 0)  # its outcome is known
-        self._next = self._places(np.where(complete, columns.next[slots], numbers))  # or itself
+        self._next = self._positions(np.where(complete, columns.next[slots], numbers))  # or itself
         self._reward = complete * columns.reward[slots]
         self._group_reward = complete * columns.group_reward[slots]
 
@@ -39,48 +42,51 @@ class Teams:
         self._end = np.select([complete, self._final], ends, never)
         # Adding its origin to a row's times lays the groups one after another on a single axis.
         self._origin = (never + 1) * _numbered(columns.group[slots])
-        self._members = _standing(self._origin + self._start, self._origin + self._end)
+        self._members = _current_at_start(self._origin + self._start, self._origin + self._end)
 
     @property
     def size(self) -> int:
-        """Of the largest team."""
+        """The number of agents in the largest team."""
         return int(self._members.shape[1])
 
     def gather(self, numbers: Array, size: int) -> tuple[Rows[Array], Array]:
-        """Each row followed by its groupmates', [..., size], and which of those are real."""
+        """Each row and then its teammates', [..., size], and a mask that is false for padding."""
         members = np.full((*numbers.shape, size), NOBODY)
-        members[..., : self.size] = self._members[self._places(numbers)]
+        members[..., : self.size] = self._members[self._positions(numbers)]
         return self._ring.gather(self._numbers[_padded(members)]), members != NOBODY
 
     def outcomes(self) -> tuple[Array, Array]:
         """For each decision of the rollout: the team's reward, and the number of the next row.
 
-        The reward is the group's, plus every member's own. The step of an agent that leaves its
-        group lasts until its heir's next row, so it shares in what it made possible.
+        The reward is the group's, plus every member's own. If an agent's episode ends while its
+        group plays on, its last step lasts until a surviving teammate's next row. So it shares in
+        the later rewards that it made possible.
         """
-        first, heirs = self._places(self._rollout.numbers), self._heirs()
+        first, survivors = self._positions(self._rollout.numbers), self._surviving_teammates()
         last, following, shared = first.copy(), self._next[first], self._group_reward[first]
-        while len(leavers := np.flatnonzero(heirs[following] != NOBODY)):  # an heir may leave too
-            heir = heirs[following[leavers]]
-            following[leavers] = self._next[heir]
-            leavers, heir = leavers[self._complete[heir]], heir[self._complete[heir]]
-            # An heir who has stood for as long was paid whatever the leaver was paid.
-            overlap = self._start[heir] <= self._start[last[leavers]]
+        # A surviving teammate may leave in its turn.
+        while len(leavers := np.flatnonzero(survivors[following] != NOBODY)):
+            survivor = survivors[following[leavers]]
+            following[leavers] = self._next[survivor]
+            complete = self._complete[survivor]
+            leavers, survivor = leavers[complete], survivor[complete]
+            # A survivor whose row began no later was also paid the leaver's group reward.
+            overlap = self._start[survivor] <= self._start[last[leavers]]
             shared[leavers] += (
-                self._group_reward[heir] - overlap * self._group_reward[last[leavers]]
+                self._group_reward[survivor] - overlap * self._group_reward[last[leavers]]
             )
-            last[leavers] = heir
+            last[leavers] = survivor
         return shared + self._own_rewards(first, last), self._numbers[following]
 
     def keep_rows(self) -> None:
-        """Have the ring hold the rows that stand beside those of later rollouts."""
+        """Make the ring keep the old rows that later rollouts will need as teammates."""
         ring, numbers = self._ring, self._numbers
         needed = ring.needed_from or 0
         unused = (numbers < 0) | (numbers >= needed)
-        beside = (numbers >= 0) & (self._end > self._start[unused].min(initial=ring.time + 2))
-        # An agent that fell silent must not make the ring grow for ever.
+        overlapping = (numbers >= 0) & (self._end > self._start[unused].min(initial=ring.time + 2))
+        # An agent that has stopped reporting must not make the ring grow for ever.
         most_rows = 4 * (self._rollout.least_size + ring.agent_capacity)
-        ring.keep_from(max(int(numbers[beside].min(initial=needed)), needed - most_rows))
+        ring.keep_from(max(int(numbers[overlapping].min(initial=needed)), needed - most_rows))
 
     def _own_rewards(self, first: Array, last: Array) -> Array:
         """All that a group's members were paid after `first` started, until `last` ended."""
@@ -91,11 +97,13 @@ class Teams:
         since, until = paid_at[order].searchsorted(span, "right")
         return (total[until] - total[since]).astype(np.float32)
 
-    def _heirs(self) -> Array:  # [R]
-        """For each true end, the latest decision of the members who know most of what followed.
+    def _surviving_teammates(self) -> Array:  # [R]
+        """For each terminal row, the teammate's decision that its return continues through.
 
-        A member that ended in the same message knows something if it was paid a group reward,
-        since Unity pays none to an agent that leaves in the very step that wins.
+        A teammate that plays on is preferred, then one that was truncated, and then one that ended
+        in the same message with a group reward that this agent did not get: Unity pays none to an
+        agent that leaves in the very step that wins. Among equals, the latest decision is taken.
+        Rows that are not terminal, or have no such teammate, get NOBODY.
         """
         decision = np.arange(len(self._numbers))  # for a final row, the one before it
         closing = np.flatnonzero(self._complete & self._final[self._next])
@@ -105,12 +113,12 @@ class Teams:
             [PLAYS_ON, WAS_CUT_OFF, WAS_PAID],
             NOTHING,
         )
-        merit = knows * (self._ring.time + 2) + self._start[decision]
+        preference = knows * (self._ring.time + 2) + self._start[decision]
         members = _padded(self._members)
-        best = members[np.arange(len(members)), merit[members].argmax(1)]
+        best = members[np.arange(len(members)), preference[members].argmax(1)]
         return np.where(self._terminal & (knows[best] > knows), decision[best], NOBODY)
 
-    def _places(self, numbers: Array) -> Array:
+    def _positions(self, numbers: Array) -> Array:
         return self._numbers.searchsorted(numbers)
 
 
@@ -119,11 +127,11 @@ def _numbered(groups: Array) -> Array:
     return np.where(groups == 0, ~np.arange(len(groups)), np.unique(groups, return_inverse=True)[1])
 
 
-def _standing(start: Array, end: Array) -> Array:  # [R, M]
-    """For each span: itself, then the others that hold its start, then NOBODY."""
+def _current_at_start(start: Array, end: Array) -> Array:  # [R, M]
+    """For each span of time: its own index, the spans that contain its start, then NOBODY."""
     order = start.argsort()
     low, high = start[order].searchsorted([start, end])
-    member = np.repeat(np.arange(len(start)), high - low)  # once for each start that it holds
+    member = np.repeat(np.arange(len(start)), high - low)  # once for each start in its span
     row = order[low[member] + _ranks(member)]
     by_row = np.lexsort([member != row, row])
     row, member = row[by_row], member[by_row]
@@ -134,7 +142,7 @@ def _standing(start: Array, end: Array) -> Array:  # [R, M]
 
 
 def _padded(members: Array) -> Array:
-    """With a team's first member in its empty places."""
+    """Replace NOBODY with the team's first member, so that every entry can be gathered."""
     return np.where(members == NOBODY, members[..., :1], members)
 
 

@@ -1,4 +1,4 @@
-"""The reward signals, by their names in a config."""
+"""Building a behaviour's reward signals from their names in a config."""
 
 from collections.abc import Callable
 
@@ -27,7 +27,7 @@ def build_signals(
     random: np.random.Generator,
     device: torch.device,
 ) -> dict[str, RewardSignal]:
-    """Their first weights follow from the seed of `random`, and their noise is drawn from it."""
+    """Build the signals by name. `random` seeds their first weights and draws their noise."""
     signals = {}
     with torch.random.fork_rng(devices=[]), device:
         torch.manual_seed(int(random.spawn(1)[0].integers(2**63)))

@@ -1,6 +1,7 @@
 """The intrinsic curiosity module (Pathak et al. 2017): a reward for outcomes that surprise.
 
-Outcomes are predicted as features, which learn to hold what an action can change.
+A forward model predicts the features of the next observation. An inverse model guesses the action
+from the features before and after it, which makes them describe what actions can change.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,9 @@ LOSS_WEIGHT = 10.0
 
 
 class Curiosity(RewardModel):
-    stops_at_endings = False  # or an agent would shun every ending, the good ones too
+    """Rewards a transition by the forward model's error in predicting it."""
+
+    stops_at_endings = False  # or the agent would avoid ending an episode, even by winning
     tags = ("Losses/Curiosity Forward Loss", "Losses/Curiosity Inverse Loss")
     trained: Tensor  # 0 until the first update: an untrained model's surprise means nothing
 
@@ -57,7 +60,7 @@ class Curiosity(RewardModel):
         return loss, [forward, inverse]
 
     def features(self, batch: PolicySteps[Tensor]) -> list[Tensor]:
-        """Before the action, and after it."""
+        """The encoded observations before the action, and after it."""
         sides = batch.moves.observations, batch.outcomes
         return [self.body.encode(self.preprocess(each)) for each in sides]
 
@@ -70,7 +73,7 @@ class Curiosity(RewardModel):
     def inverse_error(
         self, batch: PolicySteps[Tensor], before: Tensor, after: Tensor
     ) -> Tensor:  # eq. 3
-        """In telling from both features which action was taken."""
+        """The inverse model's error in guessing the action from the features before and after."""
         moves, size = batch.moves, self.spec.actions.continuous_size
         guess = self.inverse_model(torch.cat([before, after], -1))
         branches = split_branches(guess[:, size:], self.spec.actions.branches)

@@ -1,7 +1,8 @@
-"""Adversarial imitation (Ho and Ermon 2016): a reward for being taken for the expert.
+"""Adversarial imitation (Ho and Ermon 2016): a reward for acting like the expert.
 
-D is a discriminator's belief that a move is the expert's. Its gradient is penalised (Gulrajani et
-al. 2017), and with VAIL it sees through a bottleneck of limited information (Peng et al. 2019).
+D is the discriminator's probability that a step is the expert's, and the reward is -log(1 - D).
+The gradient of D is penalised (Gulrajani et al. 2017). With VAIL, the discriminator sees only a
+noisy code of limited information, the bottleneck (Peng et al. 2019).
 """
 
 from collections.abc import Sequence
@@ -31,14 +32,18 @@ KL_TAG = "Losses/GAIL KL Loss"
 
 
 class Noise(NamedTuple, Generic[Data]):
+    """The random numbers of one update, drawn outside the captured function."""
+
     shares: tuple[Data, ...]  # [B, *shape] uniform, for each input: how much of it is the policy's
     code: Data  # [3, B, code size] normal, for the policy's moves, the expert's and the mixtures
 
 
 class GAIL(RewardModel):
+    """Trains a discriminator to tell the policy from the expert, and rewards fooling it."""
+
     settings: GAILSettings
-    expert: Demonstrations  # set before the first update; scoring needs none
-    beta: Tensor  # the price of information in the code
+    _expert: Demonstrations
+    beta: Tensor  # the weight of the bottleneck's KL term
 
     def __init__(
         self,
@@ -60,19 +65,23 @@ class GAIL(RewardModel):
         self.register_buffer("beta", torch.zeros(()))
         self.tags = (*TAGS, KL_TAG)
 
+    def set_demonstrations(self, demonstrations: Demonstrations) -> None:
+        """Give the expert's steps, before the first update. Computing rewards needs none."""
+        self._expert = demonstrations
+
     def score(self, batch: PolicySteps[Tensor]) -> Tensor:
-        beliefs, _ = self.discriminate(self.inputs(batch.moves), 0.0)
-        return self.strength * (-beliefs[:, 1]).clamp(max=MOST_REWARD)
+        log_probs, _ = self.discriminate(self.inputs(batch.moves), 0.0)
+        return self.strength * (-log_probs[:, 1]).clamp(max=MOST_REWARD)
 
     def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         random, count = self.random, len(batch.moves.terminal)
-        expert = self.expert.gather(random.integers(len(self.expert), size=count))
-        self.preprocess.update(expert.observations)  # a yardstick that the policy cannot move
+        expert = self._expert.gather(random.integers(len(self._expert), size=count))
+        self.preprocess.update(expert.observations)  # only the expert's, which do not drift
         noise = Noise(
             tuple(random.random((count, *shape), np.float32) for shape in self.shapes),
             random.standard_normal((3, count, self.code_size), np.float32),
         )
-        statistics = self.descend(step, batch.moves, expert, noise)
+        statistics = self.gradient_step(step, batch.moves, expert, noise)
         divergence = statistics.pop(KL_TAG)
         if self.settings.use_vail:  # dual ascent
             self.beta.add_(BETA_RATE * (divergence - INFORMATION)).clamp_(min=0)
@@ -85,9 +94,9 @@ class GAIL(RewardModel):
         policy_inputs, expert_inputs = self.inputs(policy_moves), self.inputs(expert_moves)
         policy, policy_code = self.discriminate(policy_inputs, noise.code[0])
         expert, expert_code = self.discriminate(expert_inputs, noise.code[1])
-        confusion = -(expert[:, 0] + policy[:, 1]).mean()
+        cross_entropy = -(expert[:, 0] + policy[:, 1]).mean()
 
-        # Of both codes from a standard normal. Without a bottleneck they are empty, and this is 0.
+        # The KL divergence of both codes from a standard normal. Without a bottleneck it is 0.
         variance, means = self.spread.square(), policy_code.square() + expert_code.square()
         divergence = (0.5 * means + variance - 1 - variance.log()).sum(-1).mean()
 
@@ -95,9 +104,9 @@ class GAIL(RewardModel):
         mixtures = [share * ours + (1 - share) * theirs for share, ours, theirs in sides]
         penalty = PENALTY_WEIGHT * (self.slope(mixtures, noise.code[2]) - 1).square().mean()
 
-        loss = confusion + penalty + self.beta * (divergence - INFORMATION)
+        loss = cross_entropy + penalty + self.beta * (divergence - INFORMATION)
         estimates = (each[:, 0].exp().mean() for each in (policy, expert))
-        return loss, [confusion, *estimates, penalty, divergence]
+        return loss, [cross_entropy, *estimates, penalty, divergence]
 
     def inputs(self, moves: Moves[Tensor]) -> list[Tensor]:
         """The observations, then the action and whether it ended the episode, if D sees those."""
@@ -116,7 +125,7 @@ class GAIL(RewardModel):
     def slope(self, inputs: Sequence[Tensor], noise: Tensor) -> Tensor:  # [B]
         """The length of D's gradient in all of its inputs together."""
         inputs = [each.detach().requires_grad_() for each in inputs]
-        beliefs, _ = self.discriminate(inputs, noise)
-        parts = torch.autograd.grad(beliefs[:, 0].exp().sum(), inputs, create_graph=True)
+        log_probs, _ = self.discriminate(inputs, noise)
+        parts = torch.autograd.grad(log_probs[:, 0].exp().sum(), inputs, create_graph=True)
         gradient = torch.cat([part.flatten(1) for part in parts], -1)
         return (gradient.square().sum(-1) + 1e-7).sqrt()  # the root has no slope at zero

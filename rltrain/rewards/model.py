@@ -1,4 +1,4 @@
-"""What the reward signals that learn have in common."""
+"""The base class of the reward signals that learn: curiosity, RND and GAIL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from rltrain.specs import Array, BehaviorSpec
 
 
 class PolicySteps(NamedTuple, Generic[Data]):
-    """Steps of the policy."""
+    """A batch of the policy's transitions, without their rewards."""
 
     moves: Moves[Data]
     outcomes: tuple[Data, ...]  # the next observations
@@ -35,10 +35,10 @@ class PolicySteps(NamedTuple, Generic[Data]):
 
 
 class RewardModel(RewardSignal, ABC):
-    """A signal with networks, a normaliser and an optimiser of its own."""
+    """A reward signal with networks, a normaliser and an optimiser of its own."""
 
     optimizer: Optimizer
-    tags: tuple[str, ...]  # of the measures that come with its loss
+    tags: tuple[str, ...]  # the TensorBoard tags of the statistics that `loss` returns
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class RewardModel(RewardSignal, ABC):
 
     @abstractmethod
     def loss(self, *arguments: Any) -> tuple[Tensor, Sequence[Tensor]]:
-        """Of what `descend` is given. With it come the measures that `tags` names."""
+        """The loss for the arguments of `gradient_step`, and one statistic for each of `tags`."""
 
     def reward(self, rows: Rows[Array], following: Rows[Array]) -> Array:  # [T, B]
         shape, count = rows.reward.shape, rows.reward.size
@@ -67,22 +67,23 @@ class RewardModel(RewardSignal, ABC):
         return reward.reshape(shape)
 
     def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
-        """Take a gradient step on B real steps, and return statistics by tag."""
+        """Learn from B transitions, without padding, and return statistics by tag."""
         self.preprocess.update(batch.moves.observations)
-        return self.descend(step, batch)
+        return self.gradient_step(step, batch)
 
-    def descend(self, step: int, *arguments: Any) -> dict[str, float]:
-        gradient, measures = self._gradient(*arguments)
+    def gradient_step(self, step: int, *arguments: Any) -> dict[str, float]:
+        gradient, statistics = self._gradient(*arguments)
         start, schedule = self.settings.learning_rate, self.settings.learning_rate_schedule
         rate = scheduled(start, schedule, step, self.behavior.max_steps)
         self.optimizer.apply_gradient(gradient, rate)
-        return dict(zip(self.tags, measures.tolist(), strict=True))
+        return dict(zip(self.tags, statistics.tolist(), strict=True))
 
     def gradient(self, *arguments: Any) -> tuple[Tensor, Tensor]:
-        loss, measures = self.loss(*arguments)
-        return self.optimizer.gradient(loss), torch.stack([*measures]).detach()
+        loss, statistics = self.loss(*arguments)
+        return self.optimizer.gradient(loss), torch.stack([*statistics]).detach()
 
     def action(self, moves: Moves[Tensor]) -> Tensor:  # [B, action_size]
+        """The continuous actions, followed by a one-hot vector for each discrete branch."""
         return torch.cat(
             [moves.continuous, one_hot(moves.discrete, self.spec.actions.branches)], -1
         )

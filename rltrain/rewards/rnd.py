@@ -1,6 +1,7 @@
 """Random network distillation (Burda et al. 2019): a reward for observations that are rare.
 
-One network learns to repeat another, which is random and fixed. It errs where it has seen little.
+A predictor network learns the outputs of a target network, which is random and fixed. Its error is
+largest for the observations that it has seen least.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,9 @@ from rltrain.specs import BehaviorSpec
 
 
 class RND(RewardModel):
-    stops_at_endings = False  # or an agent would shun every ending, the good ones too
+    """Rewards an observation by the predictor's squared error on it."""
+
+    stops_at_endings = False  # or the agent would avoid ending an episode, even by winning
     tags = ("Losses/RND Loss",)
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What every reward signal is, and the environment's own."""
+"""The base class of reward signals, which is also the extrinsic signal."""
 
 import numpy as np
 from torch import nn
@@ -9,9 +9,12 @@ from rltrain.specs import Array
 
 
 class RewardSignal(nn.Module):
-    """Scores transitions. As it stands, by the agent's own reward plus its group's."""
+    """Gives each transition a reward and a discount.
 
-    stops_at_endings = True  # otherwise even a true ending is bootstrapped from
+    This class is the extrinsic signal: the agent's own reward plus its group's.
+    """
+
+    stops_at_endings = True  # if false, values are bootstrapped even after a terminal step
 
     def __init__(self, settings: RewardSignalSettings) -> None:
         super().__init__()

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
-from rltrain.capture.captured import Captured, torch_threads
+from rltrain.capture.backends import OnnxBackend, using_cpu_backend
+from rltrain.capture.captured import torch_threads
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
@@ -58,20 +59,22 @@ def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings) -> bool:
 
 @contextmanager
 def computing(settings: TorchSettings) -> Iterator[None]:
-    """Set up all that holds for a whole process, its later threads included. Build networks inside.
+    """Apply a run's `torch_settings` inside the block. Build the networks inside it.
 
-    Only large captured calls use several threads. Elsewhere they would spin for nothing.
+    The capture back end, with its number of threads, is set for the calling thread. The dtype and
+    mixed precision are set for the whole process. Torch itself gets one thread, since only large
+    captured calls gain from more.
     """
     mixed = settings.mixed_precision and _gpu_has_bfloat16()
-    before = Captured.threads, MixedPrecision.device_type, torch.get_default_dtype()
+    backend = OnnxBackend(settings.threads or min(usable_cores(), MOST_THREADS))
+    before = MixedPrecision.device_type, torch.get_default_dtype()
     try:
-        Captured.threads = settings.threads or min(usable_cores(), MOST_THREADS)
         MixedPrecision.device_type = "cuda" if mixed else None
         torch.set_default_dtype(getattr(torch, settings.dtype))
-        with torch_threads(1):
+        with using_cpu_backend(backend), torch_threads(1):
             yield
     finally:
-        Captured.threads, MixedPrecision.device_type, dtype = before
+        MixedPrecision.device_type, dtype = before
         torch.set_default_dtype(dtype)
 
 

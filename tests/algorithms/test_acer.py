@@ -12,13 +12,14 @@ from torch import distributions
 from torch.testing import assert_close
 
 from rltrain.algorithms.acer import ScoredAction, kl_divergence, policy_objective, project, retrace
-from rltrain.capture.captured import PLAIN_CALLS, Captured, open_session
+from rltrain.capture.captured import PLAIN_CALLS, open_session
 from rltrain.experience.replay import follow
 from rltrain.maths.distributions import Distribution, one_hot
 from rltrain.networks.export.model import export_policy, model_inputs
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.training.trainers.acer import ACERTrainer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, fix, learner, tensors
+from tests.capture.plain import use_plain_torch
 from tests.networks.test_export import OPERATORS
 from tests.support import Crowd, shake, spec_of
 
@@ -262,7 +263,7 @@ def test_the_update_is_captured_and_no_number_changes(name, monkeypatch):
 
     fast, replayed = learn()
     assert replayed
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     plain, replayed = learn()
     assert not replayed
     assert_close(fast, plain, rtol=1e-3, atol=1e-4)

@@ -5,12 +5,13 @@ from pytest import approx
 from torch.testing import assert_close
 
 from rltrain.algorithms.ddpg import LOGIT_PENALTY
-from rltrain.capture.captured import PLAIN_CALLS, Captured
+from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy
 from rltrain.pytree import map_leaves
 from rltrain.specs import Decisions
 from tests.algorithms.replaying import fix, flat_gradient, learner, tensors
+from tests.capture.plain import use_plain_torch
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, shake, spec_of
 from tests.training.maddpg_games import SPECS, Play
 
@@ -206,7 +207,7 @@ def test_updates_are_captured_and_no_number_changes(options, monkeypatch):
 
     fast, replayed = results()
     assert all(replayed)
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     assert_close(fast, results()[0], rtol=1e-3, atol=1e-4)
 
 

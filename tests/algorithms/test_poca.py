@@ -8,9 +8,10 @@ import torch
 from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
-from rltrain.capture.captured import PLAIN_CALLS, Captured
+from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.experience.rollouts import Rollouts
 from rltrain.experience.teams import Teams
+from tests.capture.plain import use_plain_torch
 from tests.experience.squads import Account, Squads
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, algorithm_for, keys_of, shake, spec_of
 
@@ -47,7 +48,7 @@ def judged(poca, account, stand, memory):
 def plain_estimates(poca, account, outcomes, closing):
     """By stand: the lambda-return, the old baseline, and the critic's memory before it."""
     values, baselines, memories, targets = {}, {}, {}, {}
-    for stand in account.stands.values():
+    for stand in account.spans.values():
         memory = memories.setdefault(stand, torch.zeros(1, poca.critic_memory_size))
         values[stand], baselines[stand], memories[stand.after] = judged(
             poca, account, stand, memory
@@ -72,7 +73,7 @@ def plain_minibatch(poca, squads, account, estimates, length):
     for episode, ages in squads.trajectories(HORIZON):
         for age in ages:
             moment = episode.moments[age]
-            stand, row = account.stands[moment.key], row_of[moment.key]
+            stand, row = account.spans[moment.key], row_of[moment.key]
             if (age - ages[0]) % length == 0:
                 memory, critic_memory = torch.tensor(rows.memory[row])[None], critic_memories[stand]
             value, baseline, critic_memory = judged(poca, account, stand, critic_memory)
@@ -129,13 +130,13 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
     # Teams has tests of its own, and is free to choose among equally good heirs.
     team_reward, following = Teams(rollout).outcomes()
     decided, reached = (
-        [account.stands[key] for key in keys_of(squads.ring.gather(numbers).observations)]
+        [account.spans[key] for key in keys_of(squads.ring.gather(numbers).observations)]
         for numbers in (rollout.numbers, following)
     )
     assert (following != rollout.following).any() == bool(groups)
     outcomes = dict(zip(decided, zip(team_reward, reached, strict=True), strict=True))
-    closing = {account.stands[episode.moments[ages[-1]].key] for episode, ages in trajectories}
-    largest = 1 + max(len(account.mates(stand)) for stand in account.stands.values())
+    closing = {account.spans[episode.moments[ages[-1]].key] for episode, ages in trajectories}
+    largest = 1 + max(len(account.mates(stand)) for stand in account.spans.values())
     poca.critic.largest_team.fill_(largest)
     estimates = plain_estimates(poca, account, outcomes, closing)
     poca.critic.largest_team.fill_(1)
@@ -202,7 +203,7 @@ def learn_again_and_again(spec, network, groups):
 def test_capture_changes_no_number(name, monkeypatch):
     fast, recordings = learn_again_and_again(*CASES[name])
     assert all(recordings)
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     plain, recordings = learn_again_and_again(*CASES[name])
     assert not any(recordings)
     assert_close(fast, plain, rtol=1e-3, atol=1e-4)

@@ -11,6 +11,7 @@ from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.optimizer import Optimizer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, crowd_batches, learner
+from tests.capture.plain import use_plain_torch
 from tests.networks.test_export import OPERATORS
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, shake, spec_of
 
@@ -69,7 +70,7 @@ def test_every_update_is_captured_and_no_number_changes(name, monkeypatch):
     assert len(replayed) > 1
     assert all(replayed) or "convolutions" in name
 
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     plain, replayed = play_and_learn(name)
     assert not any(replayed)
     assert_close(fast, plain, rtol=1e-3, atol=1e-4)

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from rltrain.capture.cuda_replay import CudaReplay
+from rltrain.capture.backends import CudaGraphBackend
 from rltrain.capture.dispatch import tensors_in
 from tests.training.devices import Mode
 
@@ -44,13 +44,10 @@ class Graph(Mode):
 
 
 def stand_in_for_cuda(monkeypatch):
-    """Functions on the CPU go to CUDA's engine."""
+    """Functions on the CPU go to CUDA's back end."""
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", Graph.capture)
     monkeypatch.setattr(torch.cuda, "current_stream", Mock())
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr("rltrain.capture.cuda_replay._side_stream", Mock())
-    monkeypatch.setattr(
-        "rltrain.capture.captured.OnnxReplay",
-        lambda function, arguments, *_: CudaReplay(function, arguments, torch.device("cpu")),
-    )
+    monkeypatch.setattr("rltrain.capture.captured.default_backend", CudaGraphBackend)

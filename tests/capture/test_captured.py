@@ -8,15 +8,15 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
+from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise, update_statistics
 
 CPU = torch.device("cpu")
 CALLS = PLAIN_CALLS + 4
 
 
-def replayed(function):
+def replayed(function, backend=None):
     """Capture a function of two matrices, and hold each call to the plain result."""
-    captured, random = Captured(function, CPU), np.random.default_rng(0)
+    captured, random = Captured(function, CPU, backend), np.random.default_rng(0)
     for _ in range(CALLS):
         arguments = 2 * random.standard_normal((2, 3, 4), np.float32)
         expected = function(*map(torch.from_numpy, arguments))
@@ -121,6 +121,35 @@ def test_numbers_and_weights_are_read_at_each_call(first):
     weight[1] = 6
     assert captured.replays
     assert captured(np.ones(2), 0.5).tolist() == [0.5, 3]
+
+
+def test_returned_running_statistics_match_those_of_a_torch_batch_norm():
+    def gradient(x):
+        mean, variance = x.mean(0), x.var(0, correction=0)
+        y = (x - mean) * (variance + 1e-5).rsqrt() * weight
+        statistics = 0.9 * running_mean + 0.1 * mean, 0.9 * running_variance + 0.1 * x.var(0)
+        return *torch.autograd.grad(y.exp().sum(), weight), statistics
+
+    weight = torch.ones(3, requires_grad=True)
+    running_mean, running_variance = torch.zeros(3), torch.ones(3)
+    reference, captured = torch.nn.BatchNorm1d(3), Captured(gradient, CPU)
+    for batch in np.random.default_rng(0).normal(2, 3, (2 * CALLS, 8, 3)).astype(np.float32):
+        found, statistics = captured(batch)
+        update_statistics([running_mean, running_variance], statistics)
+        loss = reference(torch.from_numpy(batch)).exp().sum()
+        assert_close(found, torch.autograd.grad(loss, reference.weight)[0], rtol=1e-4, atol=1e-4)
+        assert_close(running_mean, reference.running_mean)
+        assert_close(running_variance, reference.running_var)
+    assert captured.replays
+
+
+def test_a_batch_norm_that_updates_its_own_statistics_does_so_once_for_each_call(caplog):
+    mean, variance = torch.zeros(1), torch.ones(1)
+    captured = Captured(lambda x: functional.batch_norm(x, mean, variance, training=True), CPU)
+    for _ in range(CALLS):
+        captured(np.array([[0.0], [2.0]]))
+    assert mean.item() == pytest.approx(1 - 0.9**CALLS)
+    assert "changes running statistics" in caplog.text
 
 
 def test_batches_of_any_size_share_a_few_recordings_and_keep_their_results():

@@ -25,7 +25,7 @@ CPU, ONES = torch.device("cpu"), np.ones(2, np.float32)
 
 
 @pytest.fixture(params=["onnxruntime", "stand-in for CUDA"])
-def engine(request, monkeypatch):
+def backend(request, monkeypatch):
     if request.param != "onnxruntime":
         stand_in_for_cuda(monkeypatch)
 
@@ -51,7 +51,7 @@ class Learner(torch.nn.Module):
 
 @pytest.mark.parametrize("first_change", [0, PLAIN_CALLS, PLAIN_CALLS + 1, 41])
 @pytest.mark.parametrize("method", ["by_attribute", "by_dict"])
-def test_an_annealed_coefficient_is_never_stale(method, first_change, engine, log):
+def test_an_annealed_coefficient_is_never_stale(method, first_change, backend, log):
     learner = Learner()
     captured = Captured(getattr(learner, method), CPU)
     for call in range(50):
@@ -86,7 +86,9 @@ DEEP_CHANGES = {
 
 
 @pytest.mark.parametrize("name", DEEP_CHANGES)
-def test_a_late_change_out_of_sight_is_found_within_the_largest_gap(name, engine, log, monkeypatch):
+def test_a_late_change_out_of_sight_is_found_within_the_largest_gap(
+    name, backend, log, monkeypatch
+):
     def function(x):
         own = nest[0][0]
         y = x * own.weight * own.scale + torch.from_numpy(own.offset)
@@ -105,7 +107,7 @@ def test_a_late_change_out_of_sight_is_found_within_the_largest_gap(name, engine
     assert len(log()) == 1
 
 
-def test_noise_and_side_effects_happen_once_for_each_call(engine, log):
+def test_noise_and_side_effects_happen_once_for_each_call(backend, log):
     def results(wrap):
         torch.manual_seed(0)
         random, count = np.random.default_rng(0), torch.zeros(2)

@@ -1,4 +1,4 @@
-"""CUDA's engine: with a stand-in for the graph, and on a GPU where there is one."""
+"""CUDA's back end: with a stand-in for the graph, and on a GPU where there is one."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
 from rltrain.capture.cuda_replay import WARM_UP_CALLS, CudaReplay
 from tests.capture.cuda import needs_gpu, stand_in_for_cuda
+from tests.capture.plain import use_plain_torch
 from tests.training.devices import short_run
 
 CALLS = PLAIN_CALLS + 4
@@ -87,6 +88,6 @@ def test_graphs_train_as_plain_torch_does(trainer, device, monkeypatch, tmp_path
         run.train(max_steps=20)
     assert "plain torch" not in caplog.text
     replayed = run.checkpoint().state
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     run.train(max_steps=20, force=True)
     assert_close(replayed, run.checkpoint().state)

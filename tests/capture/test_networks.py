@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from rltrain.capture.captured import PLAIN_CALLS, Captured
 from rltrain.experience.rollouts import Rollouts
+from tests.capture.plain import use_plain_torch
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, Crowd, algorithm_for, shake, spec_of
 
 LSTM = {"memory": {"memory_size": 6, "sequence_length": 3}}
@@ -66,7 +67,7 @@ def test_capture_changes_no_number(name, monkeypatch):
     assert all(each.replays for each in called) or name == "convolutions"
 
     called.clear()
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     plain = play_and_learn(*CASES[name])
     assert not any(each.replays for each in called)
 

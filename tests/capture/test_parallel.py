@@ -8,12 +8,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rltrain.capture import parallel as strands
+from rltrain.capture import parallel
+from rltrain.capture.backends import OnnxBackend
 from rltrain.capture.graph import Graph
 from rltrain.capture.parallel import BranchThread, split
 from tests.capture.test_captured import replayed
 
-HEAVY = strands.LEAST_COST
+HEAVY = parallel.LEAST_COST
 
 
 def graph_of(reads):
@@ -42,13 +43,13 @@ def test_two_networks_part_after_their_inputs_and_meet_in_their_loss():
         {},
     ],
 )
-def test_a_graph_stays_whole_unless_both_strands_are_worth_a_core(products):
+def test_a_graph_stays_whole_unless_both_branches_are_worth_a_core(products):
     assert split(graph_of([[], [0], [0], [1, 2]]), products) is None
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.data())
-def test_no_strand_needs_a_value_of_the_other(data):
+def test_no_branch_needs_a_value_of_the_other(data):
     earlier = [st.lists(st.integers(0, n - 1), max_size=2) if n else st.just([]) for n in range(12)]
     nodes = graph_of([data.draw(each) for each in earlier])
     products = {f"v{n}": HEAVY for n in data.draw(st.sets(st.integers(0, 11), min_size=2))}
@@ -77,45 +78,44 @@ ENDINGS = {
 
 
 @pytest.fixture
-def two_cores(monkeypatch):
-    monkeypatch.setattr("rltrain.capture.captured.Captured.threads", 2)
-    monkeypatch.setattr(strands, "LEAST_COST", 0)
-    monkeypatch.setattr(strands, "LEAST_SHARE", 0.01)
+def always_split(monkeypatch):
+    monkeypatch.setattr(parallel, "LEAST_COST", 0)
+    monkeypatch.setattr(parallel, "LEAST_SHARE", 0.01)
 
 
-def helpers():
-    return {each for each in threading.enumerate() if each.name.startswith("strand")}
+def branch_threads():
+    return {each for each in threading.enumerate() if each.name.startswith("branch")}
 
 
 @pytest.mark.parametrize("name", ENDINGS)
-def test_strands_give_the_values_of_torch_on_a_thread_that_ends_with_them(name, two_cores):
-    before = helpers()
-    captured = replayed(lambda x, y: ENDINGS[name](*twins(x, y), x))
-    [helper] = helpers() - before
+def test_branches_give_the_values_of_torch_on_a_thread_that_ends_with_them(name, always_split):
+    before = branch_threads()
+    captured = replayed(lambda x, y: ENDINGS[name](*twins(x, y), x), OnnxBackend(threads=2))
+    [thread] = branch_threads() - before
     del captured
     gc.collect()
-    helper.join(10)
-    assert not helper.is_alive()
+    thread.join(10)
+    assert not thread.is_alive()
 
 
-def test_a_failure_of_the_helper_reaches_the_caller_and_the_next_call_works():
+def test_a_failure_of_the_branch_thread_reaches_the_caller_and_the_next_call_works():
     jobs, done = iter([lambda: 1 / 0, lambda: done.append("other")]), []
-    helper = BranchThread(lambda: next(jobs)())
+    thread = BranchThread(lambda: next(jobs)())
     with pytest.raises(ZeroDivisionError):
-        helper.run_beside(lambda: None)
-    helper.run_beside(lambda: done.append("own"))
+        thread.run_beside(lambda: None)
+    thread.run_beside(lambda: done.append("own"))
     assert sorted(done) == ["other", "own"]
 
 
-def test_a_thread_that_outlives_the_main_one_is_still_helped():
+def test_a_thread_that_outlives_the_main_one_can_still_run_branches():
     program = """if True:
         import threading
         from rltrain.capture.parallel import BranchThread
 
         def train():
             threading.main_thread().join()
-            BranchThread(lambda: print("helped")).run_beside(lambda: None)
+            BranchThread(lambda: print("ran")).run_beside(lambda: None)
 
         threading.Thread(target=train).start()
     """
-    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"helped"
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"ran"

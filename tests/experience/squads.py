@@ -9,13 +9,13 @@ from tests.support import Crowd, Moment
 
 
 @dataclass(eq=False)
-class Stand:
+class Span:
     """A moment, for as long as it was its agent's latest."""
 
     moment: Moment
-    kind: str  # "decided", "waiting", or how the episode closed there
-    before: "Stand | None"
-    after: "Stand | None" = None
+    kind: str  # "decided", "pending", or how the episode closed there
+    before: "Span | None"
+    after: "Span | None" = None
 
     @property
     def start(self):
@@ -23,7 +23,7 @@ class Stand:
 
     @property
     def end(self):
-        return self.after.start if self.after else inf if self.kind == "waiting" else self.start
+        return self.after.start if self.after else inf if self.kind == "pending" else self.start
 
     def covers(self, time):
         return self.start == time or self.start < time < self.end
@@ -63,56 +63,56 @@ class Account:
     """What the squads have done so far."""
 
     def __init__(self, squads):
-        self.stands = {}
+        self.spans = {}
         for episode in squads.episodes:
             if episode.end == "abandoned" and len(episode.moments) == 1:
                 continue  # it left no row
             before = None
             for moment in episode.moments:
-                kind = (episode.end or "waiting") if moment is episode.moments[-1] else "decided"
-                self.stands[moment.key] = stand = Stand(moment, kind, before)
+                kind = (episode.end or "pending") if moment is episode.moments[-1] else "decided"
+                self.spans[moment.key] = span = Span(moment, kind, before)
                 if kind in ("ended", "interrupted"):
                     moment.group = before.moment.group
                 if before:
-                    before.after = stand
-                before = stand
+                    before.after = span
+                before = span
 
-    def group(self, stand):
-        group = stand.moment.group
-        return [each for each in self.stands.values() if each.moment.group == group != 0] or [stand]
+    def group(self, span):
+        group = span.moment.group
+        return [each for each in self.spans.values() if each.moment.group == group != 0] or [span]
 
-    def mates(self, stand):
-        return [each for each in self.group(stand) if each.covers(stand.start) and each != stand]
+    def mates(self, span):
+        return [each for each in self.group(span) if each.covers(span.start) and each != span]
 
-    def heirs(self, stand):
+    def survivors(self, span):
         """The decisions that an end may pass its return through. Equally late ones are as good."""
-        if stand.kind != "ended":
+        if span.kind != "ended":
             return []
-        mates = self.mates(stand)
-        playing = [each for each in mates if each.kind in ("decided", "waiting")]
+        mates = self.mates(span)
+        playing = [each for each in mates if each.kind in ("decided", "pending")]
         cut_off = [each.before for each in mates if each.kind == "interrupted"]
         ended = [each.before for each in mates if each.kind == "ended"]
         paid = [
             each
             for each in ended
-            if each.moment.group_reward and not stand.before.moment.group_reward
+            if each.moment.group_reward and not span.before.moment.group_reward
         ]
         best = playing or cut_off or paid
         return [each for each in best if each.start == max(other.start for other in best)]
 
     def outcomes(self, first, last=None, shared=None):
-        """Every (reward, following stand) that would be right for a decision."""
+        """Every (reward, following span) that would be right for a decision."""
         if last is None:
             last, shared = first, first.moment.group_reward
         decided = [each for each in self.group(first) if each.after]
         own = sum(each.moment.reward for each in decided if first.start < each.end <= last.end)
-        if not (heirs := self.heirs(last.after)):
+        if not (survivors := self.survivors(last.after)):
             yield own + shared, last.after
-        for heir in heirs:
-            if heir.kind == "waiting":
-                yield own + shared, heir
+        for survivor in survivors:
+            if survivor.kind == "pending":
+                yield own + shared, survivor
             else:
-                told_twice = last.moment.group_reward if heir.start <= last.start else 0
+                told_twice = last.moment.group_reward if survivor.start <= last.start else 0
                 yield from self.outcomes(
-                    first, heir, shared + heir.moment.group_reward - told_twice
+                    first, survivor, shared + survivor.moment.group_reward - told_twice
                 )

@@ -25,7 +25,7 @@ def compare(play, teams):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_each_row_sees_those_who_stood_beside_it_in_its_own_copy(seed):
+def test_each_row_links_to_the_current_rows_of_its_peers_in_its_own_copy(seed):
     play = Play(seed=seed)
     for _ in range(6):
         whole, broken = compare(play.wander(25), play.teams)

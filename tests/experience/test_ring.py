@@ -18,7 +18,7 @@ shake(POLICY, scale=0.1)
 def test_the_newest_rows_are_held_whole_and_linked_to_their_agents_next(seed, agents, capacity):
     crowd = Crowd(POLICY, capacity, seed)
     for step in range(24):
-        crowd.wander(min(agents, 1 + step // 2), longest_silence=12)  # so that seats are added
+        crowd.wander(min(agents, 1 + step // 2), longest_silence=12)  # so that the ring adds agents
     ring, expected = crowd.ring, crowd.stored()
 
     rows = ring.gather(np.arange(ring.oldest, ring.count))

@@ -16,12 +16,12 @@ class Sender(Crowd):
 
     def __init__(self, ring, worker, seed=0):
         super().__init__(POLICY, 4, seed)
-        self.inlet, self.ring.needed_from = SegmentWriter(ring, worker), 0
+        self.writer, self.ring.needed_from = SegmentWriter(ring, worker), 0
 
     def deliver(self):
         segment = cut_segment(self.ring, self.ring.needed_from)
         self.ring.needed_from = self.ring.count
-        return self.inlet.append(pickle.loads(pickle.dumps(segment)))
+        return self.writer.append(pickle.loads(pickle.dumps(segment)))
 
 
 def learners_ring(capacity):
@@ -60,7 +60,7 @@ def test_a_lost_workers_episodes_are_cut_off_at_what_it_last_sent():
     sender.deliver()
     sender.step([5])  # never sent
     assert rollouts.take_if_full() is None
-    sender.inlet.cut_off()
+    sender.writer.cut_off()
 
     rollout = rollouts.take_if_full()
     following = ring.gather(rollout.following)
@@ -68,22 +68,22 @@ def test_a_lost_workers_episodes_are_cut_off_at_what_it_last_sent():
     assert (following.final.tolist(), following.terminal.any()) == ([False, True], False)
 
 
-def test_replacing_a_worker_takes_no_more_seats():
+def test_replacing_a_worker_takes_no_more_agent_indices():
     ring = learners_ring(100)
-    inlet = SegmentWriter(ring, 0)
+    writer = SegmentWriter(ring, 0)
     for seed in range(3):
         sender = Sender(ring, 0, seed)
-        sender.inlet = inlet
+        sender.writer = writer
         sender.step([5])
         sender.step([5])
         [number] = sender.deliver()
         following = ring.gather(ring.gather(np.array([number])).next)
         assert keys_of(following.observations) == [sender.episodes[0].moments[1].key]
-        inlet.cut_off()
+        writer.cut_off()
     assert ring.agent_capacity == sender.ring.agent_capacity
 
 
-def test_the_critics_memory_stays_with_a_decision_that_was_waiting():
+def test_the_critics_memory_stays_with_a_decision_that_was_pending():
     ring = learners_ring(100)
     sender = Sender(ring, 0)
     sender.step([5, 6])

@@ -32,24 +32,24 @@ def test_teams_match_a_plain_loop_in_every_rollout(seed, agents, groups, driftin
         teams, account = Teams(rollout), Account(squads)
         teams.keep_rows()
 
-        def stands(observations, account=account):
-            return [account.stands[key] for key in keys_of(observations)]
+        def spans(observations, account=account):
+            return [account.spans[key] for key in keys_of(observations)]
 
         rewards, following = teams.outcomes()
         decided, reached = (
-            stands(ring.gather(x).observations) for x in (rollout.numbers, following)
+            spans(ring.gather(x).observations) for x in (rollout.numbers, following)
         )
-        for stand, reward, after in zip(decided, rewards, reached, strict=True):
-            assert (pytest.approx(reward, abs=1e-4), after) in account.outcomes(stand)
+        for span, reward, after in zip(decided, rewards, reached, strict=True):
+            assert (pytest.approx(reward, abs=1e-4), after) in account.outcomes(span)
 
         rows, present = teams.gather(np.concatenate([rollout.numbers, following]), teams.size + 1)
-        for stand, team, real in zip(decided + reached, rows.observations[0], present, strict=True):
-            own, *mates = stands([team[real]])
-            assert own is stand
-            assert sorted(mates, key=id) == sorted(account.mates(stand), key=id)
+        for span, team, real in zip(decided + reached, rows.observations[0], present, strict=True):
+            own, *mates = spans([team[real]])
+            assert own is span
+            assert sorted(mates, key=id) == sorted(account.mates(span), key=id)
 
 
-def test_a_silent_groupmate_does_not_make_the_ring_grow_for_ever():
+def test_a_silent_teammate_does_not_make_the_ring_grow_for_ever():
     squads = Squads(POLICY, 10)
     rollouts = Rollouts(squads.ring, 10, 5, 1)
     squads.step([1, 2])
@@ -93,7 +93,7 @@ def outcomes_of(*messages):
     return dict(zip(decided, zip(rewards.tolist(), reached, strict=True), strict=True))
 
 
-def test_a_slow_groupmates_reward_is_counted_once():
+def test_a_slow_teammates_reward_is_counted_once():
     outcomes = outcomes_of(
         {"a0": (), "b0": ()},
         {"a1": (1, 0), "b1": (10, 0)},
@@ -118,7 +118,7 @@ def test_a_leaver_goes_on_through_a_survivor_who_may_leave_in_turn():
 
 
 def test_an_agent_that_leaves_in_the_step_that_wins_shares_the_prize():
-    # Unity pays it no group reward, and no groupmate plays on.
+    # Unity pays it no group reward, and no teammate plays on.
     outcomes = outcomes_of({"a0": (), "b0": ()}, {"a1": (-1, 0, "end"), "b1": (0, 10, "end")})
     assert outcomes == {"a0": (9, "b1"), "b0": (9, "b1")}
 

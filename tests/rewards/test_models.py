@@ -5,12 +5,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rltrain.capture.captured import PLAIN_CALLS, Captured
+from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.config.loading import behavior_from_plain
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.pytree import map_leaves
 from rltrain.rewards.build import build_signals
 from rltrain.rewards.model import PolicySteps
+from tests.capture.plain import use_plain_torch
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, random_observations, spec_of
 
 SPEC = spec_of()
@@ -40,7 +41,10 @@ def model_of(name, spec=SPEC, seed=0, normalize=False, expert=None, **settings):
     settings |= {"demo_path": "unread"} if name == "gail" else {}
     behavior = behavior_from_plain({"reward_signals": {name: settings}, "max_steps": 100})
     model = build_signals(spec, behavior, np.random.default_rng(seed), torch.device("cpu"))[name]
-    model.expert = Demonstrations((expert or batch_of(spec, seed=9)).moves, np.array([True]))
+    if name == "gail":
+        model.set_demonstrations(
+            Demonstrations((expert or batch_of(spec, seed=9)).moves, np.array([True]))
+        )
     return model
 
 
@@ -186,7 +190,7 @@ def test_updates_are_captured_and_match_plain_torch(variant, spec, monkeypatch):
     name, settings = VARIANTS[variant]
     fast, plain = (model_of(name, spec, normalize=True, **settings) for _ in range(2))
     found = train(fast, batch_of(spec), PLAIN_CALLS + 3)
-    monkeypatch.setattr(Captured, "enabled", False)
+    use_plain_torch(monkeypatch)
     assert found == pytest.approx(train(plain, batch_of(spec), PLAIN_CALLS + 3), 1e-3)
     assert fast._gradient.replays
 

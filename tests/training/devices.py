@@ -59,8 +59,8 @@ def surround_captured(monkeypatch, around):
     """Each function that is captured from now on runs as `around(function, *arguments)`."""
     build = Captured.__init__
 
-    def surround(self, function, device):
-        build(self, partial(around, function), device)
+    def surround(self, function, *others):
+        build(self, partial(around, function), *others)
 
     monkeypatch.setattr(Captured, "__init__", surround)
 

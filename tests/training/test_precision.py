@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from contextvars import copy_context
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import torch
 from packaging.version import Version
 from torch.testing import assert_close
 
+from rltrain.capture.backends import default_backend
 from rltrain.capture.captured import Captured, RowWise
 from rltrain.capture.recording import tensors_in
 from rltrain.config.loading import load_settings
@@ -172,13 +174,20 @@ def test_mixed_precision_is_refused_with_float64():
 
 def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
     def setup():
-        return torch.get_default_dtype(), MixedPrecision.device_type, Captured.threads
+        return (
+            torch.get_default_dtype(),
+            MixedPrecision.device_type,
+            default_backend(torch.device("cpu")).threads,
+        )
 
     monkeypatch.setattr("rltrain.training.hardware._gpu_has_bfloat16", lambda: True)
     before, seen = (*setup(), torch.get_num_threads()), []
     settings = TorchSettings(dtype="float64", mixed_precision=True, threads=7)
     with pytest.raises(KeyboardInterrupt), computing(settings):
-        thread = threading.Thread(target=lambda: seen.extend([*setup(), torch.get_num_threads()]))
+        thread = threading.Thread(
+            target=copy_context().run,
+            args=[lambda: seen.extend([*setup(), torch.get_num_threads()])],
+        )
         thread.start()
         thread.join()
         raise KeyboardInterrupt

@@ -45,7 +45,7 @@ class AuxiliaryLearners:
 
         for model in self.models.values():
             if isinstance(model, GAIL):
-                model.expert = read(model.settings.demo_path)
+                model.set_demonstrations(read(model.settings.demo_path))
         if self.cloning:
             self.cloning.set_demonstrations(read(self.cloning.settings.demo_path))
 
