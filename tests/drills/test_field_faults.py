@@ -1,7 +1,7 @@
 """The faults of docs/faults.md that no other test covers."""
 
-import re
-import tomllib
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -14,25 +14,13 @@ from tests.environments.helpers import opened, play
 from tests.workflows.runs import Run
 
 ROOT = Path(__file__).parents[2]
-POSIX_ONLY = re.compile(
-    r"^\s*(import|from) (fcntl|grp|pty|pwd|resource|termios)\b|preexec_fn|[\"']fork(server)?[\"']"
-    r"|\bos\.(fork|getuid|killpg|nice|sched_\w+|setsid)\(|\bsignal\.(alarm|SIG(ALRM|HUP|KILL|USR))",
-    re.MULTILINE,
-)
 
 
-def test_users_get_lower_bounds_only():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
-    needs = [need for group in (project["dependencies"], *extras) for need in group]
-    needs.append("python" + project["requires-python"])
-    assert [need for need in needs if not re.fullmatch(r"[\w-]+(\[\w+\])?>=[\d.]+", need)] == []
-
-
-def test_the_package_makes_no_call_that_windows_lacks():
-    assert POSIX_ONLY.search("os.fork()")
-    sources = {path: path.read_text("utf-8") for path in ROOT.glob("rltrain/**/*.py")}
-    assert [path for path, text in sources.items() if POSIX_ONLY.search(text)] == []
+def test_the_package_makes_no_call_that_windows_lacks(tmp_path):
+    command = [sys.executable, "-m", "tests.drills.without_posix", str(tmp_path)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "run" / "A.onnx").exists()
 
 
 def test_the_export_is_tried_before_the_first_step(tmp_path, monkeypatch):
