@@ -1,4 +1,4 @@
-"""Failures that are told to the user in a few lines, without a traceback."""
+"""Failures that are reported to the user in a few lines, without a traceback."""
 
 
 class RltrainError(Exception):

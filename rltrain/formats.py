@@ -15,10 +15,12 @@ Content = dict[str, Any]
 
 
 class NewerFormat(UsageError):
-    """The file is sound, but was written by a later release."""
+    """Raised for a file that is not damaged, but was written by a later release."""
 
 
 class Format(NamedTuple):
+    """One stored format, given by the functions that upgrade each version to the next."""
+
     upgrades: tuple[Callable[[Content], Content], ...] = ()  # the first takes version 1 to 2
 
     @property

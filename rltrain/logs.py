@@ -18,7 +18,7 @@ def readable(text: str) -> str:
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each record, since a live progress bar redirects it."""
+    """Logs to standard error, looked up each time since a progress bar redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError, ValueError):  # the stream is closed or full

@@ -1,7 +1,7 @@
-"""What behaviours observe and do, and the batches in which environments report it.
+"""The specs of behaviours, and the batches that environments and trainers exchange.
 
-Every environment speaks Unity's model of agents: they come and go, decide at different times,
-and may belong to a group. B counts the agents in a batch.
+Every environment follows Unity's model of agents: they come and go, decide at different times, and
+may belong to a group. B counts the agents in a batch.
 """
 
 import math
@@ -41,7 +41,10 @@ class ObservationSpec:
 
 @frozen
 class ActionSpec:
-    """Continuous numbers in [-1, 1] and one choice per branch. Either part may be empty."""
+    """A behaviour's actions: continuous numbers in [-1, 1], and one choice per discrete branch.
+
+    Either part may be empty.
+    """
 
     continuous_size: int = 0
     branches: tuple[int, ...] = ()
@@ -58,6 +61,8 @@ class ActionSpec:
 
 @frozen
 class BehaviorSpec:
+    """What the agents of one behaviour observe, and which actions they take."""
+
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
     # Plain data that an exported model carries along, such as the map to a Gymnasium space.
@@ -90,7 +95,7 @@ def _names(spec: BehaviorSpec) -> tuple[list[str], list[str]]:
 
 
 def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:
-    """Name agents or groups across a run, by environment copy and their int32 id within it."""
+    """Make run-wide ids for agents or groups, from the environment copy and their int32 id."""
     return (np.asarray(copy, np.int64) << 32) | (np.asarray(local_id, np.int64) & 0xFFFFFFFF)
 
 
@@ -99,7 +104,7 @@ def copy_of(identity: Array) -> Array:
 
 
 class Decisions(NamedTuple):
-    """Agents that want an action."""
+    """A batch of agents that are waiting for an action."""
 
     agent: Array  # [B] int64, from `identify`
     observations: tuple[Array, ...]  # [B, *shape] for each sensor
@@ -120,7 +125,7 @@ class Decisions(NamedTuple):
         observations: Sequence[ArrayLike],
         reward: ArrayLike,
     ) -> "Decisions":
-        """Of agents in no group, with every choice allowed. Values are copied and converted."""
+        """Make a batch without groups or action masks. Values are copied and converted."""
         mask = np.ones((np.size(agent), spec.actions.mask_size), bool)
         return cls(*_lone_agents(spec, agent, observations, reward), mask)
 
@@ -148,7 +153,7 @@ class Endings(NamedTuple):
         reward: ArrayLike,
         interrupted: ArrayLike,
     ) -> "Endings":
-        """Of agents in no group. Values are copied and converted."""
+        """Make a batch without groups. Values are copied and converted."""
         return cls(*_lone_agents(spec, agent, observations, reward), np.array(interrupted, bool))
 
 
@@ -174,10 +179,10 @@ def _lone_agents(
 
 
 class Steps(NamedTuple):
-    """News of one team of one behaviour.
+    """The endings and decisions that an environment reports for one team of one behaviour.
 
-    Endings come first in time: an agent in both batches ended an episode and began the next.
-    No agent is twice in one batch. An ending of an agent that never decided is ignored.
+    Endings come first in time: an agent in both batches ended an episode and began the next. No
+    agent is twice in one batch. An ending of an agent that never decided is ignored.
     """
 
     behavior: str
@@ -187,7 +192,7 @@ class Steps(NamedTuple):
 
 
 class Actions(NamedTuple):
-    """The answer to a batch of decisions, row for row."""
+    """The actions for a batch of decisions, in the same order."""
 
     continuous: Array  # [B, continuous_size] float32 in [-1, 1]
     discrete: Array  # [B, branches] int64
@@ -201,7 +206,7 @@ class Actions(NamedTuple):
     def random(
         cls, spec: ActionSpec, count: int, random: np.random.Generator, mask: Array | None = None
     ) -> "Actions":
-        """All equally likely, of those that a [B, mask_size] mask allows."""
+        """Draw actions uniformly, among those that the [B, mask_size] mask allows."""
         actions = cls.zeros(spec, count)
         actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
         scores = random.random((count, spec.mask_size)) + (0 if mask is None else mask)

@@ -1,4 +1,4 @@
-"""Time rltrain beside its peers in one sitting, and print Markdown tables row by row.
+"""Time rltrain and its peers in turns, and print Markdown tables row by row.
 
     python scripts/benchmark.py --peer-python PEERS/bin/python --sbx
     python scripts/benchmark.py U1 --unity U1 Game.x86_64 game.yaml --mlagents-learn mlagents-learn
@@ -21,7 +21,7 @@ from benchmarking.runs import SCRIPTS, Failed, row
 
 
 def words(command: str) -> list[str]:
-    """With absolute paths, since each run starts in a folder of its own."""
+    """Split a command into words, with absolute paths, since each run starts in its own folder."""
     parts = shlex.split(command, posix=os.name != "nt")
     return [str(Path(part).absolute()) if Path(part).is_file() else part for part in parts]
 
@@ -58,7 +58,7 @@ def main() -> None:
         for name in names:
             try:
                 print(*table.rows(name, parts[name], options), sep="\n", flush=True)
-            except Failed as failure:  # the rest of the sitting is still worth having
+            except Failed as failure:  # the other parts are still worth timing
                 print(failure, file=sys.stderr)
                 failures.append(name)
     if failures:

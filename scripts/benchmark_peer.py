@@ -32,7 +32,7 @@ class Summaries(BaseCallback):
 
 
 class StopWhenSolved(BaseCallback):
-    """The rule of rltrain's `stop: {reward: mark}`."""
+    """Stops training by the same rule as rltrain's `stop: {reward: mark}`."""
 
     def __init__(self, mark: float) -> None:
         super().__init__()

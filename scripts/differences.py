@@ -50,7 +50,7 @@ from rltrain.rewards.gail import GAIL
 from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import Actions, ActionSpec, Array
 from rltrain.training.trainers.demonstrations import load_demonstrations
-from rltrain.workflows.record import Tape
+from rltrain.workflows.record import EpisodeRecorder
 from rltrain.workflows.train import train
 
 Patch = Callable[[], AbstractContextManager[Any]]
@@ -279,6 +279,8 @@ for name, make in (("Docking-v0", Docking), ("SwappedDocking-v0", swapped_dockin
 
 
 class Task(NamedTuple):
+    """An environment, and the settings with which both ways are trained in it."""
+
     env: str
     steps: int
     behavior: dict[str, Any]
@@ -338,6 +340,8 @@ TASKS = {
 
 
 class Way(NamedTuple):
+    """One of ML-Agents' ways: its patch, the check that detects it, and the tasks to compare on."""
+
     patch: Patch
     check: Callable[[Update], bool]
     tasks: list[str]
@@ -394,19 +398,19 @@ def recording(env: str, expert: Callable[[Array], Actions]) -> bytes:
     settings = load_settings({"env_settings": {"env": env, "seed": 0, "num_workers": 0}})
     with closing(open_environment(settings)) as environment, io.BytesIO() as file:
         [(name, spec)] = environment.specs.items()
-        tape = Tape(spec, DEMO_EPISODES, longest=200)
+        recorder = EpisodeRecorder(spec, DEMO_EPISODES, max_episode_steps=200)
         environment.reset()
         for _ in range(200 * DEMO_EPISODES + 1):
             [steps] = environment.poll().steps
             actions = expert(np.hstack(steps.decisions.observations))
-            tape.add(steps, actions)
+            recorder.add(steps, actions)
             environment.send([actions])
-        write_demo(file, name, spec, [each.records for each in tape.episodes], 0.0)
+        write_demo(file, name, spec, [each.records for each in recorder.episodes], 0.0)
         return file.getvalue()
 
 
-def verdicts(task: Task, way: Patch, check: Callable[[Update], bool]) -> set[bool]:
-    """Of a check at each update of a short run. The first is left out, as it precedes learning."""
+def check_results(task: Task, way: Patch, check: Callable[[Update], bool]) -> set[bool]:
+    """The check's results at the updates of a short run, bar the first, which is untrained."""
     optimize, found = ppo.ProximalAlgorithm.optimize, []
 
     def spy(self: Any, rollout: Rollout, gradient_of: Any, given: Any, step: int) -> Any:
@@ -428,7 +432,7 @@ def score(task: str, way: Patch, seed: int) -> float:
 def compare(name: str, task: str, seeds: range) -> None:
     way = WAYS[name]
     for each, wanted in ((nullcontext, False), (way.patch, True)):
-        if verdicts(TASKS[task], each, way.check) != {wanted}:
+        if check_results(TASKS[task], each, way.check) != {wanted}:
             raise SystemExit(f"{way.check.__name__} should be {wanted} with {each.__name__}.")
     ours, theirs = np.array([[score(task, x, n) for n in seeds] for x in (nullcontext, way.patch)])
     margin = stats.sem(ours - theirs) * stats.t.ppf(0.975, len(seeds) - 1)

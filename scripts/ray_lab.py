@@ -28,6 +28,8 @@ def ip(words: str, inside: list[str] | None = None) -> None:
 
 
 class Machine:
+    """One Ray node, in a network namespace of its own."""
+
     def __init__(self, number: int, folder: Path, *role: str) -> None:
         self.link, address = f"wire{number}", f"10.77.0.{number}"
         command = ["unshare", "--net", "sh", "-c", "echo; exec sleep infinity"]
@@ -50,12 +52,14 @@ class Machine:
             time.sleep(0.5)
 
     def pull_plug(self) -> None:
-        """The cable goes first, so that no one is told."""
+        """Cut the node's network and then kill it, so that the cluster gets no notice."""
         ip(f"link set {self.link} down")
         kill(family_of(self.ray))
 
 
 class Lab:
+    """A Ray cluster of a head and any number of nodes, on which trainings can be started."""
+
     def __init__(self, folder: Path) -> None:
         ip("link add hub up type bridge")
         role = "--head", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={folder}/ray"
@@ -73,11 +77,13 @@ class Lab:
 
 
 class Training:
+    """A running `rltrain run`, and its log so far."""
+
     def __init__(self, command: list[str]) -> None:
         self.process, self.log = psutil.Popen(command, stderr=subprocess.PIPE, text=True), ""
 
     def summaries(self) -> Iterator[int]:
-        """The step of each, as it is written. A run that fails ends the script."""
+        """Yield the step of each summary as it is written. A run that fails ends the script."""
         for line in self.process.stderr:
             print(line, end="", file=sys.stderr)
             self.log += line

@@ -22,6 +22,8 @@ import rltrain
 
 
 class Slow(CartPoleEnv):
+    """CartPole whose every step also sleeps, or keeps the CPU busy, for a given time."""
+
     def __init__(self, sleep: float = 0, burn: float = 0) -> None:
         super().__init__()
         self.sleep, self.burn = sleep, burn
@@ -41,6 +43,8 @@ if __name__ != "__main__":  # imported by that name, in the trainer and in each 
 
 
 class Case(NamedTuple):
+    """One row of the table: an environment, two worker counts, and the speed-up to expect."""
+
     env: str
     env_kwargs: dict[str, float]
     runs: list[tuple[int | None, int]]  # num_workers and steps: the baseline, then its rival

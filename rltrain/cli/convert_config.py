@@ -21,6 +21,6 @@ def convert_config(
 ) -> None:
     """Rewrite the config OLD in today's format.
 
-    What is changed or dropped is told on standard error. Comments are not carried over.
+    What is changed or dropped is reported on standard error. Comments are not carried over.
     """
     write_output(loading.convert_config(old, curriculum=curriculum, sampler=sampler), output, force)

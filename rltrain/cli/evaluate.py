@@ -14,7 +14,7 @@ from rltrain.cli.options import PATH, debug_option, playing_options, set_option
 @click.command("eval")
 @click.argument("model", type=PATH)
 @playing_options
-@click.option("--video", type=PATH, help="Also film the play, to a .gif or an .mp4.")
+@click.option("--video", type=PATH, help="Also save a video of the episodes, as .gif or .mp4.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @set_option
 @debug_option

@@ -1,4 +1,4 @@
-"""The flags of `mlagents-learn`, and its way of reading them."""
+"""The flags of `mlagents-learn`, read as that command reads them."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -38,13 +38,13 @@ _HELP = {
     "deterministic": "Take the likeliest action in place of sampling, in every behaviour.",
 }
 
-_IDLE = {
+_IGNORED_FLAGS = {
     "--train": "training is the default",
     "--torch": "PyTorch is always used",
     "--tensorflow": "PyTorch is always used",
 }
 
-_GONE = {
+_REMOVED_FLAGS = {
     "--lesson": "--resume restores the lesson",
     "--save-freq": "use --set 'behaviors.*.checkpoint_interval=N'",
     "--keep-checkpoints": "use --set 'behaviors.*.keep_checkpoints=N'",
@@ -80,7 +80,7 @@ def _options() -> Iterator[click.Option]:
 
 
 def overrides_from(flags: Mapping[str, Any]) -> dict[str, Node]:
-    """The flags that were typed, each as an override that bears its name."""
+    """Turn the flags that were typed into overrides, whose errors will name the flag."""
     return {
         _PATHS[name]: Node(None, _flag(name)).holding(value)
         for name, value in flags.items()
@@ -89,7 +89,10 @@ def overrides_from(flags: Mapping[str, Any]) -> dict[str, Node]:
 
 
 class LearnCommand(click.Command):
-    """A command with those flags. As in argparse, any unambiguous prefix of one will do."""
+    """A command that takes the flags of `mlagents-learn`.
+
+    As in argparse, any unambiguous prefix of a flag is accepted.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -106,8 +109,10 @@ class LearnCommand(click.Command):
                 spelt += [word, *words]
             elif not typed.startswith("--"):
                 spelt.append(word)
-            elif (flag := self._complete(typed, [*options, *_IDLE, "--load"], ctx)) in _IDLE:
-                logger.warning("%s has no effect: %s.", flag, _IDLE[flag])
+            elif (
+                flag := self._complete(typed, [*options, *_IGNORED_FLAGS, "--load"], ctx)
+            ) in _IGNORED_FLAGS:
+                logger.warning("%s has no effect: %s.", flag, _IGNORED_FLAGS[flag])
             elif flag == "--load":
                 logger.warning("--load is now --resume, and is read as that.")
                 spelt.append("--resume")
@@ -119,8 +124,8 @@ class LearnCommand(click.Command):
 
     @staticmethod
     def _complete(typed: str, flags: list[str], ctx: click.Context) -> str:
-        if typed in _GONE:
-            raise click.UsageError(f"{typed} is gone; {_GONE[typed]}.", ctx)
+        if typed in _REMOVED_FLAGS:
+            raise click.UsageError(f"{typed} is gone; {_REMOVED_FLAGS[typed]}.", ctx)
         matches = [typed] if typed in flags else [flag for flag in flags if flag.startswith(typed)]
         if len(matches) > 1:
             raise click.UsageError(f"{typed} could be {' or '.join(matches)}.", ctx)

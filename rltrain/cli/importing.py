@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing_torch() -> Iterator[None]:
-    """What imports make lasts as long as the process, so the collector need never search it.
+    """Import torch within this block, and the garbage collector will skip the objects it makes.
 
-    That saves time now, at each full collection, and at exit. It is for commands only: a
-    caller's own garbage would be kept too.
+    Those objects last as long as the process, so skipping them saves time now, at each full
+    collection, and at exit. It is for commands only: a caller's own garbage would be kept too.
     """
     gc.disable()
     try:

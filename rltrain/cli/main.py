@@ -30,6 +30,8 @@ _WITHOUT_PRINTED_RESULT = (export, init, record, report, run)
 
 
 class _Commands(click.Group):
+    """The group of commands. It turns errors into a message and an exit status."""
+
     _output: LossyOutput | None = None  # standard output, while it is to carry a result
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +49,7 @@ class _Commands(click.Group):
         with suppress(ValueError):  # an environment has closed it
             sys.stdout.flush()
         error = self._output.error if self._output else None
-        if error and not isinstance(error, BrokenPipeError):  # as under `| head`, which is no news
+        if error and not isinstance(error, BrokenPipeError):  # as under `| head`, which is no fault
             cause = error.strerror or error
             logger.error("Cannot write the result to standard output: %s.", cause)
         return error is not None
@@ -57,7 +59,7 @@ class _Commands(click.Group):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
             result = super().invoke(ctx)
-        except (RltrainError, OSError) as error:  # the system's refusals name the path and cause
+        except (RltrainError, OSError) as error:  # an OSError names the path and the cause
             logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
             ctx.exit(error.exit_status if isinstance(error, RltrainError) else 1)
         if self.commands.get(ctx.invoked_subcommand or "") in _WITHOUT_PRINTED_RESULT:

@@ -64,7 +64,7 @@ no_graphics_option = click.option(
 
 
 def playing_options(command: Command) -> Command:
-    """Where, and for how long, a saved model plays."""
+    """Add the options that say in which environment, and for how long, a saved model plays."""
     options = [
         click.option(
             "--env",

@@ -21,7 +21,7 @@ def report(runs: tuple[Path, ...], output: Path) -> None:
     Each RUN is a run's folder, of rltrain or of ML-Agents, or a folder that holds runs. It may
     be a pattern, such as results/ppo-*.
     """
-    if output.suffix.lower() not in (".html", ".htm"):  # which also keeps a config from harm
+    if output.suffix.lower() not in (".html", ".htm"):  # so it cannot overwrite a config
         raise UsageError(f"-o {output}: the name must end in .html.")
     for package in ("jinja2", "matplotlib", "scipy"):
         if find_spec(package) is None:
@@ -33,7 +33,7 @@ def report(runs: tuple[Path, ...], output: Path) -> None:
 
 
 def _expanded(run: Path) -> list[Path]:
-    """What a pattern matches, as Windows' shells do not expand it. A path that exists wins."""
+    """Expand a pattern, since Windows' shells do not. A path that exists is taken literally."""
     parts = run.parts
     if long_path(run, room=0).exists() or not any(sign in str(run) for sign in "*?["):
         return [run]

@@ -28,9 +28,9 @@ def run(
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
-    """Train as CONFIG says. It may be of any generation of ML-Agents.
+    """Train as CONFIG says. It may be a config of any ML-Agents release.
 
-    A flag beats --set, which beats the file.
+    A flag overrides --set, which overrides the file.
     """
     overrides |= overrides_from(flags)
     if logger.isEnabledFor(logging.DEBUG):

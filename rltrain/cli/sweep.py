@@ -55,8 +55,8 @@ def sweep(
     if reason := check_run_id(run_id):
         raise UsageError(f"--run-id: {reason}")
 
+    from rltrain.workflows.sweep.ranking import format_results
     from rltrain.workflows.sweep.search import run_sweep  # imports Optuna
-    from rltrain.workflows.sweep.standings import format_results
     from rltrain.workflows.sweep.state import SweepFolder
 
     folder = SweepFolder(results_dir, run_id)

@@ -1,4 +1,4 @@
-"""Text that a command prints, or writes to a file that it does not overwrite unasked."""
+"""Printing a command's result, or writing it to the file that `-o` names."""
 
 import logging
 from pathlib import Path

@@ -11,6 +11,8 @@ from attrs import evolve, frozen
 
 @frozen(kw_only=True)
 class EnvironmentKind:
+    """One row of the table: how to open a kind of environment, and what it supports."""
+
     # "module:Class", in rltrain.environments. None if a name is not enough to open it.
     adapter: str | None
     # The module that opening it imports, given what follows the prefix. Empty if none.

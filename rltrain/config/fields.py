@@ -35,7 +35,7 @@ def setting(
     }
 
     def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if reason := objection(field, value):
+        if reason := value_error(field, value):
             raise ValueError(f"{field.name}: {reason}")
 
     metadata = {"meaning": meaning, "bounds": bounds, "check": check, "structural": structural}
@@ -43,13 +43,13 @@ def setting(
 
 
 def redefault(base: type, name: str, default: Any) -> Any:
-    """A field of a base class again, with another default."""
+    """Declare a field of a base class again, with another default."""
     field = attrs.fields_dict(base)[name]
     return attrs.field(default=default, validator=field.validator, metadata=field.metadata)
 
 
 def derived(rule: Callable[[Any], Any]) -> Any:
-    """A default worked out from the fields above it."""
+    """A default that `rule` computes from the fields declared before it."""
     return attrs.Factory(rule, takes_self=True)
 
 
@@ -77,7 +77,7 @@ def describe_range(field: "attrs.Attribute[Any]") -> str:
     return " and ".join(f"{BOUNDS[name][1]} {bound}" for name, bound in bounds.items())
 
 
-def objection(field: "attrs.Attribute[Any]", value: Any) -> str | None:
+def value_error(field: "attrs.Attribute[Any]", value: Any) -> str | None:
     """Say why a value of the right type does not suit the field, if it does not."""
     if value is None:
         return None

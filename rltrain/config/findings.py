@@ -1,4 +1,4 @@
-"""What reading a config turns up, gathered so that it can all be told in one go."""
+"""The errors, warnings and notes that come up while a config is read."""
 
 import difflib
 import logging
@@ -13,6 +13,8 @@ MAX_ERRORS_SHOWN = 100
 
 
 class Findings:
+    """Collects errors, warnings and notes, so that the user sees them all at once."""
+
     def __init__(self) -> None:
         # Keyed by message, since a legacy `default` section is read once for every brain.
         self._remarks: dict[str, tuple[int, Node]] = {}
@@ -28,7 +30,7 @@ class Findings:
         self._errors[f"{node.place}: {cause}"] = node
 
     def blames(self, *nodes: Node) -> bool:
-        """Whether any of these was refused already, so that its setting is only a stand-in."""
+        """Whether any of these nodes has an error, so that its setting holds only a placeholder."""
         return any(node in nodes for node in self._errors.values())
 
     def log_remarks(self) -> None:
@@ -50,7 +52,7 @@ def _order(node: Node) -> tuple[str, int]:
 
 
 def suggest(word: str, names: Collection[str], otherwise: str = "") -> str:
-    """The end of a message: the nearest of `names`. If none is near, `otherwise` or all of them."""
+    """A hint for a misspelt word: the closest of `names`, else `otherwise`, else all names."""
     by_lower_case = {name.lower(): name for name in names}
     if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[near[0]]}?"

@@ -1,4 +1,4 @@
-"""Settings from any generation of file, and back to plain data."""
+"""Loading settings from a config of any ML-Agents release, and turning them into plain data."""
 
 import itertools
 import logging
@@ -38,7 +38,7 @@ def load_settings(
 ) -> RunSettings:
     """Read a file or its data, raising one `UsageError` that lists everything wrong with it.
 
-    `overrides` maps dotted paths, in today's layout, to values that beat the file's.
+    `overrides` maps dotted paths, in today's layout, to values that replace the file's.
     `behaviors.*.` reaches every behaviour, and `default_settings`.
     """
     settings, _ = _load(source, overrides or {}, curriculum, sampler)
@@ -48,7 +48,7 @@ def load_settings(
 def convert_config(
     source: Source, *, curriculum: str | Path | None = None, sampler: str | Path | None = None
 ) -> str:
-    """The config as YAML in today's format, saying no more than it must."""
+    """Return the config as YAML in the current format, without filling in defaults."""
     _, tidy_tree = _load(source, {}, curriculum, sampler)
     return format_yaml(tidy_tree.plain())
 
@@ -73,7 +73,10 @@ def read_settings(
     sampler: str | Path | None,
     findings: Findings,
 ) -> tuple[RunSettings, Node]:
-    """The settings and their tidy tree. Both hold stand-ins for what `findings` then blames."""
+    """Return the settings, and the config's tree in the current format.
+
+    Errors go to `findings` and are not raised. A setting with an error holds a placeholder.
+    """
     reader = SettingsReader(findings)
     if source is None:
         logger.warning(
@@ -92,7 +95,7 @@ def read_settings(
 
 
 def _choose_start(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
-    """Of resume and initialize_from, an override beats the file, and resume wins a tie."""
+    """Of resume and initialize_from, an override wins over the file, and resume wins a tie."""
     start = settings.checkpoint_settings
     if not (start.resume and start.initialize_from):
         return settings

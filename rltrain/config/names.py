@@ -1,4 +1,4 @@
-"""Names that become folders must stay inside the results folder, on every system."""
+"""Checking names that become folders: they must be valid everywhere, and stay in the results."""
 
 import re
 
@@ -26,7 +26,7 @@ def check_folder_name(name: str) -> str | None:
 
 
 def check_run_id(run_id: str) -> str | None:
-    """The same for a run id, which may hold subfolders, as in `sweeps/a`."""
+    """Say why a run id cannot be used, if it cannot. It may hold subfolders, as in `sweeps/a`."""
     if run_id.startswith(("/", "\\")):
         return f"{run_id!r} would lead outside the results folder; results_dir moves that folder"
     parts = re.split(r"[/\\]", run_id.rstrip("/\\"))

@@ -17,13 +17,15 @@ MAX_DEPTH = 32
 
 @define(eq=False)
 class Node:
+    """One value of a config, with the file, line and path at which it was written."""
+
     value: Any  # a scalar, a list of nodes, or a dict of nodes by name
     source: str  # a file or a flag
     line: int = 0  # 0 where the source has no lines
     path: str = ""  # dotted, in the source's own layout
     text: str | None = None  # a scalar as it was typed, for the settings that are names
     number_keys: frozenset[str] = frozenset()  # a map's keys that were whole numbers
-    inherited: Any = None  # the resolved value that lies under it, from `default_settings`
+    inherited: Any = None  # the value that it inherits from `default_settings`
 
     @property
     def place(self) -> str:

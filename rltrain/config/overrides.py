@@ -1,4 +1,4 @@
-"""Values laid over a config by dotted path, as flags and `--set` give them."""
+"""Overriding a config's values by dotted path, as flags and `--set` do."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -19,7 +19,10 @@ _AFTER_NAME: dict[str, Collection[str]] = {
 
 
 def apply_overrides(root: Node, overrides: Mapping[str, Any], findings: Findings) -> Node:
-    """A value may be a node already, which is how a flag puts its own name to its errors."""
+    """Return the tree with the overrides applied in order.
+
+    A value may be a `Node` already. Flags pass nodes, so that an error names the flag.
+    """
     for path, value in overrides.items():
         node = Node(None, "override", path=path).holding(value)
         if path.startswith(EVERY_BEHAVIOR):

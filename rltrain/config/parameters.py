@@ -19,6 +19,8 @@ def _check_intervals(intervals: Intervals) -> str | None:
 
 @frozen(kw_only=True)
 class SeededSampler:
+    """The base class of the samplers, which holds their seed."""
+
     seed: int = setting(
         -1, "Seed of the draws; -1 takes one from the run's seed.", minimum=-1, maximum=2**31 - 1
     )

@@ -17,7 +17,7 @@ GROUP = "rltrain.trainers"
 
 
 class Plugin(NamedTuple):
-    """What an entry point leads to. The entry point's name is the `trainer_type`."""
+    """A trainer that another package provides. Its entry point's name is the `trainer_type`."""
 
     settings: type[Hyperparameters]
     algorithm: type[Any]  # an `OnPolicyAlgorithm` or a `ReplayAlgorithm`

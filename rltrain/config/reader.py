@@ -1,4 +1,4 @@
-"""Nodes to typed values, by the type that each field declares."""
+"""Converting a config's nodes to values of the types that the settings classes declare."""
 
 import math
 import re
@@ -14,7 +14,7 @@ import attrs
 import cattrs
 
 from rltrain import formats
-from rltrain.config.fields import objection
+from rltrain.config.fields import value_error
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.nodes import Node
 
@@ -24,14 +24,14 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 class Refused(Exception):
-    """A value cannot be used. The reason is among the findings already."""
+    """Raised when a value cannot be used. The reason has already been added to the findings."""
 
 
 class Reader:
-    """Reads on past errors, with a field's default standing in, so as to find them all.
+    """Converts nodes to typed values. After an error it goes on with the default, to find them all.
 
-    It tidies the tree as it goes: scalars take their declared type, and what has no effect is
-    removed. The tidy tree is what `convert-config` writes.
+    It also cleans the tree up: scalars take their declared type, and keys that have no effect are
+    removed. The cleaned tree is what `convert-config` writes.
     """
 
     def __init__(self, findings: Findings) -> None:
@@ -101,7 +101,7 @@ class Reader:
         self.findings.error(node, f"unknown key; {suggest(key, attrs.fields_dict(kind))}")
 
     def block(self, node: Node, kind: Any, **settled: Any) -> Any:
-        """An attrs class. `settled` holds the fields that the caller has read itself."""
+        """Read a map as the attrs class `kind`. `settled` holds fields that the caller has read."""
         fields, entries = attrs.fields_dict(kind), self.entries(node)
         self._rename_former_keys(entries, kind)
         values = {
@@ -116,7 +116,7 @@ class Reader:
             elif key not in settled:
                 with suppress(Refused):
                     value = self.read(child, field.type, values.get(key))
-                    if reason := objection(field, value):
+                    if reason := value_error(field, value):
                         self.refuse(child, reason)
                     values[key] = value
         values |= settled

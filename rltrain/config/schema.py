@@ -46,6 +46,8 @@ def schema_text() -> str:
 
 
 class _Builder:
+    """Builds the schema from the settings classes and their fields' types."""
+
     def __init__(self, trainers: Mapping[str, type[Hyperparameters]]) -> None:
         self.trainers = trainers
         self.definitions: dict[str, Schema] = {}
@@ -136,6 +138,6 @@ def _hyperparameters_of(trainer: str) -> Schema:
 
 
 def _unless_named(trainer: str) -> Schema:
-    """This trainer serves every entry that names none."""
+    """The schema that checks a behaviour without a `trainer_type` as one of this trainer."""
     entry = {"if": _has(trainer_type={}), "else": _hyperparameters_of(trainer)}
     return {"properties": {"default_settings": entry, "behaviors": {"additionalProperties": entry}}}

@@ -124,7 +124,7 @@ class RunSettings:
 
     @property
     def entries(self) -> list[BehaviorSettings]:
-        """All that a behaviour might be trained by, the default among them."""
+        """The settings of every listed behaviour, and `default_settings` if there are any."""
         return [each for each in (self.default_settings, *self.behaviors.values()) if each]
 
     def with_env(self, **changes: Any) -> Self:

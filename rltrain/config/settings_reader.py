@@ -1,4 +1,4 @@
-"""The places where ML-Agents' format is more than a map of fields."""
+"""Reading a run's settings: the parts of ML-Agents' format that need rules of their own."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,8 +31,8 @@ _LENIENT = (
     settings.TorchSettings,
 )
 
-# Where to send a key that turns up in the wrong block.
-_HOMES: dict[str, type] = {
+# The blocks that a hint can name, when a key is written in the wrong one.
+_BLOCKS: dict[str, type] = {
     "the top level": RunSettings,
     "a behaviour": BehaviorSettings,
     "hyperparameters": Hyperparameters,
@@ -47,6 +47,8 @@ _HOMES: dict[str, type] = {
 
 
 class SettingsReader(Reader):
+    """A `Reader` that knows `default_settings`, trainer types, reward signals and samplers."""
+
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self.default_node: Node | None = None
@@ -60,12 +62,12 @@ class SettingsReader(Reader):
         self.hook(lambda kind: kind == Sampler, self._sampler)
 
     def unknown_key(self, node: Node, key: str, kind: type) -> None:
-        homes = [name for name, home in _HOMES.items() if key in attrs.fields_dict(home)]
+        blocks = [name for name, block in _BLOCKS.items() if key in attrs.fields_dict(block)]
         if key == "use_recurrent":
             hint = "memory is turned on by network_settings.memory"
-        elif homes:
-            hint = f"it belongs in {homes[0]}"
-            if issubclass(kind, Hyperparameters) and homes[0].endswith("hyperparameters"):
+        elif blocks:
+            hint = f"it belongs in {blocks[0]}"
+            if issubclass(kind, Hyperparameters) and blocks[0].endswith("hyperparameters"):
                 hint += ", so delete it"
         else:
             hint = suggest(key, attrs.fields_dict(kind))
@@ -129,7 +131,7 @@ class SettingsReader(Reader):
         return self.block(node, kind, trainer_type=trainer, hyperparameters=hyperparameters)
 
     def _ignore_other_trainers_keys(self, block: Node, trainer: str) -> None:
-        """So that overriding `trainer_type` alone is enough to try another trainer on a file."""
+        """Ignore other trainers' hyperparameters, so that `trainer_type` can be overridden."""
         own = attrs.fields_dict(settings_class(trainer))
         if "buffer_init_steps" in own and {"buffer_size", "num_epoch"} <= block.entries.keys():
             usual = own["buffer_size"].default
@@ -151,7 +153,10 @@ class SettingsReader(Reader):
         return name
 
     def _inherited_hyperparameters(self, defaults: BehaviorSettings, trainer: str) -> Any:
-        """All that apply, but one trainer's built-in defaults never replace another's."""
+        """The hyperparameters that a behaviour of this trainer takes from `default_settings`.
+
+        A built-in default of one trainer never replaces that of another.
+        """
         assert self.default_node is not None
         written = self.default_node.at("hyperparameters").entries
         own = attrs.fields_dict(settings_class(trainer))

@@ -1,4 +1,4 @@
-"""The values that a sweep may give to each setting, and the check that the settings take them."""
+"""A sweep's search space: the values that it may try for each setting."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,12 +14,14 @@ from rltrain.config.settings import RunSettings
 
 MOST_SETTINGS = MOST_CHOICES = 30
 
-# A place in the space, by dotted path: a number of a range, or the position of a choice.
+# A point of the search space. By dotted path, it has a number in a range or the index of a choice.
 Point = dict[str, float]
 
 
 @frozen
 class Choices:
+    """A dimension of the search space that is a list of values."""
+
     options: tuple[Any, ...]
 
     def __contains__(self, place: float) -> bool:
@@ -37,7 +39,7 @@ class Choices:
 
 @frozen(kw_only=True)
 class Bounds:
-    """A range as it is written."""
+    """A range of numbers, as the sweep's file gives it."""
 
     min: float = setting(NOTHING, "The lowest value.")
     max: float = setting(NOTHING, "The highest value.")
@@ -47,6 +49,8 @@ class Bounds:
 
 @frozen(kw_only=True)
 class Range(Bounds):
+    """A dimension of the search space that is a range of numbers. `whole` means integers."""
+
     whole: bool
 
     def __contains__(self, place: float) -> bool:
@@ -60,7 +64,7 @@ class Range(Bounds):
         return self.at(self.min), self.at(self.max)
 
     def samples(self) -> Sequence[float]:
-        """With one from inside, since a setting may take both ends and little between them."""
+        """Both ends and a value between them, which a setting may refuse though the ends fit."""
         step = self.step or (1 if self.whole else (self.max - self.min) / 2)
         return *self.ends(), self.at(self.min + step)
 
@@ -114,7 +118,7 @@ def fit_space(
                 tried.append((nodes[path].value, settings))
         return tried
 
-    base, fitted, idle = read({}), {}, []
+    base, fitted, without_effect = read({}), {}, []
     for path, dimension in space.items():
         node = block.at(path)
         if path == "env_settings.seed" or path.startswith("checkpoint_settings"):
@@ -128,14 +132,14 @@ def fit_space(
         results = [settings for _, settings in vary(path, dimension.samples())]
         half = len(results) // 2
         if results == [results[0]] * half + [results[-1]] * half:
-            idle.append(node)
-        strangers = results[0].behaviors.keys() - base.behaviors.keys()
-        for name in strangers if not base.default_settings else ():
+            without_effect.append(node)
+        unknown = results[0].behaviors.keys() - base.behaviors.keys()
+        for name in unknown if not base.default_settings else ():
             if path.startswith(f"behaviors.{name}"):
                 hint = suggest(name, [*base.behaviors, "*"])
                 findings.error(node, f"the base has no behaviour {name}; {hint}")
         fitted[path] = dimension
     findings.raise_errors()  # a value that was refused changes nothing either
-    for node in idle:
+    for node in without_effect:
         findings.error(node, "changes no setting of the base; check the path")
     return fitted

@@ -1,4 +1,4 @@
-"""A sweep's file: a base config, the settings to search, and how."""
+"""Reading a sweep's file, which names a base config, the settings to search, and a budget."""
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
@@ -30,6 +30,8 @@ def _check_size(space: Space) -> str | None:
 
 @frozen(kw_only=True)
 class Budget:
+    """The limits on a sweep's trials and time."""
+
     trials: int = setting(20, "Combinations to try.", minimum=1, maximum=10_000)
     minutes: float | None = setting(None, "After so many, no new trial begins.", above=0)
     run_minutes: float | None = setting(None, "A run that takes longer fails.", above=0)
@@ -37,6 +39,8 @@ class Budget:
 
 @frozen(kw_only=True)
 class SweepSettings:
+    """The top level of a sweep's file."""
+
     base: str = setting(NOTHING, "The config that each trial changes.")
     curriculum: str | None = setting(None, "An old curriculum that goes with it.")
     sampler: str | None = setting(None, "An old sampler file that goes with it.")
@@ -67,6 +71,8 @@ class SweepSettings:
 
 @frozen
 class Sweep:
+    """A loaded sweep: its own settings, and the base config that each trial changes."""
+
     settings: SweepSettings
     config: dict[str, Any]  # the base in today's layout, with the fixed changes made
     base: RunSettings

@@ -1,4 +1,4 @@
-"""YAML text to nodes, within limits, and plain data back to text."""
+"""Parsing YAML into nodes, with limits on size and depth, and writing plain data as YAML."""
 
 import re
 from contextlib import suppress

@@ -23,7 +23,9 @@ from rltrain.specs import BehaviorSpec
 RUN_WIDE = ("env_settings", "environment_parameters")
 
 
-class _Standing(TypedDict):
+class _StoredEvaluations(TypedDict):
+    """The evaluation record. Stored files have it under the key `standing`."""
+
     lessons: dict[str, Count]
     best: float | None
     since_best: Count
@@ -42,7 +44,7 @@ class _Progress(TypedDict, total=False):
     gradient_steps: Count
     returns: list[float]
     lessons_of_returns: dict[str, Count] | None
-    standing: _Standing
+    standing: _StoredEvaluations
     self_play: _SelfPlay | None
     random: RandomState
     statistics: dict[str, tuple[float, Count, list[float]]]  # gathered since the last summary
@@ -59,6 +61,8 @@ class _Content(TypedDict):
 
 @frozen(kw_only=True)
 class Checkpoint:
+    """One behaviour's weights, progress, spec and settings, as its `.pt` file holds them."""
+
     behavior: str
     spec: BehaviorSpec
     settings: BehaviorSettings
@@ -91,16 +95,16 @@ class Checkpoint:
             raise UsageError(f"{path} is not a checkpoint that rltrain wrote.")
         try:
             content = formats.CHECKPOINT.upgraded(content, path)
-            sound = verified(content, _Content)
+            valid = verified(content, _Content)
             run = settings_from_plain({key: content[key] for key in RUN_WIDE})
             return cls(
-                behavior=sound["behavior"],
-                spec=sound["spec"],
+                behavior=valid["behavior"],
+                spec=valid["spec"],
                 settings=behavior_from_plain(content["settings"]),
                 env_settings=run.env_settings,
                 parameters=run.environment_parameters,
-                state=sound["state"],
-                progress=sound["progress"],
+                state=valid["state"],
+                progress=valid["progress"],
             )
         except formats.NewerFormat:
             raise

@@ -1,7 +1,7 @@
-"""Committing a run's checkpoints, and taking up those of an earlier launch.
+"""Saving a run's checkpoints, and finding those to resume from.
 
-Numbered files are written first and the manifest last, so a kill at any moment leaves a
-manifest whose files are whole. Everything else in the folder is derived from those.
+Numbered files are written first and the manifest last, so a kill at any moment leaves a manifest
+whose files are whole. Everything else in the folder is derived from those.
 """
 
 import glob
@@ -16,12 +16,12 @@ import attrs
 
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.checkpoint_lookup import FoundCheckpoint, behaviors_in, current_checkpoint
 from rltrain.outputs.files import PARTIAL_SUFFIX, best_effort, discard, write_bytes
-from rltrain.outputs.finding import Found, behaviors_in, current_checkpoint
 from rltrain.outputs.folder import BEST, LATEST, REPLACEABLE, RunFolder
 from rltrain.outputs.manifest import (
+    CheckpointRecord,
     Manifest,
-    Record,
     read_manifest,
     read_training_status,
     write_manifest,
@@ -34,8 +34,8 @@ from rltrain.specs import Array
 logger = logging.getLogger(__name__)
 
 
-class Entry(NamedTuple):
-    """One behaviour's part in a commit."""
+class CommitEntry(NamedTuple):
+    """What a commit saves for one behaviour. Unless it is `lasting`, the next one replaces it."""
 
     checkpoint: Checkpoint
     reward: float | None
@@ -54,21 +54,23 @@ class RunState(NamedTuple):
 
 
 class CheckpointStore:
+    """Writes the checkpoints, replay files and manifest of a run's folder, and removes old ones."""
+
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
-        self.manifest = self._take_up_run() if resume else Manifest()  # as of the last commit
-        # What the next commit must first save from being replaced. A launch that is refused before
-        # then leaves the folder as it was.
+        self.manifest = self._load_manifest() if resume else Manifest()  # as of the last commit
+        # Files that the next commit first puts in the backup. Waiting until then means that a run
+        # which is refused at its start leaves the folder as it was.
         self._to_move: list[Path] = []
         self._to_copy: list[Path] = []
 
     @property
     def behaviors(self) -> list[str]:
-        """Those that can be resumed."""
+        """The behaviours that can be resumed."""
         present = behaviors_in(self.folder, self.manifest)
         return list(dict.fromkeys([*self.manifest.checkpoints, *present]))
 
-    def resume_from(self, behavior: str) -> Found:
+    def resume_from(self, behavior: str) -> FoundCheckpoint:
         """The behaviour's checkpoint. Later files and unreadable ones will go to the backup."""
         folder, found = self.folder, current_checkpoint(self.folder, behavior, self.manifest)
         steps, records = found.checkpoint.steps, self.manifest.checkpoints.get(behavior, [])
@@ -89,10 +91,10 @@ class CheckpointStore:
         return self.folder.numbered(behavior, step, REPLAY)
 
     def keep_unread(self, path: Path) -> None:
-        """Have a file that this launch could not use moved to the backup, and not replaced."""
+        """Have the next commit move a file that could not be read to the backup."""
         self._to_move.append(path)
 
-    def commit(self, entries: Sequence[Entry], run: RunState) -> None:
+    def commit(self, entries: Sequence[CommitEntry], run: RunState) -> None:
         """Save these behaviours and the state of the run, all or nothing."""
         self.manifest = attrs.evolve(self.manifest, **run._asdict())
         folder, manifest = self.folder, self.manifest
@@ -113,7 +115,7 @@ class CheckpointStore:
         for name, data in written.items():
             with best_effort():
                 write_bytes(folder.of(name) / LATEST, data)
-                manifest.outdated_copies.pop(name, None)
+                manifest.note_copy_renewed(name)
         with best_effort():
             write_manifest(folder, manifest)
         with best_effort():
@@ -126,7 +128,7 @@ class CheckpointStore:
             write_bytes(path, model)
         return self.folder.shown(latest)
 
-    def _take_up_run(self) -> Manifest:
+    def _load_manifest(self) -> Manifest:
         folder, manifest = self.folder, read_manifest(self.folder)
         behaviors = behaviors_in(folder, manifest)
         if not behaviors:
@@ -140,8 +142,7 @@ class CheckpointStore:
         if manifest is None:
             folder.copy_to_backup(folder.matching(*REPLACEABLE, "run_logs/*.log"))
             logger.info("The run's files as they were are kept in %s.", folder.shown(folder.backup))
-            manifest = read_training_status(folder)
-            manifest.inherited = behaviors
+            manifest = attrs.evolve(read_training_status(folder), inherited=behaviors)
         return manifest
 
     def _back_up(self) -> None:
@@ -151,8 +152,8 @@ class CheckpointStore:
         self.folder.copy_to_backup(path for path in self._to_copy if path.exists())
         self._to_copy.clear()
 
-    def _write_replay(self, entry: Entry) -> list[Path]:
-        """Return the older replay, which may take gigabytes, once it is no longer needed."""
+    def _write_replay(self, entry: CommitEntry) -> list[Path]:
+        """Save the entry's replay buffer, if it has one. Return the older files that can now go."""
         if entry.replay is not None:
             name, steps = entry.checkpoint.behavior, entry.checkpoint.steps
             with best_effort():
@@ -161,22 +162,13 @@ class CheckpointStore:
                 return [path for step, path in saved.items() if step != steps]
         return []
 
-    def _add_record(self, entry: Entry) -> list[Path]:
+    def _add_record(self, entry: CommitEntry) -> list[Path]:
         """List a checkpoint in the manifest. Return the files that are then no longer needed."""
         checkpoint, reward, lasting, _ = entry
         name, steps = checkpoint.behavior, checkpoint.steps
-        before = [each for each in self.manifest.checkpoints.get(name, []) if each.steps <= steps]
-        if before and before[-1].steps != steps:
-            self.manifest.outdated_copies.setdefault(name, before[-1].steps)
-        lasting |= any(each.lasting and each.steps == steps for each in before)
-        records = [each for each in before if each.lasting and each.steps != steps]
         elo = (checkpoint.progress.get("self_play") or {}).get("rating")
-        records.append(Record(Count(steps), reward, time.time(), lasting, elo))
-        if (keep := checkpoint.settings.keep_checkpoints) > 0:
-            records = records[-(keep + (not lasting)) :]
-        self.manifest.checkpoints[name] = records
-
-        gone = {each.steps for each in before} - {each.steps for each in records}
+        record = CheckpointRecord(Count(steps), reward, time.time(), lasting, elo)
+        gone = self.manifest.add_checkpoint(name, record, checkpoint.settings.keep_checkpoints)
         pruned = [
             self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")
         ]

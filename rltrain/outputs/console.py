@@ -30,7 +30,10 @@ def _is_terminal(stream: TextIO | None) -> bool:
 
 
 class Console:
-    """The progress bars are given up at their first failure, and the run goes on without them."""
+    """Logs the summary lines, and draws a progress bar for each behaviour in a terminal.
+
+    If drawing fails, the bars are turned off and the run goes on without them.
+    """
 
     def __init__(self) -> None:
         self._start = self._refreshed = time.monotonic()
@@ -94,7 +97,7 @@ class Console:
         )
 
     def summarize(self, name: str, step: int, statistics: Statistics, learning: bool) -> None:
-        """ML-Agents' line, word for word, since users' scripts read it."""
+        """Log a summary in the words of ML-Agents, since users' scripts parse that line."""
         parts = [name, f"Step: {step}", f"Time Elapsed: {time.monotonic() - self._start:.3f} s"]
         if returns := statistics.histograms.get("Environment/Cumulative Reward"):
             parts.append(f"Mean Reward: {np.mean(returns):.3f}")

@@ -13,10 +13,12 @@ from rltrain.outputs.event_files import SESSION_START, events_in
 
 
 class Point(NamedTuple):
+    """One point of a TensorBoard curve."""
+
     step: int
     seconds: float  # of training, over all launches
     value: float
-    samples: int = 0  # whose mean it is, where a histogram tells
+    samples: int = 0  # how many values it is the mean of; 0 if there is no histogram
     deviation: float = 0.0  # of those samples
 
 
@@ -42,7 +44,7 @@ def _read_events(path: Path) -> tuple[list[Any], bool]:
 
 
 def _add_launch(curves: dict[str, dict[int, Point]], events: Sequence[Any]) -> None:
-    """A launch replaces whatever an earlier one plotted beyond the step that it resumed from."""
+    """Add one file's events. They replace earlier points past the step that it resumed from."""
     # rltrain marks that step. For ML-Agents, the first point has to tell.
     marks = [event.step for event in events if event.session_log.status == SESSION_START]
     values = [(event, value) for event in events for value in event.summary.value]

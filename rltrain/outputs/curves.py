@@ -20,7 +20,7 @@ MOST_WAITING_BYTES = 16_000_000  # of points that could not be written; later on
 
 
 class TensorBoardWriter:
-    """Writing curves is a side job, which never ends a run or holds it up.
+    """Writes one behaviour's scalars and histograms. A failure to write never ends the run.
 
     Points that cannot be written wait in memory, and each later write tries them again.
     """

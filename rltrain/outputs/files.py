@@ -44,7 +44,10 @@ def with_long_path_prefix(absolute: str) -> str:
 
 
 def retry(action: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
-    """Wait out a scanner, backup or viewer: Windows refuses to change a file that one has open."""
+    """Call `action`, and try again for a few seconds if permission is refused.
+
+    Windows refuses to change a file while a virus scanner, a backup or a viewer has it open.
+    """
     for pause in PAUSES:
         with suppress(PermissionError):
             return action(*arguments, **named)
@@ -54,7 +57,7 @@ def retry(action: Callable[..., Result], *arguments: Any, **named: Any) -> Resul
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Explain the system's refusals to write there."""
+    """Turn an `OSError` in the block into a `RunError` that names the path and likely causes."""
     try:
         yield
     except OSError as error:
@@ -67,7 +70,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def best_effort() -> Iterator[None]:
-    """For files that only repeat what is stored elsewhere, and so are not worth a run."""
+    """Turn a `RunError` into a warning. Use it to write files that the run can do without."""
     try:
         yield
     except RunError as error:
@@ -76,7 +79,7 @@ def best_effort() -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
+    """Open a temporary file, which replaces `path` only if the block ends without an error."""
     # Windows' limit for a folder is 12 characters lower, which also leaves room for the suffix.
     target = long_path(path, room=12)
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
@@ -125,7 +128,7 @@ def _as_json(data: Any) -> bytes:
 
 
 def discard(path: Path) -> None:
-    """Remove a file that may as well stay, as it must on Windows while a program has it open."""
+    """Remove a file, and only warn if that fails, as on Windows while a program has it open."""
     try:
         retry(long_path(path, room=0).unlink, missing_ok=True)
     except OSError as error:

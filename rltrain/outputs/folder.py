@@ -28,11 +28,12 @@ RESULTS = (*REPLACEABLE, f"*/{EVENT_FILES}", "*/*.npz", "*/*.hdf5", "*.nn", "*/*
 
 
 class RunFolder:
+    """The paths within one run's results folder, and its backup of replaced files."""
+
     def __init__(self, path: Path) -> None:
         self._as_given = long_path(path)
-        self.path = path = (
-            self._as_given.absolute()
-        )  # an environment may change the working directory
+        # Absolute, since an environment may change the working directory.
+        self.path = path = self._as_given.absolute()
         self.logs = path / "run_logs"
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
@@ -71,7 +72,7 @@ class RunFolder:
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def has_results(self) -> bool:
-        """A launch that failed before it trained leaves none, and so needs no --force."""
+        """Whether a run has written here. One that failed before training needs no --force."""
         return bool(self.matching(*RESULTS))
 
     def forget_results(self) -> None:
@@ -113,7 +114,7 @@ class RunFolder:
 
 @contextmanager
 def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
-    """Hold the run's folder against other runs. The system lets go of it if this one is killed."""
+    """Create and lock the run's folder. The system releases the lock if the run is killed."""
     folder = RunFolder(Path(settings.results_dir, settings.run_id))
     lock = filelock.FileLock(folder.lock, timeout=0)
     try:

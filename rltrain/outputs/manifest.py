@@ -8,7 +8,7 @@ from typing import Any
 
 import cattrs
 import torch
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
 from rltrain import formats
 from rltrain.errors import UsageError
@@ -26,31 +26,56 @@ STATUS_METADATA = {
 
 
 @frozen
-class Record:
+class CheckpointRecord:
+    """The manifest's entry for one numbered checkpoint."""
+
     steps: Count
     reward: float | None
     creation_time: float
-    lasting: bool  # otherwise it serves only until the next one
+    lasting: bool  # if false, the next checkpoint replaces it
     elo: float | None = None
 
 
 @define
 class Manifest:
+    """The content of run_logs/manifest.json."""
+
     seed: int | None = None
     seconds: float = 0.0
-    phases: dict[str, float] = Factory(dict)  # the loop's seconds in each
+    phases: dict[str, float] = Factory(dict)  # seconds in each phase of the training loop
     lessons: dict[str, int] = Factory(dict)
     learning_team: int | None = None  # in self-play
-    checkpoints: dict[str, list[Record]] = Factory(dict)  # by behaviour, oldest first
+    checkpoints: dict[str, list[CheckpointRecord]] = Factory(dict)  # by behaviour, oldest first
     inherited: list[str] = Factory(list)  # behaviours that had checkpoints before the manifest
     inherited_ratings: dict[str, float] = Factory(dict)  # which ML-Agents' checkpoints lack
     # By behaviour, the step that checkpoint.pt still holds until a commit has renewed it. This
     # tells a copy that a kill left behind from one that the user put there to go back.
     outdated_copies: dict[str, Count] = Factory(dict)
 
+    def add_checkpoint(self, behavior: str, record: CheckpointRecord, keep: int) -> set[Count]:
+        """List a new checkpoint, and return the steps of the earlier ones that it displaces.
+
+        At most `keep` lasting checkpoints stay listed, or all of them if `keep` is not positive.
+        """
+        steps = record.steps
+        before = [each for each in self.checkpoints.get(behavior, []) if each.steps <= steps]
+        if before and before[-1].steps != steps:
+            self.outdated_copies.setdefault(behavior, before[-1].steps)
+        lasting = record.lasting or any(each.lasting and each.steps == steps for each in before)
+        records = [each for each in before if each.lasting and each.steps != steps]
+        records.append(evolve(record, lasting=lasting))
+        if keep > 0:
+            records = records[-(keep + (not lasting)) :]
+        self.checkpoints[behavior] = records
+        return {each.steps for each in before} - {each.steps for each in records}
+
+    def note_copy_renewed(self, behavior: str) -> None:
+        """Note that the behaviour's checkpoint.pt is a copy of its newest checkpoint again."""
+        self.outdated_copies.pop(behavior, None)
+
 
 def read_manifest(folder: RunFolder) -> Manifest | None:
-    """None if the run has none, as when ML-Agents wrote it, or only a damaged one."""
+    """Read the run's manifest. Return None if it is damaged or absent, as in an ML-Agents run."""
     path = folder.manifest
     try:
         content = formats.MANIFEST.upgraded(json.loads(retry(path.read_bytes)), path)
@@ -73,7 +98,7 @@ def write_manifest(folder: RunFolder, manifest: Manifest) -> None:
 
 
 def read_training_status(folder: RunFolder) -> Manifest:
-    """As much of a manifest as ML-Agents' training_status.json tells: lessons and ratings."""
+    """Make a manifest from ML-Agents' training_status.json, which has lessons and ratings."""
     path = folder.status
     try:
         entries = json.loads(path.read_bytes()).items()

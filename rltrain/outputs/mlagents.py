@@ -29,7 +29,7 @@ from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 State = Mapping[str, Tensor]
 
-TRAINERS = {  # by a module of their own
+TRAINERS = {  # each is recognised by a module that only it saves
     "Optimizer:q_network": "sac",
     "Optimizer:value_network": "sac",
     "Optimizer:adam": "poca",
@@ -87,13 +87,15 @@ ENCODERS: dict[tuple[int, int], VisualEncoder] = {
 
 
 class SavedSensor(NamedTuple):
-    """What the weights tell of a sensor."""
+    """A sensor's shape and image encoder, as far as the saved weights show them."""
 
-    shape: tuple[int | None, ...]  # None where they do not
+    shape: tuple[int | None, ...]  # None for a size that they do not show
     encoder: VisualEncoder | None = None
 
 
 class MLAgentsCheckpoint:
+    """A checkpoint of ML-Agents, with its weights renamed and its network's sizes worked out."""
+
     def __init__(self, content: Mapping[str, Any], path: Path) -> None:
         self.path = path
         self.behavior = path.absolute().parent.name  # the file does not say
@@ -131,11 +133,11 @@ class MLAgentsCheckpoint:
             count = images
         self.sensors = self._sensors(actor, body, count)
         self.sensors += [SavedSensor((self.joined_size,))] if self.joined_size else []
-        self.network_settings = self._network(body)  # those that the weights tell
+        self.network_settings = self._network(body)  # those that the weights show
 
     @property
     def policy_type(self) -> str:
-        """A trainer whose policy fits. POCA's is PPO's, as is SAC's without continuous actions."""
+        """The trainer whose policy fits these weights: SAC for its continuous actions, else PPO."""
         return "sac" if "log_std.weight" in self.policy else "ppo"
 
     def _sensors(self, actor: State, body: State, count: int) -> list[SavedSensor]:
@@ -155,7 +157,7 @@ class MLAgentsCheckpoint:
         return sensors
 
     def to_checkpoint(self, spec: BehaviorSpec, settings: BehaviorSettings) -> Checkpoint:
-        """In our terms, with `spec` and `settings` filling in all that the file does not tell."""
+        """Convert to an rltrain checkpoint. `spec` and `settings` supply what the file lacks."""
         state = _under("policy.", self.policy) | _under("critic.body.", self._critic_body)
         if self.joined_size:
             state = self._with_vectors_apart(state, spec.observations)
@@ -180,9 +182,10 @@ class MLAgentsCheckpoint:
     def _with_vectors_apart(
         self, state: State, sensors: Sequence[ObservationSpec]
     ) -> dict[str, Tensor]:
-        """Deal the weights of the joined vector, and those of the images, to these sensors.
+        """Split the joined vector's weights among these sensors, and renumber those of images.
 
-        If the sensors are not the ones that were joined, the weights stay as they are and misfit.
+        If these are not the sensors that were joined, the weights stay as they are and will not
+        fit.
         """
         vectors = [n for n, sensor in enumerate(sensors) if len(sensor.shape) == 1]
         images = [n for n, sensor in enumerate(sensors) if len(sensor.shape) == 3]
@@ -229,7 +232,9 @@ def read_any_checkpoint(path: Path) -> Checkpoint | MLAgentsCheckpoint:
         verified([content["Policy"], content.get("Optimizer:critic", {})], list[dict[str, Tensor]])
         saved = MLAgentsCheckpoint(content, path)
         verified([saved.steps], list[Count])
-        saved.to_checkpoint(BehaviorSpec((), saved.actions), BehaviorSettings())  # as a trial
+        saved.to_checkpoint(
+            BehaviorSpec((), saved.actions), BehaviorSettings()
+        )  # to see that it can
         return saved
     except UsageError:
         raise
@@ -276,7 +281,7 @@ def _refuse_other_networks(names: Sequence[str], actor: State, path: Path) -> No
 
 
 def _action_spec(actor: State) -> ActionSpec:
-    """Read from the layers, since the constants of 0.25 and earlier lack the branches' sizes."""
+    """Read the actions from the output layers, as files up to 0.25 omit the branches' sizes."""
     means = actor.get("action_model._continuous_distribution.mu.bias", ())
     layers = _within("action_model._discrete_distribution.branches.", actor)
     branches = tuple(len(layers[f"{n}.bias"]) for n in _numbers(r"(\d+)", layers))
@@ -363,5 +368,5 @@ def _numbers(pattern: str, keys: Collection[str]) -> list[int]:
 
 
 def _inputs(state: State, layer: str) -> int:
-    """Zero if there is no such layer."""
+    """The number of inputs of a layer, or zero if there is no such layer."""
     return state[f"{layer}.weight"].shape[1] if f"{layer}.weight" in state else 0

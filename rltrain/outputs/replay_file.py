@@ -57,7 +57,7 @@ def write_replay(path: Path, arrays: Mapping[str, Array]) -> None:
 def open_replay(path: Path) -> Iterator[dict[str, Any]]:
     """The file's arrays by name. Those that hold whole rows stay in the file, as `StoredArray`s.
 
-    Raises UsageError if the file is missing or damaged, and RunError if it may be sound but cannot
+    Raises UsageError if the file is missing or damaged, and RunError if it may be intact but cannot
     be read just now. Failures within the `with` block are explained in the same way.
     """
     try:

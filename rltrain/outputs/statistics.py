@@ -1,4 +1,4 @@
-"""Values gathered between two summaries."""
+"""The statistics that a behaviour gathers between two summaries."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,8 @@ from rltrain.specs import Aggregation
 
 
 class Statistics:
+    """Gathers values by tag, and reduces each tag to a mean, a sum or its latest value."""
+
     def __init__(self) -> None:
         self.histograms: dict[str, list[float]] = {}
         self._totals: dict[str, tuple[float, int]] = {}  # a sum, and what to divide it by
@@ -30,7 +32,7 @@ class Statistics:
         return {tag: total / count for tag, (total, count) in self._totals.items()}
 
     def state(self) -> dict[str, Any]:
-        """As plain data, for a checkpoint. What is not finite is left out."""
+        """Return the statistics as plain data for a checkpoint, without any that are not finite."""
         return {
             tag: (float(total), count, list(map(float, self.histograms.get(tag, ()))))
             for tag, (total, count) in self._totals.items()

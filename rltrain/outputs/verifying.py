@@ -1,4 +1,4 @@
-"""Telling whether stored files are sound, before anything relies on them."""
+"""Checking the checksums and types of stored files, before anything relies on them."""
 
 import math
 import os
@@ -15,7 +15,7 @@ Kind = TypeVar("Kind")
 
 
 def verify_zip(file: BinaryIO) -> None:
-    """Raise unless every member has its checksum, which torch never looks at. Then rewind."""
+    """Raise unless every member matches its checksum, which torch never checks. Then rewind."""
     with zipfile.ZipFile(file) as archive:
         inflated = sum(member.file_size for member in archive.infolist())
         if inflated > file.seek(0, os.SEEK_END) or archive.testzip():  # none is compressed
@@ -24,7 +24,7 @@ def verify_zip(file: BinaryIO) -> None:
 
 
 def verified(content: Any, kind: type[Kind]) -> Kind:
-    """Plain data as a `kind`. Raises ValueError, which says where it is not one."""
+    """Convert plain data to a `kind`. If it does not fit, raise a ValueError that says where."""
     try:
         return _converter.structure(content, kind)
     except cattrs.BaseValidationError as error:
@@ -36,7 +36,7 @@ def _is_random_state(value: Any) -> bool:
     return True
 
 
-_SOUND: dict[Any, Any] = {
+_VALIDATORS: dict[Any, Any] = {
     bool: lambda value: isinstance(value, bool),
     str: lambda value: value.encode().decode() == value,
     int: lambda value: isinstance(value, int),
@@ -47,12 +47,12 @@ _SOUND: dict[Any, Any] = {
 }
 
 
-def _sound(value: Any, kind: Any) -> Any:
-    if not _SOUND[kind](value):
+def _validate(value: Any, kind: Any) -> Any:
+    if not _VALIDATORS[kind](value):
         raise ValueError
     return value
 
 
 _converter = cattrs.Converter()
-for _kind in _SOUND:
-    _converter.register_structure_hook(_kind, _sound)
+for _kind in _VALIDATORS:
+    _converter.register_structure_hook(_kind, _validate)

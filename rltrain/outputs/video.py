@@ -14,7 +14,7 @@ from rltrain.outputs.files import replacing
 from rltrain.processes.guard import OUT_OF_REACH_OF_CTRL_C
 
 ENCODINGS = {
-    # Browsers slow down a GIF of over 50 frames a second. A palette for the whole film would
+    # Browsers slow down a GIF of over 50 frames a second. A palette for the whole video would
     # hold every frame back until the last, so each has its own. Those cannot be compared to
     # find what has changed, so `gifflags` has whole frames written.
     ".gif": "-f gif -gifflags 0 -vf fps={at_most_50},split[a][b];"
@@ -44,7 +44,7 @@ def check_video_path(path: Path) -> None:
 
 @contextmanager
 def writing_video(path: Path, frames_per_second: float) -> Iterator[Callable[[Image.Image], None]]:
-    """Gives a function that adds a frame. The video appears at `path` only once it is whole."""
+    """Yield a function that adds a frame. The video appears at `path` only once it is complete."""
     with replacing(path) as file, ExitStack() as stack:
         encoder, size = None, (0, 0)
 
@@ -62,7 +62,10 @@ def writing_video(path: Path, frames_per_second: float) -> Iterator[Callable[[Im
 def _encoding(
     path: Path, partial: str, size: tuple[int, int], frames_per_second: float
 ) -> Iterator[Callable[[bytes], object]]:
-    """imageio's own writer ignores ffmpeg's exit status, and so a full disk."""
+    """Run ffmpeg, and yield a function that sends it a frame.
+
+    imageio's own writer is not used: it ignores ffmpeg's exit status, and so a full disk.
+    """
     from imageio_ffmpeg import get_ffmpeg_exe
 
     source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {frames_per_second} -i -"

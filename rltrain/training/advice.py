@@ -1,7 +1,7 @@
-"""What an expert would notice about a run, told once, with the setting to change.
+"""Advice to the user: signs that a run is going wrong, each logged once with the setting to change.
 
-A behaviour is looked at whenever its steps have grown by a tenth, so about 150 times in ten
-million steps. The rules read its counters and its ring, and so do not depend on `summary_freq`.
+A behaviour is checked whenever its steps have grown by a tenth, so about 150 times in ten million
+steps. The rules read its counters and its ring, and so do not depend on `summary_freq`.
 """
 
 import logging
@@ -23,8 +23,8 @@ from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
-SAMPLE = 256  # the newest rows, on which a rule may judge
-ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # to judge on
+SAMPLE = 256  # the newest rows, which the rules look at
+ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # for a rule to draw a conclusion
 LONG_EPISODE = 5000  # steps
 HUGE = 50.0  # root mean square of one feature
 EARLY, COLLAPSED = 0.25, 0.05  # shares of max_steps, and of the policy's first randomness
@@ -32,15 +32,15 @@ WATCHED_SECONDS, LONG_RUN_SECONDS = 60.0, 600.0
 
 
 class History:
-    """One behaviour, and what earlier looks at it have shown."""
+    """One behaviour's trainer, and what the earlier checks of it have found."""
 
     def __init__(self, trainer: Trainer, run: RunSettings, seconds: Mapping[str, float]) -> None:
         self.trainer, self.settings, self.env = trainer, trainer.settings, run.env_settings
         self.first_step = self.next_check = trainer.steps
         self.first_seconds = dict(seconds)
-        self.rules = list(RULES)  # those that have yet to speak
-        # Of a policy that may be good already, or that learns from more than the task's reward,
-        # level returns and certain actions say nothing.
+        self._rules = list(RULES)  # those whose advice has not been given yet
+        # Flat returns and low entropy are no sign of trouble in a policy that may be good already,
+        # or that learns from more than the task's reward.
         self.from_scratch = not (
             run.checkpoint_settings.resume
             or run.checkpoint_settings.initialize_from
@@ -55,14 +55,21 @@ class History:
 
     @property
     def steps(self) -> int:
-        """In this launch."""
+        """The steps since this run was started or resumed."""
         return self.trainer.steps - self.first_step
 
     @property
     def is_early(self) -> bool:
         return self.trainer.steps <= EARLY * self.settings.max_steps
 
-    def update(self) -> None:
+    def check(self) -> list[str]:
+        """Look at the behaviour again, and return the advice that has not been given before."""
+        self._update()
+        advice = {rule: sentence for rule in self._rules if (sentence := rule(self))}
+        self._rules = [rule for rule in self._rules if rule not in advice]
+        return list(advice.values())
+
+    def _update(self) -> None:
         self.next_check = self.trainer.steps + 1 + self.steps // 10
         self.first_randomness = self.first_randomness or self.randomness()
         returns, first = list(self.trainer.score.returns), self.first_returns
@@ -76,13 +83,13 @@ class History:
             self.has_varied = not never_varies(returns, self.lengths)
 
     def newest(self, column: Array) -> Array:
-        """Its values in the latest rows that hold a decision."""
+        """The column's values in the newest rows that hold a decision."""
         ring = self.trainer.ring
         slots = ring.slots(np.arange(max(ring.oldest, ring.count - SAMPLE), ring.count))
         return column[slots[~ring.columns.final[slots]]]
 
     def randomness(self) -> float | None:
-        """Zero for a policy that always does the same. Entropy is the mean surprise of actions."""
+        """How random the latest actions were, from their entropy. It is zero if they never vary."""
         log_prob = self.newest(self.trainer.ring.columns.log_prob)  # [B, A + branches]
         if not isinstance(self.trainer.policy, GaussianPolicy) or len(log_prob) < ENOUGH_EPISODES:
             return None
@@ -144,14 +151,13 @@ def huge_observations(history: History) -> str | None:
 
 
 def entropy_collapsed(history: History) -> str | None:
-    """A policy that is sure of itself because it has learned the task is left alone."""
+    """Warn if the policy has stopped exploring early, unless its reward has risen."""
     first, now = history.first_randomness, history.randomness()
     stuck = len(history.first_returns) == ENOUGH_EPISODES and not history.has_improved
-    telling = (
-        history.from_scratch and not history.settings.self_play
-    )  # where reward stays level anyway
+    # In self-play the reward stays flat anyway.
+    should_rise = history.from_scratch and not history.settings.self_play
     collapsed = first and now is not None and now < COLLAPSED * first
-    if not (collapsed and history.is_early and stuck and telling):
+    if not (collapsed and history.is_early and stuck and should_rise):
         return None
     also = " or raise hyperparameters.beta" * hasattr(history.settings.hyperparameters, "beta")
     return (
@@ -161,7 +167,7 @@ def entropy_collapsed(history: History) -> str | None:
 
 
 def group_rewards_ignored(history: History) -> str | None:
-    """An algorithm whose critics see the other agents needs no groups."""
+    """Warn of group rewards, unless the algorithm uses groups or its critics see all agents."""
     trainer = history.trainer
     sees_others = history.settings.hyperparameters.sees_other_behaviors
     if trainer.algorithm.learns_in_groups or sees_others or not trainer.actor.has_group_rewards:
@@ -185,23 +191,28 @@ RULES: tuple[Callable[[History], str | None], ...] = (
 
 
 def waits_while_cores_idle(history: History, seconds: Mapping[str, float]) -> str | None:
-    """This one is about the whole run, of which the case tells how far it has got."""
+    """Warn if a long run mostly waits for its environment while cores are free.
+
+    This rule is about the whole run. `history` only tells how far the run has got.
+    """
     spent = {phase: total - history.first_seconds[phase] for phase, total in seconds.items()}
     so_far, stop = sum(spent.values()), history.settings.stop
-    # Since the last look. Whatever the machine is busy with may be on the cores that we have.
+    # Busy cores since the last check. Other programs' load may be on the cores that this run has.
     busy = sum(psutil.cpu_percent(percpu=True)) / 100
     if so_far < WATCHED_SECONDS or not history.steps:
         return None
     in_all = so_far * (history.settings.max_steps - history.first_step) / history.steps
     if stop and stop.minutes:
         in_all = min(in_all, 60 * stop.minutes)
-    share, cure = spent["environment"] / so_far, how_to_use_more_cores(history.env)
-    if in_all < LONG_RUN_SECONDS or share < 0.7 or usable_cores() - busy < 0.8 or not cure:
+    share, fix = spent["environment"] / so_far, how_to_use_more_cores(history.env)
+    if in_all < LONG_RUN_SECONDS or share < 0.7 or usable_cores() - busy < 0.8 or not fix:
         return None
-    return f"{share:.0%} of the time goes to the environment while cores are idle, so {cure}"
+    return f"{share:.0%} of the time goes to the environment while cores are idle, so {fix}"
 
 
 class Advisor:
+    """Checks each learning behaviour against the rules now and then, and logs their advice."""
+
     def __init__(self, settings: RunSettings) -> None:
         self.settings = settings
         self._histories: dict[Trainer, History] = {}
@@ -212,18 +223,13 @@ class Advisor:
         for trainer in trainers:
             if trainer not in self._histories:
                 self._histories[trainer] = History(trainer, self.settings, seconds)
-            if (
-                trainer.steps >= (history := self._histories[trainer]).next_check
-                and trainer.learning
-            ):
+            history = self._histories[trainer]
+            if trainer.steps >= history.next_check and trainer.learning:
                 self._examine(history, seconds)
 
     def _examine(self, history: History, seconds: Mapping[str, float]) -> None:
-        history.update()
-        for rule in list(history.rules):
-            if sentence := rule(history):
-                history.rules.remove(rule)
-                logger.warning("Advice for %s: %s.", history.trainer.name, sentence)
+        for advice in history.check():
+            logger.warning("Advice for %s: %s.", history.trainer.name, advice)
         if not self._told_of_waiting and (sentence := waits_while_cores_idle(history, seconds)):
             self._told_of_waiting = True
             logger.warning("Advice: %s.", sentence)

@@ -26,7 +26,7 @@ def find_entry(
 def entry_for(
     behavior: str, present: Collection[str], settings: RunSettings
 ) -> tuple[str, BehaviorSettings]:
-    """Like `find_entry`, but says what looks like a mistake."""
+    """Like `find_entry`, but raise if there is no entry, and warn of a likely misspelling."""
     entries, (name, entry) = settings.behaviors, find_entry(behavior, present, settings)
     if entry:
         if name not in entries and (unused := [each for each in entries if each not in present]):

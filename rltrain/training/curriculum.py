@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 class Curriculum:
+    """Keeps each environment parameter's lesson, and advances it when its criteria are met."""
+
     def __init__(
         self, parameters: Mapping[str, ParameterSettings], lessons: Mapping[str, int]
     ) -> None:
@@ -63,7 +65,7 @@ class Curriculum:
                 *(name, ", ".join(map(repr, present))),
             )
 
-    def is_through(self, behavior: str) -> bool:
+    def has_passed_all_lessons(self, behavior: str) -> bool:
         """Whether no lesson is left that this behaviour has to pass."""
         return not any(
             lesson.completion_criteria and lesson.completion_criteria.behavior == behavior

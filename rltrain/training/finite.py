@@ -1,4 +1,4 @@
-"""Stopping at NaN and infinity, with their source named."""
+"""Checking for NaN and infinity, with errors that name where they came from."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from rltrain.specs import Array, BehaviorSpec, Steps
 
 
 class Diverged(RunError):
-    """Learning has left the finite numbers, so the weights in memory must not be saved."""
+    """Raised when learning produces NaN or infinity. The weights in memory must not be saved."""
 
     @property
     def behavior(self) -> str:

@@ -32,7 +32,7 @@ class ResultCheck:
         if len(self._returns) < 2:
             returns = (episodes.reward + episodes.group_reward)[ended]
             self._returns.update(returns.round(6).tolist())
-        # With more teams, or with members that fall early, losses may rightly outnumber wins.
+        # With more teams, or with members that die early, losses may rightly outnumber wins.
         self._should_balance &= teams == 2 and not np.count_nonzero(endings.group)
         if min(self._learner.total(), self._opponents.total()) < GAMES_PER_CHECK:
             return
@@ -74,20 +74,21 @@ class League:
 
     def __init__(self, learning_team: int | None = None) -> None:
         self.learning_team = learning_team  # None until the first team reports
-        self._sides: dict[Trainer, SelfPlay] = {}
+        self._self_plays: dict[Trainer, SelfPlay] = {}
         self._absence = 0  # of the learning team, in reports of the others
         self._warned = False
         self._results = ResultCheck()
 
     @property
     def _learning(self) -> list[SelfPlay]:
-        return [side for trainer, side in self._sides.items() if trainer.learning]
+        return [side for trainer, side in self._self_plays.items() if trainer.learning]
 
     def add(self, trainer: Trainer) -> None:
         if trainer.settings.self_play:
-            self._sides[trainer] = trainer.join_league(self)
+            self._self_plays[trainer] = trainer.join_league(self)
 
     def note_team(self, team: int) -> bool:
+        """Note that a team has reported, and return whether it plays by the policy in training."""
         if not self._learning:
             return True  # as in inference, where every team is to show the finished policy
         if self.learning_team is None:
@@ -97,26 +98,30 @@ class League:
         return learns
 
     def rivals(self) -> list[Snapshot]:
+        """The snapshots that the learning team is playing against."""
         return [
             opponent.snapshot
-            for side in self._sides.values()
+            for side in self._self_plays.values()
             for team, opponent in side.opponents.items()
             if team != self.learning_team
         ]
 
     def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
-        teams = {team for side in self._sides.values() for team in side.teams}
+        teams = {team for side in self._self_plays.values() for team in side.teams}
         self._results.add(episodes, of_learner, len(teams))
 
     def advance(self) -> bool:
-        """Say whether another team now learns, for which the environment has to be reset."""
-        for trainer, side in self._sides.items():
+        """Take snapshots, swap opponents and change the learning team, as each is due.
+
+        Return whether another team now learns, for which the environment has to be reset.
+        """
+        for trainer, side in self._self_plays.items():
             side.advance(trainer.learning)
         team = self.learning_team
         if team is None or not self._learning or not self._turn_is_over(team):
             return False
         self._absence = 0
-        for side in self._sides.values():
+        for side in self._self_plays.values():
             side.begin_turn()
         following = self._team_after(team)
         if following == team:
@@ -124,24 +129,26 @@ class League:
             return False
         logger.info("Team %d learns now.", following)
         self.learning_team = following
-        for trainer, side in self._sides.items():
+        for trainer, side in self._self_plays.items():
             trainer.abandon(None)
             side.swap()
         return True
 
     def _turn_is_over(self, team: int) -> bool:
-        members = {trainer: side for trainer, side in self._sides.items() if team in side.teams}
+        members = {
+            trainer: side for trainer, side in self._self_plays.items() if team in side.teams
+        }
         finished = bool(members) and not any(trainer.learning for trainer in members)
         due = any(side.has_had_its_turn for side in members.values())
         return finished or due or self._absence > LONGEST_ABSENCE
 
     def _team_after(self, team: int) -> int:
-        """The next by number, round and round, of the teams that have something left to learn."""
+        """The next team by number that is still learning. After the last comes the first."""
         teams = sorted({each for side in self._learning for each in side.teams}) or [team]
         return next((each for each in teams if each > team), teams[0])
 
     def _warn_if_alone(self, team: int) -> None:
-        if not self._warned and all(side.teams <= {team} for side in self._sides.values()):
+        if not self._warned and all(side.teams <= {team} for side in self._self_plays.values()):
             self._warned = True
             logger.warning(
                 "Self-play has met only team %d, so it has no opponents and its rating stands "

@@ -30,8 +30,8 @@ WORKER_PROCESS_BYTES = 150_000_000  # of Python with torch imported, at the leas
 WORTH_RESTATING = 100_000_000  # bytes by which a buffer must outgrow its stated size
 
 
-class Need(NamedTuple):
-    """One thing that takes memory."""
+class MemoryNeed(NamedTuple):
+    """One part of a run that takes memory, such as a behaviour's buffer."""
 
     size: int  # bytes
     what: str
@@ -39,7 +39,10 @@ class Need(NamedTuple):
 
 
 class MemoryCheck:
-    """Make it before any trainer. `workers` counts the policy-holding processes on this machine."""
+    """Logs the size of each buffer, and refuses a run that would not fit in memory.
+
+    Make it before any trainer. `workers` counts the policy-holding processes on this machine.
+    """
 
     def __init__(self, workers: int = 0) -> None:
         self.workers = workers
@@ -75,7 +78,7 @@ class MemoryCheck:
 
     def _check_total(self, trainers: Collection[Trainer]) -> None:
         needs = [need for trainer in trainers for need in self._needs(trainer)]
-        needs.append(Need(self.workers * WORKER_PROCESS_BYTES, "the workers", "num_workers"))
+        needs.append(MemoryNeed(self.workers * WORKER_PROCESS_BYTES, "the workers", "num_workers"))
         largest = max(needs)
         fix = f"Most goes to {largest.what}: {in_words(largest.size)}. Lower {largest.setting}."
         total = self._own_bytes + sum(need.size for need in needs)
@@ -87,12 +90,12 @@ class MemoryCheck:
         growth = sum(n * _row_bytes(each) for each, n in rows.items() if n > each.ring.capacity)
         check_room(growth, "The buffers of this run", fix, address_space_left())
 
-    def _needs(self, trainer: Trainer) -> list[Need]:
+    def _needs(self, trainer: Trainer) -> list[MemoryNeed]:
         name, (full, reached) = trainer.name, self._rows(trainer)
         on_cpu = trainer.policy.device.type == "cpu"
         networks = _network_bytes(trainer) * (on_cpu + self.workers)
         width = "network_settings.hidden_units"
-        needs = [Need(networks, f"the networks and optimizers of {name!r}", width)]
+        needs = [MemoryNeed(networks, f"the networks and optimizers of {name!r}", width)]
 
         what, setting = f"the buffer of {name!r}", "hyperparameters.buffer_size"
         if trainer.learns_elsewhere:
@@ -101,12 +104,12 @@ class MemoryCheck:
         elif 2 * self._open_rows(trainer) > full:
             what = f"the open trajectories of the {self._agents[trainer]:,} agents of {name!r}"
             setting = "time_horizon or the number of agents"
-        needs.append(Need(reached * _row_bytes(trainer), what, setting))
+        needs.append(MemoryNeed(reached * _row_bytes(trainer), what, setting))
 
         if not trainer.learns_elsewhere:
             rows = min(self.workers * FIRST_CAPACITY, _steps_left(trainer))
             what = f"the steps of {name!r} that workers hold"
-            needs.append(Need(rows * trainer.ring.layout.itemsize, what, "num_workers"))
+            needs.append(MemoryNeed(rows * trainer.ring.layout.itemsize, what, "num_workers"))
         return needs
 
     def _rows(self, trainer: Trainer) -> tuple[int, int]:
@@ -119,7 +122,7 @@ class MemoryCheck:
         if trainer.learns_elsewhere:
             full *= max(1, self.workers)
         written = ring.count - ring.oldest + _steps_left(trainer)
-        return full + agents, min(full, written) + agents  # each agent has a waiting row too
+        return full + agents, min(full, written) + agents  # each agent has a pending row too
 
     def _open_rows(self, trainer: Trainer) -> int:
         """The most rows in trajectories that are not yet closed, and so cannot be learned from."""
@@ -149,7 +152,7 @@ class MemoryCheck:
 
 
 def _keeps_trajectories(trainer: Trainer) -> bool:
-    """Whether its rows wait until their trajectory closes."""
+    """Whether the trainer keeps rows until their trajectory closes, before it learns from them."""
     return isinstance(trainer, OnPolicyTrainer) and not isinstance(trainer, NStepTrainer)
 
 
@@ -163,7 +166,7 @@ def _row_bytes(trainer: Trainer) -> int:
 
 
 def _network_bytes(trainer: Trainer) -> int:
-    """Of all weights, targets and reward models, with the optimisers' moments and gradients."""
+    """The bytes of all networks and reward models, with the optimisers' moments and gradients."""
     algorithm = trainer.algorithm
     gradients = [each.flat for each in algorithm.modules() if isinstance(each, Optimizer)]
     return sum(each.nbytes for each in (*algorithm.parameters(), *algorithm.buffers(), *gradients))

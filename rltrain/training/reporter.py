@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 
 class Reporter:
+    """Writes each behaviour's summaries, and the run's configuration.yaml and summary.json."""
+
     def __init__(
         self,
         settings: RunSettings,

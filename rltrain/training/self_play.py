@@ -1,4 +1,4 @@
-"""One behaviour's side of self-play: its past selves, their ratings, and who plays as opponent."""
+"""Self-play for one behaviour: snapshots of its policy, their Elo ratings, and its opponents."""
 
 import copy
 from collections import deque
@@ -23,7 +23,7 @@ class Snapshot:
     rating: float
 
     def score(self, result: float, opponent: "Snapshot", weight: float) -> None:
-        """Elo with K = `weight`. The result is 1 for a win, 0.5 for a draw and 0 for a loss."""
+        """Update both Elo ratings with K = `weight`. A win is 1, a draw 0.5 and a loss 0."""
         if opponent is not self:
             expected = 1 / (1 + 10 ** min((opponent.rating - self.rating) / 400, 100))
             self.rating += weight * (result - expected)
@@ -32,7 +32,7 @@ class Snapshot:
 
 @define
 class Opponent:
-    """Plays for a team while another learns, with a frozen copy of a snapshot's weights."""
+    """The actor of a team that is not learning, with a frozen copy of a snapshot's weights."""
 
     policy: Policy
     actor: Actor
@@ -40,19 +40,21 @@ class Opponent:
 
 
 class LeagueRules(Protocol):
-    """What is decided across behaviours."""
+    """What a behaviour's self-play needs from the `League`, which spans all behaviours."""
 
     def note_team(self, team: int) -> bool:
         """Note that a team has reported, and say whether it plays by the policy in training."""
 
     def rivals(self) -> list[Snapshot]:
-        """Whom the learning team faces."""
+        """The snapshots that the learning team is playing against."""
 
     def note_results(self, episodes: Episodes, *, of_learner: bool) -> None:
-        """Hear how episodes of the learning team, or of an opponent, have ended."""
+        """Note how episodes of the learning team, or of an opponent, have ended."""
 
 
 class SelfPlay:
+    """Keeps one behaviour's pool of snapshots and its rating, and draws opponents from the pool."""
+
     def __init__(
         self,
         settings: SelfPlaySettings,
@@ -79,7 +81,7 @@ class SelfPlay:
         return sum(actor.steps for actor in self.actors)
 
     def opponent(self, team: int) -> Actor | None:
-        """Who acts for this team, unless the learner does."""
+        """The actor that plays for this team, or None if the learner does."""
         self.teams.add(team)
         if not self.pool:  # by now the weights are those that the run starts from
             self._take_snapshot()
@@ -157,7 +159,7 @@ class SelfPlay:
 
 
 def as_opponent(learner: Actor, report: Callable[[Episodes], None]) -> Actor:
-    """Another actor, with a copy of the policy. It neither explores nor keeps anything."""
+    """Make an actor with a copy of the learner's policy. It stores no experience."""
     assert isinstance(learner.policy, Policy)
     random = learner.random if learner.policy.stochastic else None
     return Actor(copy.deepcopy(learner.policy), random, report, None, learner.max_episode_steps)

@@ -1,4 +1,4 @@
-"""Putting saved policies into an environment, set up as it was for the run's own evaluations."""
+"""Opening an environment for saved policies, set up as it was for the run's own evaluations."""
 
 import logging
 import os
@@ -23,8 +23,13 @@ from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import ActingPolicy
 from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.checkpoint_lookup import (
+    FoundCheckpoint,
+    behaviors_in,
+    current_checkpoint,
+    find_checkpoint,
+)
 from rltrain.outputs.files import long_path
-from rltrain.outputs.finding import Found, behaviors_in, current_checkpoint, find_checkpoint
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest, read_training_status
 from rltrain.outputs.verifying import verified
@@ -43,6 +48,8 @@ UNITY_BUILD = ("env_args", "num_areas", "timeout_wait")
 
 
 class SavedModel(NamedTuple):
+    """One behaviour's policy from a `.pt` or an `.onnx`, and where it was trained."""
+
     name: str
     spec: BehaviorSpec | None  # ML-Agents' files record none
     origin: Mapping[str, Any]  # the part of a config that says where it was trained
@@ -53,7 +60,10 @@ class SavedModel(NamedTuple):
 def open_evaluation(
     model: Path, overrides: Mapping[str, Any], episodes: int, *, rendering: bool = False
 ) -> Iterator[tuple[EpisodeRunner, Mapping[str, str]]]:
-    """A stage, and each playing behaviour's saved name by the environment's name for it."""
+    """Open the model's environment, and yield a runner for it and a map of names.
+
+    The map gives each playing behaviour's saved name, by the environment's name for it.
+    """
     run, saved = _read_models(long_path(model))
     settings = _settings(model, run, next(iter(saved.values())), overrides, episodes)
     names: dict[str, str] = {}
@@ -92,7 +102,7 @@ def _is_run(folder: RunFolder) -> bool:
     return folder.logs.is_dir() or bool(folder.configuration.exists() and folder.matching("*/*.pt"))
 
 
-def _from_checkpoint(found: Found) -> SavedModel:
+def _from_checkpoint(found: FoundCheckpoint) -> SavedModel:
     checkpoint = found.checkpoint
     policy_for = partial(policy_of, checkpoint, found.path)
     if not isinstance(checkpoint, Checkpoint):
@@ -128,7 +138,7 @@ def _from_onnx(path: Path, run: RunFolder | None) -> SavedModel:
 
 
 def _origin_of_run(run: RunFolder) -> dict[str, Any]:
-    """What only the run's configuration.yaml tells. For ML-Agents' runs, that is everything."""
+    """The settings that only the run's configuration.yaml holds, for evaluating its models."""
     try:
         settings, _ = read_settings(run.configuration, {}, None, None, Findings())
     except UsageError:
@@ -203,7 +213,7 @@ def _policy_for(
     names: dict[str, str],
     behavior: str,
 ) -> ActingPolicy | None:
-    """A behaviour is played by the policy of its name. A lone one is played by a lone policy."""
+    """Find the saved policy with the behaviour's name. With one of each, the names may differ."""
     present = environment.specs
     name = next(iter(saved)) if len(saved) == len(present) == 1 else behavior
     if name in saved and name not in names.values():

@@ -54,7 +54,7 @@ def evaluate(
 
 @contextmanager
 def _filming(environment: Environment, path: Path) -> Iterator[Callable[[], None]]:
-    """Gives a function that moves the latest frames into the video."""
+    """Yield a function that moves the environment's latest frames into the video."""
     camera = environment.film()
     with writing_video(path, camera.frames_per_second) as add:
 

@@ -1,4 +1,4 @@
-"""Describing a file as plain data."""
+"""Describing a `.demo`, `.pt` or `.onnx` file as plain data, for `rltrain inspect`."""
 
 import json
 from collections.abc import Callable

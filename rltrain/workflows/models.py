@@ -14,7 +14,7 @@ from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH
 from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint
-from rltrain.outputs.finding import find_checkpoint
+from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import BehaviorSpec, ObservationSpec
 from rltrain.training.checkpointing.restoring import shapes_of
@@ -28,13 +28,15 @@ AXES = {1: ["SIZE"], 2: ["ENTITIES", "FEATURES"], 3: ["CHANNELS", "HEIGHT", "WID
 
 
 class Model(NamedTuple):
+    """A checkpoint, and the policy that was rebuilt from it."""
+
     checkpoint: Checkpoint
     policy: Policy
 
 
 @frozen
 class SensorHints:
-    """What ML-Agents' checkpoints do not record, by the sensor's number."""
+    """The shapes and goal sensors that ML-Agents' checkpoints do not record, by sensor number."""
 
     shapes: Mapping[int, tuple[int, ...]] = Factory(dict)
     goals: Collection[int] = ()
@@ -115,7 +117,7 @@ def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
 
 
 def _listed_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
-    """The spec of a file that does not even count its sensors, so that the hints must list them."""
+    """Make the spec from the hints alone, for a file that does not count its sensors."""
     sensors = tuple(ObservationSpec(f"obs_{n}", hints.shapes[n]) for n in sorted(hints.shapes))
     vectors = sum(each.shape[0] for each in sensors if len(each.shape) == 1)
     if max(hints.shapes) >= len(sensors) or vectors != saved.joined_size:

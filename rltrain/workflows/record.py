@@ -25,17 +25,26 @@ FRAMING = 8  # bytes, at most, that a record takes in a file besides its own
 
 @define(eq=False)
 class Episode:
+    """One agent's episode, as the encoded records of a `.demo` file. Only `kept` ones get any."""
+
     kept: bool
     records: list[bytes] = Factory(list)
     length: int = 0  # in decisions
-    last: Actions | None = None
+    last: Actions | None = None  # the answer to its latest decision
+
+    def add_action(self, actions: Actions, row: int) -> None:
+        self.length += 1
+        self.last = Actions(actions.continuous[row].copy(), actions.discrete[row].copy())
+
+    def add_record(self, spec: BehaviorSpec, batch: Decisions | Endings, row: int) -> None:
+        self.records.append(encode_record(spec, batch, row, self.last))
 
 
-class Tape:
-    """Sorts the steps of a crowd into episodes. Like a stage, it keeps the first to begin."""
+class EpisodeRecorder:
+    """Sorts the steps of many agents into episodes, and keeps the first `count` that begin."""
 
-    def __init__(self, spec: BehaviorSpec, count: int, longest: int) -> None:
-        self.spec, self.count, self.max_episode_steps = spec, count, longest
+    def __init__(self, spec: BehaviorSpec, count: int, max_episode_steps: int) -> None:
+        self.spec, self.count, self.max_episode_steps = spec, count, max_episode_steps
         self.episodes: list[Episode] = []
         self._open: dict[int, Episode] = {}  # by agent
         self._records = self._bytes = 0
@@ -60,13 +69,12 @@ class Tape:
                 self.episodes += [self._open[agent]] * self._open[agent].kept
             episode = self._open[agent]
             self._write(episode, decisions, row)
-            episode.length += 1
-            episode.last = Actions(actions.continuous[row].copy(), actions.discrete[row].copy())
+            episode.add_action(actions, row)
 
     def _write(self, episode: Episode, batch: Decisions | Endings, row: int) -> None:
         if not episode.kept:
             return
-        episode.records.append(encode_record(self.spec, batch, row, episode.last))
+        episode.add_record(self.spec, batch, row)
         self._records += 1
         self._bytes += max(len(episode.records[-1]) + FRAMING, decoded_size(self.spec))
         if self._records > MOST_RECORDS or self._bytes > MOST_BYTES:
@@ -87,7 +95,9 @@ def record(
 ) -> None:
     """Play as `evaluate` does, and write one behaviour's episodes to a `.demo` file."""
     overrides = {"env_settings.seed": seed, **(overrides or {})}
-    tapes: dict[str, Tape] = {}  # of the one behaviour, by the environment's name for it
+    recorders: dict[
+        str, EpisodeRecorder
+    ] = {}  # of the one behaviour, by the environment's name for it
     with (
         replacing(Path(output)) as file,  # first, so that a bad place shows before any play
         stop_requests() as stop,
@@ -100,27 +110,29 @@ def record(
                     f"{model} plays {_listed(names)}, and a .demo file holds one behavior. "
                     "Choose it with --behavior."
                 )
-            for tape in tapes.values():
-                tape.abandon(news.abandoned)
+            for recorder in recorders.values():
+                recorder.abandon(news.abandoned)
             for steps, actions in zip(news.steps, answers, strict=True):
                 if (name := steps.behavior) in names and behavior in (None, name, names[name]):
-                    if name not in tapes:
-                        tapes[name] = Tape(
+                    if name not in recorders:
+                        recorders[name] = EpisodeRecorder(
                             runner.environment.specs[name], episodes, runner.max_episode_steps
                         )
-                    tapes[name].add(steps, actions)
+                    recorders[name].add(steps, actions)
 
         played = runner.play(episodes, None, stop.is_set, watch)
         if played is None:
             raise RunError("The recording was interrupted, and nothing was written.")
-        if not tapes:
+        if not recorders:
             raise UsageError(f"--behavior {behavior}: {model} plays only {_listed(names)}.")
-        [(name, tape)] = tapes.items()
+        [(name, recorder)] = recorders.items()
         mean_reward = fmean(played[name])
-        write_demo(file, name, tape.spec, [each.records for each in tape.episodes], mean_reward)
+        write_demo(
+            file, name, recorder.spec, [each.records for each in recorder.episodes], mean_reward
+        )
     logger.info(
         "Recorded %d episodes of %s to %s: %d steps, with a mean reward of %.3f.",
-        *(episodes, name, output, sum(each.length for each in tape.episodes), mean_reward),
+        *(episodes, name, output, sum(each.length for each in recorder.episodes), mean_reward),
     )
 
 

@@ -109,7 +109,7 @@ def train(
         except (Exception, SystemExit) as error:  # a user's environment may call sys.exit
             diverged = error.behavior if isinstance(error, Diverged) else None
             with stop.uninterrupted():
-                with suppress(RltrainError):  # the first failure is the one to tell
+                with suppress(RltrainError):  # the first failure is the one to report
                     checkpointer.save([each for each in trainers if each.name != diverged])
                 reporter.conclude("error", timer.seconds, checkpointer.models)
             raise

@@ -10,7 +10,7 @@ NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
 
 
 def commands(python: list[str], library: str, job: Config) -> dict[str, list[str]]:
-    """One for each thread count up to rltrain's own, by its label."""
+    """The command for each thread count (1, 2 and 4, as far as there are cores), by its label."""
     script = [*python, str(SCRIPTS / "benchmark_peer.py"), library, json.dumps(job)]
     return {
         f"{NAMES[library]}, {count} thread{'s' * (count > 1)}": [*script, "--threads", str(count)]

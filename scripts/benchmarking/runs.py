@@ -21,14 +21,16 @@ WORKLOADS = yaml.safe_load((SCRIPTS / "workloads.yaml").read_bytes())
 RLTRAIN = [sys.executable, "-m", "rltrain", "run", "config.yaml"]
 SUMMARY = re.compile(r"(\S+)\. Step: (\d+)\. Time Elapsed: ([\d.]+) s(.*)\n")
 SCORE = re.compile(r"(\w[\w ]*): (-?\d+\.\d+)")
-POLL_SECONDS, WEIGHING_SECONDS = 0.02, 0.2
+POLL_SECONDS, MEMORY_POLL_SECONDS = 0.02, 0.2
 
 
 class Failed(Exception):
-    """A run gave no figure."""
+    """Raised when a run gives no measurement."""
 
 
 class Summary(NamedTuple):
+    """One summary line of a trainer's log."""
+
     behavior: str
     step: int
     seconds: float
@@ -46,7 +48,7 @@ def rate(first: Summary, last: Summary) -> float:
 
 
 class Run(ExitStack):
-    """A command at work in a temporary folder that holds config.yaml. Leaving it ends both."""
+    """A trainer's process, in a temporary folder with config.yaml. Leaving it removes both."""
 
     def __init__(self, command: list[str], config: Config, seed: int) -> None:
         super().__init__()
@@ -55,7 +57,7 @@ class Run(ExitStack):
         self.summaries: list[Summary] = []  # of the first behaviour to report
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
-        self._began = self._weighed = time.perf_counter()
+        self._began = self._memory_read_at = time.perf_counter()
         with (folder / "log.txt").open("wb") as file:
             try:
                 self.process = psutil.Popen(self.command, stdout=file, stderr=file, cwd=folder)
@@ -66,7 +68,7 @@ class Run(ExitStack):
         self.callback(self._end)
 
     def wait(self, until: Callable[[], object] = lambda: False) -> bool:
-        """Whether the condition was met before the command ended."""
+        """Wait until the condition is met or the command ends. Return whether it was met."""
         while True:
             status, now = self.process.poll(), time.perf_counter()
             self.seconds = now - self._began
@@ -75,8 +77,8 @@ class Run(ExitStack):
                 raise self.failure(f"its exit status is {status}")
             if (met := bool(until())) or status == 0:
                 return met
-            if now > self._weighed + WEIGHING_SECONDS:
-                self._weighed = now
+            if now > self._memory_read_at + MEMORY_POLL_SECONDS:
+                self._memory_read_at = now
                 with suppress(psutil.Error):  # a process has just ended
                     self.megabytes = max(self.megabytes, memory_of(self.process) / 2**20)
             time.sleep(POLL_SECONDS)
@@ -105,7 +107,7 @@ class Run(ExitStack):
 
 
 def timed(label: str, command: list[str], config: Config, seed: int) -> Run:
-    """A whole run, which has a steady rate."""
+    """Run a command to its end, and check that it wrote enough summaries for a steady rate."""
     with Run(command, config, seed) as run:
         run.wait()
     if len({summary.seconds for summary in run.summaries}) < 2:
@@ -116,16 +118,18 @@ def timed(label: str, command: list[str], config: Config, seed: int) -> Run:
 
 
 def memory_of(trainer: psutil.Process) -> int:
-    """In bytes. A helper adds only its own pages, since a forked one shares most of them."""
-    return trainer.memory_info().rss + sum(each.memory_full_info().uss for each in helpers(trainer))
+    """The bytes that a trainer and its children use. A child adds only its unshared pages."""
+    return trainer.memory_info().rss + sum(
+        each.memory_full_info().uss for each in descendants(trainer)
+    )
 
 
-def helpers(process: psutil.Process) -> Iterator[psutil.Process]:
-    """Its descendants, without Unity's players and theirs."""
+def descendants(process: psutil.Process) -> Iterator[psutil.Process]:
+    """The descendants of a process, without Unity's players and their descendants."""
     for child in process.children():
         if child.status() != psutil.STATUS_ZOMBIE and "--mlagents-port" not in child.cmdline():
             yield child
-            yield from helpers(child)
+            yield from descendants(child)
 
 
 def entries(config: Config) -> list[Config]:

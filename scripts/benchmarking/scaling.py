@@ -47,7 +47,7 @@ def take_turn(run: Run) -> float:
 
 
 def advance(run: Run, summaries: int) -> None:
-    """Let it write so many more, and pause it."""
+    """Let the run write this many more summaries, and pause it."""
     goal = len(run.summaries) + summaries
     if not run.wait(lambda: len(run.summaries) >= goal):
         raise run.failure("it ended early")

@@ -20,6 +20,8 @@ COLUMNS = ("Task", "Mark", "Trainer", "Seconds, by seed", "Median", "Gain")
 
 
 class Attempt(NamedTuple):
+    """Whether one run solved its task, and how long it ran."""
+
     solved: bool
     seconds: float
 
@@ -55,7 +57,7 @@ def rows(name: str, task: Config, options: Namespace) -> list[str]:
             task["mark"],
             label,
             ", ".join(map(str, each)),
-            *verdict(each, attempts["rltrain"]),
+            *median_and_gain(each, attempts["rltrain"]),
         )
         for label, each in attempts.items()
     ]
@@ -75,7 +77,7 @@ def attempt(command: list[str], config: Config, seed: int, give_up: float = math
         return Attempt(SOLVED in run.log, run.seconds)
 
 
-def verdict(attempts: list[Attempt], ours: list[Attempt]) -> tuple[str, str]:
+def median_and_gain(attempts: list[Attempt], ours: list[Attempt]) -> tuple[str, str]:
     """The median, in which an unsolved run counts as endless, and rltrain's gain over it."""
     seconds, our_seconds = (
         median(each.seconds if each.solved else math.inf for each in side)

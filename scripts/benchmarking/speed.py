@@ -27,6 +27,8 @@ COLUMNS = (
 
 
 class Workload(NamedTuple):
+    """A config to time and, for Unity, the build that it trains in."""
+
     config: Config
     build: Path | None = None
 
@@ -42,17 +44,17 @@ def rows(name: str, workload: Workload, options: Namespace) -> list[str]:
     period = max(1, int(steps_of(workload.config) * options.scale / SUMMARIES))
     config = changed(workload.config, max_steps=SUMMARIES * period, summary_freq=period)
     flags = ["--env", str(workload.build), "--no-graphics"] if workload.build else []
-    contestants = [{"rltrain": [*RLTRAIN, *flags]}, *rivals(config, flags, options)]
+    trainers = [{"rltrain": [*RLTRAIN, *flags]}, *peer_commands(config, flags, options)]
 
     runs: dict[str, list[Run]] = {}
     rates: dict[str, list[float]] = {}
     for seed in range(1, options.repeats + 1):  # in turns, since a machine's speed drifts
-        for place, choices in enumerate(contestants):
+        for place, choices in enumerate(trainers):
             tried = {
                 each: timed(f"{name}, {each}", choices[each], config, seed) for each in choices
             }
             label, run = max(tried.items(), key=lambda pair: pair[1].steady)
-            contestants[place] = {label: choices[label]}  # a peer keeps its better thread count
+            trainers[place] = {label: choices[label]}  # a peer keeps its better thread count
             runs.setdefault(label, []).append(run)
             if label == "rltrain" and (steps := steps_for_a_rate(run.steady, period)):
                 run = timed(
@@ -77,10 +79,10 @@ def rows(name: str, workload: Workload, options: Namespace) -> list[str]:
     return lines
 
 
-def rivals(
+def peer_commands(
     config: Config, unity_flags: list[str], options: Namespace
 ) -> list[dict[str, list[str]]]:
-    """Each one's commands by label, of which the quickest counts."""
+    """For each peer, its commands by label. The quickest of a peer's commands counts."""
     if unity_flags and options.mlagents_learn:
         return [{"ML-Agents": [*options.mlagents_learn, "config.yaml", *unity_flags]}]
     if unity_flags or not options.peer_python:

@@ -1,1 +1,1 @@
-"""Drills that put real runs through kills, failing disks, damaged input and long hours."""
+"""Drills that put real runs through kills, failing disks, damaged input and millions of steps."""

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from scripts.drills import disk, fuzzing, kills, memory
-from scripts.drills.tally import Tally
+from scripts.drills.results import DrillResults
 
 DRILLS = {
     "kills": partial(kills.drill, kills=10),
@@ -33,11 +33,11 @@ def main(names: tuple[str, ...], seed: int, small_disk: Path | None) -> None:
     failed = False
     logging.getLogger().addHandler(logging.NullHandler())  # the runs' warnings are expected
     for name, drill in ({"small disk": disk.fill} if small_disk else drills).items():
-        tally = Tally()
+        results = DrillResults()
         with TemporaryDirectory(dir=small_disk) as folder:
-            drill(Path(folder), Random(seed), tally)
-        print(f"{name}\n{tally}", flush=True)
-        failed |= bool(tally.failures)
+            drill(Path(folder), Random(seed), results)
+        print(f"{name}\n{results}", flush=True)
+        failed |= bool(results.failures)
     sys.exit(failed)
 
 

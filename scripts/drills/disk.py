@@ -17,7 +17,7 @@ import yaml
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
-from scripts.drills.tally import Tally
+from scripts.drills.results import DrillResults
 from tests.workflows.runs import Run, behavior
 
 SMALL = 50_000_000  # bytes
@@ -52,7 +52,7 @@ DAMAGES: dict[str, Callable[[bytes, bytes], bytes]] = {  # of a file, given one 
 Refusal = Callable[[Path], int]  # gives an error number for a change to this file, or 0
 
 
-def drill(folder: Path, random: Random, tally: Tally, moments: int) -> None:
+def drill(folder: Path, random: Random, results: DrillResults, moments: int) -> None:
     """Each case resumes a run of 100 steps. Each kind of fault gets at most `moments` cases."""
     original, numbers = short_run(folder, "original"), count()
     original.train()
@@ -61,38 +61,38 @@ def drill(folder: Path, random: Random, tally: Tally, moments: int) -> None:
         for choice in random.sample(choices, min(moments, len(choices))):
             run = short_run(folder, str(next(numbers)))
             shutil.copytree(original.path, run.path)
-            tally.counts[kind] += 1
+            results.counts[kind] += 1
             yield run, choice
 
     for kind, number in (("full disks", errno.ENOSPC), ("unwritable folders", errno.EACCES)):
         for run, changes in cases(kind, list(range(60))):
-            with tally.case(f"{kind}, after {changes} changes"):
+            with results.case(f"{kind}, after {changes} changes"):
                 _fail_after(run, changes, number)
     for kind, tries in (("files held for a while", A_WHILE), ("files held for good", FOR_GOOD)):
         for run, name in cases(kind, list(HELD)):
-            with tally.case(f"{kind}: {name}"):
+            with results.case(f"{kind}: {name}"):
                 hold(run, name, tries)
     copies = [("A-100.pt",), ("A-100.pt", "checkpoint.pt")]
     for run, (damage, names) in cases("damaged checkpoints", list(product(DAMAGES, copies))):
-        with tally.case(f"{' and '.join(names)} {damage}"):
+        with results.case(f"{' and '.join(names)} {damage}"):
             _damage(run, names, DAMAGES[damage])
 
 
-def fill(folder: Path, random: Random, tally: Tally) -> None:
+def fill(folder: Path, random: Random, results: DrillResults) -> None:
     """Train with less and less room on a real disk, and then free it."""
     if shutil.disk_usage(folder).total > SMALL:
         raise SystemExit(f"The disk of {folder} is too large to fill.")
     run, ballast = short_run(folder, "run"), folder / "ballast"
     run.train()
     for room in [*sorted(random.choices(range(150_000), k=9), reverse=True), 0]:
-        with tally.case(f"{room} bytes free"):
+        with results.case(f"{room} bytes free"):
             _configure(run)
             ballast.write_bytes(bytes(max(0, shutil.disk_usage(folder).free - room)))
             status, said = _resume(run, max_steps=10**6)
             ballast.unlink()
             assert status == 1 and os.strerror(errno.ENOSPC) in said, said
             _check_kept(run)
-            tally.counts["full disks"] += 1
+            results.counts["full disks"] += 1
 
 
 def _fail_after(run: Run, changes: int, number: int) -> None:
@@ -162,7 +162,7 @@ def _resume(run: Run, max_steps: int = 200) -> tuple[int, str]:
 
 @contextmanager
 def _refusing(run: Run, refusal: Refusal) -> Iterator[None]:
-    """Stand in for the system. Nothing is gained by waiting for it, so no time passes."""
+    """Make file operations in the run's folder fail as `refusal` says, and skip all pauses."""
     replace, unlink, open_file = Path.replace, Path.unlink, Path.open
 
     def ask(path: Path, needs_room: bool = False) -> None:

@@ -8,7 +8,7 @@ from random import Random
 import psutil
 
 from rltrain.processes.child import Child, ChildGone
-from scripts.drills.tally import Tally
+from scripts.drills.results import DrillResults
 from scripts.drills.targets import TARGETS, Targets
 
 MOST_BYTES = 2_000_000_000
@@ -17,27 +17,33 @@ MOST_IDLE_LOOKS = 1200
 LOOK_SECONDS = 0.05
 
 
-class Subject(Targets):
+class TargetsInChild(Targets):
+    """The fuzz targets in a child process, which can tell its process id."""
+
     def process_id(self) -> int:
         return os.getpid()
 
 
 def drill(
-    folder: Path, random: Random, tally: Tally, cases: int, targets: Collection[str] = TARGETS
+    folder: Path,
+    random: Random,
+    results: DrillResults,
+    cases: int,
+    targets: Collection[str] = TARGETS,
 ) -> None:
-    """So many `cases` for each target. `Targets(folder).attempt(target, seed)` repeats one."""
+    """Try `cases` inputs on each target. `Targets(folder).attempt(target, seed)` repeats one."""
     queue = [(target, random.randrange(10**9)) for target in targets for _ in range(cases)]
     while queue:
-        child = Child(Subject, folder)
+        child = Child(TargetsInChild, folder)
         try:
             process, outcome = psutil.Process(child.call("process_id")), ""
             while queue and not outcome.startswith("ended"):
                 target, seed = queue.pop(0)
                 child.send("attempt", target, seed)
                 if (outcome := _await(child, process)) in ("accepted", "refused"):
-                    tally.counts[f"{target}: {outcome}"] += 1
+                    results.counts[f"{target}: {outcome}"] += 1
                 else:
-                    tally.failures.append(f"{target}, seed {seed}: {outcome}")
+                    results.failures.append(f"{target}, seed {seed}: {outcome}")
         finally:
             child.close()
 

@@ -14,13 +14,13 @@ import psutil
 import yaml
 
 from rltrain.outputs.replay_file import REPLAY, read_replay
-from scripts.drills.tally import Tally
+from scripts.drills.results import DrillResults
 from tests.workflows.runs import Run
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_bytes())
 SUMMARY, CHECKPOINT, RATE = 100, 270, 1e-3
-STEPS_PER_KILL, LAST_STRETCH = 400, 2000
+STEPS_PER_KILL, FINAL_STEPS = 400, 2000
 COMMON = {
     "hyperparameters": {
         "batch_size": 20,
@@ -37,26 +37,30 @@ COMMON = {
 
 
 def drill(
-    folder: Path, random: Random, tally: Tally, kills: int, scenarios: Collection[str] = SCENARIOS
+    folder: Path,
+    random: Random,
+    results: DrillResults,
+    kills: int,
+    scenarios: Collection[str] = SCENARIOS,
 ) -> None:
-    """So many `kills` of each scenario, every other one during a save."""
+    """Kill a run of each scenario `kills` times, every other time during a save."""
     for name in scenarios:
         span = kills * STEPS_PER_KILL
-        run = _run_of(name, folder, span + LAST_STRETCH)
-        with tally.case(name):
+        run = _run_of(name, folder, span + FINAL_STEPS)
+        with results.case(name):
             counters = []
             for number, step in enumerate(sorted(random.choices(range(span), k=kills))):
                 saving = number % 2 == 0
                 calls = random.randrange(45 if saving else 10_000)
                 reached, doing = _kill(run, step, calls, saving)
                 counters.append(_check_resume(run, reached))
-                tally.counts[f"kills of {name}, while {doing}"] += 1
+                results.counts[f"kills of {name}, while {doing}"] += 1
             run.train(resume=True)
-            counters.append(_check_resume(run, span + LAST_STRETCH))
+            counters.append(_check_resume(run, span + FINAL_STEPS))
             for column in zip(*counters, strict=True):
                 assert list(column) == sorted(column), f"a counter went back: {column}"
             for behavior in run.config["behaviors"]:
-                _check_curves(run, behavior, span + LAST_STRETCH)
+                _check_curves(run, behavior, span + FINAL_STEPS)
                 assert len(list(run.path.glob(f"{behavior}/*{REPLAY}"))) <= 1, "old replay is left"
             assert not list(run.path.rglob("*.partial")), "half-written files are left"
 
@@ -80,7 +84,7 @@ def _kill(run: Run, step: int, calls: int, saving: bool) -> tuple[int, str]:
     """Give the last step that the run had reported, and what it was doing."""
     config, log = run.path.with_suffix(".yaml"), run.path.with_suffix(".log")
     config.write_text(yaml.safe_dump(run.config), "utf-8")
-    command = [sys.executable, "-m", "scripts.drills.victim", step, calls, int(saving), config]
+    command = [sys.executable, "-m", "scripts.drills.halting_run", step, calls, int(saving), config]
     command += ["--resume"] * run.path.exists()
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (

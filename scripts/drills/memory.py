@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from scripts.drills.tally import Tally
+from scripts.drills.results import DrillResults
 from tests.workflows.runs import Run
 
 SAMPLES, WARM_UP = 50, 10  # of those samples
@@ -31,11 +31,15 @@ RUNS = {  # the steps, the environment and the behaviour
 
 
 class Usage(NamedTuple):
+    """The memory that the process uses at one moment."""
+
     resident: int  # bytes
     objects: int  # which show a leak long before the bytes do
 
 
-class Gauge(logging.Handler):
+class MemoryMeter(logging.Handler):
+    """A log handler that measures the memory in use at each summary line."""
+
     def __init__(self) -> None:
         super().__init__()
         self.samples: list[Usage] = []
@@ -46,16 +50,16 @@ class Gauge(logging.Handler):
             self.samples.append(Usage(psutil.Process().memory_info().rss, sys.getallocatedblocks()))
 
 
-def drill(folder: Path, random: Random, tally: Tally) -> None:
+def drill(folder: Path, random: Random, results: DrillResults) -> None:
     for name, (steps, *_) in RUNS.items():
         # In a used process, a leak could hide in memory that was freed before.
-        with tally.case(name), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        with results.case(name), ProcessPoolExecutor(1, get_context("spawn")) as pool:
             first, most = pool.submit(measure, folder, name, steps, random.randrange(99)).result()
             growth, objects = most.resident / first.resident - 1, most.objects - first.objects
             size = (
                 f"{first.resident / 1e6:.0f} MB, then up to {growth:+.2%} and {objects:+} objects"
             )
-            tally.counts[f"steps of the run {name!r}: {size}"] = steps
+            results.counts[f"steps of the run {name!r}: {size}"] = steps
             assert growth <= MOST_GROWTH, size
 
 
@@ -65,7 +69,7 @@ def measure(folder: Path, name: str, steps: int, seed: int) -> tuple[Usage, Usag
     every = {"summary_freq": steps // SAMPLES, "checkpoint_interval": steps // 10}
     run.config["env_settings"] = environment | {"seed": seed}
     run.config["behaviors"]["A"] |= behavior | every | {"max_steps": steps}
-    gauge, logger = Gauge(), logging.getLogger("rltrain")
+    gauge, logger = MemoryMeter(), logging.getLogger("rltrain")
     logger.setLevel(logging.INFO)
     logger.addHandler(gauge)
     gc.freeze()  # or earlier garbage, collected on the way, would hide a leak

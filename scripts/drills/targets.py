@@ -1,4 +1,4 @@
-"""What the fuzzer feeds: each method spoils one sound input, and hands it to rltrain."""
+"""The fuzz targets: each damages one kind of valid input, and gives it to rltrain."""
 
 import io
 import json
@@ -63,6 +63,8 @@ PARAMETERS = {
 
 
 class Targets:
+    """Has a method for each name in `TARGETS`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.scratch = folder, folder / "scratch"
         logging.disable()
@@ -85,7 +87,7 @@ class Targets:
     def config(self, random: Random) -> None:
         data = random.choice(sorted(ROOT.glob("configs/*.yaml"))).read_bytes()
         path = self.scratch / "config.yaml"
-        path.write_bytes(_spoil(data, yaml.safe_load, yaml.dump, random))
+        path.write_bytes(_damage(data, yaml.safe_load, yaml.dump, random))
         load_settings(path)
         convert_config(path)
 
@@ -101,10 +103,10 @@ class Targets:
         )
         sound = {"A": random.choice([recurrent, REPLAYING])}
         run = self._run(self.scratch)
-        spoilt = mutate_tree(sound, random)
+        damaged = mutate_tree(sound, random)
         with suppress(AttributeError, KeyError, TypeError):
-            spoilt["A"]["hyperparameters"].pop("steps_per_update")
-        run.config["behaviors"] = spoilt
+            damaged["A"]["hyperparameters"].pop("steps_per_update")
+        run.config["behaviors"] = damaged
         run.train(max_steps=20)
 
     def demo(self, random: Random) -> None:
@@ -132,19 +134,19 @@ class Targets:
 
     def checkpoint(self, random: Random) -> None:
         run = self._trained_copy()
-        self._use_spoilt(run, run.path / "A" / "A-30.pt", random)
+        self._use_damaged(run, run.path / "A" / "A-30.pt", random)
 
     def mlagents(self, random: Random) -> None:
         run = self._run(self.scratch)
         run.config["behaviors"]["A"] = behavior()
-        self._use_spoilt(run, Learner().save(run.path, steps=30), random)
+        self._use_damaged(run, Learner().save(run.path, steps=30), random)
 
     def run_files(self, random: Random) -> None:
         run = self._trained_copy()
         path = run.path / random.choice(["run_logs/manifest.json", "A/A-30.replay.npz"])
         data = path.read_bytes()
         if path.suffix == ".json":
-            path.write_bytes(_spoil(data, json.loads, json.dumps, random))
+            path.write_bytes(_damage(data, json.loads, json.dumps, random))
         else:
             path.write_bytes(mutate_bytes(data, random))
         run.train(resume=True, max_steps=50)
@@ -178,7 +180,7 @@ class Targets:
             connection.side_effect = connect
             run.train()
 
-    def _use_spoilt(self, run: Run, path: Path, random: Random) -> None:
+    def _use_damaged(self, run: Run, path: Path, random: Random) -> None:
         data = path.read_bytes()
         if random.random() < 0.7:
             path.write_bytes(_save(mutate_tree(_load(data), random)))
@@ -209,7 +211,7 @@ class Targets:
         return run
 
 
-def _spoil(
+def _damage(
     data: bytes, load: Callable[[bytes], Any], dump: Callable[[Any], str], random: Random
 ) -> bytes:
     if random.random() < 0.4:

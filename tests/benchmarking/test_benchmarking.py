@@ -2,12 +2,13 @@
 
 import sys
 from argparse import Namespace
+from contextlib import ExitStack
 
 import pytest
 
 from rltrain.config.loading import load_settings
 from scripts.benchmarking import peers, scaling, solving, speed
-from scripts.benchmarking.runs import WORKLOADS, Failed, Run, changed, helpers, timed
+from scripts.benchmarking.runs import WORKLOADS, Failed, Run, Summary, changed, descendants, timed
 from scripts.benchmarking.solving import Attempt
 from tests.wine import not_under_wine
 
@@ -50,7 +51,7 @@ def test_a_unity_row_has_medians_without_start_up_and_returns_at_one_step(monkey
 def test_a_peer_keeps_its_quicker_thread_count(monkeypatch):
     choices = {"slow": trainer("0.1", ""), "quick": trainer("0.02", "")}
     monkeypatch.setattr(speed, "RLTRAIN", trainer("0.01", ""))
-    monkeypatch.setattr(speed, "rivals", lambda *_: [choices])
+    monkeypatch.setattr(speed, "peer_commands", lambda *_: [choices])
     workload = speed.Workload({"behaviors": {"A": {"max_steps": 1000}}})
 
     _, peer = speed.rows("W", workload, Namespace(scale=1, repeats=2))
@@ -87,7 +88,7 @@ time.sleep(60)
 """)
     with Run(parent, {}, seed=1) as run:
         run.wait(lambda: run.log.count("up") == 2)
-        assert {each.cmdline()[-1] for each in helpers(run.process)} - {"1"} == {"worker"}
+        assert {each.cmdline()[-1] for each in descendants(run.process)} - {"1"} == {"worker"}
     assert run.process.poll() is not None
 
 
@@ -95,10 +96,10 @@ def test_an_unsolved_run_counts_as_endless():
     ours = [Attempt(True, 4), Attempt(False, 1), Attempt(True, 2)]
     theirs = [Attempt(True, 10), Attempt(True, 30), Attempt(True, 14)]
     lost = [Attempt(False, 5), Attempt(False, 6), Attempt(True, 7)]
-    assert solving.verdict(ours, ours) == ("4.0", "")
-    assert solving.verdict(theirs, ours) == ("14.0", "3.50")
-    assert solving.verdict(lost, ours) == ("unsolved", "")
-    assert solving.verdict(theirs, lost) == ("14.0", "")
+    assert solving.median_and_gain(ours, ours) == ("4.0", "")
+    assert solving.median_and_gain(theirs, ours) == ("14.0", "3.50")
+    assert solving.median_and_gain(lost, ours) == ("unsolved", "")
+    assert solving.median_and_gain(theirs, lost) == ("14.0", "")
 
 
 @measures_memory
@@ -113,17 +114,31 @@ def test_rltrain_says_what_the_benchmark_waits_for():
     assert run.summaries[0].scores["Mean Reward"] > 5
 
 
-@measures_memory
+class SlowingRun(ExitStack):
+    """Stands in for a trainer whose steps take three times as long from its 20th summary on."""
+
+    def __init__(self, command, config, seed):
+        super().__init__()
+        self.summaries, self.seconds, self.megabytes = [], 0.0, 0.0
+        self.process, self.is_paused = self, False
+
+    def suspend(self):
+        self.is_paused = True
+
+    def resume(self):
+        self.is_paused = False
+
+    def wait(self, until):
+        while not until():
+            assert not self.is_paused
+            count = len(self.summaries) + 1
+            self.seconds += (1 if count < 20 else 3) * scaling.PERIOD / 10_000
+            self.summaries.append(Summary("A", count * scaling.PERIOD, self.seconds, {}))
+        return True
+
+
 def test_scaling_compares_each_case_at_its_own_step(monkeypatch):
-    slowing = program(f"""
-import itertools, time
-seconds = 0
-for count in itertools.count(1):
-    seconds += (1 if count < 20 else 3) * {scaling.PERIOD} / 10_000
-    print(f"A. Step: {{count * {scaling.PERIOD}}}. Time Elapsed: {{seconds:.3f}} s.")
-    time.sleep(0.03)
-""")
-    monkeypatch.setattr(scaling, "RLTRAIN", slowing)
+    monkeypatch.setattr(scaling, "Run", SlowingRun)
     cases = {"early": {"step": 0}, "late": {"step": 25 * scaling.PERIOD}}
 
     early, late = scaling.rows("steps", cases, Namespace(scale=1, repeats=1))

@@ -38,7 +38,7 @@ def test_a_recording_is_not_overwritten_unasked(tmp_path):
     assert "--force" in result.stderr
 
 
-def test_both_seats_of_a_turn_based_game_are_scored(tmp_path):
+def test_both_players_of_a_turn_based_game_are_scored(tmp_path):
     rltrain.train(
         {
             "behaviors": {"player": {"max_steps": 0}},

@@ -52,14 +52,14 @@ def test_each_closed_window_is_learned_from_once_while_it_is_fresh(settings):
 def test_replayed_windows_stay_within_an_episode_as_the_buffer_is_overwritten():
     crowd, batches = watched(on_policy=False, buffer_size=60, buffer_init_steps=0)
     assert crowd.actor.ring.oldest > 60
-    stretches = {
+    segments = {
         tuple(moment.key for moment in episode.moments[start : start + size + 1])
         for episode in crowd.episodes
         for start in range(0, len(episode.moments) - 1, LENGTH)
         for size in range(1, LENGTH + 1)
     }
     assert len(batches) > 60
-    assert {window for batch in batches for window in batch} <= stretches
+    assert {window for batch in batches for window in batch} <= segments
 
 
 def acer_run(tmp_path, **hyperparameters):

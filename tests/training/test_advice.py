@@ -32,7 +32,7 @@ def test_a_run_that_solves_its_task_early_and_grows_sure_is_left_alone(advised, 
     monkeypatch.setattr(advice, "EARLY", 1)
     seen, measure = [], advice.History.randomness
     monkeypatch.setattr(
-        advice.History, "randomness", lambda case: seen.append(measure(case)) or seen[-1]
+        advice.History, "randomness", lambda history: seen.append(measure(history)) or seen[-1]
     )
 
     assert advised(hyperparameters=PPO | {"num_epoch": 4, "beta": 0}, max_steps=6000) == []
@@ -134,5 +134,5 @@ def test_a_long_wait_while_cores_idle(advised, monkeypatch, usable, loads, long_
         ({"env": "python:A"}, None),
     ],
 )
-def test_the_cure_for_waiting_suits_the_environment(settings, cure):
+def test_the_advice_on_waiting_suits_the_environment(settings, cure):
     assert advice.how_to_use_more_cores(EnvSettings(**settings)) == cure

@@ -64,7 +64,7 @@ class Timed(Environment):
         self.news = News([Steps("A", 0, endings, decisions)], abandoned)
 
 
-def stage_of(environment, max_episode_steps=None):
+def runner_of(environment, max_episode_steps=None):
     return EpisodeRunner(environment, lambda behavior: POLICY, max_episode_steps)
 
 
@@ -74,47 +74,47 @@ def play(runner, episodes):
 
 def test_short_episodes_do_not_crowd_out_a_long_one_that_began_earlier():
     environment = Timed(itertools.chain([40], itertools.repeat(1)), copies=2)
-    assert sorted(play(stage_of(environment), 5)) == [1, 1, 1, 1, 40]
+    assert sorted(play(runner_of(environment), 5)) == [1, 1, 1, 1, 40]
 
 
 def test_the_mean_over_many_copies_is_that_of_one():
     random = np.random.default_rng(0)
-    runner = stage_of(Timed(iter(lambda: random.choice([1, 9]), None), copies=16))
+    runner = runner_of(Timed(iter(lambda: random.choice([1, 9]), None), copies=16))
     # The first eight to end would nearly all be short.
     assert fmean(fmean(play(runner, 8)) for _ in range(80)) == pytest.approx(5, abs=0.5)
 
 
 def test_an_episode_lost_to_a_restart_is_replaced_by_a_whole_one():
     environment = Timed(itertools.count(5), copies=2, events={3: 0})
-    assert play(stage_of(environment), 2) == [6, 7]
+    assert play(runner_of(environment), 2) == [6, 7]
 
 
 def test_a_long_evaluation_counts_only_whole_episodes():
     environment = Timed(itertools.repeat(3))
-    assert play(stage_of(environment, max_episode_steps=4), 150) == [3] * 150
+    assert play(runner_of(environment, max_episode_steps=4), 150) == [3] * 150
 
 
 def test_an_endless_episode_is_cut_off_with_one_warning(monkeypatch, caplog):
     monkeypatch.setattr(playing, "LONGEST_EPISODE", 7)
     with caplog.at_level(logging.WARNING):
-        assert play(stage_of(Timed(itertools.repeat(10**9))), 3) == [7] * 3
+        assert play(runner_of(Timed(itertools.repeat(10**9))), 3) == [7] * 3
     assert caplog.text.count("max_episode_steps") == 1
 
 
 def test_agents_that_fall_silent_are_given_a_fresh_start():
     environment = Timed(itertools.repeat(3), events={5: "silence"})
-    assert play(stage_of(environment, max_episode_steps=4), 3) == [3] * 3
+    assert play(runner_of(environment, max_episode_steps=4), 3) == [3] * 3
 
 
 def test_agents_that_stay_silent_end_the_evaluation():
     environment = Timed(itertools.repeat(3), events=dict.fromkeys(range(5, 999), "silence"))
     with pytest.raises(RunError, match="no episode of A end in 400 steps"):
-        play(stage_of(environment, max_episode_steps=4), 3)
+        play(runner_of(environment, max_episode_steps=4), 3)
 
 
 def test_a_stop_request_gives_no_score():
     environment = Timed(itertools.repeat(3))
-    assert stage_of(environment).play(9, None, lambda: environment.steps > 7) is None
+    assert runner_of(environment).play(9, None, lambda: environment.steps > 7) is None
 
 
 def test_a_policy_for_other_agents_is_refused():

@@ -16,13 +16,13 @@ SPEC = spec_of(branches=())
 
 
 class Scene:
-    """`cast` gives each team's behaviour. A policy shows its version, in hundredths, by acting."""
+    """Teams, each played by a behaviour. A policy shows its version, in hundredths, by acting."""
 
-    def __init__(self, cast="AA", learning_team=None, **self_play):
+    def __init__(self, team_behaviors="AA", learning_team=None, **self_play):
         rules = dict.fromkeys(("save_steps", "swap_steps", "team_change"), NEVER)
         rules["play_against_latest_model_ratio"] = 0
-        self.cast, self.league, self.trainers = cast, League(learning_team), {}
-        for name in dict.fromkeys(cast):
+        self.team_behaviors, self.league, self.trainers = team_behaviors, League(learning_team), {}
+        for name in dict.fromkeys(team_behaviors):
             network = {"deterministic": True, "normalize": True}
             algorithm = algorithm_for(SPEC, self_play=rules | self_play, network_settings=network)
             trainer = self.trainers[name] = OnPolicyTrainer(name, algorithm, None)
@@ -48,12 +48,12 @@ class Scene:
         last = columns(ended, np.float32(list(dict(ended).values())), group_reward)
         endings = Endings(*last, np.full(len(ended), interrupted))
         decisions = Decisions(*columns(agents, 0, 0), np.ones((len(agents), 0), bool))
-        actions = self.trainers[self.cast[team]].act(Steps("", team, endings, decisions))
+        actions = self.trainers[self.team_behaviors[team]].act(Steps("", team, endings, decisions))
         return round(100 * actions.continuous[0, 0]) if len(agents) else None
 
     def tick(self, teams=None):
         """Every team reports once. Returns their versions."""
-        versions = [self.report(team) for team in teams or range(len(self.cast))]
+        versions = [self.report(team) for team in teams or range(len(self.team_behaviors))]
         self.reset = self.league.advance()
         return versions
 
@@ -116,10 +116,10 @@ def test_opponents_are_the_latest_at_the_set_ratio_and_else_any_snapshot_alike()
     assert np.bincount(faced) / 500 == pytest.approx([0.2, 0.2, 0.2, 0.4], abs=0.06)
 
 
-@pytest.mark.parametrize("cast", ["AAA", "ABA", "ABC"])
-def test_teams_learn_in_turn(cast):
+@pytest.mark.parametrize("team_behaviors", ["AAA", "ABA", "ABC"])
+def test_teams_learn_in_turn(team_behaviors):
     # A turn is over at its third step, and its first tick completes none.
-    assert Scene(cast, team_change=2).learners(13) == "0001111222200"
+    assert Scene(team_behaviors, team_change=2).learners(13) == "0001111222200"
 
 
 def test_a_team_change_cuts_off_episodes_asks_for_a_reset_and_swaps():
@@ -214,11 +214,13 @@ def test_a_game_is_rated_by_the_sign_of_each_agents_last_reward(report, change):
 
 
 @pytest.mark.parametrize(
-    ("cast", "ratings"),
+    ("team_behaviors", "ratings"),
     [("AA", [1200]), ("AAA", [1200]), ("AB", [1200.5, 1199.5]), ("ABA", [1200.25, 1199.75])],
 )
-def test_a_win_against_the_latest_policies_moves_rating_only_between_behaviors(cast, ratings):
-    scene = Scene(cast, play_against_latest_model_ratio=1)
+def test_a_win_against_the_latest_policies_moves_rating_only_between_behaviors(
+    team_behaviors, ratings
+):
+    scene = Scene(team_behaviors, play_against_latest_model_ratio=1)
     scene.tick()
     scene.report(0, ended={0: 1})
     assert [each.elo for each in scene.trainers.values()] == ratings

@@ -24,8 +24,8 @@ TAGS = {
 }
 
 
-def taught(folder, kind="ppo", name="run", network=(), **env_kwargs):
-    """A run with every teacher at once."""
+def run_with_auxiliaries(folder, kind="ppo", name="run", network=(), **env_kwargs):
+    """A run with every auxiliary learner at once."""
     run = Run(folder, name, **env_kwargs)
     demo = walk_expert(folder / "expert.demo", episodes=2, **env_kwargs)
     signals = {each: {"network_settings": TINY} for each in MODELS}
@@ -55,7 +55,7 @@ def updates(run, optimizer):
 @pytest.mark.parametrize("network", [{}, MEMORY], ids=["plain", "memory"])
 @pytest.mark.parametrize("kind", ["ppo", "sac"])
 def test_all_of_them_train_and_are_plotted(tmp_path, kind, network, images, actions):
-    run = taught(tmp_path, kind, network=network, images=images, **ACTIONS[actions])
+    run = run_with_auxiliaries(tmp_path, kind, network=network, images=images, **ACTIONS[actions])
     steps = run.train()["behaviors"]["A"]["gradient_steps"]
     assert [updates(run, f"rewards.{name}.optimizer") for name in MODELS] == [steps] * 3
     assert steps and updates(run, "cloning_optimizer")
@@ -64,14 +64,14 @@ def test_all_of_them_train_and_are_plotted(tmp_path, kind, network, images, acti
 
 @pytest.mark.parametrize("kind", ["poca", "dqn", "rainbow", "ddpg", "td3"])
 def test_they_serve_the_other_trainers(tmp_path, kind):
-    run = taught(tmp_path, kind, network=MEMORY, branches=2)
+    run = run_with_auxiliaries(tmp_path, kind, network=MEMORY, branches=2)
     run.train()
     assert set(run.events().Tags()["scalars"]) >= TAGS
 
 
 @pytest.mark.parametrize(("period", "expected"), [(2.5, 16), (20, 2)])
 def test_replay_steps_the_models_at_their_own_pace(tmp_path, period, expected):
-    run = taught(tmp_path, "sac")
+    run = run_with_auxiliaries(tmp_path, "sac")
     summary = run.train({"behaviors.A.hyperparameters.reward_signal_steps_per_update": period})
     assert summary["behaviors"]["A"]["gradient_steps"] == updates(run, "cloning_optimizer") == 4
     assert updates(run, "rewards.rnd.optimizer") == expected
@@ -84,7 +84,7 @@ def test_models_learn_from_real_steps_alone(tmp_path, kind, monkeypatch):
     monkeypatch.setattr(
         RewardModel, "update", lambda *given: (batches.append(given[1]), update(*given))[1]
     )
-    taught(tmp_path, kind, network=MEMORY, step_size=0.5).train(max_steps=100)
+    run_with_auxiliaries(tmp_path, kind, network=MEMORY, step_size=0.5).train(max_steps=100)
     assert any(each.moves.terminal.any() for each in batches)
     for moves, outcomes in batches:
         assert moves.observations[0].tolist() == outcomes[0].tolist()
@@ -93,13 +93,15 @@ def test_models_learn_from_real_steps_alone(tmp_path, kind, monkeypatch):
 
 def test_a_signals_curve_is_its_reward_over_an_episode(tmp_path, monkeypatch):
     monkeypatch.setattr("rltrain.rewards.rnd.RND.score", lambda _, x: 0 * x.outcomes[0][:, 0] + 3)
-    run = taught(tmp_path, step_size=0.01)  # so every episode is cut off after 7 steps
+    run = run_with_auxiliaries(
+        tmp_path, step_size=0.01
+    )  # so every episode is cut off after 7 steps
     run.train()
     assert run.curve("Policy/Rnd Reward") == [(40, 21)]
 
 
 def test_a_seed_repeats_the_run_and_resuming_restores_all_of_it(tmp_path):
-    first, second = (taught(tmp_path, name=name) for name in ("first", "second"))
+    first, second = (run_with_auxiliaries(tmp_path, name=name) for name in ("first", "second"))
     first.train()
     second.train()
     second.train(resume=True)  # which has nothing left to do, and saves what it loaded
@@ -110,7 +112,7 @@ def test_a_seed_repeats_the_run_and_resuming_restores_all_of_it(tmp_path):
 
 
 def test_only_training_needs_the_recordings(tmp_path, monkeypatch):
-    run = taught(tmp_path)
+    run = run_with_auxiliaries(tmp_path)
     run.train()
     (tmp_path / "expert.demo").unlink()
     with monkeypatch.context() as patch:  # inference goes on until it is stopped

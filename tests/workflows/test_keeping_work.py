@@ -11,7 +11,7 @@ import pytest
 
 from rltrain.errors import RunError, UsageError
 from rltrain.formats import Format
-from rltrain.outputs import checkpoint_store as archive
+from rltrain.outputs import checkpoint_store
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.models import load_model
@@ -212,12 +212,12 @@ def test_an_evaluation_that_fails_is_opened_anew_and_training_goes_on(tmp_path, 
 def test_further_presses_of_ctrl_c_do_not_cut_the_last_save_short(tmp_path, monkeypatch):
     run, to_bytes = Run(tmp_path, env=PROBE, event="SIGINT", at=61), Checkpoint.to_bytes
 
-    def impatiently(checkpoint):
+    def press_ctrl_c_and_save(checkpoint):
         for _ in range(2 if checkpoint.steps else 0):
             signal.raise_signal(signal.SIGINT)
         return to_bytes(checkpoint)
 
-    monkeypatch.setattr(Checkpoint, "to_bytes", impatiently)
+    monkeypatch.setattr(Checkpoint, "to_bytes", press_ctrl_c_and_save)
     assert run.train()["stopped_because"] == "interrupted"
     assert run.numbered() == [60]
 
@@ -274,14 +274,18 @@ def test_one_behaviors_divergence_does_not_cost_the_others_their_save(tmp_path):
 
 
 def test_a_checkpoint_that_is_due_saves_only_its_own_behavior(tmp_path, monkeypatch):
-    run, saved, commit = Run(tmp_path, behaviors=["A", "B"]), [], archive.CheckpointStore.commit
+    run, saved, commit = (
+        Run(tmp_path, behaviors=["A", "B"]),
+        [],
+        checkpoint_store.CheckpointStore.commit,
+    )
     run.config["behaviors"] = {"A": behavior(checkpoint_interval=30), "B": behavior()}
 
     def noting(store, entries, run):
         saved.append("".join(entry.checkpoint.behavior for entry in entries))
         commit(store, entries, run)
 
-    monkeypatch.setattr(archive.CheckpointStore, "commit", noting)
+    monkeypatch.setattr(checkpoint_store.CheckpointStore, "commit", noting)
     run.train()
     assert saved == ["AB", "A", "A", "A", "AB"]
 

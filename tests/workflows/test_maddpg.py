@@ -73,7 +73,7 @@ def test_a_critic_is_not_resumed_with_another_list_of_the_same_shape(tmp_path):
         run.train(resume=True)
 
 
-def test_a_behavior_of_another_trainer_is_left_out_of_the_cast(tmp_path):
+def test_a_behavior_of_another_trainer_is_left_out_of_the_joint_replay(tmp_path):
     run = run_of(tmp_path, "simple_adversary_v3", {"adversary": behavior(), "agent": maddpg()})
     run.train()
     assert {"critics.0.sees_2", "critics.1.sees_1"} <= run.checkpoint("agent").state.keys()
@@ -108,7 +108,7 @@ def test_reward_models_and_cloning_learn_beside_it(tmp_path):
     assert tags <= set(run.events().Tags()["scalars"])
 
 
-def test_a_task_without_a_fixed_cast_is_refused(tmp_path):
+def test_a_task_without_a_fixed_set_of_agents_is_refused(tmp_path):
     with pytest.raises(UsageError, match="no fixed set"):
         run_of(tmp_path, "builtin:crowd", {"A": maddpg()}).train()
 

@@ -11,7 +11,7 @@ from rltrain.errors import UsageError
 from rltrain.specs import ObservationSpec
 from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.evaluate import evaluate
-from rltrain.workflows.record import Tape, record
+from rltrain.workflows.record import EpisodeRecorder, record
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, Crowd, algorithm_for, spec_of
 from tests.workflows.runs import Run
 
@@ -23,14 +23,17 @@ BYTES = ObservationSpec("bytes", (5,), "uint8")
 @pytest.mark.parametrize("order", ["hwc", "chw"])
 def test_a_crowd_comes_back_as_whole_episodes_in_the_order_that_they_began(tmp_path, order):
     spec = spec_of(VECTOR, GOAL, ENTITIES, IMAGE, STACK, FLOATS, BYTES)
-    crowd, tape = Crowd(algorithm_for(spec).policy, 1000, seed=len(order)), Tape(spec, 8, 1000)
+    crowd, recorder = (
+        Crowd(algorithm_for(spec).policy, 1000, seed=len(order)),
+        EpisodeRecorder(spec, 8, 1000),
+    )
     step, abandon = crowd.actor.step, crowd.actor.abandon
-    crowd.actor.step = lambda steps: (actions := step(steps), tape.add(steps, actions))[0]
-    crowd.actor.abandon = lambda copies: (abandon(copies), tape.abandon(copies))
+    crowd.actor.step = lambda steps: (actions := step(steps), recorder.add(steps, actions))[0]
+    crowd.actor.abandon = lambda copies: (abandon(copies), recorder.abandon(copies))
     for _ in range(70):
         crowd.wander(5)
     with (path := tmp_path / "crowd.demo").open("wb") as file:
-        write_demo(file, "Crowd", spec, [each.records for each in tape.episodes], 0.0)
+        write_demo(file, "Crowd", spec, [each.records for each in recorder.episodes], 0.0)
 
     demo, moves = read_demo(path), load_demonstrations(path, "Crowd", spec, order).moves
     begun = {each.moments[0].key: each for each in crowd.episodes}

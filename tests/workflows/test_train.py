@@ -159,10 +159,10 @@ def test_the_normalizer_sees_the_rows_of_a_small_buffer_too(tmp_path):
 
 
 def lessons(**criteria):
-    stages = [{"name": f"pay {pay}", "value": pay} for pay in (1, 2, 3)]
-    for stage, threshold in zip(stages, criteria.pop("thresholds"), strict=False):
-        stage["completion_criteria"] = {"behavior": "A", "threshold": threshold, **criteria}
-    return {"environment_parameters.pay": {"curriculum": stages}}
+    curriculum = [{"name": f"pay {pay}", "value": pay} for pay in (1, 2, 3)]
+    for lesson, threshold in zip(curriculum, criteria.pop("thresholds"), strict=False):
+        lesson["completion_criteria"] = {"behavior": "A", "threshold": threshold, **criteria}
+    return {"environment_parameters.pay": {"curriculum": curriculum}}
 
 
 def test_lessons_reach_the_environment_in_order_and_survive_a_resume(tmp_path):

@@ -1,1 +1,1 @@
-"""Every older generation of ML-Agents' files, brought to today's layout."""
+"""Converting the configs of older ML-Agents releases to the current layout."""

@@ -1,4 +1,8 @@
-"""Flat files, up to ML-Agents 0.16: a section per brain, each laid over `default`."""
+"""Converting the flat configs of ML-Agents 0.16 and before.
+
+Such a file has a section for each brain (the old word for a behaviour), and a section `default`
+that supplies the keys which the others leave out.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -56,7 +60,7 @@ def upgrade_sections(sections: dict[str, Node], root: Node, reader: Reader) -> N
     )
     sections = _follow_aliases(sections, findings)
     for section in sections.values():
-        _drop_strays(section, SECTION_KEYS, findings)
+        _drop_unknown_keys(section, SECTION_KEYS, findings)
     default = sections.pop("default", root.holding({}))
     behaviors = {
         name: _Section(section.holding(default.entries | section.entries), reader).convert()
@@ -66,10 +70,10 @@ def upgrade_sections(sections: dict[str, Node], root: Node, reader: Reader) -> N
     head = {}
     complete = all(default.get(key) for key in _REQUIRED)
     fallback = _Section(default, reader).convert() if complete or not sections else None
-    if fallback and not (obstacle := _obstacle(fallback, behaviors)):
+    if fallback and not (obstacle := _why_not_default(fallback, behaviors)):
         head["default_settings"] = fallback
         for behavior in behaviors.values():
-            _shield(behavior, fallback)
+            _prevent_inheritance(behavior, fallback)
     elif sections and default.entries:
         findings.warn(
             default,
@@ -101,7 +105,7 @@ def _follow_aliases(sections: dict[str, Node], findings: Findings) -> dict[str, 
     return followed
 
 
-def _drop_strays(block: Node, known: Collection[str], findings: Findings) -> None:
+def _drop_unknown_keys(block: Node, known: Collection[str], findings: Findings) -> None:
     for key in [key for key in block.entries if key not in known]:
         hint = suggest(key, known)
         near = f"; {hint}" if hint.endswith("?") else ""
@@ -109,7 +113,7 @@ def _drop_strays(block: Node, known: Collection[str], findings: Findings) -> Non
         findings.warn(block.entries.pop(key), f"dropped, as {reason}")
 
 
-def _obstacle(fallback: Node, behaviors: dict[str, Node]) -> str | None:
+def _why_not_default(fallback: Node, behaviors: dict[str, Node]) -> str | None:
     """Why `default` cannot become `default_settings`, which today's format merges deeply."""
     for name, behavior in behaviors.items():
         if behavior.at("trainer_type").value != fallback.at("trainer_type").value:
@@ -120,8 +124,11 @@ def _obstacle(fallback: Node, behaviors: dict[str, Node]) -> str | None:
     return None
 
 
-def _shield(behavior: Node, fallback: Node) -> None:
-    """A section's block replaced the default's whole, so spell out what it must not inherit."""
+def _prevent_inheritance(behavior: Node, fallback: Node) -> None:
+    """Write out in `behavior` what it must not inherit from the default.
+
+    In a flat file, a section's block replaced the default's block as a whole. Today they merge.
+    """
     blocks: list[tuple[Node, Node, str, type | None]] = [
         (behavior.at("network_settings"), fallback.at("network_settings"), "memory", None),
         (behavior, fallback, "self_play", SelfPlaySettings),
@@ -142,7 +149,7 @@ def _shield(behavior: Node, fallback: Node) -> None:
 
 
 class _Section:
-    """One brain's keys, with the default's filled in. Converting uses them up."""
+    """One brain's section, merged with `default`. Each key is removed as it is converted."""
 
     def __init__(self, node: Node, reader: Reader) -> None:
         self.node = node
@@ -155,7 +162,7 @@ class _Section:
 
     def convert(self) -> Node:
         usable = self.trainer()
-        trainer = usable or "ppo"  # a stand-in, so that the section's other errors are found
+        trainer = usable or "ppo"  # a placeholder, so that the section's other errors are found
         network = self.take(*_NETWORK)
         hyperparameters = self.take(*_TRAINER_KEYS[trainer])
         if memory := self.memory(hyperparameters, trainer):
@@ -252,7 +259,7 @@ class _Section:
             return block, {}
         signals = block.holding(block.entries)
         maps = [key for key, node in signals.entries.items() if node.is_map]
-        _drop_strays(signals, [*REWARD_SIGNALS, *_REWARD_RATE, *maps], self.findings)
+        _drop_unknown_keys(signals, [*REWARD_SIGNALS, *_REWARD_RATE, *maps], self.findings)
         rates = {key: signals.entries.pop(key) for key in _REWARD_RATE if key in signals.entries}
         for name, written in signals.entries.items():
             if name in _ENCODING_SIZES:
@@ -315,5 +322,5 @@ class _Section:
             {key: node for key in written.entries if (node := written.get(key))}
         )
         known = [key for key in attrs.fields_dict(kind) if key != "network_settings"]
-        _drop_strays(block, [*known, *old_keys], self.findings)
+        _drop_unknown_keys(block, [*known, *old_keys], self.findings)
         return block

@@ -1,4 +1,4 @@
-"""Old curricula and samplers, as environment parameters."""
+"""Converting old curricula and sampler files to `environment_parameters`."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -51,7 +51,7 @@ def upgrade_curricula(curricula: dict[str, Node], root: Node, reader: Reader) ->
 
 def _upgrade_curriculum(behavior: str, body: Node, root: Node, reader: Reader) -> None:
     findings = reader.findings
-    _warn_of_strays(body, _CURRICULUM_KEYS, reader)
+    _warn_of_unknown_keys(body, _CURRICULUM_KEYS, reader)
     if not body.get("parameters"):
         reader.refuse(body, "a curriculum needs parameters")
     findings.note(body, "became environment_parameters; each new lesson resets the environment")
@@ -87,7 +87,7 @@ def upgrade_samplers(samplers: Node, root: Node, reader: Reader) -> None:
                 chosen = reader.choice(kind, [*_SAMPLER_KEYS, "multirange_uniform"]).replace(
                     "_", ""
                 )
-                _warn_of_strays(sampler, ["sampler-type", *_SAMPLER_KEYS[chosen]], reader)
+                _warn_of_unknown_keys(sampler, ["sampler-type", *_SAMPLER_KEYS[chosen]], reader)
                 given = {key: node for key in _SAMPLER_KEYS[chosen] if (node := sampler.get(key))}
                 sampler = sampler.holding({"sampler_type": chosen, "sampler_parameters": given})
             elif sampler.is_map and "sampler_type" not in sampler.entries:
@@ -97,7 +97,7 @@ def upgrade_samplers(samplers: Node, root: Node, reader: Reader) -> None:
 
 
 def upgrade_lessons(root: Node, findings: Findings) -> None:
-    """Mend two early shapes of today's lessons."""
+    """Rewrite two early forms of lessons: a name used as the key, and criteria with no behavior."""
     behaviors = list(root.at("behaviors").entries)
     for parameter in root.at("environment_parameters").entries.values():
         for lesson in parameter.at("curriculum").items:
@@ -112,7 +112,7 @@ def upgrade_lessons(root: Node, findings: Findings) -> None:
                 criteria.entries["behavior"] = criteria.holding(behaviors[0])
 
 
-def _warn_of_strays(block: Node, known: Collection[str], reader: Reader) -> None:
+def _warn_of_unknown_keys(block: Node, known: Collection[str], reader: Reader) -> None:
     for key, node in reader.entries(block).items():
         if key not in known:
             reader.findings.warn(node, f"unknown key, dropped; {suggest(key, known)}")

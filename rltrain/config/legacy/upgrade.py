@@ -48,15 +48,15 @@ def upgrade(
 def _take_flat_sections(root: Node) -> dict[str, Node]:
     """Remove and return the flat sections: the top level's, or those under `behaviors`."""
     if root.get("behaviors") or root.get("default_settings"):
-        holder, reserved, telltale = root.at("behaviors"), set(), {"trainer", "use_recurrent"}
+        holder, reserved, flat_keys = root.at("behaviors"), set(), {"trainer", "use_recurrent"}
     else:
-        holder, reserved, telltale = root, _TOP_LEVEL, flat.SECTION_KEYS
+        holder, reserved, flat_keys = root, _TOP_LEVEL, flat.SECTION_KEYS
     candidates = {
         name: section
         for name, section in holder.entries.items()
         if name not in reserved and not _NESTED_ONLY & section.entries.keys()
     }
-    if not any(telltale & section.entries.keys() for section in candidates.values()):
+    if not any(flat_keys & section.entries.keys() for section in candidates.values()):
         return {}
     return {name: holder.entries.pop(name) for name in candidates}
 
@@ -71,7 +71,7 @@ def _take_old_block(root: Node, key: str, reader: Reader) -> Node | None:
 
 
 def _retire_keys(root: Node, reader: Reader) -> None:
-    """Keys of the nested format that have since lost their meaning."""
+    """Drop or rename the keys that only earlier versions of the nested format had."""
     findings = reader.findings
     for key, instead in ("load_model", "use resume"), ("train_model", "training is the default"):
         if node := root.at("checkpoint_settings").entries.pop(key, None):

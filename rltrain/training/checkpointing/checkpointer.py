@@ -8,7 +8,7 @@ from rltrain import formats
 from rltrain.config.settings import RunSettings
 from rltrain.errors import RunError
 from rltrain.outputs.checkpoint import Checkpoint
-from rltrain.outputs.checkpoint_store import CheckpointStore, Entry, RunState
+from rltrain.outputs.checkpoint_store import CheckpointStore, CommitEntry, RunState
 from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST
 from rltrain.training.checkpointing.exporting import checked_model
@@ -23,7 +23,10 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpointer:
-    """Every save also keeps the run's times, its lessons and its learning team."""
+    """Saves trainers as checkpoints, and exports their models.
+
+    Every save also keeps the run's times, its lessons and its learning team.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class Checkpointer:
         for each in (each for each in trainers if each in self._intervals):
             try:
                 checkpoint, reward = self.checkpoint(each), each.score.mean_reward
-                entries[each] = Entry(checkpoint, reward, each in lasting, each.replay())
+                entries[each] = CommitEntry(checkpoint, reward, each in lasting, each.replay())
             except Diverged as error:
                 diverged = error
         if entries:
@@ -91,7 +94,7 @@ class Checkpointer:
             raise diverged
 
     def save_best(self, trainer: Trainer) -> bool:
-        """Say whether best.pt was written. A failure is no reason to end the run."""
+        """Write best.pt and best.onnx. Return whether best.pt was written; failures only warn."""
         checkpoint, folder = self.checkpoint(trainer), self.store.folder.of(trainer.name)
         try:
             write_bytes(folder / BEST, checkpoint.to_bytes())

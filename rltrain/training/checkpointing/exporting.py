@@ -1,4 +1,4 @@
-"""A behaviour's `.onnx` file: checked against its policy, and labelled with where it belongs."""
+"""Exporting a behaviour's `.onnx` file, with its metadata, and checking it against the policy."""
 
 import json
 import logging

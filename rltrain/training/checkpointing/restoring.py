@@ -13,8 +13,8 @@ from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import CheckpointSettings, RunSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint
+from rltrain.outputs.checkpoint_lookup import FoundCheckpoint, behaviors_in, find_checkpoint
 from rltrain.outputs.checkpoint_store import CheckpointStore
-from rltrain.outputs.finding import Found, behaviors_in, find_checkpoint
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 def find_start(
     name: str, settings: BehaviorSettings, mode: CheckpointSettings, store: CheckpointStore
-) -> Found | None:
+) -> FoundCheckpoint | None:
     """The checkpoint that a behaviour resumes or starts from, if it has one."""
     if mode.resume and name in store.behaviors:
         return store.resume_from(name)
@@ -40,8 +40,8 @@ def find_start(
     return None
 
 
-def in_saved_order(settings: BehaviorSettings, start: Found | None) -> BehaviorSettings:
-    """The settings, with each reward signal in the place of its estimate in the saved critics."""
+def in_saved_order(settings: BehaviorSettings, start: FoundCheckpoint | None) -> BehaviorSettings:
+    """Reorder the reward signals as in the checkpoint, so that each keeps its own value head."""
     if not (start and isinstance(start.checkpoint, Checkpoint)):
         return settings  # ML-Agents saves its estimates by name
     signals, saved = settings.reward_signals, start.checkpoint.settings.reward_signals
@@ -52,7 +52,10 @@ def in_saved_order(settings: BehaviorSettings, start: Found | None) -> BehaviorS
     return attrs.evolve(settings, reward_signals={name: signals[name] for name in order + added})
 
 
-def restore(trainer: Trainer, start: Found, run: RunSettings, store: CheckpointStore) -> None:
+def restore(
+    trainer: Trainer, start: FoundCheckpoint, run: RunSettings, store: CheckpointStore
+) -> None:
+    """Resume the trainer from the checkpoint or, in a new run, load the weights that fit."""
     mode = run.checkpoint_settings
     if isinstance(start.checkpoint, Checkpoint):
         _refuse_rearranged_inputs(start.checkpoint, trainer, run, start.path)
@@ -70,7 +73,7 @@ def restore(trainer: Trainer, start: Found, run: RunSettings, store: CheckpointS
 
 
 def check_fresh_starts(
-    newcomers: Collection[Trainer],
+    new_trainers: Collection[Trainer],
     earlier: Collection[Trainer],
     run: RunSettings,
     store: CheckpointStore,
@@ -80,8 +83,8 @@ def check_fresh_starts(
     if not (source := store.folder.path if mode.resume else _source(mode)):
         return
     saved = store.behaviors if mode.resume else _behaviors_in(source)
-    known = {*run.behaviors, *(each.name for each in (*newcomers, *earlier))}
-    for name in (each.name for each in newcomers if saved and not each.settings.init_path):
+    known = {*run.behaviors, *(each.name for each in (*new_trainers, *earlier))}
+    for name in (each.name for each in new_trainers if saved and not each.settings.init_path):
         if name in saved:
             continue
         lack = f"{source} has no checkpoint of {name!r}, only of {', '.join(map(repr, saved))}"
@@ -112,7 +115,10 @@ def _behaviors_in(path: Path) -> list[str]:
 def _refuse_rearranged_inputs(
     saved: Checkpoint, trainer: Trainer, run: RunSettings, path: Path
 ) -> None:
-    """The weights would load without complaint, and then read each number as another."""
+    """Raise if sensors, actions or image channels have changed order since the checkpoint.
+
+    The weights would load without an error, and then be applied to the wrong numbers.
+    """
     change = reordering(saved.spec, trainer.spec)
     before, now = saved.env_settings.float_image_order, run.env_settings.float_image_order
     if before != now and any(each.has_float_channels for each in trainer.spec.observations):
@@ -121,9 +127,9 @@ def _refuse_rearranged_inputs(
         raise UsageError(f"Cannot go on from {path}: {change}. Change that back.")
 
 
-def _resume(trainer: Trainer, start: Found) -> None:
+def _resume(trainer: Trainer, start: FoundCheckpoint) -> None:
     saved, path, _ = start
-    checkpoint = _in_our_terms(saved, trainer)
+    checkpoint = _converted(saved, trainer)
     if not _fits(checkpoint, trainer, whole=saved is checkpoint):
         raise UsageError(
             f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
@@ -152,9 +158,9 @@ def _resume_replay(trainer: OffPolicyTrainer, store: CheckpointStore) -> None:
         logger.warning("%s %s", error, refill)
 
 
-def _load_what_fits(trainer: Trainer, start: Found) -> None:
+def _load_what_fits(trainer: Trainer, start: FoundCheckpoint) -> None:
     saved, path, _ = start
-    checkpoint, name = _in_our_terms(saved, trainer), trainer.name
+    checkpoint, name = _converted(saved, trainer), trainer.name
     state = trainer.algorithm.state_dict()  # its tensors are the trainer's own
     wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
     # A layer comes over whole or not at all, and an optimiser only with all of its weights.
@@ -191,7 +197,7 @@ def _warn_of_scrambled_images(trainer: Trainer) -> None:
 
 
 def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
-    """As a `whole`, or in its policy, which is all that can be asked of ML-Agents' files."""
+    """Whether the checkpoint fits the trainer: as a `whole`, or only its policy (for ML-Agents)."""
     states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
     same_meaning = _meaning(checkpoint.settings) == _meaning(trainer.settings)
@@ -199,7 +205,7 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
 
 
 def _meaning(settings: BehaviorSettings) -> list[Any]:
-    """What decides the meaning of the weights, but does not show in their shapes."""
+    """The settings that decide what the weights mean, but do not show in their shapes."""
     models = [each for name, each in sorted(settings.reward_signals.items()) if name != "extrinsic"]
     networks = [settings.network_settings, *(each.network_settings for each in models)]
     name = settings.trainer_type
@@ -216,14 +222,14 @@ def _reads_observations(key: str) -> bool:
     return not {"preprocess", "body", "rewards"}.isdisjoint(key.split("."))
 
 
-def _in_our_terms(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
+def _converted(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
     if isinstance(saved, Checkpoint):
         return saved
     return saved.to_checkpoint(trainer.spec, trainer.settings)
 
 
 def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Of the tensors whose names begin with `prefix`, bar the empty ones of absent actions."""
+    """The shapes of the tensors whose names begin with `prefix`, leaving out empty tensors."""
     shapes = {key: getattr(tensor, "shape", ["no tensor"]) for key, tensor in state.items()}
     return {key: each for key, each in shapes.items() if key.startswith(prefix) and 0 not in each}
 

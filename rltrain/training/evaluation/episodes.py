@@ -44,7 +44,10 @@ class EpisodeReturns:
 
 
 class EpisodeRunner:
-    """An environment in which each behaviour takes its best actions, or idles without a policy."""
+    """Plays whole episodes in an environment, without exploring or learning.
+
+    A behaviour that has no policy takes zeros, and the first allowed choice of each branch.
+    """
 
     def __init__(
         self,
@@ -53,17 +56,15 @@ class EpisodeRunner:
         max_episode_steps: int | None,
     ) -> None:
         self.environment, self.policy_for = environment, policy_for
-        self.max_episode_steps, self._warn = (
-            max_episode_steps or LONGEST_EPISODE,
-            not max_episode_steps,
-        )
+        self.max_episode_steps = max_episode_steps or LONGEST_EPISODE
+        self._warn = not max_episode_steps  # of an episode that is cut off by the built-in limit
         self._parameters: Mapping[str, Sampler] = {}
         self._actors: dict[str, Actor] = {}
         self._returns: dict[str, EpisodeReturns] = {}
         self._admit_behaviors()
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        """Sends only what changed, since a sampler that is sent again repeats its draws."""
+        """Send the parameters that have changed. A sampler that is sent again repeats its draws."""
         changed = dict(parameters.items() - self._parameters.items())
         self.environment.set_parameters(changed)
         self._parameters = parameters
@@ -75,7 +76,11 @@ class EpisodeRunner:
         stopped: Callable[[], bool],
         watch: Callable[[News, Sequence[Actions]], None] = lambda news, answers: None,
     ) -> dict[str, list[float]] | None:
-        """Returns by behaviour, with group rewards, for one policy or all. None if stopped."""
+        """Play `episodes` episodes, and return their returns by behaviour, group rewards included.
+
+        Only the `scored` policy is counted, or every policy if it is None. The result is None if
+        `stopped` became true.
+        """
         counted = self._returns
         counted.clear()
         self._restart()
@@ -103,7 +108,7 @@ class EpisodeRunner:
                     f"Evaluation saw no episode of {silent or 'its behavior'} end in {idle} steps "
                     "of the environment. Check that its agents ask for decisions."
                 )
-            if idle == most_idle and news.steps:  # the agents still awaited have fallen silent
+            if idle == most_idle and news.steps:  # the awaited agents have stopped deciding
                 self._restart()
         return {name: each.returns for name, each in counted.items()}
 

@@ -32,7 +32,10 @@ SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
 
 
 class Evaluator(ExitStack):
-    """As a context manager, it closes the environments that it opened."""
+    """Evaluates each behaviour at its interval, and saves its best model.
+
+    As a context manager, it closes the environments that it opened.
+    """
 
     def __init__(
         self,
@@ -44,11 +47,8 @@ class Evaluator(ExitStack):
         make_environment: Callable[[], Environment] | None = None,  # in place of the settings'
     ) -> None:
         super().__init__()
-        self.settings, self.curriculum, self._make_environment = (
-            settings,
-            curriculum,
-            make_environment,
-        )
+        self.settings, self.curriculum = settings, curriculum
+        self._make_environment = make_environment
         self._checkpointer, self._reporter, self._stopped = checkpointer, reporter, stop.is_set
         self._folder = checkpointer.store.folder
         self._intervals: dict[Trainer, Interval] = {}
@@ -67,7 +67,7 @@ class Evaluator(ExitStack):
                 self._runners[trainer] = self._reopen[trainer]()
 
     def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> float | None:
-        """Return the score, if there was an evaluation. The last chance for one is always taken."""
+        """Evaluate if the interval has passed or this step `is_last`. Return the score, if any."""
         evaluation = trainer.settings.evaluation
         if not (evaluation and (self._intervals[trainer].passed(trainer.steps) or is_last)):
             return None
@@ -87,7 +87,7 @@ class Evaluator(ExitStack):
         if record.lessons != lessons:
             record = EvaluationRecord(lessons)
         best = score if record.best is None else max(score, record.best)
-        # A rating that has not moved, as without past selves to play, says nothing against a model.
+        # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
         if best != record.best or (trainer.settings.is_rated and score == best):
             trainer.score.set_evaluations(EvaluationRecord(lessons, score))  # best.pt holds it
             if self._checkpointer.save_best(trainer):
@@ -96,7 +96,7 @@ class Evaluator(ExitStack):
         return best
 
     def _recall_best(self, trainer: Trainer) -> None:
-        """A killed run may have found its best model after its last checkpoint."""
+        """Take the evaluation record from best.pt, if that is newer than the checkpoint."""
         with suppress(UsageError):
             best = read_checkpoint(self._folder.of(trainer.name) / BEST)
             if best.progress["steps"] > trainer.steps:

@@ -15,7 +15,10 @@ EvaluationCallback = Callable[[str, int, float], bool]
 
 
 class StopConditions:
-    """Both methods return the reason that the run's summary gives, or None to go on."""
+    """Decides when a behaviour stops training.
+
+    Both methods return the reason that the run's summary gives, or None to go on.
+    """
 
     def __init__(self, curriculum: Curriculum, callback: EvaluationCallback | None = None) -> None:
         self._curriculum, self._callback = curriculum, callback
@@ -34,7 +37,7 @@ class StopConditions:
         if score is not None and self._callback and self._callback(name, trainer.steps, score):
             return "interrupted"
         # An early lesson's score says nothing about the real task.
-        if not (stop and self._curriculum.is_through(name)):
+        if not (stop and self._curriculum.has_passed_all_lessons(name)):
             return None
         reward = score
         if not settings.evaluation or settings.is_rated:  # so training episodes must stand in

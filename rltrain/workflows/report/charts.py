@@ -47,7 +47,7 @@ def dashes_of(config: Config) -> str:
 
 
 def draw(configs: Sequence[Config], behavior: str, tag: str, axis: str) -> Markup:
-    """One tag against `step` or `seconds`."""
+    """Draw one tag against `step` or `seconds`, with a line for each config."""
     lines = [[line_of(curve, axis) for curve in each.curves(behavior, tag)] for each in configs]
     label, unit = "steps", 1
     if axis == "seconds":

@@ -1,4 +1,4 @@
-"""Finding the runs that are seeds of one config, and what tells configs apart."""
+"""Grouping the runs that differ only in their seed, and finding how the groups differ."""
 
 import json
 import os
@@ -19,19 +19,21 @@ INCIDENTAL = re.compile(
 
 
 class Config(NamedTuple):
+    """A group of runs that have the same settings, apart from their seeds."""
+
     number: int
     name: str
     runs: Sequence[Run]
     settings: Mapping[str, str]  # as text, by dotted path
 
     def curves(self, behavior: str, tag: str) -> list[list[Point]]:
-        """One for each run that has it."""
+        """The curve of this tag from each run that has it."""
         found = (run.curves.get(behavior, {}).get(tag) for run in self.runs)
         return list(filter(None, found))
 
 
 def group_seeds(runs: Sequence[Run]) -> list[Config]:
-    """Unfinished runs stay apart from finished ones, whose mean they would cut short."""
+    """Group runs by their settings. Unfinished runs go apart, as they would cut the mean short."""
     groups: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         if run.curves:
@@ -56,7 +58,7 @@ def differences(configs: Sequence[Config]) -> dict[str, list[str | None]]:
 
 
 def _stem(seeds: Sequence[Run]) -> str:
-    """`ppo` for `ppo-seed10` and `ppo-seed11`."""
+    """The name that runs share: `ppo` for `ppo-seed10` and `ppo-seed11`."""
     shared = os.path.commonprefix([run.name for run in seeds])  # noqa: RUF071 (letters are meant)
     return shared if len(seeds) == 1 else re.sub(r"([-_ ./]+(seed|s)?[-_=]?)?\d*$", "", shared)
 
@@ -64,9 +66,9 @@ def _stem(seeds: Sequence[Run]) -> str:
 def _note_repeats(seeds: Sequence[Run]) -> None:
     first: dict[int, Run] = {}
     for run in seeds:
-        seed = run.settings.env_settings.seed if run.settings else -1  # ML-Agents hides a draw
+        seed = run.settings.env_settings.seed if run.settings else -1  # -1: drawn, and not saved
         if seed >= 0 and first.setdefault(seed, run) is not run:
-            run.notes.append(f"has the seed of {first[seed].name}, which narrows their interval.")
+            run.add_note(f"has the seed of {first[seed].name}, which narrows their interval.")
 
 
 def _flat_settings(run: Run) -> dict[str, str]:

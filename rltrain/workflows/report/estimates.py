@@ -16,6 +16,8 @@ MOST_POINTS = 300  # in a line, which is about all that a chart can show
 
 
 class FinalScore(NamedTuple):
+    """A config's mean reward at the end of training, with its confidence interval."""
+
     mean: float
     margin: float | None  # the interval's half width
     basis: str  # what the interval is over
@@ -23,7 +25,7 @@ class FinalScore(NamedTuple):
 
 
 def final_score(curves: Sequence[Sequence[Point]]) -> FinalScore:
-    """The interval is over the seeds or, for a lone run, over its episodes."""
+    """Average the end of each curve. The interval is over seeds or, for one run, over episodes."""
     ends = [[p for p in curve if p.step > (1 - FINAL_SHARE) * curve[-1].step] for curve in curves]
     ends = [end or list(curve[-1:]) for end, curve in zip(ends, curves, strict=True)]
     seeds = [fmean([p.value for p in end], [p.samples or 1 for p in end]) for end in ends]
@@ -40,19 +42,22 @@ def final_score(curves: Sequence[Sequence[Point]]) -> FinalScore:
 
 
 def _margin(deviation: float, count: int) -> float:
-    """Student's."""
+    """The half width of the confidence interval of a mean, by Student's t-distribution."""
     return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * deviation / count**0.5
 
 
 def line_of(curve: Sequence[Point], axis: str) -> Array:  # [2, points]
     """Values against `step` or `seconds`. In a long curve, neighbours are averaged."""
     points = np.array([(getattr(point, axis), point.value) for point in curve], float)
-    stretches = np.array_split(points, min(len(points), MOST_POINTS))
-    return np.array([stretch.mean(0) for stretch in stretches]).T
+    chunks = np.array_split(points, min(len(points), MOST_POINTS))
+    return np.array([chunk.mean(0) for chunk in chunks]).T
 
 
 def aligned(lines: Sequence[Array]) -> tuple[Array, Array]:  # [points], [seeds, points]
-    """Only the range that every seed covers: a mean of those still going would mislead."""
+    """Interpolate the seeds' lines at common points, over the range that all of them cover.
+
+    Beyond that range, a mean of only the seeds that got further would mislead.
+    """
     start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
     shared = np.unique(np.concatenate([x for x, _ in lines]))
     shared = shared[(start <= shared) & (shared <= end)]

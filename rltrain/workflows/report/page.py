@@ -50,7 +50,7 @@ def write_report(paths: Sequence[Path], output: Path) -> None:
 
 
 def _number(value: float, scale: float) -> str:
-    """With the decimals that give four digits to a number as large as `scale`."""
+    """Format a value with as many decimals as give four digits to a number as large as `scale`."""
     decimals = 3 - math.floor(math.log10(scale)) if scale else 0
     return f"{value:z,.{min(max(decimals, 0), 8)}f}".replace("-", "\N{MINUS SIGN}")
 

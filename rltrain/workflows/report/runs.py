@@ -1,4 +1,4 @@
-"""What a run's folder tells, whether rltrain or ML-Agents wrote it, and whatever is missing."""
+"""Reading the folders of runs, by rltrain or ML-Agents, and noting what is missing or damaged."""
 
 import json
 import math
@@ -44,22 +44,33 @@ CUT_SHORT = {"interrupted": "was interrupted", "error": "ended with an error"}
 
 @define(eq=False)
 class Run:
+    """What the report knows of one run: its settings, curves and times, and notes on its faults."""
+
     name: str
     tool: str
     settings: RunSettings | None = None
     curves: dict[str, dict[str, list[Point]]] = Factory(dict)  # by behaviour, then by tag
     phases: Mapping[str, float] = Factory(dict)  # seconds; ML-Agents keeps only its last launch's
     finished: bool = False
-    notes: list[str] = Factory(list)  # each goes on from the run's name
+    notes: list[str] = Factory(list)  # each is a sentence that follows the run's name
+
+    def add_note(self, note: str) -> None:
+        self.notes.append(note)
+
+    def rename_behavior(self, old: str, new: str) -> None:
+        self.curves = {new if key == old else key: x for key, x in self.curves.items()}
+        if self.settings:
+            entries = {new if key == old else key: x for key, x in self.settings.behaviors.items()}
+            self.settings = attrs.evolve(self.settings, behaviors=entries)
 
     def steps(self, behavior: str) -> int:
-        """As far as the curves go."""
+        """The last step in the behaviour's curves."""
         curves = self.curves.get(behavior, {})
         return max((points[-1].step for points in curves.values()), default=0)
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
-    """Each path is a run's folder, or a folder with runs somewhere below it."""
+    """Read the runs at these paths. Each is a run's folder, or has runs somewhere below it."""
     # Runs may lie at any depth, so the paths need room for any length.
     roots = [long_path(path, room=WINDOWS_PATH_LIMIT) for path in paths]
     for path, root in zip(paths, roots, strict=True):
@@ -107,25 +118,25 @@ def _read_run(folder: RunFolder, name: str) -> Run:
             run.curves[behavior.name] = curves
     if not run.curves:
         empty = "has plotted nothing, so it is left out. Its first point comes at summary_freq."
-        run.notes.append(empty if _is_run(folder.path) else "holds no run.")
+        run.add_note(empty if _is_run(folder.path) else "holds no run.")
         return run
 
     run.settings = _read(run, folder.configuration, _settings, None)
     run.phases = _read(run, folder.timers, _phases, {})
     if ours:
-        trouble = _read(run, folder.summary, partial(_trouble, run), NEVER_ENDED)
+        unfinished = _read(run, folder.summary, partial(_why_unfinished, run), NEVER_ENDED)
     else:
         # ML-Agents writes its settings on leaving, and does not say why it left.
-        trouble = _short_of_max_steps(run) if folder.configuration.exists() else NEVER_ENDED
-    run.finished = not trouble
-    if trouble:
+        unfinished = _short_of_max_steps(run) if folder.configuration.exists() else NEVER_ENDED
+    run.finished = not unfinished
+    if unfinished:
         steps = max(map(run.steps, run.curves))
-        run.notes.append(f"is unfinished: it {trouble}. Its curves end at step {steps:,}.")
+        run.add_note(f"is unfinished: it {unfinished}. Its curves end at step {steps:,}.")
     if run.settings is None:
         note = "has no settings that can be read, so it is not grouped with any seed."
         if folder.configuration.exists():
             note += f" `rltrain check` on its {folder.configuration.name} gives the cause."
-        run.notes.append(note)
+        run.add_note(note)
     return run
 
 
@@ -133,21 +144,21 @@ def _read(run: Run, path: Path, reader: Callable[[Path], T], absent: T) -> T:
     try:
         return reader(path) if path.exists() else absent
     except (UsageError, OSError, ValueError, LookupError, TypeError, AttributeError):
-        run.notes.append(f"has a {path.name} that is damaged, or from a newer version.")
+        run.add_note(f"has a {path.name} that is damaged, or from a newer version.")
         return absent
 
 
 def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
     curves, damaged = read_curves(folder)
     for path in damaged:
-        run.notes.append(f"has a damaged {folder.name}/{path.name}, which is read up to the fault.")
+        run.add_note(f"has a damaged {folder.name}/{path.name}, which is read up to the fault.")
     if shared := {point.step: point for point in curves.pop(GROUP_REWARD, ())}:
         curves[REWARD] = [_plus(own, shared.get(own.step)) for own in curves.get(REWARD, ())]
     if curves and REWARD not in curves:
         cause = "no summary has seen an episode end. Is summary_freq above its steps?"
-        run.notes.append(f"has no reward for {folder.name}: {cause}")
+        run.add_note(f"has no reward for {folder.name}: {cause}")
     if not all(math.isfinite(point.value) for point in curves.get(REWARD, ())):
-        run.notes.append(f"has NaN or infinite rewards for {folder.name}, which are left out.")
+        run.add_note(f"has NaN or infinite rewards for {folder.name}, which are left out.")
     finite = {
         tag: [point for point in points if math.isfinite(point.value)]
         for tag, points in curves.items()
@@ -156,14 +167,14 @@ def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
 
 
 def _plus(own: Point, group: Point | None) -> Point:
-    """The sum of two deviations bounds that of the sum, however the two rewards are related."""
+    """Add the group reward to a point. The deviations are added too, which gives an upper bound."""
     if group is None:
         return own
     return own._replace(value=own.value + group.value, deviation=own.deviation + group.deviation)
 
 
 def _settings(path: Path) -> RunSettings:
-    """Read as `rltrain check` reads, but without its remarks, which are for a run yet to start."""
+    """Read a run's settings as `rltrain check` does, but without logging its warnings."""
     findings = Findings()
     with suppress(UsageError):
         settings, _ = read_settings(path, {}, None, None, findings)
@@ -171,13 +182,13 @@ def _settings(path: Path) -> RunSettings:
         return settings
     # ML-Agents also runs settings that clash, which `check` refuses. They can still be compared.
     plain = read_file(path, Findings()).plain()
-    for idle in ("load_model", "train_model"):  # ML-Agents still writes them
-        plain["checkpoint_settings"].pop(idle, None)
+    for retired in ("load_model", "train_model"):  # ML-Agents still writes them
+        plain["checkpoint_settings"].pop(retired, None)
     return settings_from_plain(plain)
 
 
 def _phases(path: Path) -> dict[str, float]:
-    """Each timer's own seconds go to its phase, or else to that of the timer around it."""
+    """Read the seconds of each phase. A timer of no known phase counts toward its parent's."""
     seconds: Counter[str] = Counter()
     timers = [(json.loads(path.read_bytes()), "other")]
     while timers:
@@ -190,7 +201,7 @@ def _phases(path: Path) -> dict[str, float]:
     return {phase: seconds[phase] for phase in PHASES if 1e-6 < seconds[phase] < math.inf}
 
 
-def _trouble(run: Run, path: Path) -> str:
+def _why_unfinished(run: Run, path: Path) -> str:
     summary = json.loads(path.read_bytes())
     if any(run.steps(name) > counts["steps"] for name, counts in summary["behaviors"].items()):
         return NEVER_ENDED  # the summary is of an earlier launch
@@ -205,13 +216,11 @@ def _short_of_max_steps(run: Run) -> str:
 
 
 def _match_lone_behaviors(runs: Sequence[Run]) -> None:
-    """A config may call a lone behaviour anything, so those of one environment get one name."""
+    """Give one name to the only behaviour of each run in the same environment."""
     names: dict[str, str] = {}
     for run in runs:
         if not run.settings or len(run.curves) != 1 or len(run.settings.behaviors) > 1:
             continue
         if env := run.settings.env_settings.env:
-            [(own, curves)] = run.curves.items()
-            name = names.setdefault(env, own)
-            entries = {name if key == own else key: x for key, x in run.settings.behaviors.items()}
-            run.curves, run.settings = {name: curves}, attrs.evolve(run.settings, behaviors=entries)
+            [own] = run.curves
+            run.rename_behavior(own, names.setdefault(env, own))

@@ -12,7 +12,7 @@ EVALUATION, RATING = "Evaluation/Mean Reward", "Self-play/ELO"
 
 
 class Result(NamedTuple):
-    """How a config ended, as means over its seeds."""
+    """A row of the results table: how a config ended, as means over its seeds."""
 
     config: Config
     score: FinalScore
@@ -23,6 +23,8 @@ class Result(NamedTuple):
 
 
 class LessonRow(NamedTuple):
+    """A row of the curriculum table: when a config's seeds reached one lesson."""
+
     config: Config
     parameter: str
     number: int
@@ -31,13 +33,15 @@ class LessonRow(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """A row of the timing table: the seconds that a config spent in each phase."""
+
     config: Config
     seconds: dict[str, float]  # by phase, for a mean run
     total: float
 
 
 def results(configs: Sequence[Config], behavior: str) -> list[Result]:
-    """The best first."""
+    """The rows of the results table, best score first."""
     rows = []
     for config in configs:
         if curves := config.curves(behavior, REWARD):

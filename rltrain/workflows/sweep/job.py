@@ -8,7 +8,7 @@ from attrs import frozen
 
 @frozen(kw_only=True)
 class Job:
-    """Complete in itself, since it may go to a machine that has none of the sweep's files."""
+    """One run of a trial. It holds the whole config, since it may go to another machine."""
 
     config: Mapping[str, Any]
     overrides: Mapping[str, Any]
@@ -17,4 +17,4 @@ class Job:
     may_resume: bool
     episodes: int
     behavior: str | None
-    bars: Mapping[int, float]
+    thresholds: Mapping[int, float]  # for pruning: the score to reach by each fifth of the run

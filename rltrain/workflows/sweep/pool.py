@@ -1,4 +1,4 @@
-"""Children that run jobs side by side. Whatever becomes of one is only that job's outcome."""
+"""The child processes that run a sweep's jobs. If one fails, only its own job does."""
 
 import logging
 import math
@@ -16,12 +16,14 @@ from rltrain.workflows.sweep.state import Outcome, Trial
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
-MOST_LOST_NODES = 3  # under one run, after which the run is taken for the cause
+MOST_LOST_NODES = 3  # by one run, after which the run counts as the cause and fails
 
-Hire = Callable[[Callable[[], Any]], Any]  # `Child`, or a cluster's `child`
+StartChild = Callable[[Callable[[], Any]], Any]  # `Child`, or a cluster's `child`
 
 
 class RunningJob(NamedTuple):
+    """A job under way, and the child process that runs it."""
+
     trial: Trial
     seed: int
     child: Any
@@ -29,9 +31,15 @@ class RunningJob(NamedTuple):
     began: float
 
 
-class Pool:
-    def __init__(self, hire: Hire, size: int, run_minutes: float | None) -> None:
-        self._hire, self._size, self._run_minutes = hire, size, run_minutes or math.inf
+class JobPool:
+    """Runs up to `size` jobs at a time, and reuses a child process whose job succeeded."""
+
+    def __init__(self, start_child: StartChild, size: int, run_minutes: float | None) -> None:
+        self._start_child, self._size, self._run_minutes = (
+            start_child,
+            size,
+            run_minutes or math.inf,
+        )
         self._threads = ThreadPoolExecutor(size)  # each waits for one child's answer
         self._tasks: dict[Future[Outcome], RunningJob] = {}
         self._idle: list[Any] = []
@@ -43,12 +51,12 @@ class Pool:
 
     @property
     def running(self) -> set[tuple[int, int]]:
-        """Trial numbers and seeds."""
+        """The trial number and seed of each job under way."""
         return {(task.trial.number, task.seed) for task in self._tasks.values()}
 
     def start(self, trial: Trial, seed: int, job: Job) -> None:
         is_new = not self._idle
-        child = self._hire(_runner) if is_new else self._idle.pop()
+        child = self._start_child(_runner) if is_new else self._idle.pop()
         answer = self._threads.submit(child.call, "run", job)
         self._tasks[answer] = RunningJob(trial, seed, child, is_new, time.monotonic())
 
@@ -59,7 +67,7 @@ class Pool:
         wait(self._tasks, POLL_SECONDS, FIRST_COMPLETED)
 
     def ended(self) -> Iterator[tuple[Trial, int, Outcome]]:
-        """A run that has lost its node has no outcome, and so will be started again."""
+        """Yield the jobs that have ended. One that lost its node is left out, to be run again."""
         for answer, task in list(self._tasks.items()):
             if not answer.done() and time.monotonic() - task.began < 60 * self._run_minutes:
                 continue
@@ -67,7 +75,7 @@ class Pool:
             if outcome and not outcome.error:
                 self._idle.append(task.child)
             else:
-                task.child.close(0)  # it may be spoilt, as by an error on a GPU
+                task.child.close(0)  # it may be unusable, as after an error on a GPU
             del self._tasks[answer]
             if outcome:
                 yield task.trial, task.seed, outcome
@@ -92,6 +100,6 @@ class Pool:
 
 
 def _runner() -> Any:
-    from rltrain.workflows.sweep.running import Runner  # torch is for the children alone
+    from rltrain.workflows.sweep.running import JobRunner  # only the children import torch
 
-    return Runner()
+    return JobRunner()

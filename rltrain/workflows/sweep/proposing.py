@@ -1,6 +1,6 @@
-"""Asking Optuna for the next point.
+"""Asking Optuna which settings to try next.
 
-Its study is made anew from the ledger each time, so nothing of it has to outlast an interruption.
+Its study is rebuilt from the sweep's trials each time, so it never has to be saved.
 """
 
 import warnings
@@ -19,7 +19,7 @@ DRAWS = 2000  # of points that were all tried before, after which the space coun
 
 
 def propose(settings: SweepSettings, trials: Sequence[Trial]) -> Point | None:
-    """A point that is new, since the same seeds would give an old one its old score."""
+    """Return a point of the search space that was not tried yet, or None if none is found."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed = derive_seed(settings.seed, len(trials), "sweep")
     tried = [trial.point for trial in trials]
@@ -32,7 +32,7 @@ def propose(settings: SweepSettings, trials: Sequence[Trial]) -> Point | None:
             seed=seed,
         )
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.add_trials(_as_told(trial, space, settings.trial_seeds) for trial in trials)
+        study.add_trials(_as_optuna_trial(trial, space, settings.trial_seeds) for trial in trials)
         at_random = optuna.samplers.RandomSampler(seed)
         for _ in range(DRAWS):
             if (point := study.ask(space).params) not in tried:
@@ -50,10 +50,10 @@ def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
     return distributions.FloatDistribution(low, high, log, step)
 
 
-def _as_told(
+def _as_optuna_trial(
     trial: Trial, space: dict[str, distributions.BaseDistribution], seeds: Sequence[int]
 ) -> FrozenTrial:
-    # Optuna learns nothing from a failure, and would go there again. Pruned at once is the worst.
+    # Optuna learns nothing from a failure, and would go there again. So it counts as pruned.
     state, states = trial.state(seeds), {"complete": "COMPLETE", "unfinished": "RUNNING"}
     return optuna.trial.create_trial(
         state=TrialState[states.get(state, "PRUNED")],

@@ -7,21 +7,23 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import RunSettings
 
 PARTS = 5  # of a run, at the end of each of which it is evaluated
-JUDGED_PARTS = (2, 3, 4)  # after one, slow starters would be lost; after all, nothing is saved
+PRUNING_PARTS = (2, 3, 4)  # earlier would lose slow starters, and later would save no time
 FEWEST_CURVES = 4
 
 
-def bars_from(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
+def pruning_thresholds(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
     """The score to reach by the end of each part, where enough trials have got that far."""
-    scores = {part: [curve[part] for curve in curves if part in curve] for part in JUDGED_PARTS}
+    scores = {part: [curve[part] for curve in curves if part in curve] for part in PRUNING_PARTS}
     return {part: median(each) for part, each in scores.items() if len(each) >= FEWEST_CURVES}
 
 
 class Pruner:
     """Follows the evaluations of one run, and says when to stop it."""
 
-    def __init__(self, run: RunSettings, behavior: str | None, bars: Mapping[int, float]) -> None:
-        self.run, self.behavior, self.bars = run, behavior, bars
+    def __init__(
+        self, run: RunSettings, behavior: str | None, thresholds: Mapping[int, float]
+    ) -> None:
+        self.run, self.behavior, self.thresholds = run, behavior, thresholds
         self.curve: dict[int, float] = {}
         self.pruned = False
         self._parts: dict[str, int] = {}
@@ -29,12 +31,12 @@ class Pruner:
 
     def __call__(self, behavior: str, step: int, score: float) -> bool:
         part = self.note(behavior, step, score)
-        if part is not None and part in self.bars:
-            self.pruned |= max(self.curve.values()) < self.bars[part]
+        if part is not None and part in self.thresholds:
+            self.pruned |= max(self.curve.values()) < self.thresholds[part]
         return self.pruned
 
     def note(self, behavior: str, step: int, score: float) -> int | None:
-        """Give the part that this evaluation completes for all behaviours, if it does."""
+        """Record an evaluation. If all behaviours have now finished a new part, return it."""
         if self.behavior not in (None, behavior):
             return None
         if behavior not in self._scores:

@@ -17,9 +17,9 @@ from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import show_logs
 from rltrain.outputs.checkpoint import read_checkpoint
+from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.outputs.curve_reading import read_curves
 from rltrain.outputs.files import writing
-from rltrain.outputs.finding import find_checkpoint
 from rltrain.outputs.folder import RunFolder
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
@@ -30,8 +30,8 @@ from rltrain.workflows.train import train
 SCORE_TAGS = ("Evaluation/Mean Reward", "Evaluation/ELO")  # a behaviour has one of them
 
 
-class Runner:
-    """Lives in a child, for one job after another."""
+class JobRunner:
+    """Trains and scores one job after another, in a child process."""
 
     def run(self, job: Job) -> Outcome:
         folder = RunFolder(Path(job.results_dir, job.run_id))
@@ -69,7 +69,7 @@ def _settings(job: Job, resume: bool) -> RunSettings:
 
 
 def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
-    """Evaluated after each part, and saved, so that an interruption loses at most one."""
+    """Evaluate and save after each fifth of the run, so that an interruption loses at most one."""
     part = max(1, math.ceil(behavior.max_steps / PARTS))
     return attrs.evolve(
         behavior,
@@ -81,9 +81,9 @@ def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
 
 
 def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
-    pruner = Pruner(settings, job.behavior, job.bars)
+    pruner = Pruner(settings, job.behavior, job.thresholds)
     if settings.checkpoint_settings.resume:
-        _recall(pruner, folder)
+        _restore_scores(pruner, folder)
     summary = train(settings, on_evaluation=pruner)
     if pruner.pruned:
         return Outcome(curve=pruner.curve)
@@ -98,8 +98,8 @@ def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     return Outcome(fmean(scores), pruner.curve)
 
 
-def _recall(pruner: Pruner, folder: Path) -> None:
-    """A resumed run keeps its earlier scores, to be judged by and to set the bars of others."""
+def _restore_scores(pruner: Pruner, folder: Path) -> None:
+    """Give the pruner the evaluations that a resumed run had made before it was interrupted."""
     curves = {path.name: read_curves(path)[0] for path in folder.iterdir()}
     points = [(x, name) for name in curves for tag in SCORE_TAGS for x in curves[name].get(tag, ())]
     for point, name in sorted(points, key=lambda each: each[0].seconds):
@@ -112,7 +112,7 @@ def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
 
 
 def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int) -> list[float]:
-    """Of the last policies, on new episodes of the last lesson, whichever one they had reached."""
+    """Score the final policies on new episodes of the last lesson, reached or not."""
     env = shifted(run.env_settings, SEED_SPACING // 2)
     evaluation = entry_of(run, names[0]).evaluation
     if evaluation and evaluation.env_kwargs is not None:

@@ -17,15 +17,15 @@ from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
 from rltrain.processes.interrupts import stop_requests
 from rltrain.workflows.sweep.job import Job
-from rltrain.workflows.sweep.pool import Hire, Pool
+from rltrain.workflows.sweep.pool import JobPool, StartChild
 from rltrain.workflows.sweep.proposing import propose
-from rltrain.workflows.sweep.pruning import bars_from
-from rltrain.workflows.sweep.standings import describe, finalists, gist, results_of
+from rltrain.workflows.sweep.pruning import pruning_thresholds
+from rltrain.workflows.sweep.ranking import describe, finalists, one_line, results_of
 from rltrain.workflows.sweep.state import Outcome, SweepFolder, SweepState, Trial
 
 logger = logging.getLogger(__name__)
 
-Run = tuple[Trial, int]  # and its seed
+Run = tuple[Trial, int]  # a trial and a seed
 
 
 def run_sweep(
@@ -35,9 +35,9 @@ def run_sweep(
     settings = sweep.settings
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
-        hire: Hire = stack.enter_context(Cluster(cluster)).child if cluster else Child
+        start_child: StartChild = stack.enter_context(Cluster(cluster)).child if cluster else Child
         sweep_state = stack.enter_context(folder.claim(sweep, force))
-        pool = Pool(hire, settings.parallel, settings.budget.run_minutes)
+        pool = JobPool(start_child, settings.parallel, settings.budget.run_minutes)
         stack.enter_context(closing(pool))
         if sweep_state.trials:
             logger.info("Going on with the %d trials in %s.", len(sweep_state.trials), folder.path)
@@ -53,31 +53,35 @@ def run_sweep(
 
 @define
 class Search:
+    """Starts a sweep's runs and records their outcomes: first the trials, then the finalists."""
+
     sweep: Sweep
     folder: SweepFolder
     sweep_state: SweepState
-    pool: Pool
+    pool: JobPool
     stop: threading.Event
     may_resume: bool
-    _used_up: bool = False  # the space, which takes a second to find out
+    _space_exhausted: bool = (
+        False  # every point was tried; finding that out again would take a second
+    )
     _origin: float = Factory(
         lambda self: time.monotonic() - self.sweep_state.seconds, takes_self=True
     )
 
     def run(self) -> None:
         settings = self.sweep.settings
-        self._work_through(self._next_of_search)
-        rivals = finalists(self.sweep_state, settings)
-        self._work_through(lambda: self._next_of(rivals, settings.fresh_seeds))
+        self._run_all(self._next_of_search)
+        best_trials = finalists(self.sweep_state, settings)
+        self._run_all(lambda: self._next_of(best_trials, settings.fresh_seeds))
         self._save()
 
-    def _work_through(self, next_run: Callable[[], Run | None]) -> None:
+    def _run_all(self, next_run: Callable[[], Run | None]) -> None:
         # A signal that reaches the children too must not be taken for their failure.
         while not self.stop.is_set():
             for trial, seed, outcome in self.pool.ended():
-                trial.runs[seed] = outcome
+                trial.add_outcome(seed, outcome)
                 self._save()
-                self._tell(trial, seed, outcome)
+                self._log_outcome(trial, seed, outcome)
             while self.pool.has_room and (run := next_run()):
                 self.pool.start(*run, self._job(*run))
             if not self.pool.running:
@@ -90,7 +94,7 @@ class Search:
             for seed in seeds:
                 if seed not in trial.runs and (trial.number, seed) not in running:
                     return trial, seed
-                if seed not in trial.runs and self._bars(seed):
+                if seed not in trial.runs and self._thresholds(seed):
                     break  # the others wait to see whether this one is pruned
         return None
 
@@ -99,31 +103,34 @@ class Search:
         if run := self._next_of(trials, settings.trial_seeds):
             return run
         late = time.monotonic() - self._origin > 60 * (settings.budget.minutes or math.inf)
-        if self._used_up or len(trials) >= settings.budget.trials or (trials and late):
+        if self._space_exhausted or len(trials) >= settings.budget.trials or (trials and late):
             return None
         if (point := propose(settings, trials)) is None:
-            self._used_up = True
+            self._space_exhausted = True
             return None
-        trials.append(trial := Trial(len(trials) + 1, point))
+        trial = self.sweep_state.add_trial(point)
         self._save()
         logger.info("%s begins: %s.", trial.name, describe(values_at(point, settings.search)))
         return trial, settings.trial_seeds[0]
 
-    def _bars(self, seed: int) -> dict[int, float]:
-        """Only a trial's first run is pruned, and none where a score is of some early lesson."""
+    def _thresholds(self, seed: int) -> dict[int, float]:
+        """The scores below which a run is pruned. Only a trial's first run has any.
+
+        With a curriculum there are none, since scores from different lessons do not compare.
+        """
         settings, parameters = self.sweep.settings, self.sweep.base.environment_parameters
         has_lessons = any(each.curriculum[1:] for each in parameters.values())
         if not settings.prune or has_lessons or seed != settings.trial_seeds[0]:
             return {}
-        return bars_from(
+        return pruning_thresholds(
             [run.curve for each in self.sweep_state.trials for run in each.outcomes([seed])]
         )
 
     def _job(self, trial: Trial, seed: int) -> Job:
         settings = self.sweep.settings
-        crowded = settings.parallel > 1 and not self.sweep.base.torch_settings.threads
+        shares_cores = settings.parallel > 1 and not self.sweep.base.torch_settings.threads
         overrides = {
-            **({"torch_settings.threads": 1} if crowded else {}),
+            **({"torch_settings.threads": 1} if shares_cores else {}),
             **values_at(trial.point, settings.search),
             "env_settings.seed": seed,
         }
@@ -135,16 +142,16 @@ class Search:
             may_resume=self.may_resume,
             episodes=settings.episodes,
             behavior=settings.behavior,
-            bars=self._bars(seed),
+            thresholds=self._thresholds(seed),
         )
 
     def _save(self) -> None:
-        self.sweep_state.seconds = time.monotonic() - self._origin
+        self.sweep_state.set_seconds(time.monotonic() - self._origin)
         self.folder.save(self.sweep_state)
 
-    def _tell(self, trial: Trial, seed: int, outcome: Outcome) -> None:
+    def _log_outcome(self, trial: Trial, seed: int, outcome: Outcome) -> None:
         if outcome.error:
-            logger.warning("%s failed on seed %d: %s", trial.name, seed, gist(outcome.error))
+            logger.warning("%s failed on seed %d: %s", trial.name, seed, one_line(outcome.error))
         elif outcome.score is None:
             logger.info("%s is pruned.", trial.name)
         else:

@@ -1,4 +1,4 @@
-"""A sweep's folder, and the one file in it that says what has been tried."""
+"""A sweep's folder, and its file sweep.json, which records what has been tried."""
 
 import json
 import math
@@ -36,6 +36,8 @@ class Outcome:
 
 @define
 class Trial:
+    """One combination of settings, and the outcomes of its runs."""
+
     number: int  # 0 is the base
     point: Point
     runs: dict[int, Outcome] = Factory(dict)  # those that have ended, by seed
@@ -43,6 +45,9 @@ class Trial:
     @property
     def name(self) -> str:
         return f"Trial {self.number}" if self.number else "The base"
+
+    def add_outcome(self, seed: int, outcome: Outcome) -> None:
+        self.runs[seed] = outcome
 
     def outcomes(self, seeds: Sequence[int]) -> list[Outcome]:
         return [self.runs[seed] for seed in seeds if seed in self.runs]
@@ -59,19 +64,30 @@ class Trial:
         return "complete" if len(outcomes) == len(seeds) else "unfinished"
 
     def score(self, seeds: Sequence[int]) -> float | None:
-        """The mean, once every seed has one."""
+        """The mean score over the seeds, or None unless every seed has one."""
         return fmean(self.scores(seeds)) if self.state(seeds) == "complete" else None
 
 
 @define
 class SweepState:
-    terms: dict[str, Any]  # what must stay the same for scores to be comparable
+    """The content of sweep.json: all that is needed to go on with an interrupted sweep."""
+
+    terms: dict[str, Any]  # the settings that must stay the same for scores to be comparable
     base: Trial = Factory(lambda: Trial(0, {}))
     trials: list[Trial] = Factory(list)
     seconds: float = 0.0  # over all launches
 
+    def add_trial(self, point: Point) -> Trial:
+        self.trials.append(Trial(len(self.trials) + 1, point))
+        return self.trials[-1]
+
+    def set_seconds(self, seconds: float) -> None:
+        self.seconds = seconds
+
 
 class SweepFolder:
+    """The paths within a sweep's folder. It also loads and saves the sweep's state."""
+
     def __init__(self, results_dir: Path, run_id: str) -> None:
         self.results_dir, self.run_id = results_dir, run_id
         self.path = path = long_path(results_dir / run_id)
@@ -87,7 +103,7 @@ class SweepFolder:
 
     @contextmanager
     def claim(self, sweep: Sweep, force: bool) -> Iterator[SweepState]:
-        """Hold the folder against other sweeps, and give the ledger to go on with."""
+        """Lock the folder against other sweeps, and yield the saved state or a new one."""
         with ExitStack() as stack:
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -107,7 +123,8 @@ class SweepFolder:
         state, terms = self._read(), _terms(sweep)
         with suppress(KeyError, UsageError):  # reading it again renames the settings' former keys
             _, base = read_settings(dict(state.terms["base"]), {}, None, None, Findings())
-            state.terms["base"] = json.loads(json.dumps(base.plain()))
+            saved_terms = state.terms | {"base": json.loads(json.dumps(base.plain()))}
+            state = attrs.evolve(state, terms=saved_terms)
         failed = all(each.state(sweep.settings.trial_seeds) == "failed" for each in state.trials)
         if failed and all(x.stem.endswith("-0") for x in self.path.glob("trial-*/*/*/*-*.pt")):
             return None  # nothing was trained, and the cause may have been mended since
@@ -116,7 +133,7 @@ class SweepFolder:
                 f"The sweep in {self.path} began with another `{changed[0]}`, so scores would not "
                 "compare. Change that back, choose another --run-id, or start anew with --force."
             )
-        if not _is_sound(state, sweep):
+        if not _is_valid(state, sweep):
             raise self._damaged("its trials do not fit the search")
         return state
 
@@ -153,7 +170,7 @@ def _terms(sweep: Sweep) -> dict[str, Any]:
     return json.loads(json.dumps(terms))  # as it will be read back
 
 
-def _is_sound(state: SweepState, sweep: Sweep) -> bool:
+def _is_valid(state: SweepState, sweep: Sweep) -> bool:
     space, trials = sweep.settings.search, [state.base, *state.trials]
     runs = [outcome for trial in trials for outcome in trial.runs.values()]
     scores = [score for each in runs for score in (each.score or 0, *each.curve.values())]

@@ -6,7 +6,7 @@ import pytest
 
 from rltrain.errors import UsageError
 from rltrain.workflows.sweep.job import Job
-from rltrain.workflows.sweep.running import Runner
+from rltrain.workflows.sweep.running import JobRunner
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, read_reports
 
@@ -21,9 +21,9 @@ SMALL = {
 def run(tmp_path):
     def run(env="builtin:simple", overrides=(), **changes):
         config = {"env_settings": {"env": env, "seed": 0}, "default_settings": SMALL}
-        fields = {"may_resume": True, "episodes": 2, "behavior": None, "bars": {}} | changes
+        fields = {"may_resume": True, "episodes": 2, "behavior": None, "thresholds": {}} | changes
         place = {"results_dir": str(tmp_path), "run_id": "run"}
-        return Runner().run(Job(config=config, overrides=dict(overrides), **place, **fields))
+        return JobRunner().run(Job(config=config, overrides=dict(overrides), **place, **fields))
 
     return run
 
@@ -33,13 +33,13 @@ def steps_in(folder):
     return [each["steps"] for each in summary["behaviors"].values()]
 
 
-def test_a_run_stops_at_a_bar_and_goes_on_from_there(run, tmp_path, capsys):
-    pruned = run(bars={2: 100.0})
+def test_a_run_is_pruned_at_a_threshold_and_can_resume_from_there(run, tmp_path, capsys):
+    pruned = run(thresholds={2: 100.0})
     assert (pruned.score, [*pruned.curve], steps_in(tmp_path)) == (None, [1, 2], [40])
     resumed = run()
     assert ([*resumed.curve], steps_in(tmp_path)) == ([1, 2, 3, 4, 5], [100])
     assert {part: resumed.curve[part] for part in (1, 2)} == pytest.approx(pruned.curve)
-    again = run(bars={2: 100.0})  # as after a kill between training and the ledger
+    again = run(thresholds={2: 100.0})  # as after a kill between training and the state file
     assert (again.score, again.curve) == (resumed.score, pytest.approx(resumed.curve))
     assert "Resuming" in (tmp_path / "run/run_logs/console.log").read_text()
     assert capsys.readouterr() == ("", "")

@@ -19,8 +19,8 @@ from rltrain.config.loading import load_settings
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import NodeLost
 from rltrain.workflows.sweep import pool, search
-from rltrain.workflows.sweep.pruning import Pruner, bars_from
-from tests.workflows.sweep.pretending import LUCKY, Pretender
+from rltrain.workflows.sweep.pruning import Pruner, pruning_thresholds
+from tests.workflows.sweep.fake_runner import LUCKY, FakeRunner
 
 X = "env_settings.env_kwargs.x"
 FOLDER = Path("results/sweeps/a")
@@ -38,7 +38,7 @@ def bench(tmp_path, monkeypatch):
     def call(_, job):
         bench.jobs.append(job)
         bench.before()
-        return Pretender().run(job)
+        return FakeRunner().run(job)
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(search, "Child", lambda _: SimpleNamespace(call=call, close=lambda _: None))
@@ -61,7 +61,7 @@ def column(rows, key):
     return {row["settings"].get(X, "base"): row[key] for row in rows}
 
 
-def test_fresh_seeds_unseat_a_lucky_trial(bench):
+def test_a_lucky_trial_loses_on_fresh_seeds(bench):
     found = results([2, 3, LUCKY, 5], finalists=2)
 
     assert [*column(found["trials"], "score").items()] == [(LUCKY, 50), (5, 5), (3, 3), (2, 2)]
@@ -118,7 +118,7 @@ def test_a_trial_below_the_median_of_those_before_it_stops_early(bench):
 
 def test_the_median_rule_by_hand():
     curves = [{1: 9, 2: 1, 3: 5}, {2: 2, 3: 5}, {2: 4, 3: 5}, {2: 10}]
-    assert bars_from(curves) == {2: 3}
+    assert pruning_thresholds(curves) == {2: 3}
     run = load_settings({"behaviors": {"A": {"max_steps": 100}, "B": {"max_steps": 10}}})
     collapsing, slow = Pruner(run, None, {2: 3}), Pruner(run, None, {2: 3})
     assert [collapsing("A", 20, 4), collapsing("A", 40, 0)] == [False, False]
@@ -144,7 +144,7 @@ def test_lessons_turn_pruning_off(bench):
     first = {"name": "easy", "value": 0, "completion_criteria": {"behavior": "Walk"}}
     lessons = {"environment_parameters.size.curriculum": [first, {"name": "hard", "value": 1}]}
     sweep([0, 1, 2, 3, 4, 5], prune=True, set=lessons)
-    assert [job.bars for job in bench.jobs] == [{}] * 20
+    assert [job.thresholds for job in bench.jobs] == [{}] * 20
 
 
 @pytest.mark.parametrize("interrupted_run", [1, 8, 14])
@@ -196,7 +196,7 @@ def test_a_changed_sweep_is_refused_until_forced(bench):
         (f'"{X}": 0', f'"{X}": 2', "do not fit"),
     ],
 )
-def test_a_damaged_ledger_is_refused_and_kept(bench, old, new, cause):
+def test_a_damaged_state_file_is_refused_and_kept(bench, old, new, cause):
     sweep([1, 2])
     sweep_state = FOLDER / "sweep.json"
     sweep_state.write_text(damaged := sweep_state.read_text().replace(old, new))
@@ -223,7 +223,7 @@ def test_a_sweep_of_nothing_but_failures_fails_and_needs_no_force(bench):
 
 def test_real_processes_that_raise_or_die_fail_alone(bench, monkeypatch):
     monkeypatch.setattr(search, "Child", Child)
-    monkeypatch.setattr(pool, "_runner", Pretender)
+    monkeypatch.setattr(pool, "_runner", FakeRunner)
     found = results(["raise", "die", 2, 3], "--parallel", "2", seeds=1)
     assert column(found["trials"], "error") == {
         "raise": "It broke.",
@@ -236,7 +236,7 @@ def test_real_processes_that_raise_or_die_fail_alone(bench, monkeypatch):
 
 def test_a_process_that_hangs_is_ended(bench, monkeypatch):
     monkeypatch.setattr(search, "Child", Child)
-    monkeypatch.setattr(pool, "_runner", Pretender)
+    monkeypatch.setattr(pool, "_runner", FakeRunner)
     found = results(["hang", "sleep"], budget={"trials": 1, "run_minutes": 0.001})
     assert "budget.run_minutes" in found["trials"][0]["error"]
 

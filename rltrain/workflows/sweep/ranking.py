@@ -1,4 +1,4 @@
-"""Ranking a sweep's trials, for programs and for people."""
+"""Ranking a sweep's trials, as data for results.json and as a table for the console."""
 
 import json
 import math
@@ -15,17 +15,17 @@ from rltrain.workflows.sweep.state import SweepState, Trial
 def ranked(trials: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
     """Complete trials by score, then the pruned by how far they got, then the rest."""
 
-    def merit(trial: Trial) -> tuple[float, ...]:
+    def sort_key(trial: Trial) -> tuple[float, ...]:
         state = trial.state(seeds)
         if state == "pruned":
             return 2, *max(trial.outcomes(seeds)[0].curve.items(), default=())
         return {"complete": 3, "unfinished": 1, "failed": 0}[state], trial.score(seeds) or 0
 
-    return sorted(trials, key=merit, reverse=True)  # of equals, the earlier leads
+    return sorted(trials, key=sort_key, reverse=True)  # of equals, the earlier leads
 
 
 def finalists(sweep_state: SweepState, settings: SweepSettings) -> list[Trial]:
-    """The base and the best trials; no one, if no trial is complete."""
+    """The base and the best trials, or an empty list if no trial is complete."""
     seeds = settings.trial_seeds
     best = [each for each in ranked(sweep_state.trials, seeds) if each.state(seeds) == "complete"]
     return [sweep_state.base, *best[: settings.finalists]] if best else []
@@ -66,7 +66,7 @@ def format_results(results: Mapping[str, Any]) -> str:
     if results["final"]:
         parts.append(f"On fresh seeds:\n{_table(results['final'], paths)}")
     failures = [
-        f"{_label(row)}: {gist(row['error'])}"
+        f"{_label(row)}: {one_line(row['error'])}"
         for row in (*results["trials"], *results["final"])
         if row["error"]
     ]
@@ -79,8 +79,8 @@ def describe(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{_short(path, [*values])} {_shown(each)}" for path, each in values.items())
 
 
-def gist(error: str) -> str:
-    """One line of a message. A traceback's last names the cause."""
+def one_line(error: str) -> str:
+    """Shorten an error to one line. Of a traceback, that is the last, which names the cause."""
     lines = error.splitlines()
     return lines[-1] if "Traceback" in error else " ".join(lines)
 
@@ -89,13 +89,13 @@ def _table(rows: Sequence[Mapping[str, Any]], paths: Sequence[str]) -> str:
     cells = [["rank", "trial", "score", *(_short(path, paths) for path in paths)]]
     for rank, row in enumerate(rows, 1):
         values = [_shown(row["settings"][path]) if row["settings"] else "" for path in paths]
-        cells.append([str(rank), _label(row), _standing(row), *values])
+        cells.append([str(rank), _label(row), _score_cell(row), *values])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
 
 def _short(path: str, paths: Sequence[str]) -> str:
-    """As few of its last words as tell it from the others."""
+    """The shortest ending of a dotted path that tells it from the other paths."""
     words = path.split(".")
     endings = (".".join(words[start:]) for start in reversed(range(len(words))))
     others = [f".{each}" for each in paths if each != path]
@@ -106,7 +106,7 @@ def _label(row: Mapping[str, Any]) -> str:
     return str(row["trial"] or "base")
 
 
-def _standing(row: Mapping[str, Any]) -> str:
+def _score_cell(row: Mapping[str, Any]) -> str:
     if row["state"] == "pruned" and row["curve"]:
         return f"pruned ({[*row['curve'].values()][-1]:.3f})"
     if row["state"] != "complete":

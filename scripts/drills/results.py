@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Tally:
+class DrillResults:
+    """Counts the cases that a drill has tried, and keeps its failures."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.failures: list[str] = []

@@ -1,6 +1,7 @@
 """`rltrain run`, which halts at a chosen moment and waits to be killed.
 
-A moment is so many calls after a step. With `saving`, only a save's calls on files count.
+The moment is a number of calls of C functions after a given step. With `saving`, only the file
+operations of a save count.
 """
 
 import logging
@@ -15,7 +16,9 @@ from rltrain.cli.main import main
 FILE_CALLS = ("open", "write", "fsync", "replace", "unlink")
 
 
-class Trap(logging.Handler):
+class Halter(logging.Handler):
+    """A log handler that waits for a step, then counts calls, and halts the run at the last."""
+
     def __init__(self, step: int, calls: int, saving: bool) -> None:
         super().__init__()
         self.step, self.calls, self.saving = step, calls, saving
@@ -46,5 +49,5 @@ def is_saving(frame: FrameType) -> bool:
 
 if __name__ == "__main__":
     step, calls, saving = map(int, sys.argv[1:4])
-    logging.getLogger("rltrain").addHandler(Trap(step, calls, bool(saving)))
+    logging.getLogger("rltrain").addHandler(Halter(step, calls, bool(saving)))
     main(["run", *sys.argv[4:]])

@@ -11,7 +11,7 @@ from rltrain.workflows.sweep.state import Outcome
 LUCKY = 7  # scores 100 on the seed 0, and nothing on any other
 
 
-class Pretender:
+class FakeRunner:
     def run(self, job):
         run = load_settings(job.config, overrides=job.overrides)
         x = run.env_settings.env_kwargs["x"]
@@ -22,7 +22,7 @@ class Pretender:
         if x in ("hang", "sleep"):
             time.sleep(60)
         score = 100.0 * (run.env_settings.seed == 0) if x == LUCKY else float(x)
-        pruner = Pruner(run, job.behavior, job.bars)
+        pruner = Pruner(run, job.behavior, job.thresholds)
         pruned = any(pruner("Walk", step, score) for step in range(20, 101, 20))
         return Outcome(None if pruned else score, pruner.curve)
 

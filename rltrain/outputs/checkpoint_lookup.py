@@ -22,17 +22,22 @@ from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
 logger = logging.getLogger(__name__)
 
 
-class Found(NamedTuple):
+class FoundCheckpoint(NamedTuple):
+    """A checkpoint that was read, and the file that it came from."""
+
     checkpoint: Checkpoint | MLAgentsCheckpoint
     path: Path
-    unreadable: tuple[Path, ...] = ()  # the files that would have been used before it
+    unreadable: tuple[Path, ...] = ()  # files that were tried first, and could not be read
 
 
-def find_checkpoint(path: Path, behavior: str | None = None) -> Found:
-    """`behavior` chooses within a run's folder. It may be left out if the run has only one."""
+def find_checkpoint(path: Path, behavior: str | None = None) -> FoundCheckpoint:
+    """Read the checkpoint that `path` stands for.
+
+    `behavior` chooses within a run's folder. It may be left out if the run has only one.
+    """
     path = long_path(path)
     if not path.is_dir():
-        return Found(read_any_checkpoint(path), path)
+        return FoundCheckpoint(read_any_checkpoint(path), path)
     folder = RunFolder(path)
     names = behaviors_in(folder, manifest := read_manifest(folder))
     if (path / LATEST).exists() or not names:  # the folder of a behaviour
@@ -60,8 +65,10 @@ def behaviors_in(folder: RunFolder, manifest: Manifest | None) -> list[str]:
     return sorted(name for name in names if not _is_copy(folder, name, names))
 
 
-def current_checkpoint(folder: RunFolder, behavior: str, manifest: Manifest | None) -> Found:
-    """The checkpoint that the behaviour stands at: the first of its candidates that is whole."""
+def current_checkpoint(
+    folder: RunFolder, behavior: str, manifest: Manifest | None
+) -> FoundCheckpoint:
+    """Read the behaviour's latest checkpoint. If that is damaged, warn and use the one before."""
     candidates, failures = _candidates(folder, behavior, manifest), {}
     records = manifest.checkpoints.get(behavior) if manifest else None
     outdated = manifest.outdated_copies.get(behavior) if manifest else None
@@ -84,7 +91,7 @@ def current_checkpoint(folder: RunFolder, behavior: str, manifest: Manifest | No
                 "run had reached step %d.",
                 *(folder.shown(path), checkpoint.steps, records[-1].steps),
             )
-        return Found(checkpoint, folder.shown(path), tuple(failures))
+        return FoundCheckpoint(checkpoint, folder.shown(path), tuple(failures))
     reasons = " ".join(map(str, failures.values()))
     raise UsageError(f"{folder} has no whole checkpoint of {behavior!r}. {reasons}".strip())
 
@@ -103,7 +110,7 @@ def _candidates(folder: RunFolder, behavior: str, manifest: Manifest | None) -> 
     order = [copy, *reversed(numbered), best]
     with suppress(OSError):
         if numbered and filecmp.cmp(copy, numbered[-1], shallow=False):
-            order[:2] = numbered[-1], copy  # the number says more in a log
+            order[:2] = numbered[-1], copy  # the numbered name is more useful in a log
     return [path for path in order if path.exists()]
 
 
