@@ -13,7 +13,7 @@ INLINE = re.compile(
 
 class Example(NamedTuple):
     line: int
-    language: str  # `sh` is a single command
+    language: str  # `sh` for a single command, of any shell
     text: str
     shown: tuple[str, ...] = ()  # lines that the page says it prints
 
@@ -29,7 +29,7 @@ def examples_in(markdown):
 
 
 def _in_block(line, language, text):
-    if language == "sh":
+    if language in ("sh", "powershell"):  # the pages' commands are the same in every shell
         for number, command in enumerate(text.splitlines(), line + 1):
             if command.strip() and not command.startswith("#"):
                 yield Example(number, "sh", command)

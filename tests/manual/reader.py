@@ -1,6 +1,6 @@
-"""Follows the manual in the working directory, with every training cut to a moment.
+"""Runs the examples of the docs in the working directory, with every training made very short.
 
-The stand-in player is the Unity Editor, and any build that a command names.
+The stand-in player takes the place of the Unity Editor, and of any build that a command names.
 """
 
 import math
@@ -15,9 +15,10 @@ import yaml
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
+from rltrain.environments.manager import open_environment
 from rltrain.environments.unity import launching, player_pool
 from rltrain.training.distributed.launch import InProcessWorker
-from rltrain.workflows import train
+from rltrain.workflows import init, train
 from rltrain.workflows.sweep import running, search
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
@@ -57,6 +58,8 @@ def shortened(settings):
 
 
 class Reader:
+    """Does what a page tells its reader to do, and fails if that does not work."""
+
     def __init__(self, monkeypatch):
         self._patch, self._train, run_sweep = monkeypatch.setattr, train.train, search.run_sweep
         self.build = make_build(Path("stand-in").absolute(), behavior="Walker", agents=2)
@@ -68,6 +71,12 @@ class Reader:
             assert not any(row["error"] for row in results["trials"] + results["final"]), results
             return results
 
+        def open_for_init(settings):
+            if settings.env_settings.env is None:
+                self._press_play("Walker", teams=1)
+            return open_environment(settings)
+
+        self._patch(init, "open_environment", open_for_init)
         self._patch(train, "train", self._train_briefly)
         self._patch(running, "train", self._train_briefly)
         self._patch(search, "run_sweep", sweep_briefly)
@@ -85,7 +94,7 @@ class Reader:
         return done.output
 
     def try_config(self, text):
-        """A sweep's file lies where the manual's does. A part of a config is filled up."""
+        """Run a YAML example as a sweep or a config. One without behaviours gets the defaults."""
         keys = yaml.safe_load(text).keys()
         path = Path("configs/sweeps/example.yaml")
         path.write_text(text, "utf-8")
@@ -107,14 +116,16 @@ class Reader:
             Path("example.py").write_text(example.text, "utf-8")
             runpy.run_path("example.py", run_name="__main__")
 
+    def _press_play(self, behavior, teams):
+        self._patch(player_pool, "EDITOR_PORT", free_port())
+        play_in_thread(player_pool.EDITOR_PORT, behavior=behavior, agents=2, teams=teams)
+
     def _train_briefly(self, settings, *arguments, **keywords):
         settings = shortened(settings)
         env = attrs.evolve(settings.env_settings, seed=1, cluster=None)
         if env.env is None:
             name, entry = next(iter(settings.behaviors.items()), ("Walker", None))
-            teams = 2 if entry and entry.self_play else 1
-            self._patch(player_pool, "EDITOR_PORT", free_port())
-            play_in_thread(player_pool.EDITOR_PORT, behavior=name, agents=2, teams=teams)
+            self._press_play(name, teams=2 if entry and entry.self_play else 1)
         summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
         assert all(each["gradient_steps"] for each in summary["behaviors"].values()), summary
         self.trainings += 1
@@ -122,5 +133,5 @@ class Reader:
 
 
 def _form(line):
-    """Without its figures, and with either system's paths."""
+    """The text with each number replaced by 0, and each backslash by a slash."""
     return re.sub(r"-?\d[\d.,]*", "0", line).replace("\\", "/")

@@ -1,4 +1,4 @@
-"""All that the manual shows and the tests cannot run, why, and what is checked in its place."""
+"""The examples in the docs that the tests cannot run, each with a reason and a lesser check."""
 
 import argparse
 import json
@@ -51,11 +51,11 @@ def selection_exists(command):
 
 
 class Accepted(BaseException):
-    """A script has read its arguments, and goes no further."""
+    """Stops a script once it has parsed its arguments."""
 
 
 def script_accepts(command):
-    """Of a synopsis such as `[--seed N]`, every part is given."""
+    """Check that the script accepts these arguments, including optional ones like `[--seed N]`."""
     _, *arguments = words(re.sub(r"[][]", "", command).replace(" N", " 1"))
     if arguments[0] == "-m":
         arguments[:2] = [f"{arguments[1].replace('.', '/')}/__main__.py"]
