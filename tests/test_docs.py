@@ -1,6 +1,6 @@
-"""Every example of the manual, and every config, is run from its own text.
+"""Runs every example in the docs, and every config in configs/.
 
-What cannot be run is listed in tests/manual/unrun.py. Anything else that is new must work.
+The examples that cannot be run are listed in tests/manual/unrun.py.
 """
 
 import re
@@ -32,7 +32,7 @@ environment_parameters:
 
 
 def prepare(page, reader, monkeypatch):
-    """Make what the page takes its reader to have already."""
+    """Make the files and runs that the page assumes its reader has."""
     Path("walker.yaml").write_text(WALKER)
     match page:
         case "configs.md":
@@ -126,7 +126,7 @@ def test_a_wrong_or_unknown_example_fails(text, words, reader, capsys):
     assert words in f"{failure.value} {capsys.readouterr().err}"
 
 
-def test_nothing_is_listed_in_vain():
+def test_every_listed_exception_matches_an_example():
     used = {listed(each) for page in PAGES for each in examples_in(page.read_text("utf-8"))}
     assert [each.pattern for each in UNRUN if each not in used] == []
 
@@ -137,6 +137,13 @@ def test_links_and_named_files_exist(page):
     links = [page.parent / each for each in re.findall(r"\]\((?!http)([^)#]+)", text)]
     named = [ROOT / each for each in re.findall(r"\b(?:configs|scripts|tests)/[\w/]+\.\w+", text)]
     assert [path for path in links + named if not path.exists()] == []
+
+
+def test_the_source_files_that_the_architecture_page_names_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`(?!tests/|scripts/)([\w/]+\.py)`", text)
+    assert "training/loop.py" in named
+    assert [each for each in named if not (ROOT / "rltrain" / each).exists()] == []
 
 
 def test_the_readme_leads_to_every_page_and_command():
