@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -15,16 +15,15 @@ from rltrain.config.findings import Findings
 from rltrain.config.legacy.upgrade import upgrade
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import apply_overrides
-from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings, Sampler
+from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings
 from rltrain.config.registry import DEFAULT_TRAINER
-from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.config.settings import RunSettings
 from rltrain.config.settings_reader import SettingsReader
 from rltrain.config.yaml_text import format_yaml, read_file
 
 logger = logging.getLogger(__name__)
 
 Source = str | Path | Mapping[str, Any] | None
-Seeded = TypeVar("Seeded", bound=EnvSettings | Sampler)
 
 _SAMPLER_NAMES = {kind: name for name, kind in SAMPLERS.items()}
 
@@ -129,11 +128,6 @@ def with_seeds(settings: RunSettings) -> RunSettings:
             for name, parameter in settings.environment_parameters.items()
         },
     )
-
-
-def shifted(seeded: Seeded, shift: int) -> Seeded:
-    """The same settings with another seed, for play that must not repeat the run's own."""
-    return attrs.evolve(seeded, seed=(seeded.seed + shift) % 2**31)
 
 
 def to_plain(settings: Any) -> Any:

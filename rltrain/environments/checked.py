@@ -1,4 +1,4 @@
-"""A user's own `Environment`, held to the interface so that a mistake is named where it is made."""
+"""Checks a user's own `Environment` against the interface, to name a mistake where it is made."""
 
 import logging
 import reprlib
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class EnvironmentFactory:
-    """Makes the copy for training, and those for evaluation."""
+    """Creates the user's environment, once for training and again for evaluation."""
 
     def __init__(self, make: Callable[[], Environment]) -> None:
         if not callable(make):
@@ -68,12 +68,14 @@ class EnvironmentFactory:
 
 
 class CheckedEnvironment(Environment):
+    """Wraps the user's environment, and raises `RunError` if its specs or steps are malformed."""
+
     def __init__(self, inner: Environment) -> None:
         self._inner, self._name = inner, type(inner).__name__
         self.specs = {}
-        self._blanks: dict[str, tuple[Endings, Decisions]] = {}  # which have the right types
+        self._blanks: dict[str, tuple[Endings, Decisions]] = {}  # empty, with the right types
         try:
-            self._admit_behaviors()
+            self._check_new_behaviors()
         except BaseException:
             self.close()
             raise
@@ -83,7 +85,7 @@ class CheckedEnvironment(Environment):
 
     def poll(self) -> News:
         news = self._inner.poll()
-        self._admit_behaviors()
+        self._check_new_behaviors()
         self._expect("the result of poll", news, News)
         self._expect_all("news.steps", news.steps, Steps)
         self._expect_all("news.statistics", news.statistics, Statistic)
@@ -108,7 +110,7 @@ class CheckedEnvironment(Environment):
     def close(self) -> None:
         self._inner.close()
 
-    def _admit_behaviors(self) -> None:
+    def _check_new_behaviors(self) -> None:
         self._expect("specs", getattr(self._inner, "specs", None), Mapping)
         for name, spec in self._inner.specs.items():
             if name not in self.specs:

@@ -1,4 +1,4 @@
-"""Telling which episodes began before the environment parameters last changed."""
+"""Finds the episodes that began before the environment parameters last changed."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -38,9 +38,9 @@ class EpisodeStarts:
         self._of_next_episode = OrderedDict[int, int]()  # by agent
 
     def outdated(self, news: News, specs: Mapping[str, BehaviorSpec]) -> list[int]:
-        """The agents whose episode has older parameters, if this is its first decision.
+        """The deciding agents whose episode, if it is new, began with older parameters.
 
-        Call this once for all news, before it is answered.
+        Call this once with the result of every `poll`, before `send`.
         """
         if not self._version:
             return []

@@ -1,4 +1,4 @@
-"""Making one Gymnasium environment from its id, and explaining why that failed."""
+"""Creates one Gymnasium environment from its id, or explains why that failed."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -10,7 +10,7 @@ from rltrain.specs import Actions, BehaviorSpec, Statistic, Steps
 
 
 class News(NamedTuple):
-    """What the copies that were ready have to say. Its arrays are valid until the next `send`."""
+    """The result of `poll`, from the copies that were ready. Its arrays last until `send`."""
 
     steps: Sequence[Steps]  # at most one for each behaviour and team
     # Copies whose open episodes were abandoned, by a reset or a restart, before these steps.
@@ -19,7 +19,7 @@ class News(NamedTuple):
 
 
 class EnvironmentClosed(Exception):
-    """The environment ended the run on its user's wish, as when Unity leaves Play mode."""
+    """The user ended the run from the environment, as when Unity leaves Play mode."""
 
 
 class Environment(ABC):
@@ -34,10 +34,10 @@ class Environment(ABC):
 
     @abstractmethod
     def poll(self) -> News:
-        """Collect from the copies that are ready.
+        """Collect the steps of the copies that are ready.
 
         If none is, this returns no steps within a fraction of a second, so that the caller can
-        attend to Ctrl-C and its clocks.
+        react to Ctrl-C and to time limits.
         """
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Copies that step together and report agent by agent, sorted into batches."""
+"""A base for environments whose copies all step together, and report agent by agent."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -31,8 +31,10 @@ Row: TypeAlias = tuple[int, AgentReport]  # with the number of its copy
 
 
 class Lockstep(Environment):
+    """Sorts the agents' reports into one batch for each behaviour and team."""
+
     _news = News(())
-    _asking: list[list[Row]]  # for each of the steps last reported
+    _asking: list[list[Row]]  # the agents that want an action, for each of the latest steps
 
     def poll(self) -> News:
         return self._news

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def opens_anywhere(env: str | None) -> bool:
-    """Whether another process could open it: not the Editor, nor what a script has registered."""
+    """Whether another process could open `env`. The Editor and a script's own ids stay here."""
     kind, (prefix, _, name) = kind_of(env), str(env).partition(":")
     if prefix == "gym" and ":" not in name:
         from gymnasium import registry
@@ -34,13 +34,13 @@ def opens_anywhere(env: str | None) -> bool:
 
 
 def for_scoring(settings: EnvSettings, episodes: int) -> EnvSettings:
-    """The copies and workers with which to score so many episodes.
+    """The settings, with the numbers of copies and workers for evaluating `episodes` episodes.
 
-    Only lone agents get more than one copy. Scoring counts the first episodes to begin, and across
-    copies of a game those would all be the first player's.
+    Only a single-agent environment gets more than one copy. Evaluation counts the first episodes to
+    begin, and across copies of a game those would all be the first player's.
 
-    These copies mostly idle, so they get workers only if they prove slow. A process for each copy
-    is kept, though, since some environments cannot share one.
+    These copies are mostly idle, so they get workers only if they prove slow. But if training has a
+    process for each copy, so does evaluation, since some environments cannot share a process.
     """
     kind = kind_of(settings.env)
     copies = min(settings.num_envs, episodes) if kind.is_single_agent else 1
@@ -67,7 +67,10 @@ def how_to_use_more_cores(settings: EnvSettings) -> str | None:
 def open_environment(
     settings: RunSettings, *, log_folder: Path | None = None, side_channels: Sequence[Any] = ()
 ) -> Environment:
-    """The settings must hold a drawn seed. Only Unity uses `log_folder` and `side_channels`."""
+    """Open the environment that the settings name. Their seed must not be -1 any more.
+
+    Only Unity uses `log_folder` and `side_channels`.
+    """
     chosen, kind = settings.env_settings, kind_of(settings.env_settings.env)
     if chosen.agents and not kind.takes_roles:
         raise UsageError(
@@ -105,7 +108,7 @@ def open_environment(
 
 
 def refuse_likely_typo(env: str) -> None:
-    """Stop at a name that leads to no file and looks like another kind of environment."""
+    """Refuse a build's path that leads to no file and looks like another kind of environment."""
     path = Path(env)
     if path.exists() or any(path.parent.glob(f"{glob.escape(path.name)}.*")):  # as in Game.exe
         return

@@ -33,7 +33,7 @@ _DEEPEST_WRAPPING = 100
 
 @cache
 def warn_once(message: str) -> None:
-    """The copies for training and for evaluation would each give the same warning."""
+    """Log a warning once in this process, however many copies of the environment cause it."""
     logger.warning(message)
 
 
@@ -45,6 +45,10 @@ class ForeignMasks:
         self.is_settled = not mask_size  # true once there is nothing more to look for
         self._place = next(_mask_attributes(env), None)
         self._looks = 0
+
+    def note_action_mask(self) -> None:
+        """Stop looking, since the environment has given an `action_mask`."""
+        self.is_settled = True
 
     def look(self, observations: Sequence[Any], infos: Sequence[Any]) -> None:
         """Look at a batch that came without an `action_mask`."""

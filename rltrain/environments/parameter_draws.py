@@ -1,4 +1,4 @@
-"""Drawing environment parameters for environments that, unlike Unity, do not draw their own."""
+"""Draws environment parameters for environments that, unlike Unity, do not draw their own."""
 
 from collections.abc import Mapping
 from typing import assert_never
@@ -16,7 +16,7 @@ from rltrain.seeds import derive_seed
 
 
 class ParameterDraws:
-    """One copy's parameters. Each has a stream of its own, so none disturbs another."""
+    """Draws one copy's parameters, each from a random generator of its own."""
 
     def __init__(self, run_seed: int, copy: int) -> None:
         self._run_seed, self._copy = run_seed, copy

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces as sensors and actions, converted a batch at a time.
+"""Converts between Gymnasium's spaces and rltrain's observations and actions, a batch at a time.
 
 A nested space is a list of leaves, each found by a path of keys and positions. Leaves are plain
 data, so an exported model can carry the very description that training used.
@@ -32,7 +32,7 @@ Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
 class Spaces:
-    """One behaviour's spaces.
+    """One behaviour's observation and action spaces, with the spec that they amount to.
 
     `owner` names the environment in messages, and `env` is searched for another library's mask.
     """
@@ -97,7 +97,7 @@ class Spaces:
             if not self._foreign_masks.is_settled:
                 self._foreign_masks.look(batch, infos)
             return None
-        self._foreign_masks.is_settled = True
+        self._foreign_masks.note_action_mask()
         if not np.logical_or.reduceat(masks, self._branch_starts, 1).all():
             raise RunError(
                 f"{self._owner} gave an {MASK_KEY} that forbids every choice of an action. "
@@ -153,9 +153,9 @@ class _Sensor:
                 values = np.array(batch, self._dtype)
                 self._warn_if_changed(given, values)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise self._misfit(f"cannot be read ({type(error).__name__}: {error})") from error
+            raise self._mismatch(f"cannot be read ({type(error).__name__}: {error})") from error
         if values.shape[1:] != self._shape:
-            raise self._misfit(f"has shape {values.shape[1:]} in place of {self._shape}")
+            raise self._mismatch(f"has shape {values.shape[1:]} in place of {self._shape}")
 
         if self._encoding == "one_hot":
             return self._one_hot(values.reshape(len(batch), -1) - self._starts)
@@ -164,7 +164,7 @@ class _Sensor:
         return values if self._shape == self.spec.shape else values.reshape(-1, *self.spec.shape)
 
     def _warn_if_changed(self, given: Array, values: Array) -> None:
-        """Warn, and do not refuse, since an agent may learn from what is left."""
+        """Warn if the conversion lost values. An agent may still learn, so this is no error."""
         if given.dtype.kind not in "iuf" or np.array_equal(given, values):
             return
         self._may_lose_values = False
@@ -180,12 +180,12 @@ class _Sensor:
 
     def _one_hot(self, choices: Array) -> Array:
         if ((choices < 0) | (choices >= self._sizes)).any():
-            raise self._misfit("is out of range")
+            raise self._mismatch("is out of range")
         vectors = np.zeros((len(choices), *self.spec.shape), np.float32)
         vectors[np.arange(len(choices))[:, None], choices + self._offsets] = 1
         return vectors
 
-    def _misfit(self, fault: str) -> RunError:
+    def _mismatch(self, fault: str) -> RunError:
         return RunError(
             f"{self._owner}: {self.spec.name} {fault}. "
             f"Make `reset` and `step` return what the observation space declares: {self._space}."
@@ -202,7 +202,7 @@ class _Sensor:
 
 
 class _Range:
-    """A Box in an action space, steered by some of the continuous actions."""
+    """A Box in an action space, whose values come from some of the continuous actions."""
 
     def __init__(self, path: Keys, space: Box[Any], first: int, owner: str) -> None:
         self._path, self._space = path, space
@@ -240,7 +240,7 @@ class _Range:
 
 
 class _Choice:
-    """A discrete leaf of an action space, steered by some of the branches."""
+    """A discrete leaf of an action space, whose values come from some of the branches."""
 
     def __init__(self, path: Keys, space: Countable, first: int) -> None:
         self._path, self._space = path, space

@@ -1,4 +1,4 @@
-"""Reading what `reset` and `step` of a Gymnasium or PettingZoo environment return."""
+"""Reads what `reset` and `step` of a Gymnasium or PettingZoo environment return."""
 
 import reprlib
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ class UnreadableResult(Exception):
 
 
 def read_reward(value: Any) -> float:
-    """A number, or an array, tensor or list of one number."""
+    """Read a reward, given as a number or as an array, tensor or list of one number."""
     if isinstance(value, float):
         return value
     try:
@@ -30,7 +30,7 @@ def read_reward(value: Any) -> float:
 
 
 def read_flag(name: str, value: Any) -> bool:
-    """`terminated` or `truncated`: a bool or a number, or an array, tensor or list of one."""
+    """Read `terminated` or `truncated`: a bool, a number, or an array, tensor or list of one."""
     if isinstance(value, _BOOLS):
         return bool(value)
     if value is None or (isinstance(value, dict | list | tuple | str) and not value):
@@ -57,7 +57,7 @@ def read_info(info: Any) -> Any:
 
 
 def read_by_agent(name: str, values: Any) -> Any:
-    """One of the results of a parallel PettingZoo environment."""
+    """Check that a result of a parallel PettingZoo environment is a dict by agent."""
     if not hasattr(values, "get"):
         raise UnreadableResult(
             f"{name} is {_describe(values)}, but must be a dict with an entry for each agent."

@@ -1,4 +1,4 @@
-"""Importing a user's environment, and telling them where it failed."""
+"""Imports a user's environment, and builds the errors that show where it failed."""
 
 import importlib
 import inspect
@@ -65,7 +65,7 @@ def _absent(name: str, owner: str) -> UsageError:
 def start_failure(
     owner: str, error: BaseException, keywords: Mapping[str, Any], find_maker: Callable[[], Any]
 ) -> RltrainError:
-    """Why an environment could not be made, which is often one of its keywords."""
+    """The error for an environment that could not be created, often because of a keyword."""
     unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
     if isinstance(error, TypeError) and unknown and unknown[1] in keywords:
         known = [
@@ -82,7 +82,7 @@ def start_failure(
 
 
 def close_all(envs: list[Any], owner: str) -> None:
-    """Close and remove each of them."""
+    """Close each environment, and remove it from the list."""
     while envs:
         try:
             envs.pop().close()
@@ -100,7 +100,7 @@ def users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
 
 
 def failure(owner: str, when: str, error: BaseException) -> RunError:
-    """The error as the environment's author needs it: with their frames and without ours."""
+    """An error whose traceback shows the environment's frames, and none of rltrain's."""
     report = traceback.TracebackException.from_exception(error)
     hint = _RESULTS_HINT if _failed_to_unpack_results(error, report.stack) else ""
     report.stack = users_frames(report.stack)

@@ -1,1 +1,1 @@
-"""Other processes, which never outlive this one."""
+"""Child processes, which never outlive this one, and this process's own limits and signals."""

@@ -13,7 +13,7 @@ PROCESS = Path("/proc/self")
 
 
 def memory_quota() -> int | None:
-    """In bytes. Version 1 shows the lack of a limit as a huge number."""
+    """The memory limit in bytes. Version 1 shows the lack of a limit as a huge number."""
     quotas = [
         quota
         for folder in _groups("memory")

@@ -33,41 +33,45 @@ _PROGRAM = (
 
 
 class ChildGone(RunError):
-    """The process ended without an answer."""
+    """The child process ended without an answer."""
 
 
 class Child:
-    """Holds `make(*arguments)`, which must have a `close`. Starting it does not wait for it.
+    """A process that holds the object `make(*arguments)`, which must have a `close` method.
 
-    One thread at a time may use it, and any thread may close it.
+    Creating a `Child` does not wait for the process to start. One thread at a time may use it, and
+    any thread may close it.
     """
 
     def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
         # Sent with the first request, since sending a large one waits for the child to start.
-        self._recipe: bytes | None = pickle.dumps((make, arguments))
+        self._pickled_constructor: bytes | None = pickle.dumps((make, arguments))
         self._sending = threading.Lock()
-        self._pipe, theirs = multiprocessing.Pipe()
-        with theirs:
+        self._pipe, childs_end = multiprocessing.Pipe()
+        with childs_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-c", _PROGRAM, str(childs_end.fileno()), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 env={**ONE_THREAD, **os.environ},
                 **guard.IN_OWN_PROCESS_GROUP,
-                **pipes.handing_on(theirs.fileno()),
+                **pipes.popen_keywords(childs_end.fileno()),
             )
         self._poll = pipes.poller(self._pipe)
         self._root = psutil.Process(self._process.pid)
-        self._family: list[psutil.Process] = []
+        self._descendants: list[psutil.Process] = []
         guard.watch(self._process.pid)
 
     def send(self, method: str, *arguments: Any) -> None:
-        """Ask without waiting. If the child is gone, `receive` says so."""
-        request, self._recipe = pickle.dumps((self._recipe, method, arguments)), None
+        """Call a method without waiting for its result. If the child is gone, `receive` says so."""
+        request, self._pickled_constructor = (
+            pickle.dumps((self._pickled_constructor, method, arguments)),
+            None,
+        )
         with self._sending, suppress(OSError):
             self._pipe.send_bytes(request)
 
     def ready(self, timeout: float) -> bool:
-        """Wait so many seconds at most for `receive` to have a result or an error."""
+        """Whether `receive` has a result or an error, after waiting `timeout` seconds at most."""
         with suppress(OSError):  # how Windows tells that the child is gone
             return self._poll(max(timeout, 0))
         return True
@@ -86,25 +90,25 @@ class Child:
         self.send(method, *arguments)
         return self.receive()
 
-    def note_family(self) -> None:
-        """Remember for `close` what it has started, which cannot be found once it has ended."""
-        self._family += guard.family_of(self._root)
+    def remember_descendants(self) -> None:
+        """Note the child's own processes for `close`. They cannot be found once it has ended."""
+        self._descendants += guard.family_of(self._root)
 
-    def dismiss(self) -> None:
-        """Tell it to close its object, so that several children can do so at once."""
-        self.note_family()
+    def ask_to_close(self) -> None:
+        """Tell the child to close its object without waiting, so several can close at once."""
+        self.remember_descendants()
         with self._sending, suppress(OSError):
             self._pipe.send_bytes(b"")
 
-    def close(self, patience: float = 0) -> None:
-        """Give it so many seconds to close its object, then end it and all that it started."""
+    def close(self, timeout: float = 0) -> None:
+        """Give the child `timeout` seconds to close its object, then kill its process tree."""
         try:
-            if patience > 0:  # in a thread, since a child that hangs may have let the pipe fill
-                threading.Thread(target=self.dismiss, daemon=True).start()
+            if timeout > 0:  # in a thread, since a child that hangs may have let the pipe fill
+                threading.Thread(target=self.ask_to_close, daemon=True).start()
                 with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(patience)
+                    self._process.wait(timeout)
         finally:
-            guard.kill(guard.family_of(self._root) + self._family)
+            guard.kill(guard.family_of(self._root) + self._descendants)
         self._process.wait()
 
     def _gone(self) -> ChildGone:
@@ -114,24 +118,26 @@ class Child:
 
 
 def serve() -> None:
-    """The child's side."""
-    pipe = pipes.taken_over(int(sys.argv[1]))
+    """The child's main loop, which answers calls until it is told to close."""
+    pipe = pipes.open_inherited(int(sys.argv[1]))
     del sys.argv[1:]
     protect_streams()
-    os.dup2(sys.stderr.fileno(), 1)  # what it prints is no result
+    os.dup2(sys.stderr.fileno(), 1)  # standard output is kept for the trainer's results
     sys.stdout = sys.stderr
     faulthandler.enable()
     show_logs(debug=False)
     logging.getLogger("rltrain").setLevel(logging.WARNING)
 
-    held = recipe = None
+    held = constructor = None
     with suppress(EOFError, OSError):  # the trainer is gone
         while request := pipe.recv_bytes():
             try:
-                first_recipe, method, arguments = pickle.loads(request)
+                sent_constructor, method, arguments = pickle.loads(request)
                 if held is None:
-                    make, making = pickle.loads(recipe := recipe or first_recipe)
-                    held = make(*making)
+                    make, make_arguments = pickle.loads(
+                        constructor := constructor or sent_constructor
+                    )
+                    held = make(*make_arguments)
                 answer = pickle.dumps((getattr(held, method)(*arguments), None))
             except RltrainError as error:
                 answer = pickle.dumps((None, error))

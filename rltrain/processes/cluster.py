@@ -1,4 +1,4 @@
-"""Children on the nodes of a Ray cluster. Nothing else in the package imports Ray."""
+"""Child processes on the nodes of a Ray cluster. Nothing else in the package imports Ray."""
 
 import logging
 import pickle
@@ -16,7 +16,7 @@ HOW_TO_START = "Give the HOST:PORT that `ray start --head` printed, or `auto` on
 
 
 class NodeLost(ChildGone):
-    """The machine went away, through no fault of the child."""
+    """The child's machine left the cluster, through no fault of the child."""
 
 
 class Cluster:
@@ -44,9 +44,9 @@ class Cluster:
     def cpus(self) -> int:
         return int(self._ray.cluster_resources().get("CPU", 0))
 
-    def child(self, make: Callable[..., Any], *arguments: Any) -> "DistantChild":
-        """It takes one of the cluster's CPUs, and starts once one is free."""
-        return DistantChild(self._ray, pickle.dumps((make, arguments)))
+    def child(self, make: Callable[..., Any], *arguments: Any) -> "RemoteChild":
+        """Start a child, which takes one of the cluster's CPUs as soon as one is free."""
+        return RemoteChild(self._ray, pickle.dumps((make, arguments)))
 
     def __enter__(self) -> Self:
         return self
@@ -55,14 +55,17 @@ class Cluster:
         self._ray.shutdown()
 
 
-class DistantChild:
-    """A `Child` of a Ray actor, so that a crash of its own is told from the loss of its node."""
+class RemoteChild:
+    """A `Child` on a node of the cluster.
 
-    def __init__(self, ray: Any, recipe: bytes) -> None:
+    It runs as a child of a Ray actor, so that its crash can be told from the loss of its node.
+    """
+
+    def __init__(self, ray: Any, constructor: bytes) -> None:
         self._ray = ray
-        keeper = ray.remote(num_cpus=1, max_concurrency=2, scheduling_strategy="SPREAD")(_Keeper)
-        self._keeper = keeper.remote(recipe)
-        self._placed = self._keeper.is_there.remote()
+        as_actor = ray.remote(num_cpus=1, max_concurrency=2, scheduling_strategy="SPREAD")
+        self._actor = as_actor(_NodeActor).remote(constructor)
+        self._placed = self._actor.ping.remote()
 
     @property
     def is_queued(self) -> bool:
@@ -70,7 +73,7 @@ class DistantChild:
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:
-            answer = self._ray.get(self._keeper.call.remote(method, pickle.dumps(arguments)))
+            answer = self._ray.get(self._actor.call.remote(method, pickle.dumps(arguments)))
         except self._ray.exceptions.RayTaskError as error:
             raise RltrainError(f"A node cannot run rltrain. Install it there.\n{error}") from None
         except self._ray.exceptions.OutOfMemoryError as error:
@@ -83,20 +86,20 @@ class DistantChild:
             raise answer
         return pickle.loads(answer)
 
-    def close(self, patience: float = 0) -> None:
+    def close(self, timeout: float = 0) -> None:
         with suppress(self._ray.exceptions.RayError):
-            self._ray.get(self._keeper.close.remote(patience), timeout=patience + 1)
-        self._ray.kill(self._keeper)
+            self._ray.get(self._actor.close.remote(timeout), timeout=timeout + 1)
+        self._ray.kill(self._actor)
 
 
-class _Keeper:
-    """Passes bytes on unread, since reading them would import torch a second time."""
+class _NodeActor:
+    """The Ray actor. It passes pickles on unread, since reading them would import torch."""
 
-    def __init__(self, recipe: bytes) -> None:
-        self._child = Child(_Unpacker, recipe)
+    def __init__(self, constructor: bytes) -> None:
+        self._child = Child(_Unpacker, constructor)
 
-    def is_there(self) -> None:
-        """Ray answers once it has found a CPU."""
+    def ping(self) -> None:
+        """Does nothing. Its answer shows that Ray has found a CPU for the actor."""
 
     def call(self, method: str, arguments: bytes) -> bytes | RltrainError:
         try:
@@ -104,13 +107,15 @@ class _Keeper:
         except RltrainError as error:
             return error
 
-    def close(self, patience: float) -> None:
-        self._child.close(patience)
+    def close(self, timeout: float) -> None:
+        self._child.close(timeout)
 
 
 class _Unpacker:
-    def __init__(self, recipe: bytes) -> None:
-        make, arguments = pickle.loads(recipe)
+    """Holds the object in the child, and unpickles the calls that the actor has passed on."""
+
+    def __init__(self, constructor: bytes) -> None:
+        make, arguments = pickle.loads(constructor)
         self._held = make(*arguments)
 
     def call(self, method: str, arguments: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Ends builds and workers. Run as a script, it ends those that a killed trainer leaves behind.
+"""Kills builds and workers. As a script, it kills those that a killed trainer leaves behind.
 
 The script reads process ids until its input closes, which happens however the trainer ends.
 """
@@ -24,12 +24,12 @@ IN_OWN_PROCESS_GROUP: dict[str, Any] = {
 OUT_OF_REACH_OF_CTRL_C: dict[str, Any] = IN_OWN_PROCESS_GROUP | {
     "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),
 }
-_telling = threading.Lock()
+_input_lock = threading.Lock()
 
 
 def watch(pid: int) -> None:
-    """See that a process does not outlive this one."""
-    with _telling, suppress(OSError):  # training can do without a guard that someone has ended
+    """Have the guard process kill `pid` once this process has ended."""
+    with _input_lock, suppress(OSError):  # training can do without a guard that someone has ended
         _guard_input().write(b"%d\n" % pid)
 
 

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and its like into a request that the loop can honour at a safe moment."""
+"""Turns Ctrl-C and similar signals into a request to stop, which the loop reads when it is safe."""
 
 import ctypes
 import signal
@@ -15,7 +15,7 @@ CTRL_CLOSE_EVENT = 2
 
 
 class StopRequest(threading.Event):
-    """Set by the first signal. A second Ctrl-C interrupts whatever is running, except a save."""
+    """An event that the first signal sets. A second Ctrl-C interrupts anything but a save."""
 
     _interruptible = True
 

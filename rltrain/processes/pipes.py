@@ -1,6 +1,6 @@
-"""A `multiprocessing.Pipe` to another program, in each system's way.
+"""Passes one end of a `multiprocessing.Pipe` to a child process, on Windows and elsewhere.
 
-The program keeps its end from its own children, who would otherwise hide its death.
+The child keeps that end from its own children. If they held it open, its death would go unnoticed.
 """
 
 import os
@@ -13,25 +13,25 @@ from typing import Any
 
 if sys.platform == "win32":
 
-    def handing_on(handle: int) -> dict[str, Any]:
-        """Keywords for `Popen`."""
+    def popen_keywords(handle: int) -> dict[str, Any]:
+        """The keywords with which `Popen` lets the child inherit the handle."""
         os.set_handle_inheritable(handle, True)
         return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
 
-    def taken_over(handle: int) -> connection.PipeConnection:
+    def open_inherited(handle: int) -> connection.PipeConnection:
         os.set_handle_inheritable(handle, False)
         return connection.PipeConnection(handle)
 
     def poller(pipe: connection.PipeConnection) -> Callable[[float], bool]:
-        """Waits so many seconds at most for the pipe to be readable."""
+        """A function that waits a given number of seconds at most for the pipe to be readable."""
         return pipe.poll
 
 else:
 
-    def handing_on(handle: int) -> dict[str, Any]:
+    def popen_keywords(handle: int) -> dict[str, Any]:
         return {"pass_fds": [handle]}
 
-    def taken_over(handle: int) -> connection.Connection:
+    def open_inherited(handle: int) -> connection.Connection:
         os.set_inheritable(handle, False)
         pipe = connection.Connection(handle)
         os.register_at_fork(after_in_child=pipe.close)

@@ -1,4 +1,4 @@
-"""How much memory this process may use, and refusing what would not fit before it is allocated."""
+"""The memory and the cores that this process may use, and a check that an allocation will fit."""
 
 import math
 import sys
@@ -11,6 +11,8 @@ from rltrain.processes.cgroups import core_quota, memory_quota
 
 
 class Limit(NamedTuple):
+    """A limit on memory, with the words that explain it in a message."""
+
     size: int  # bytes
     wording: str  # with {} where the size goes
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from rltrain.config.loading import shifted, with_seeds
+from rltrain.config.loading import with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
@@ -18,6 +18,7 @@ from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
 from rltrain.outputs.folder import claim_folder
 from rltrain.processes.interrupts import stop_requests
+from rltrain.seeds import shifted
 from rltrain.training.advice import Advisor
 from rltrain.training.build import build_trainer
 from rltrain.training.checkpointing.checkpointer import Checkpointer

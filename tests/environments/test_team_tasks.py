@@ -12,14 +12,14 @@ from tests.environments.test_builtin import cues, follower, returns
 
 
 @pytest.mark.parametrize(
-    ("behaviors", "cast"),
+    ("behaviors", "members"),
     [(["A"], {("A", 0), ("A", 1)}), (["A", "B"], {("A", 0), ("B", 1)})],
 )
-def test_simple_deals_its_behaviors_out_to_teams(behaviors, cast):
+def test_simple_shares_its_behaviors_among_teams(behaviors, members):
     environment = opened("builtin:simple", behaviors=behaviors, teams=2)
     batches = list(play(environment, follower(environment), 11))
-    assert {steps[:2] for steps in batches} == cast
-    for member in cast:
+    assert {steps[:2] for steps in batches} == members
+    for member in members:
         own = [steps for steps in batches if steps[:2] == member]
         assert episodes(own) == [(approx(1.02), 5, False)] * 2
 
@@ -131,7 +131,7 @@ def test_the_duel_is_zero_sum_and_goes_to_the_more_skilful():
 
 
 @pytest.mark.parametrize(
-    ("task", "keywords", "casts"),
+    ("task", "keywords", "agents_by_behavior"),
     [
         ("group", {}, {"Group": {"walker_0": 0, "walker_1": 1}}),
         ("sacrifice", {}, {"Sacrifice": {"member_0": 0, "member_1": 1, "member_2": 2}}),
@@ -140,13 +140,15 @@ def test_the_duel_is_zero_sum_and_goes_to_the_more_skilful():
     ],
 )
 @pytest.mark.parametrize("limit", [1, 2])
-def test_a_fixed_cast_is_named_and_obeys_the_time_limit(task, keywords, casts, limit):
+def test_fixed_agents_are_named_and_obey_the_time_limit(task, keywords, agents_by_behavior, limit):
     environment = opened(f"builtin:{task}", max_episode_steps=limit, **keywords)
-    assert {name: spec.metadata["agents"] for name, spec in environment.specs.items()} == casts
+    assert {
+        name: spec.metadata["agents"] for name, spec in environment.specs.items()
+    } == agents_by_behavior
     actions = next(iter(environment.specs.values())).actions
     batches = list(play(environment, lambda asked: Actions.zeros(actions, len(asked.agent)), 40))
-    for name, cast in casts.items():
+    for name, members in agents_by_behavior.items():
         own = [steps for steps in batches if steps.behavior == name]
-        assert {agent for steps in own for agent in steps.decisions.agent} == set(cast.values())
+        assert {agent for steps in own for agent in steps.decisions.agent} == set(members.values())
     found = episodes(batches)
     assert len(found) > 10 and {episode[1:] for episode in found} == {(limit, True)}

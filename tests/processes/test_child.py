@@ -2,7 +2,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 
 import psutil
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from rltrain.errors import RunError, UsageError
 from rltrain.processes.child import Child, ChildGone
 from tests.processes.held import Held
+from tests.processes.waiting import assert_ends
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def test_results_and_errors_come_in_order(tmp_path, capfd):
             child.receive()
         assert not child.ready(0)
         assert child.call("echo", b"x" * 10**6) == b"x" * 10**6
-        child.close(patience=60)
+        child.close(timeout=60)
     assert (tmp_path / "closed").exists()
     assert capfd.readouterr() == ("", "a remark" + os.linesep)
 
@@ -61,15 +62,14 @@ def test_its_end_is_noticed_although_a_program_of_its_own_runs_on(child):
         program.kill()
 
 
-@pytest.mark.parametrize("patience", [0, 0.1])
-def test_closing_ends_another_threads_call_and_the_childs_programs(child, patience, tmp_path):
+@pytest.mark.parametrize("timeout", [0, 0.1])
+def test_closing_ends_another_threads_call_and_the_childs_programs(child, timeout, tmp_path):
     program = psutil.Process(child.call("start_program"))
     child.send("hang")
     with ThreadPoolExecutor() as pool:
         call = pool.submit(child.call, "echo", b"x" * 10**7)  # more than the pipe holds
         while not (tmp_path / "hanging").exists():
             time.sleep(0.01)
-        child.close(patience)
+        child.close(timeout)
         assert isinstance(call.exception(), ChildGone)
-    with suppress(psutil.NoSuchProcess):
-        assert not psutil.wait_procs([program], 1)[1] or program.status() == psutil.STATUS_ZOMBIE
+    assert_ends(program.pid)

@@ -14,7 +14,9 @@ class Moody(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, fault=None, marker=None, always=False, at=100):
+    def __init__(self, fault=None, marker=None, always=False, at=100, directory=None):
+        if directory:
+            os.chdir(directory)
         self.at = at
         self.fault, self.marker, self.always, self.steps = fault, marker, always, 0
 

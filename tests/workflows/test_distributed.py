@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -20,6 +21,8 @@ from rltrain.training.distributed.worker import WorkerTrainer
 from rltrain.training.self_play import Snapshot
 from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.workflows.evaluate import evaluate
+from tests.processes.waiting import ManualClock
+from tests.rewards.experts import walk_expert
 from tests.support import Crowd, algorithm_for, spec_of
 from tests.workflows.moody import PRIZES
 from tests.workflows.runs import Run, behavior
@@ -70,9 +73,9 @@ def test_a3c_with_one_worker_equals_a2c(tmp_path):
 
 def test_workers_move_one_set_of_weights_with_one_optimizer_state(tmp_path):
     main, first, second, alone = (algorithm_for(spec_of(), trainer_type="a3c") for _ in range(4))
-    shared_weights = SharedWeights(main, tmp_path / "commons")
+    shared_weights = SharedWeights(main, tmp_path / "weights")
     for worker in (first, second):
-        SharedWeights(worker, tmp_path / "commons").join()
+        SharedWeights(worker, tmp_path / "weights").join()
     gradients = torch.randn(2, len(main.optimizer.flat))
     for worker, gradient in zip((first, second), gradients, strict=True):
         worker.optimizer.apply_gradient(gradient, 0.1)
@@ -82,6 +85,32 @@ def test_workers_move_one_set_of_weights_with_one_optimizer_state(tmp_path):
     for each in (main, second):
         torch.testing.assert_close(each.state_dict(), alone.state_dict(), rtol=0, atol=0)
     assert not first.optimizer.flat.equal(alone.optimizer.flat)  # it plays on with its own copy
+
+
+def test_a_worker_finds_its_demo_after_its_environment_changes_directory(tmp_path, monkeypatch):
+    (assets := tmp_path / "assets").mkdir()
+    walk_expert(tmp_path / "expert.demo", episodes=2, branches=1)
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    monkeypatch.chdir(tmp_path)
+    run = with_trainer(Run(tmp_path, env=MOODY, directory=str(assets)), "a3c", {"batch_size": 8}, 1)
+    found = run.train(reward_signals={"gail": {"demo_path": "expert.demo"}})["behaviors"]["A"]
+    assert found["gradient_steps"]
+
+
+def test_a_replacement_starts_in_the_directory_in_which_the_run_began(
+    tmp_path, threads, monkeypatch
+):
+    started_in, open_worker = [], launch.open_worker
+
+    def note_directory(*arguments):
+        started_in.append(Path.cwd())
+        return open_worker(*arguments)
+
+    monkeypatch.setattr(launch, "open_worker", note_directory)
+    # The environment for evaluation changes the directory of the learner's process.
+    evaluation = {"interval": 20, "episodes": 1, "env_kwargs": {"directory": str(tmp_path)}}
+    moody(tmp_path, "raise").train(evaluation=evaluation)
+    assert started_in == [Path.cwd()] * 2
 
 
 def test_each_apex_actor_explores_at_its_own_fixed_rate():
@@ -155,7 +184,7 @@ def test_a_thread_plays_with_weights_that_are_a_bounded_number_of_steps_old(tmp_
     monkeypatch.setattr(WorkerTrainer, "begin", note)
     run = Run(tmp_path, env=MOODY)
     found = run.train(threaded=True, max_steps=400)["behaviors"]["A"]
-    assert max(lags) == 10  # one stretch ahead of the learner, a quarter of the buffer
+    assert max(lags) == 10  # one rollout ahead of the learner, a quarter of the buffer
     assert found["gradient_steps"] >= 14
     assert (found["steps"], found["episodes"], found["mean_reward"]) == (400, 100, 1)
 
@@ -237,7 +266,7 @@ def test_a_failing_actor_shows_its_traceback_and_is_replaced_within_limits(
         moody(tmp_path, "raise", always=True).train(force=True)
 
 
-def test_an_actor_that_fails_in_its_first_stretch_is_replaced(tmp_path, threads):
+def test_an_actor_that_fails_in_its_first_rollout_is_replaced(tmp_path, threads):
     assert moody(tmp_path, "raise", at=3).train()["stopped_because"] == "max_steps"
 
 
@@ -269,7 +298,9 @@ def test_ppos_buffer_size_is_pointed_out_once_it_is_a_replay_buffers(caplog):
     assert "all of the replay, usually 100000" in caplog.text
 
 
-def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):
+def test_an_actor_that_hangs_is_replaced(tmp_path, caplog, monkeypatch):
+    clock = ManualClock(monkeypatch)
+    clock.run_while(lambda: (tmp_path / "failed").exists() and "It hangs" not in caplog.text)
     found = moody(tmp_path, "hang").train({"env_settings.timeout_wait": 1})["behaviors"]["A"]
     assert found["steps"] >= 200
     assert "It hangs" in caplog.text
@@ -277,11 +308,12 @@ def test_an_actor_that_hangs_is_replaced(tmp_path, caplog):
 
 def test_an_actor_that_hangs_as_it_starts_ends_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "TIME_TO_START", 0)
+    ManualClock(monkeypatch).run_while(lambda: True)
     with pytest.raises(RunError, match=r"could not start\. It hangs"):
         moody(tmp_path, "never start").train({"env_settings.timeout_wait": 1})
 
 
-def test_a_learner_of_fresh_steps_is_refused_beside_one_with_workers():
+def test_an_on_policy_learner_is_refused_beside_one_with_workers():
     with pytest.raises(UsageError, match="another behaviour has workers"):
         load_settings(
             {

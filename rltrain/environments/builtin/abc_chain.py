@@ -20,6 +20,8 @@ AGENT = 0
 
 
 class ABCChain(Task):
+    """`builtin:abc`, which tests that a learner finds a fixed sequence of actions."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "size": whole_number(2, 2, 1000),
         "continuous": switch(False),

@@ -1,7 +1,8 @@
 """Agents that join, leave, fall silent and decide at different times, as in a Unity scene.
 
-An agent answers a few cues, each 1 or -1 and its own. The pay for an answer, plus or minus one
-share, comes with that agent's next report, so nothing is learnt if it reaches another.
+An agent answers a few cues, each 1 or -1 and its own. An answer earns plus or minus 1 / (the
+episode's number of answers). That reward comes with the agent's next report, so nothing is learnt
+if it reaches another agent.
 The best return is 1, and chance earns 0.
 """
 
@@ -23,12 +24,14 @@ SILENCE_CHANCE = 0.03
 CUT_OFF_CHANCE = 0.3
 REUSE_CHANCE = 0.5  # that a newcomer takes the id of the agent that left
 AT_ONCE_CHANCE = 0.5  # that it arrives in the same step
-STILLBORN_CHANCE = 0.2  # that a later one ends before it ever decides
-STILLBORN_REWARD = -10.0  # belongs to no episode, and spoils any that it leaks into
+EARLY_END_CHANCE = 0.2  # that a later one ends before it ever decides
+EARLY_END_REWARD = -10.0  # belongs to no episode, and spoils any that it leaks into
 
 
 @define
 class CrowdAgent:
+    """The state of one agent."""
+
     answers: int  # that it will give in all
     answered: int = 0
     cue: int = 0
@@ -36,6 +39,8 @@ class CrowdAgent:
 
 
 class Crowd(Task):
+    """`builtin:crowd`, which tests that each reward reaches the agent that earned it."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "agents": whole_number(8, 1, 10_000),
         "continuous": switch(False),
@@ -71,8 +76,8 @@ class Crowd(Task):
         if self._happens(AT_ONCE_CHANCE):
             yield self._report(newcomer)
             return
-        if self._happens(STILLBORN_CHANCE):
-            member.answers, member.owed = 0, STILLBORN_REWARD
+        if self._happens(EARLY_END_CHANCE):
+            member.answers, member.owed = 0, EARLY_END_REWARD
         self._schedule(newcomer)
 
     def _report(self, agent: int) -> AgentReport:

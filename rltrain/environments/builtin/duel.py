@@ -19,6 +19,8 @@ SMALLEST_PILE, LARGEST_PILE = 5, 11
 
 
 class Duel(Task):
+    """`builtin:duel`, which tests self-play."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "asymmetric": switch(False),
         "continuous": switch(False),

@@ -43,6 +43,8 @@ TASKS: dict[str, type[Task]] = {
 
 
 class BuiltinEnvironment(Lockstep):
+    """The environment `builtin:NAME`, with one task for each of the `copies`."""
+
     def __init__(
         self,
         name: str,
@@ -99,11 +101,7 @@ class BuiltinEnvironment(Lockstep):
         """A built-in task holds nothing to release."""
 
     def _take_statistics(self) -> list[Statistic]:
-        statistics = []
-        for task in self._tasks.values():
-            statistics += task.statistics
-            task.statistics.clear()
-        return statistics
+        return [each for task in self._tasks.values() for each in task.take_statistics()]
 
     def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:
         return tuple(
@@ -116,9 +114,9 @@ class BuiltinEnvironment(Lockstep):
         return np.array([report.mask or everything for report in reports], bool)
 
     def _steps(self, reports: Mapping[int, Iterable[AgentReport]]) -> list[Steps]:
-        return self._batch(chain(*map(self._with_turnover, reports, reports.values())))
+        return self._batch(chain(*map(self._with_replacements, reports, reports.values())))
 
-    def _with_turnover(self, copy: int, reports: Iterable[AgentReport]) -> Iterator[Row]:
+    def _with_replacements(self, copy: int, reports: Iterable[AgentReport]) -> Iterator[Row]:
         """Cut off episodes at the time limit, and let the task replace the agents that leave."""
         for report in list(reports):  # so that the task has finished its step before `replace`
             age = self._ages.pop((copy, report.agent), 0)
@@ -128,7 +126,7 @@ class BuiltinEnvironment(Lockstep):
             if report.kind == "decision":
                 self._ages[copy, report.agent] = age + 1
             else:
-                yield from self._with_turnover(copy, self._tasks[copy].replace(report.agent))
+                yield from self._with_replacements(copy, self._tasks[copy].replace(report.agent))
 
 
 def _complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

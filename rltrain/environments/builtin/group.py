@@ -19,6 +19,8 @@ AGENTS = {"walker_0": 0, "walker_1": 1}
 
 
 class Group(Simple):
+    """`builtin:group`, which tests group rewards."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         name: each for name, each in Simple.KEYWORDS.items() if name not in ("behaviors", "teams")
     }

@@ -20,6 +20,8 @@ EPISODE_STEPS = 10
 
 
 class Masks(Task):
+    """`builtin:masks`, which tests action masks."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "branch_sizes": list_of((3, 4, 5), whole_number(None, 3, 100), 1, 100),
     }

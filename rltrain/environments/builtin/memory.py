@@ -8,6 +8,8 @@ from rltrain.environments.builtin.task import Keyword, switch
 
 
 class Memory(Simple):
+    """`builtin:memory`, which tests recurrent networks."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         **Simple.KEYWORDS,
         "memory": switch(True),

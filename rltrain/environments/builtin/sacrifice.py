@@ -20,6 +20,8 @@ PENALTY = 0.1
 
 
 class Sacrifice(Task):
+    """`builtin:sacrifice`, which tests group rewards that come after an agent has left."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {"continuous": switch(False)}
 
     def specs(self) -> dict[str, BehaviorSpec]:

@@ -29,6 +29,8 @@ _NAME = Keyword(None, "a name", lambda value: isinstance(value, str) and value !
 
 @define
 class Walker:
+    """The state of one agent."""
+
     behavior: str
     team: int
     goal: int
@@ -38,6 +40,8 @@ class Walker:
 
 
 class Simple(Task):
+    """`builtin:simple`, which tests every kind of observation and action."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "continuous": whole_number(None, 0, 100),
         "branches": whole_number(0, 0, 100),
@@ -62,8 +66,8 @@ class Simple(Task):
         self._ids = itertools.count()
         self._walkers: dict[int, Walker] = {}
         behaviors, teams = list(self.specs()), self.keywords["teams"]
-        for seat in range(max(len(behaviors), teams)):
-            yield self._enter(next(self._ids), behaviors[seat % len(behaviors)], seat % teams)
+        for index in range(max(len(behaviors), teams)):
+            yield self._enter(next(self._ids), behaviors[index % len(behaviors)], index % teams)
 
     def step(self, actions: Mapping[int, Action]) -> Iterator[AgentReport]:
         for agent, action in actions.items():

@@ -1,7 +1,7 @@
 """Find the way out of a spiral corridor, with nothing to gain before the exit.
 
 The agent sees which cell it is in, and steps north, east, south or west. A wall stops it. The
-corridor turns every way, so no liking for one direction leads out. Only the exit ends an episode,
+corridor turns every way, so no single direction leads out. Only the exit ends an episode,
 which leaves an intrinsic reward nothing to gain by dying; any other is cut off.
 Each cell outwards costs a little, which the way back or the exit refunds. Without that, PPO scales
 its critic's errors up into advantages, and they lead it out on some seeds as curiosity would.
@@ -22,7 +22,7 @@ BEHAVIOR = "Sparse"
 AGENT = 0
 NORTH, EAST, SOUTH, WEST = range(4)
 STEPS_PER_CELL = 2  # the time limit
-TOLL = 0.002
+COST_PER_CELL = 0.002
 LONGEST = 1000
 
 
@@ -36,6 +36,8 @@ WAY_ON = tuple(itertools.islice(_spiral(), LONGEST))
 
 
 class Sparse(Task):
+    """`builtin:sparse`, which tests exploration."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]] = {
         "length": whole_number(24, 1, LONGEST),
         "continuous": switch(False),
@@ -65,7 +67,7 @@ class Sparse(Task):
         return self.start()
 
     def _earned(self) -> float:
-        return 1.0 if self._cell == self.keywords["length"] else -TOLL * self._cell
+        return 1.0 if self._cell == self.keywords["length"] else -COST_PER_CELL * self._cell
 
     def _report(self, reward: float) -> AgentReport:
         length = self.keywords["length"]

@@ -13,11 +13,13 @@ from rltrain.specs import ActionSpec, BehaviorSpec, Statistic
 
 
 class Action(NamedTuple):
+    """One agent's action."""
+
     continuous: list[float]
     discrete: list[int]
 
     def choice(self, count: int) -> int:
-        """The answer to `one_of(count, ...)`."""
+        """Which of `count` choices was made, for an action spec from `one_of`."""
         if self.discrete:
             return self.discrete[0]
         return max(math.ceil((self.continuous[0] + 1) / 2 * count) - 1, 0)
@@ -55,6 +57,8 @@ def list_of(default: Sequence[Any], item: Keyword, shortest: int, longest: int) 
 
 
 class Task(ABC):
+    """One copy of a built-in task, which reports each agent's decisions and endings."""
+
     KEYWORDS: ClassVar[Mapping[str, Keyword]]
     PARAMETERS: ClassVar[Sequence[str]] = ()  # the environment parameters that it reads
 
@@ -66,6 +70,10 @@ class Task(ABC):
         self.parameters = parameters
         self.statistics: list[Statistic] = []  # that have yet to be reported
 
+    def take_statistics(self) -> list[Statistic]:
+        statistics, self.statistics = self.statistics, []
+        return statistics
+
     @abstractmethod
     def specs(self) -> dict[str, BehaviorSpec]: ...
 
@@ -75,7 +83,7 @@ class Task(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[int, Action]) -> Iterable[AgentReport]:
-        """Move on, given an action for each agent that asked for one."""
+        """Advance the task, given an action for each agent that asked for one."""
 
     @abstractmethod
     def replace(self, agent: int) -> Iterable[AgentReport]:

@@ -31,7 +31,10 @@ from rltrain.specs import Actions, Array
 
 
 class PettingZooEnvironment(Lockstep):
-    """`copies` are the numbers that these copies have in the whole run."""
+    """Plays one game in each copy, and groups its agents into behaviours, teams and groups.
+
+    `copies` are the numbers that these copies have in the whole run.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class PettingZooEnvironment(Lockstep):
         try:
             for _ in copies:
                 self._envs.append(loading.make(found, keywords, self._name))
-            self._meet_agents(self._envs[0], agents or {})
+            self._read_agents(self._envs[0], agents or {})
         except BaseException:
             self.close()
             raise
@@ -76,14 +79,12 @@ class PettingZooEnvironment(Lockstep):
             game.parameters.update(parameters)
 
     def film(self) -> Camera:
-        first = next(iter(self._games.values()))
-        first.env = camera = Camera(first.env, self._name)
-        return camera
+        return next(iter(self._games.values())).film(self._name)
 
     def close(self) -> None:
         close_all(self._envs, self._name)
 
-    def _meet_agents(self, env: Any, settings: Mapping[str, AgentSettings]) -> None:
+    def _read_agents(self, env: Any, settings: Mapping[str, AgentSettings]) -> None:
         agents = getattr(env, "possible_agents", ())
         if not len(agents):
             raise UsageError(f"{self._name} lists no `possible_agents`. Set them in `__init__`.")
@@ -96,13 +97,13 @@ class PettingZooEnvironment(Lockstep):
         roles = assign_roles(spaces, settings, takes_turns=loading.takes_turns(env))
         self._agents, self._roles = list(agents), dict(zip(agents, roles, strict=True))
 
-        casts: dict[str, dict[str, int]] = defaultdict(dict)
+        ids_by_behavior: dict[str, dict[str, int]] = defaultdict(dict)
         for name, role in zip(spaces, roles, strict=True):
-            casts[role.behavior][name] = role.id
+            ids_by_behavior[role.behavior][name] = role.id
         self._spaces, self.specs = {}, {}
-        for behavior, cast in casts.items():
-            own = Spaces(*spaces[next(iter(cast))], f"{self._name} ({behavior})", env)
-            metadata = {**own.spec.metadata, "agents": cast}
+        for behavior, ids in ids_by_behavior.items():
+            own = Spaces(*spaces[next(iter(ids))], f"{self._name} ({behavior})", env)
+            metadata = {**own.spec.metadata, "agents": ids}
             self._spaces[behavior] = own
             self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
 
@@ -123,7 +124,7 @@ class PettingZooEnvironment(Lockstep):
         return self._spaces[behavior].observations([each.observations for each in reports])
 
     def _masks(self, behavior: str, reports: Sequence[AgentReport]) -> Array:
-        """A mask lies in the observation, or in the info that stands for it in a report."""
+        """Read each mask from the observation or the info. A report's `mask` holds the info."""
         seen, infos = [each.observations for each in reports], [each.mask for each in reports]
         masks = self._spaces[behavior].masks(seen, infos)
         size = self.specs[behavior].actions.mask_size

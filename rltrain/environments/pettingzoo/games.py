@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from rltrain.environments.camera import Camera
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.step_results import (
     read_by_agent,
@@ -20,7 +21,7 @@ class BrokenRule(Exception):
 
 
 class Turn(NamedTuple):
-    """News of one agent, in the order of PettingZoo's `last`."""
+    """An agent, and the five values that PettingZoo's `last` gives for it."""
 
     agent: Hashable
     observation: Any
@@ -39,7 +40,7 @@ class Turn(NamedTuple):
         truncated: Any,
         info: Any,
     ) -> "Turn":
-        """From the environment's own values, which it may write into when it moves on."""
+        """Check and copy the environment's values, since it may overwrite them later."""
         flags = read_flag("terminated", terminated), read_flag("truncated", truncated)
         return cls(agent, snapshot(observation), read_reward(reward), *flags, read_info(info))
 
@@ -49,16 +50,22 @@ class Turn(NamedTuple):
 
 
 class Game(ABC):
+    """Plays one environment, game after game. Subclasses know PettingZoo's two interfaces."""
+
     def __init__(self, env: Any, seed: int, parameters: ParameterDraws, limit: int | None) -> None:
         self.env, self.parameters = env, parameters
         self._unused_seed: int | None = seed
         self._limit = limit  # of any one agent's decisions in a game
         self._possible = set(env.possible_agents)
 
+    def film(self, owner: str) -> Camera:
+        self.env = camera = Camera(self.env, owner)
+        return camera
+
     def start(self) -> list[Turn]:
         self._decisions: Counter[Hashable] = Counter()
         self._playing: dict[Hashable, Any] = {}  # the latest observation of each
-        self._owed: dict[Hashable, float] = {}
+        self._deferred_rewards: dict[Hashable, float] = {}
         seed, self._unused_seed = self._unused_seed, None
         _, asking = self._sort(self._reset(seed, self.parameters.draw() or None))
         if not asking:
@@ -66,11 +73,11 @@ class Game(ABC):
         return list(map(self._ask, asking))
 
     def step(self, actions: Mapping[Hashable, Any]) -> list[Turn]:
-        """Endings, then decisions. A game that is over is followed at once by the next."""
+        """Step, and return endings, then decisions. When a game ends, the next starts at once."""
         endings, asking = self._sort(self._step(actions))
         if any(self._decisions[turn.agent] == self._limit for turn in asking):
             cut, asking = self._sort(
-                turn._replace(truncated=True) for turn in self._everyone(asking)
+                turn._replace(truncated=True) for turn in self._all_turns(asking)
             )
             endings += cut
         if asking:
@@ -92,7 +99,7 @@ class Game(ABC):
             elif turn.agent in self._playing:
                 latest = self._playing.pop(turn.agent)
                 last = latest if turn.observation is None else turn.observation
-                reward = turn.reward + self._owed.pop(turn.agent, 0)
+                reward = turn.reward + self._deferred_rewards.pop(turn.agent, 0)
                 endings.append(turn._replace(observation=last, reward=reward))
         return endings, asking
 
@@ -100,9 +107,9 @@ class Game(ABC):
         agent = turn.agent
         if agent not in self._possible:
             raise BrokenRule(f"{agent!r} is not in `possible_agents`. List every agent there.")
-        reward = turn.reward + self._owed.pop(agent, 0)
+        reward = turn.reward + self._deferred_rewards.pop(agent, 0)
         if agent not in self._playing:  # a first decision carries no reward, so the next turn does
-            self._owed[agent], reward = reward, 0
+            self._deferred_rewards[agent], reward = reward, 0
         self._playing[agent] = turn.observation
         self._decisions[agent] += 1
         return turn._replace(reward=reward)
@@ -114,11 +121,13 @@ class Game(ABC):
     def _step(self, actions: Mapping[Hashable, Any]) -> Iterator[Turn]: ...
 
     @abstractmethod
-    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
-        """Where every agent stands now, given those that want a decision."""
+    def _all_turns(self, asking: list[Turn]) -> Iterable[Turn]:
+        """The current turn of every living agent, given the turns that want a decision."""
 
 
 class ParallelGame(Game):
+    """A `ParallelEnv`, in which all agents act at once."""
+
     def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]:
         observations, infos = self.env.reset(seed=seed, options=options)
         read_by_agent("The first of the two results of `reset`", observations)
@@ -141,11 +150,13 @@ class ParallelGame(Game):
             turn = Turn.read(agent, observation, reward, *flags, infos.get(agent))
             yield turn if turn.is_last or agent in present else turn._replace(terminated=True)
 
-    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
+    def _all_turns(self, asking: list[Turn]) -> Iterable[Turn]:
         return asking
 
 
 class TurnBasedGame(Game):
+    """An `AECEnv`, in which one agent acts at a time."""
+
     def _reset(self, seed: int | None, options: dict[str, float] | None) -> Iterator[Turn]:
         self.env.reset(seed=seed, options=options)
         return self._until_a_decision()
@@ -168,7 +179,7 @@ class TurnBasedGame(Game):
                     "Call `_was_dead_step` for it in `step`."
                 )
 
-    def _everyone(self, asking: list[Turn]) -> Iterable[Turn]:
+    def _all_turns(self, asking: list[Turn]) -> Iterable[Turn]:
         env = self.env
         for agent in env.agents:
             reward = env._cumulative_rewards[agent]  # `last` tells only the selected agent's

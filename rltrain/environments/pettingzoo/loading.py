@@ -1,4 +1,4 @@
-"""Making one PettingZoo environment from the name of its module."""
+"""Creates one PettingZoo environment from the name of its module."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -24,15 +24,18 @@ def find(name: str, owner: str) -> ModuleType:
 
 def make(module: ModuleType, keywords: Mapping[str, Any], owner: str) -> Any:
     try:
-        return _parallel_if_sound(module, keywords)
+        return _make_parallel_if_possible(module, keywords)
     except Exception as error:
         # The functions mostly hand their **kwargs on to the class, `raw_env`.
         makers = (getattr(module, name, None) for name in ("raw_env", "parallel_env", "env"))
         raise start_failure(owner, error, keywords, lambda: next(filter(None, makers))) from error
 
 
-def _parallel_if_sound(module: ModuleType, keywords: Mapping[str, Any]) -> Any:
-    """PettingZoo's converters either refuse a game of turns, or ask everyone at every turn."""
+def _make_parallel_if_possible(module: ModuleType, keywords: Mapping[str, Any]) -> Any:
+    """Create the parallel form of the environment, unless its agents take turns.
+
+    PettingZoo's converters either refuse a turn-based game, or ask every agent at every turn.
+    """
 
     def call(maker: Any) -> Any:
         # The environment may change its arguments, which other copies and the settings share.

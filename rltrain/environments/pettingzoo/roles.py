@@ -14,6 +14,8 @@ from rltrain.errors import UsageError
 
 
 class Role(NamedTuple):
+    """The behaviour, team and group of one agent."""
+
     id: int  # the agent's index in `possible_agents`
     behavior: str
     team: int
@@ -24,13 +26,13 @@ def assign_roles(
     spaces: Mapping[str, Any], settings: Mapping[str, AgentSettings], *, takes_turns: bool
 ) -> list[Role]:
     """`spaces` holds each agent's observation and action spaces, in `possible_agents`' order."""
-    told = _told(spaces, settings)
+    configured = _configured(spaces, settings)
     stems = {name: re.sub(r"[\W_]*\d+$", "", name) or "agent" for name in spaces}
-    behaviors = _behaviors(stems, spaces) | told["behavior"]
-    teams = _teams(stems, takes_turns) | told["team"]
+    behaviors = _behaviors(stems, spaces) | configured["behavior"]
+    teams = _teams(stems, takes_turns) | configured["team"]
     sizes = Counter(teams.values())
     groups = {name: team + 1 if sizes[team] > 1 else 0 for name, team in teams.items()}
-    groups |= told["group"]
+    groups |= configured["group"]
 
     firsts: dict[str, str] = {}
     for name, behavior in behaviors.items():
@@ -45,9 +47,9 @@ def assign_roles(
     ]
 
 
-def _told(names: Collection[str], settings: Mapping[str, AgentSettings]) -> dict[str, Any]:
+def _configured(names: Collection[str], settings: Mapping[str, AgentSettings]) -> dict[str, Any]:
     """What the config says, by setting and then by agent. Later entries win."""
-    told: dict[str, Any] = {field: {} for field in attrs.fields_dict(AgentSettings)}
+    configured: dict[str, Any] = {field: {} for field in attrs.fields_dict(AgentSettings)}
     for pattern, entry in settings.items():
         matches = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
         if not matches:
@@ -55,12 +57,15 @@ def _told(names: Collection[str], settings: Mapping[str, AgentSettings]) -> dict
             raise UsageError(f"env_settings.agents: {pattern!r} matches no agent; {hint}")
         for field, value in attrs.asdict(entry).items():
             if value is not None:
-                told[field] |= dict.fromkeys(matches, value)
-    return told
+                configured[field] |= dict.fromkeys(matches, value)
+    return configured
 
 
 def _behaviors(stems: Mapping[str, str], spaces: Mapping[str, Any]) -> dict[str, str]:
-    """The stem or, where its agents' spaces differ, the name of the first with equal ones."""
+    """Each agent's behaviour, which is its stem: its name without the number at the end.
+
+    If agents of one stem have different spaces, each takes the name of the first with its spaces.
+    """
     kinds: dict[str, list[str]] = {stem: [] for stem in stems.values()}
     firsts = {}
     for name, stem in stems.items():

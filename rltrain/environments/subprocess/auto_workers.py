@@ -1,7 +1,8 @@
-"""Choosing by the clock whether to use workers, which is safe since results are the same.
+"""Decides whether to use worker processes, by timing the first steps of the environment.
 
 The copies begin in this process. If their first steps are slow, workers repeat those steps, and
-take over if they gave the same news in less time. So a quick environment never starts a process.
+take over if they gave the same news in less time. So a quick environment never starts a process,
+and the choice does not change the results.
 """
 
 import logging
@@ -27,15 +28,17 @@ logger = logging.getLogger(__name__)
 TRIAL_STEPS = 16
 LEAST_SHARE = 0.5e-3  # seconds of each step that a worker must take on, to repay its messages
 LEAST_RUN = 10.0  # seconds that a whole run must spend stepping, to repay starting workers
-LEAST_GAIN = 1.2
-MOST_WAITING = 16  # workers, where there are fewer cores
+LEAST_GAIN = 1.2  # how many times as fast the workers must be
+MOST_IDLE_WORKERS = 16  # for copies that mostly wait, unless there are more cores than this
 
 
-class Unsuited(Exception):
-    """Why workers do not take over."""
+class WorkersRejected(Exception):
+    """The workers do not take over, for the reason in the message."""
 
 
 class Call(NamedTuple):
+    """One call to the environment in this process, recorded so that workers can repeat it."""
+
     repeat: Callable[[Environment], None]
     outcome: int  # the fingerprint of the news after it
     is_step: bool
@@ -44,18 +47,25 @@ class Call(NamedTuple):
 
 
 def workers_for(step: float, cpu_step: float, copies: int, rounds: float, cores: int) -> int:
-    """Given the seconds and CPU seconds that a step of all copies takes, `rounds` times a run."""
+    """How many workers are worth starting, or 0.
+
+    `step` and `cpu_step` are the seconds and the CPU seconds that one step of all copies takes.
+    The run has `rounds` such steps.
+    """
     if step * rounds < LEAST_RUN:
         return 0
     # Copies that mostly wait, as for a server, can share a core.
-    fitting = min(cores * step / max(cpu_step, 1e-9), max(cores, MOST_WAITING))
+    fitting = min(cores * step / max(cpu_step, 1e-9), max(cores, MOST_IDLE_WORKERS))
     count = int(min(copies, fitting, step / LEAST_SHARE))
     # The worker with the most copies sets the pace, so fewer workers may be as quick.
     return math.ceil(copies / math.ceil(copies / count)) if count > 1 else 0
 
 
 class AutoWorkersEnvironment(Environment):
-    """`steps` is about how many the run will take, over all copies."""
+    """Steps its copies in this process, and moves them to workers if those prove faster.
+
+    `steps` is about how many steps the run will take, over all copies.
+    """
 
     def __init__(self, make: Callable[..., Environment], settings: EnvSettings, steps: int) -> None:
         self._make, self._settings, self._rounds = make, settings, steps / settings.num_envs
@@ -66,7 +76,7 @@ class AutoWorkersEnvironment(Environment):
         self._trial: Iterator[bool] | None = None
 
     def reset(self) -> None:
-        self._do("reset")
+        self._call_and_record("reset")
 
     def poll(self) -> News:
         if self._trial and next(self._trial, False):
@@ -78,11 +88,11 @@ class AutoWorkersEnvironment(Environment):
         if self._calls is None:
             self.current.send(actions)
         elif not self._trial:
-            self._do("send", actions)
+            self._call_and_record("send", actions)
             self._consider_workers([call for call in self._calls if call.is_step])
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._do("set_parameters", dict(parameters))
+        self._call_and_record("set_parameters", dict(parameters))
 
     def close(self) -> None:
         try:
@@ -91,7 +101,7 @@ class AutoWorkersEnvironment(Environment):
         finally:
             self.current.close()
 
-    def _do(self, method: str, *arguments: Any) -> None:
+    def _call_and_record(self, method: str, *arguments: Any) -> None:
         repeat = methodcaller(method, *deepcopy(arguments))
         began, cpu_began = time.perf_counter(), time.thread_time()
         getattr(self.current, method)(*arguments)
@@ -114,22 +124,22 @@ class AutoWorkersEnvironment(Environment):
             self._calls = None
 
     def _try_workers(self, count: int, step: float) -> Iterator[bool]:
-        """Yields whenever it has waited for a while, so that `poll` stays prompt."""
+        """Start and test the workers. Yields after each short wait, so that `poll` can return."""
         try:
-            self._candidate = workers = SubprocessEnvironment(self._make, self._settings, count)
-            workers.may_restart = False
-            yield from self._rehearse(workers, step)
+            workers = SubprocessEnvironment(self._make, self._settings, count, may_restart=False)
+            self._candidate = workers
+            yield from self._repeat_calls(workers, step)
         except Exception as error:  # the copies in this process can go on, whatever went wrong
             logger.info("The copies stay in the trainer's process. %s", error)
         else:
             logger.info("%d workers step the copies from here on. num_workers sets that.", count)
-            workers.may_restart = True
+            workers.allow_restarts()
             self.current, self._candidate = workers, self.current
         self._calls = None
         if self._candidate:
             self._candidate.close()
 
-    def _rehearse(self, workers: SubprocessEnvironment, step: float) -> Iterator[bool]:
+    def _repeat_calls(self, workers: SubprocessEnvironment, step: float) -> Iterator[bool]:
         while not workers.has_started():
             yield True
         times = []
@@ -141,12 +151,12 @@ class AutoWorkersEnvironment(Environment):
             if call.is_step:
                 times.append(time.perf_counter() - began)
             if _fingerprint(workers.poll()) != call.outcome:
-                raise Unsuited(
+                raise WorkersRejected(
                     "Workers got other results from the same seed. Set num_workers to use them "
                     "anyway."
                 )
         if LEAST_GAIN * median(times) > step:
-            raise Unsuited("Workers were no quicker.")
+            raise WorkersRejected("Workers were no quicker.")
 
 
 def _fingerprint(value: Any) -> int:

@@ -1,4 +1,4 @@
-"""What runs inside a worker: an ordinary adapter, whose steps go into shared memory."""
+"""The part of an environment worker that runs inside the worker's process."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment
-from rltrain.environments.subprocess.records import Contents, Records, Share
+from rltrain.environments.subprocess.records import Contents, EncodedActions, Records
 from rltrain.environments.subprocess.shared_block import attach_block
 from rltrain.environments.user_code import users_frames
 from rltrain.specs import BehaviorSpec, Statistic
@@ -27,6 +27,8 @@ Answer: TypeAlias = tuple[Contents, int, bytearray | None, Sequence[Statistic]]
 
 
 class EnvHost:
+    """Steps an ordinary environment on request, and writes its steps into shared memory."""
+
     def __init__(self, make: Callable[[], Environment], timeout: float, quiet: bool) -> None:
         os.environ[IN_WORKER] = "1"
         if quiet:  # another worker gives the adapter's warnings
@@ -36,7 +38,7 @@ class EnvHost:
         self._block: mmap | None = None
         self._contents: Contents = []
         self._busy_since: float | None = None
-        threading.Thread(target=self._tell_of_hangs, args=[timeout], daemon=True).start()
+        threading.Thread(target=self._log_hangs, args=[timeout], daemon=True).start()
 
     def specs(self) -> dict[str, BehaviorSpec]:
         return self._environment.specs
@@ -50,8 +52,8 @@ class EnvHost:
     def reset(self) -> Answer:
         return self._answer(self._environment.reset)
 
-    def step(self, share: Share) -> Answer:
-        actions = self._records.read_actions(share, self._contents)
+    def step(self, encoded: EncodedActions) -> Answer:
+        actions = self._records.read_actions(encoded, self._contents)
         return self._answer(self._environment.send, actions)
 
     def close(self) -> None:
@@ -72,13 +74,13 @@ class EnvHost:
         self._records.write(steps, overflow := bytearray(size))
         return self._contents, size, overflow, statistics
 
-    def _tell_of_hangs(self, timeout: float) -> None:
-        """Show where the environment stands, shortly before the trainer gives this process up."""
-        told = None
+    def _log_hangs(self, timeout: float) -> None:
+        """Log the line at which the environment hangs, shortly before the trainer kills it."""
+        logged = None
         while True:
             time.sleep(timeout / 10)
             since = self._busy_since
-            if since and since != told and time.monotonic() - since > 0.7 * timeout:
-                told, frame = since, sys._current_frames()[threading.main_thread().ident or 0]
+            if since and since != logged and time.monotonic() - since > 0.7 * timeout:
+                logged, frame = since, sys._current_frames()[threading.main_thread().ident or 0]
                 place = "".join(users_frames(traceback.extract_stack(frame)).format()).rstrip()
                 logger.error("A worker is near its time limit of %s s, at:\n%s", timeout, place)

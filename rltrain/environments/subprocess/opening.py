@@ -1,4 +1,4 @@
-"""Opening copies of a Python environment in as many workers as `num_workers` says."""
+"""Opens the copies of a Python environment in as many workers as `num_workers` says."""
 
 import logging
 from collections.abc import Callable
@@ -30,7 +30,8 @@ def open_in_workers(
             return workers
     except UsageError as error:
         refusal = error
-    # A mistake in the config is refused here too. What opens was set up by the calling script.
+    # If the config has a mistake, this raises the same error. If it succeeds, the environment needs
+    # something that only the user's script has set up, such as a registered Gymnasium id.
     environment = make(copies=range(settings.num_envs), seed=settings.seed)
     logger.warning(
         "num_workers has no effect, and the copies step in the trainer's process. A worker does "

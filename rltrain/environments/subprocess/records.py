@@ -1,4 +1,4 @@
-"""Steps and actions as the bytes in which they cross between processes.
+"""Encodes steps and actions as bytes, to send them between the trainer and its workers.
 
 Only bytes, tuples and lists are sent at each step: pickling arrays or classes costs far more.
 """
@@ -14,11 +14,14 @@ from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Step
 Batch: TypeAlias = Endings | Decisions
 Team: TypeAlias = tuple[str, int]  # a behaviour, and a team of it
 Contents: TypeAlias = list[tuple[Team, int, int]]  # with the numbers of endings and decisions
-Share: TypeAlias = list[tuple[bytes, bytes]]  # one worker's `Actions` for each team
+EncodedActions: TypeAlias = list[tuple[bytes, bytes]]  # one worker's `Actions` for each team
 
 
 class Records:
-    """One record is one agent's row. The records of a worker's batches lie end to end."""
+    """Converts between batches and packed records, with one record for each agent.
+
+    The records of all of a worker's batches lie end to end in one buffer.
+    """
 
     def __init__(self, specs: Mapping[str, BehaviorSpec]) -> None:
         self._specs = specs
@@ -28,16 +31,16 @@ class Records:
         self._layouts = {name: tuple(map(_layout, pair)) for name, pair in self._empty.items()}
 
     def measure(self, steps: Sequence[Steps]) -> tuple[Contents, int]:
-        """What they hold, and in how many bytes."""
+        """The teams and numbers of agents in the steps, and the size of their records in bytes."""
         contents, size = [], 0
         for behavior, team, endings, decisions in steps:
-            ended, asking, layouts = (
+            ended, deciding, layouts = (
                 len(endings.agent),
                 len(decisions.agent),
                 self._layouts[behavior],
             )
-            contents.append(((behavior, team), ended, asking))
-            size += ended * layouts[0].itemsize + asking * layouts[1].itemsize
+            contents.append(((behavior, team), ended, deciding))
+            size += ended * layouts[0].itemsize + deciding * layouts[1].itemsize
         return contents, size
 
     def write(self, steps: Sequence[Steps], memory: bytearray | memoryview) -> None:
@@ -52,14 +55,14 @@ class Records:
                     offset += records.nbytes
 
     def merge(self, parts: Iterable[tuple[Contents, bytes]]) -> list[Steps]:
-        """Teams come in the order of their first row, as one adapter for all copies gives them."""
+        """Join the workers' records into batches, in the order that one process would give."""
         teams: dict[Team, tuple[list[bytes], list[bytes]]] = defaultdict(lambda: ([], []))
         for contents, data in parts:
             stop = 0
-            for team, ended, asking in contents:
+            for team, ended, deciding in contents:
                 (endings, decisions), layouts = teams[team], self._layouts[team[0]]
                 start, middle = stop, stop + ended * layouts[0].itemsize
-                stop = middle + asking * layouts[1].itemsize
+                stop = middle + deciding * layouts[1].itemsize
                 endings.append(data[start:middle])
                 decisions.append(data[middle:stop])
         return [
@@ -67,9 +70,9 @@ class Records:
             for (name, team), pieces in teams.items()
         ]
 
-    def read_actions(self, share: Share, contents: Contents) -> list[Actions]:
+    def read_actions(self, encoded: EncodedActions, contents: Contents) -> list[Actions]:
         actions = []
-        for (continuous, discrete), ((name, _), _, count) in zip(share, contents, strict=True):
+        for (continuous, discrete), ((name, _), _, count) in zip(encoded, contents, strict=True):
             spec = self._specs[name].actions
             actions.append(  # writable, as an environment may expect
                 Actions(
@@ -80,22 +83,25 @@ class Records:
         return actions
 
 
-def deal(
+def split_actions(
     steps: Sequence[Steps], actions: Sequence[Actions], parts: Iterable[Contents]
-) -> Iterator[Share]:
-    """The answers to merged steps, for each of the workers that they came from."""
+) -> Iterator[EncodedActions]:
+    """Split the actions for merged steps among the workers that the steps came from."""
     answers = {
         each[:2]: (np.asarray(continuous, np.float32), np.asarray(discrete, np.int64))
         for each, (continuous, discrete) in zip(steps, actions, strict=True)
     }
-    dealt = dict.fromkeys(answers, 0)
+    next_row = dict.fromkeys(answers, 0)
     for contents in parts:
-        share = []
+        encoded = []
         for team, _, count in contents:
-            (continuous, discrete), rows = answers[team], slice(dealt[team], dealt[team] + count)
-            share.append((continuous[rows].tobytes(), discrete[rows].tobytes()))
-            dealt[team] += count
-        yield share
+            (continuous, discrete), rows = (
+                answers[team],
+                slice(next_row[team], next_row[team] + count),
+            )
+            encoded.append((continuous[rows].tobytes(), discrete[rows].tobytes()))
+            next_row[team] += count
+        yield encoded
 
 
 def _columns(batch: Batch) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Merges the records of several players into one batch per team, and deals the actions back."""
+"""Merges the records of several players into one batch per team, and splits the actions again."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ class TeamBatch:
         self._ending_copies: list[int] = []
         self._decisions: list[Message] = []
         self._decision_copies: list[int] = []
-        self._askers: list[tuple[Player, str, slice]] = []
+        self._rows_of_players: list[tuple[Player, str, slice]] = []
 
     def add(self, player: Player, brain_name: str, records: Sequence[Message]) -> bool:
         """Take one player's records, and say whether any of them wants an action."""
@@ -32,7 +32,7 @@ class TeamBatch:
             raise player.malformed(f"two decisions at once for one agent of {brain_name!r}")
         if decisions:
             start = len(self._decisions)
-            self._askers.append((player, brain_name, slice(start, start + len(decisions))))
+            self._rows_of_players.append((player, brain_name, slice(start, start + len(decisions))))
         self._decisions += decisions
         self._decision_copies += [player.copy] * len(decisions)
         self._endings += endings.values()
@@ -43,6 +43,7 @@ class TeamBatch:
         copies = self._ending_copies + self._decision_copies
         return self._decoder.steps(self._endings, self._decisions, copies)
 
-    def deal(self, actions: Actions) -> None:
-        for player, brain_name, rows in self._askers:
+    def split_actions(self, actions: Actions) -> None:
+        """Add to each player's reply the actions for its own agents."""
+        for player, brain_name, rows in self._rows_of_players:
             player.add_actions(brain_name, actions.continuous[rows], actions.discrete[rows])

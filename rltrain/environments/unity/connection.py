@@ -21,25 +21,25 @@ _OPTIONS = (
 
 
 class PortsTaken(UsageError):
-    """None of the ports on offer is free."""
+    """None of the given ports is free."""
 
 
 class Connection:
-    """Listens on the first free one of `ports`. Each request must get one `reply`."""
+    """A server on the first free port of `ports`. Each request must get one `reply`."""
 
     def __init__(self, host: str, ports: range, on_request: Callable[[bytes], None]):
         self._on_request = on_request
         self._replies: SimpleQueue[bytes] = SimpleQueue()
         self._closing = False
         self._told_to_stop = threading.Event()
-        self._worker = _Worker()
+        self._thread = _CallThread()
         self._server, self.port = self._listen(addresses_of(host), ports)
-        self._worker.start()
+        self._thread.start()
 
     def reply(self, data: bytes) -> None:
         # Without the wait, the reply would sit here until the trainer next lets go of the GIL,
         # and the player could not step while the trainer works.
-        call = self._worker.latest_job
+        call = self._thread.latest_job
         self._replies.put(data)
         call.result()
 
@@ -54,7 +54,7 @@ class Connection:
     def close(self) -> None:
         self.say_goodbye()
         self._server.stop(grace=0.2).wait()
-        self._worker.shutdown()
+        self._thread.shutdown()
 
     def _exchange(self, request: bytes, _context: Any) -> bytes:
         reply = GOODBYE
@@ -71,7 +71,7 @@ class Connection:
         # Looking first only keeps gRPC from logging errors. Its own bind is what claims a port.
         for port in ports:
             if all(_can_bind(address, port) for address in addresses):
-                server = grpc.server(self._worker, [handler], options=_OPTIONS)
+                server = grpc.server(self._thread, [handler], options=_OPTIONS)
                 try:
                     for address in addresses:
                         server.add_insecure_port(f"{_bracket(address)}:{port}")
@@ -85,7 +85,7 @@ class Connection:
 
 
 def addresses_of(host: str) -> list[str]:
-    """Where to listen. Unity dials `localhost`, which may mean either loopback address."""
+    """The addresses to listen on. Unity calls `localhost`, which can be either loopback one."""
     if host in ("0.0.0.0", "::"):
         return [host]
     loopback = [address for address in ("127.0.0.1", "::1") if _can_bind(address, 0)]
@@ -116,7 +116,7 @@ def _bracket(address: str) -> str:
     return f"[{address}]" if ":" in address else address
 
 
-class _Worker(threading.Thread, Executor):
+class _CallThread(threading.Thread, Executor):
     """Serves calls one at a time. Unlike a thread pool, it never keeps Python from exiting."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""One behaviour's records, from the wire or a demonstration, as specs and batches."""
+"""Decodes one behaviour's records, from a player or a demonstration, into specs and batches."""
 
 import logging
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def split_brain_name(brain_name: str) -> tuple[str, int]:
-    """Part `Striker?team=1` into the behaviour and its team."""
+    """Split `Striker?team=1` into the behaviour and its team."""
     behavior, separator, team = brain_name.rpartition("?team=")
     if separator and team.removeprefix("-").isdecimal():
         return behavior, int(team)
@@ -60,7 +60,7 @@ class Decoder:
             try:
                 self._sensors.append(Sensor(observation, name, package_major, float_image_order))
             except ValueError as error:
-                raise self._blame(name, error) from error
+                raise self._sensor_error(name, error) from error
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
         self._branch_starts = np.cumsum((0, *actions.branches))[:-1]
         self._warned_of_mask = False
@@ -90,7 +90,7 @@ class Decoder:
         )
 
     def observations(self, records: Sequence[Message]) -> tuple[Array, ...]:
-        """Give [B, *shape] for each sensor, of one record or more."""
+        """The observations of one record or more, as [B, *shape] for each sensor."""
         rows = [record.observations[:] for record in records]
         if counts := set(map(len, rows)) - {len(self._sensors)}:
             raise RunError(
@@ -102,7 +102,7 @@ class Decoder:
             try:
                 batches.append(sensor.decode(column))
             except ValueError as error:
-                raise self._blame(sensor.spec.name, error) from error
+                raise self._sensor_error(sensor.spec.name, error) from error
             for fault in sensor.faults:
                 warning = f"Behaviour {self.behavior!r}: sensor {sensor.spec.name!r} {fault}."
                 if warning not in self._warned:
@@ -130,5 +130,5 @@ class Decoder:
                 )
         return allowed
 
-    def _blame(self, sensor: str, error: Exception) -> RunError:
+    def _sensor_error(self, sensor: str, error: Exception) -> RunError:
         return RunError(f"Behaviour {self.behavior!r}: sensor {sensor!r} {error}.")

@@ -1,7 +1,8 @@
-"""Reading a `.demo` file: one agent's play, as Unity's Demonstration Recorder writes it.
+"""Reads a `.demo` file: one agent's play, as Unity's Demonstration Recorder writes it.
 
-A header in 33 bytes, then the brain's parameters and the records, each after its length. A record
-is written as the agent asks for a decision, so it holds the reward and action that led to it.
+The file has a header of 33 bytes, then the brain's parameters and the records, each after its
+length. A record is written when the agent asks for a decision, so it holds the reward and the
+action that led to that observation.
 """
 
 import logging
@@ -104,7 +105,7 @@ def _parse(data: bytes, path: Path, float_image_order: str) -> Demo:
 
 
 def _delimited(data: memoryview) -> Iterator[memoryview]:
-    """The pieces that are whole. Each follows its length, which has seven bits to a byte."""
+    """The complete messages in the data. Each follows its length, a protobuf varint."""
     position = length = shift = 0
     while position < len(data):
         byte, position = data[position], position + 1

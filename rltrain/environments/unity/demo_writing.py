@@ -1,4 +1,4 @@
-"""Writing a `.demo` file, in the form of Unity's package 3.0."""
+"""Writes a `.demo` file, in the form of Unity's package 3.0."""
 
 from collections.abc import Sequence
 from io import BytesIO
@@ -84,7 +84,7 @@ def _observation(sensor: ObservationSpec, values: Array) -> Message:
         observation_type=GOAL * sensor.is_goal,
     )
     if sensor.dtype == "uint8" and values.ndim == 3:
-        # Three channels go in each PNG file, and the mapping disowns those that fill up the last.
+        # Three channels go in each PNG file, and the mapping marks the last file's padding -1.
         spare = -len(values) % 3
         planes = np.pad(values, [(0, spare), (0, 0), (0, 0)])
         observation.compression_type = PNG

@@ -64,7 +64,7 @@ class UnityEnvironment(Environment):
         # Unity can only be told in a reply, so each player takes one more step, which is dropped.
         for player in self._pool.players:
             if player.has_started:
-                player.must_reset = True
+                player.request_reset()
                 self._abandoned.add(player.copy)
 
     def poll(self) -> News:
@@ -83,7 +83,7 @@ class UnityEnvironment(Environment):
 
     def send(self, actions: Sequence[Actions]) -> None:
         for batch, answer in zip(self._batches.values(), actions, strict=True):
-            batch.deal(answer)
+            batch.split_actions(answer)
         self._post_queued_messages()
         while self._waiting:
             self._waiting.pop(0).answer()
@@ -98,7 +98,8 @@ class UnityEnvironment(Environment):
         self._parameters.update(changed)
         for player in self._pool.players:
             if player.has_started:
-                player.outbox += parameter_frames(changed, self._settings.seed, player.seed_offset)
+                frames = parameter_frames(changed, self._settings.seed, player.seed_offset)
+                player.queue_frames(frames)
 
     def close(self) -> None:
         self._pool.close()
@@ -133,9 +134,7 @@ class UnityEnvironment(Environment):
                 )
 
     def _step(self, player: Player, output: Message) -> None:
-        player.phase = Phase.RUNNING
-        for brain in output.initialization.brain_parameters:
-            player.brains[brain.brain_name] = brain
+        player.note_step(output.initialization.brain_parameters)
         self._deliver_messages(player, output.step.side_channel)
         wants_actions = False
         for brain_name in sorted(infos := output.step.agent_infos):  # a map has no set order
@@ -175,8 +174,8 @@ class UnityEnvironment(Environment):
                 f"  Team {decoder.team} of copy {player.copy}: {_describe(decoder.spec)}"
             )
         self._decoders.setdefault(brain_name, decoder)
-        player.checked.add(brain_name)
-        self._pool.history.has_worked = True
+        player.note_checked(brain_name)
+        self._pool.history.note_working()
 
     def _first_frames(self, player: Player) -> bytes:
         frames = parameter_frames(self._parameters, self._settings.seed, player.seed_offset)
@@ -190,7 +189,7 @@ class UnityEnvironment(Environment):
             while channel.message_queue:
                 frame = write_frame(channel.channel_id, channel.message_queue.pop(0))
                 for player in self._pool.players:
-                    player.outbox += frame
+                    player.queue_frames(frame)
 
     def _deliver_messages(self, player: Player, frames: bytes) -> None:
         try:

@@ -15,8 +15,8 @@ _CHUNK_OVERHEAD = 12  # length, type and checksum
 def read_planes(data: bytes, height: int, width: int) -> tuple[Array, bool]:
     """Give the colour planes, [3 * files, H, W] uint8, and whether a file's sides were swapped.
 
-    Such a file is transposed to fit. Raises ValueError, with a text that reads on from the
-    sensor's name.
+    Such a file is transposed to fit. Raises ValueError, with a text that is meant to follow
+    the sensor's name.
     """
     files = [_read(file, width, height) for file in _split(data)]
     fitted = [each if each.shape[1] == height else each.transpose(0, 2, 1) for each in files]

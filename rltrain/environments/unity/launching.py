@@ -1,4 +1,4 @@
-"""Finds a Unity build, starts copies of it, and sees that they end."""
+"""Finds a Unity build, starts copies of it, and makes sure that they end."""
 
 import os
 import subprocess
@@ -62,19 +62,19 @@ class Build:
     def exit_status(self) -> int | None:
         return self.process.poll()
 
-    def end(self, patience: float) -> None:
-        """Give it some seconds to quit, then kill what is left."""
+    def end(self, timeout: float) -> None:
+        """Give the build `timeout` seconds to quit, then kill its process tree."""
         family = guard.family_of(self.process)
         try:
             with suppress(psutil.TimeoutExpired):
-                self.process.wait(patience)
+                self.process.wait(timeout)
         finally:
             guard.kill(family)
         self.process.wait()
 
 
 class Launcher:
-    """Starts builds, under the eye of a guard process."""
+    """Starts copies of a build. The guard process kills them if the trainer is killed."""
 
     def __init__(self, env: str, settings: RunSettings, log_folder: Path | None):
         self._executable = find_executable(env)

@@ -1,7 +1,7 @@
-"""The conversation with one Unity process: handshake, steps, resets and goodbye."""
+"""The ML-Agents protocol with one Unity process: handshake, steps, resets and closing."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 
 import numpy as np
@@ -13,6 +13,7 @@ from rltrain.environments.unity.launching import Build
 from rltrain.environments.unity.messages import GO_ON, Message, UnityMessage
 from rltrain.environments.unity.versions import parse_version
 from rltrain.errors import RunError
+from rltrain.seeds import shift_seed
 from rltrain.specs import Array
 
 COMMUNICATION_VERSION = "1.5.0"
@@ -30,6 +31,8 @@ _CAPABILITIES = dict.fromkeys(
 
 
 class Phase(Enum):
+    """How far a player has come in the protocol."""
+
     AWAITED = auto()  # has not called yet
     GREETED = auto()  # is halfway through the handshake
     STARTING = auto()  # has reported no agent yet
@@ -52,11 +55,10 @@ class Player:
         self.name = "The Unity Editor" if settings.env is None else f"Unity player {copy}"
         self.build: Build | None = None
         self.phase = Phase.AWAITED
-        self.silence = 0.0  # seconds
         self.has_called = False
-        self.was_left_waiting = False  # nobody listened to it for a long time
+        self.was_left_waiting = False  # the trainer did not read its requests for a long time
         self.package_version = ""
-        self.outbox = b""  # side-channel frames for the next reply
+        self._outbox = b""  # side-channel frames for the next reply
         self.must_reset = False
         self.brains: dict[str, Message] = {}  # announced, by brain name
         self.checked: set[str] = set()  # brain names whose spec has been compared
@@ -72,6 +74,32 @@ class Player:
     @property
     def has_started(self) -> bool:
         return self.phase in (Phase.STARTING, Phase.RUNNING)
+
+    def attach_build(self, build: Build) -> None:
+        self.build = build
+
+    def note_request(self) -> None:
+        self.has_called = True
+
+    def note_left_waiting(self) -> None:
+        self.was_left_waiting = True
+
+    def note_step(self, new_brains: Iterable[Message]) -> None:
+        """Note that the player has sent a step, and the behaviours that it announced with it."""
+        self.phase = Phase.RUNNING
+        for brain in new_brains:
+            self.brains[brain.brain_name] = brain
+
+    def note_checked(self, brain_name: str) -> None:
+        self.checked.add(brain_name)
+
+    def request_reset(self) -> None:
+        """Have the next reply tell the player to reset its scene."""
+        self.must_reset = True
+
+    def queue_frames(self, frames: bytes) -> None:
+        """Add side-channel frames to the next reply."""
+        self._outbox += frames
 
     def parse(self, data: bytes) -> Message:
         try:
@@ -96,7 +124,7 @@ class Player:
         self.package_version = hello.package_version
         self.phase, self.must_reset, self.brains, self.checked = Phase.GREETED, False, {}, set()
         initialization = {
-            "seed": (self._settings.seed + self.seed_offset) % 2**31,
+            "seed": shift_seed(self._settings.seed, self.seed_offset),
             "communication_version": COMMUNICATION_VERSION,
             "package_version": "rltrain",  # some packages refuse numbers that they do not know
             "capabilities": _CAPABILITIES,
@@ -106,7 +134,7 @@ class Player:
 
     def start(self, first_frames: bytes) -> None:
         self.phase, self.must_reset = Phase.STARTING, True
-        self.outbox = first_frames + self.outbox
+        self._outbox = first_frames + self._outbox
         self.answer()
 
     def add_actions(self, brain_name: str, continuous: Array, discrete: Array) -> None:
@@ -119,12 +147,12 @@ class Player:
                 add(continuous_actions=numbers, discrete_actions=choices)
 
     def answer(self) -> None:
-        """Send the actions that were added, and whatever else is due."""
+        """Send the actions that were added, with any queued frames and request to reset."""
         reply, self._reply = self._reply, UnityMessage()
         step = reply.unity_input.step
         step.SetInParent()  # even if empty, or Unity gives later actions to the wrong agents
-        step.reset, step.side_channel = self.must_reset, self.outbox
-        self.must_reset, self.outbox = False, b""
+        step.reset, step.side_channel = self.must_reset, self._outbox
+        self.must_reset, self._outbox = False, b""
         self._send(reply)
 
     def acknowledge_goodbye(self) -> None:
@@ -132,15 +160,15 @@ class Player:
         self.connection.reply(GOODBYE)
 
     def close(self, deadline: float) -> None:
-        """Tell it to stop. If it can hear that, it has until `deadline` on the monotonic clock."""
-        patience = 0 if self.phase is Phase.AWAITED else max(0, deadline - time.monotonic())
+        """Tell the player to stop. If connected, it has until `deadline` on the monotonic clock."""
+        timeout = 0 if self.phase is Phase.AWAITED else max(0, deadline - time.monotonic())
         self.phase = Phase.GONE
         self.connection.say_goodbye()
         try:
             if self.build:
-                self.build.end(patience)
+                self.build.end(timeout)
             else:
-                self.connection.wait_until_told(min(patience, 1))  # the Editor may be paused
+                self.connection.wait_until_told(min(timeout, 1))  # the Editor may be paused
         finally:
             self.connection.close()
 

@@ -1,4 +1,4 @@
-"""The players of one environment: starts them, hears from them, and replaces those that fail."""
+"""Starts the Unity players of one environment, collects their requests, and restarts them."""
 
 import logging
 import time
@@ -10,18 +10,17 @@ from weakref import WeakValueDictionary
 from attrs import Factory, define
 
 from rltrain.config.settings import RunSettings
-from rltrain.environments.restarts import count_restart
 from rltrain.environments.unity.connection import PortsTaken
 from rltrain.environments.unity.launching import Launcher
 from rltrain.environments.unity.player import Phase, Player
 from rltrain.errors import RunError, UsageError
+from rltrain.processes.watchdog import TICK, TIME_TO_QUIT, Watchdog
+from rltrain.seeds import launch_shift
 
 logger = logging.getLogger(__name__)
 
 EDITOR_PORT = 5004
-_TICK = 0.1  # seconds that `requests` may wait, and between looks at the players' health
-_TIME_TO_QUIT = 10.0  # seconds
-_LONG_WAIT = 5.0  # seconds between two looks at the players, after which they count as left waiting
+_LONG_WAIT = 5.0  # seconds between two checks, after which the players count as left waiting
 
 _UNITYS_LOG = "Player.log, in Unity's usual place"
 _NO_AGENT = "Is an agent active, with the Behavior Type Default and a Decision Requester?"
@@ -35,16 +34,21 @@ _CAUSES_OF_SILENCE = {
 
 @define
 class BuildHistory:
-    """What is known of a build. Fleets that are open together, to train and evaluate, share it."""
+    """What is known of a build. Its pools for training and for evaluation share one history."""
 
     has_worked: bool = False  # some player has reported an agent
     warnings: set[str] = Factory(set)  # about its sensors, given already
+
+    def note_working(self) -> None:
+        self.has_worked = True
 
 
 _histories: WeakValueDictionary[str | None, BuildHistory] = WeakValueDictionary()  # by `env`
 
 
 class PlayerPool:
+    """The Editor, or one running build for each copy of the environment."""
+
     def __init__(self, settings: RunSettings, log_folder: Path | None):
         self._settings = env = settings.env_settings
         if env.env is None and env.num_envs > 1:
@@ -54,9 +58,8 @@ class PlayerPool:
             )
         self.players: list[Player] = []
         self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
-        self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
+        self._watchdog = Watchdog(env, env.num_envs)
         self.history = _histories.setdefault(env.env, BuildHistory())
-        self._looked_at = time.monotonic()
         self._launcher = None if env.env is None else Launcher(env.env, settings, log_folder)
         try:
             for copy in range(env.num_envs):
@@ -67,32 +70,34 @@ class PlayerPool:
             raise
 
     def requests(self) -> list[tuple[Player, bytes]]:
-        """Wait briefly for a request, and give all that have come, in the order of the copies."""
+        """Wait briefly for a request, and return all that have come, in the order of the copies."""
         requests = []
         with suppress(Empty):
-            requests.append(self._inbox.get(timeout=_TICK))
+            requests.append(self._inbox.get(timeout=TICK))
         while not self._inbox.empty():
             requests.append(self._inbox.get())
         for player, _ in requests:
-            player.silence, player.has_called = 0, True
+            player.note_request()
+            if player in self.players:  # and not one that has been replaced
+                self._watchdog.note_answer(player.copy)
         return sorted(requests, key=lambda request: request[0].copy)
 
     def restart_failed(self) -> list[int]:
-        """Replace the builds that have died or hang, and give their copies."""
-        now = time.monotonic()
-        if now - self._looked_at < _TICK:
+        """Restart the builds that have died or hang, and return the numbers of their copies."""
+        watchdog, copies = self._watchdog, range(len(self.players))
+        gap = watchdog.seconds_since_check()
+        if gap < TICK:  # asking the system about each build at every step would be slow
             return []
-        # A long gap was the trainer's doing, or the whole machine slept.
-        gap, self._looked_at = now - self._looked_at, now
+        was_overdue = [watchdog.is_overdue(copy) for copy in copies]
+        watchdog.count_silence(copies)
         failed = []
         for player in self.players:
-            was_in_time = player.silence <= self._settings.timeout_wait
-            player.silence += min(gap, 5 * _TICK)
-            player.was_left_waiting |= gap > _LONG_WAIT
+            if gap > _LONG_WAIT:
+                player.note_left_waiting()
             if failure := self._failure(player):
                 self._restart(player, failure)
                 failed.append(player.copy)
-            elif was_in_time and player.silence > self._settings.timeout_wait:
+            elif watchdog.is_overdue(player.copy) and not was_overdue[player.copy]:
                 hint = _NO_AGENT if player.phase is Phase.STARTING else "Press Play, or unpause it."
                 logger.warning("Still waiting for the Unity Editor. %s Ctrl-C ends the run.", hint)
         return failed
@@ -102,15 +107,14 @@ class PlayerPool:
         self.history = BuildHistory()  # the file may be built anew before its next use
         for player in players:
             player.connection.say_goodbye()
-        deadline = time.monotonic() + _TIME_TO_QUIT
+        deadline = time.monotonic() + TIME_TO_QUIT
         with ExitStack() as stack:  # goes on through a second Ctrl-C
             for player in players:
                 stack.callback(player.close, deadline)
 
     def _listen(self, copy: int) -> Player:
         env = self._settings
-        # No two launches share a seed, so a restarted player does not replay its episodes.
-        seed_offset = copy + env.num_envs * len(self._restart_times[copy])
+        seed_offset = copy + launch_shift(env.seed, self._watchdog.restarts(copy))
         if self._launcher:
             ports = range(max(env.base_port, 1024), 65536)
             return Player(copy, seed_offset, env, ports, self._inbox.put)
@@ -126,8 +130,8 @@ class PlayerPool:
     def _launch(self, player: Player) -> None:
         port = player.connection.port
         if self._launcher:
-            restarts = len(self._restart_times[player.copy])
-            player.build = self._launcher.launch(player.copy, port, restarts)
+            restarts = self._watchdog.restarts(player.copy)
+            player.attach_build(self._launcher.launch(player.copy, port, restarts))
         else:
             logger.info("Listening on port %d. Press Play in the Unity Editor.", port)
 
@@ -135,12 +139,12 @@ class PlayerPool:
         if not player.build:
             return None  # the Editor may take as long as its user likes
         status, timeout = player.build.exit_status(), self._settings.timeout_wait
-        if status is None and player.silence <= timeout:
+        if status is None and not self._watchdog.is_overdue(player.copy):
             return None
         if player.phase is Phase.GONE:
             cause = "quit. Was its window closed, or does the scene call Application.Quit?"
         elif status is None:
-            # A build that has worked can shake hands and has agents, so those are not the cause.
+            # If the build has worked, neither the handshake nor a lack of agents is the cause.
             phase = Phase.RUNNING if self.history.has_worked else player.phase
             cause = f"was silent for {timeout} s. {_CAUSES_OF_SILENCE[phase]}"
         elif not (player.has_called or self.history.has_worked):
@@ -155,7 +159,7 @@ class PlayerPool:
         # has not had its chance, and the build may be working for a worker in another process.
         if not (self.history.has_worked or player.was_left_waiting):
             raise RunError(failure)
-        count_restart(self._restart_times[player.copy], failure, self._settings)
+        self._watchdog.count_restart(player.copy, failure)
         logger.warning("%s\nRestarting it.", failure)
         self.players[player.copy] = self._listen(player.copy)
         self._launch(self.players[player.copy])

@@ -18,7 +18,7 @@ from rltrain.environments.unity.messages import (
 )
 from rltrain.specs import Array, ObservationSpec
 
-# Two faults of Unity's own grid sensor. Each text reads on from the sensor's name.
+# Two faults of Unity's own grid sensor. Each text is meant to follow the sensor's name.
 _ONLY_RED = (
     "is grey, but its PNG images hold only red, as those of a grid sensor with one tag do. "
     "Training then sees a third of each value, while the model sees the whole value in Unity and "
@@ -34,9 +34,9 @@ _CAMERA_NAME = re.compile(r"Camera|RenderTexture")
 
 
 class Sensor:
-    """Learns a sensor's form from one observation, and holds all later ones to it.
+    """Decodes one sensor. Later observations must have the shape and compression of the first.
 
-    Raises ValueError, with a text that reads on from the sensor's name.
+    Raises ValueError, with a text that is meant to follow the sensor's name.
     """
 
     def __init__(self, first: Message, name: str, package_major: int, float_image_order: str):

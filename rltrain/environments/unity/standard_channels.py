@@ -30,6 +30,8 @@ _AGGREGATIONS: dict[int, Aggregation] = {0: "mean", 1: "latest", 2: "sum", 3: "h
 
 
 class EngineChannel(SideChannel):
+    """Sends the engine settings to each player as it starts."""
+
     def __init__(self, settings: EngineSettings):
         super().__init__(ENGINE)
         self._settings = settings

@@ -1,1 +1,1 @@
-"""Playing in other threads, processes and machines, each with its own copy of the policy."""
+"""Rollout workers in other threads, processes or machines, each with a copy of the policy."""

@@ -1,4 +1,4 @@
-"""The learner's side of one behaviour that workers play."""
+"""Writes the requests for one behaviour that workers play, and takes in their results."""
 
 from collections import deque
 from pathlib import Path

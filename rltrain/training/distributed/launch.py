@@ -1,8 +1,8 @@
-"""Choosing where the policies act: in the training loop, a thread, processes, or a cluster."""
+"""Chooses where the policies act: in the training loop, a thread, processes, or a cluster."""
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from rltrain.errors import UsageError
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
 from rltrain.processes.resources import usable_cores
-from rltrain.seeds import derive_seed
+from rltrain.seeds import launch_shift
 from rltrain.training.distributed.pool import WorkerHost, WorkerPool
 from rltrain.training.distributed.worker import RolloutWorker, open_worker
 from rltrain.training.sources import EnvironmentSource, ExperienceSource
@@ -25,7 +25,7 @@ from rltrain.training.timer import RunTimer
 
 logger = logging.getLogger(__name__)
 
-FEWEST_ACTORS = 2  # where the algorithm is made for several and the config does not say
+FEWEST_WORKERS = 2  # if the algorithm is made for several, and `num_workers` is not set
 WHAT_CANNOT_MOVE = (
     "The Editor, side channels, an environment given as a class and a Gymnasium id that only your "
     "script registers stay in this process. For such an id, name a module: gym:my_module:MyTask-v0."
@@ -50,7 +50,7 @@ def open_source(
     settings: RunSettings,
     open_here: Callable[[], Environment],
     log_folder: Path,
-    by_name: bool,  # the settings say all there is to the environment
+    by_name: bool,  # the settings alone are enough to open the environment
     timer: RunTimer,
 ) -> ExperienceSource:
     """Open the environment, or start the workers that play it. The stack closes either."""
@@ -78,7 +78,7 @@ def open_source(
             lessons = [each.curriculum for each in settings.environment_parameters.values()]
             return EnvironmentSource(environment, timer, any(each[1:] for each in lessons))
         here = InProcessWorker(RolloutWorker(environment, env))
-        pool = WorkerPool(lambda *_: here, 1, env, shared_weights=None, replaces=False)
+        pool = WorkerPool(lambda *_: here, 1, env, shared_weights=None, may_restart=False)
     return stack.enter_context(closing(pool))
 
 
@@ -89,28 +89,30 @@ def _start_pool(
     wants_workers: bool,
     log_folder: Path | None,
 ) -> WorkerPool:
-    env, fewest = settings.env_settings, FEWEST_ACTORS if wants_workers else 1
+    env, fewest = settings.env_settings, FEWEST_WORKERS if wants_workers else 1
     count = env.num_workers or max(fewest, min(env.num_envs, cpus))
     copies = max(env.num_envs, count)
     if module := named_module(env.env):
         announce_import(module)  # the workers log only warnings
     logger.info("%d workers play %d copies of the environment.", count, copies)
+    directory = Path.cwd()
 
     def start_worker(index: int, restarts: int) -> WorkerHost:
-        # The first has the run's own seed, so that one worker repeats a run without any.
-        shift = derive_seed(env.seed, index, f"worker {restarts}") if index or restarts else 0
-        share = len(range(index, copies, count))
-        port = min(env.base_port + index * -(-copies // count), 65535)  # or builds race for one
+        shift = launch_shift(env.seed, restarts, index)
+        own_copies = len(range(index, copies, count))
+        # Each worker has ports of its own, or their Unity builds would race for the same one.
+        port = min(env.base_port + index * -(-copies // count), 65535)
         own = attrs.evolve(
-            settings.with_env(num_envs=share, num_workers=0, base_port=port),
+            settings.with_env(num_envs=own_copies, num_workers=0, base_port=port),
             torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),
         )
-        return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")
+        with chdir(directory):  # an evaluation environment may have left it since the run began
+            return start(open_worker, own, shift, log_folder and log_folder / f"worker-{index}")
 
     return WorkerPool(
         start_worker,
         count,
         env,
         shared_weights=log_folder and log_folder / "shared-weights",
-        replaces=True,
+        may_restart=True,
     )

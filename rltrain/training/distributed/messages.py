@@ -21,18 +21,18 @@ class WorkerConfig(NamedTuple):
     name: str
     spec: BehaviorSpec
     settings: BehaviorSettings
-    shared_weights: Path | None  # their file, if the worker learns by itself
+    shared_weights: Path | None  # the file of the shared weights, if the worker learns by itself
 
 
 class BehaviorRequest(NamedTuple):
-    """How to play one behaviour."""
+    """The part of a request that says how to play one behaviour."""
 
     config: WorkerConfig | None
-    weights: Weights  # none, if the worker has the latest
+    weights: Weights  # empty if the worker has the latest
     teams: Mapping[int, Weights | None]  # an opponent's policy, or None where the learner plays
     learning: bool
     steps: int  # of the whole run, for schedules
-    time: int  # of the learner's ring, so that all rings keep about one clock
+    time: int  # of the learner's ring, so that rows of different workers have comparable times
     quota: int  # the steps to play before reporting
 
 
@@ -40,7 +40,7 @@ class RolloutRequest(NamedTuple):
     """The learner's request that a worker play for a while."""
 
     behaviors: Mapping[str, BehaviorRequest]  # by behaviour
-    parameters: Mapping[str, Sampler]  # that have changed
+    parameters: Mapping[str, Sampler]  # only those that have changed
     reset: bool
 
 
@@ -54,7 +54,7 @@ class WorkerReport(NamedTuple):
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Weights:
-    """A copy, as arrays, and without the optimisers' state."""
+    """A copy of the module's state as arrays, without the state of its optimisers."""
     return {
         name: tensor.numpy(force=True).copy()
         for name, tensor in module.state_dict().items()

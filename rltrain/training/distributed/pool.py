@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -14,9 +13,9 @@ from typing import Any, Protocol
 
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.restarts import count_restart
 from rltrain.errors import RunError
-from rltrain.processes.cluster import DistantChild, NodeLost
+from rltrain.processes.cluster import NodeLost, RemoteChild
+from rltrain.processes.watchdog import TICK, TIME_TO_QUIT, Watchdog
 from rltrain.specs import BehaviorSpec
 from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest, WorkerReport
@@ -27,10 +26,11 @@ from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
 
-REQUESTS_AHEAD = 2  # of each worker. This bounds both the queues and the age of its weights.
-TICK = 0.1  # seconds that `collect` may wait
-LONG_QUEUE = 20.0  # seconds
-TIME_TO_START, TIME_TO_QUIT = 60.0, 15.0  # seconds; the first comes on top of `timeout_wait`
+REQUESTS_AHEAD = 2  # for each worker. This bounds both the queues and the age of its weights.
+LONG_QUEUE = 20.0  # seconds that a worker may wait for a CPU of the cluster without a warning
+TIME_TO_START = 60.0  # seconds on top of `timeout_wait`, to import torch and open the environment
+# A worker first gives its own Unity builds the usual time to quit, so it needs more than they do.
+WORKER_TIME_TO_QUIT = TIME_TO_QUIT + 5
 
 
 class WorkerHost(Protocol):
@@ -45,13 +45,12 @@ class WorkerHandle:
     """The learner's handle on one worker, with the requests that it has yet to answer."""
 
     def __init__(self, index: int, host: WorkerHost, parameters: Mapping[str, Sampler]) -> None:
-        self.index, self.host = index, host
-        self.parameters, self.must_reset = dict(parameters), True  # for its next request
-        self.pending: deque[tuple[Future[WorkerReport], int]] = (
-            deque()
-        )  # with the generation of each
-        self.has_started = False
-        self.silence = self.queued = 0.0  # seconds
+        self.index, self._host = index, host
+        self._parameters, self._must_reset = dict(parameters), True  # for the next request
+        # The reports that are still to be taken, each with the generation of its request.
+        self._pending: deque[tuple[Future[WorkerReport], int]] = deque()
+        self._has_started = False
+        self._queued_seconds = 0.0
         self._queue: SimpleQueue[tuple[Future[WorkerReport], RolloutRequest] | None] = SimpleQueue()
         # An executor's thread would keep Python from ending if the environment hung in it.
         self._thread = Thread(target=self._relay, daemon=True)
@@ -59,31 +58,61 @@ class WorkerHandle:
 
     @property
     def lacks_a_cpu(self) -> bool:
-        return not self.has_started and isinstance(self.host, DistantChild) and self.host.is_queued
+        return (
+            not self._has_started and isinstance(self._host, RemoteChild) and self._host.is_queued
+        )
 
-    def send_request(self, collectors: Mapping[str, Collector], generation: int) -> None:
-        behaviors = {behavior: each.request(self.index) for behavior, each in collectors.items()}
-        report: Future[WorkerReport] = Future()
-        self.pending.append((report, generation))
-        self._queue.put((report, RolloutRequest(behaviors, self.parameters, self.must_reset)))
-        self.parameters, self.must_reset = {}, False
+    @property
+    def next_report(self) -> Future[WorkerReport]:
+        return self._pending[0][0]
+
+    @property
+    def has_report(self) -> bool:
+        return bool(self._pending) and self.next_report.done()
+
+    def request_reset(self) -> None:
+        self._must_reset = True
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._parameters.update(parameters)
+
+    def send_requests(self, collectors: Mapping[str, Collector], generation: int) -> None:
+        """Send as many requests as the worker may have open."""
+        while len(self._pending) < (REQUESTS_AHEAD if self._has_started else 1):
+            behaviors = {name: each.request(self.index) for name, each in collectors.items()}
+            report: Future[WorkerReport] = Future()
+            self._pending.append((report, generation))
+            self._queue.put((report, RolloutRequest(behaviors, self._parameters, self._must_reset)))
+            self._parameters, self._must_reset = {}, False
+
+    def take_report(self) -> tuple[WorkerReport, int]:
+        """The oldest report and the generation of its request. Raises the worker's error."""
+        future, generation = self._pending.popleft()
+        report = future.result()
+        self._has_started = True
+        return report, generation
+
+    def count_time_in_queue(self, seconds: float) -> None:
+        if self._queued_seconds <= LONG_QUEUE < self._queued_seconds + seconds:
+            logger.warning("Worker %d waits for a free CPU of the cluster.", self.index)
+        self._queued_seconds += seconds
 
     def close(self, timeout: float) -> None:
-        for report, _ in self.pending:
+        for report, _ in self._pending:
             report.cancel()
         self._queue.put(None)
-        self._thread.join(2 * LONGEST_ROLLOUT if timeout and self.has_started else 0)
+        self._thread.join(2 * LONGEST_ROLLOUT if timeout and self._has_started else 0)
         busy = self._thread.is_alive()
-        if busy and timeout and self.has_started:
+        if busy and timeout and self._has_started:
             logger.warning("Worker %d does not answer, and is not waited for.", self.index)
-        self.host.close(0 if busy else timeout)
+        self._host.close(0 if busy else timeout)
         self._thread.join(1)
 
     def _relay(self) -> None:
         for report, request in iter(self._queue.get, None):
             if report.set_running_or_notify_cancel():
                 try:
-                    report.set_result(self.host.call("play", request))
+                    report.set_result(self._host.call("play", request))
                 except BaseException as error:
                     report.set_exception(error)
 
@@ -91,7 +120,8 @@ class WorkerHandle:
 class WorkerPool(ExperienceSource):
     """Workers play with their own copies of the policies, and send what they played.
 
-    `start_worker` starts the worker with a given index, after so many restarts.
+    `start_worker(index, restarts)` starts one worker. `shared_weights` is a folder for the weights
+    that workers on this machine may share. With `may_restart`, a worker that fails is replaced.
     """
 
     def __init__(
@@ -100,26 +130,25 @@ class WorkerPool(ExperienceSource):
         count: int,
         settings: EnvSettings,
         *,
-        shared_weights: Path
-        | None,  # a folder for the weights that workers on this machine may share
-        replaces: bool,
+        shared_weights: Path | None,
+        may_restart: bool,
     ) -> None:
         super().__init__()
         self._specs: dict[str, BehaviorSpec] = {}
         self.local_workers = count if shared_weights else 0
-        self._start_worker, self._settings = start_worker, settings
-        self._shared_weights, self._replaces = shared_weights, replaces
+        self._start_worker = start_worker
+        self._shared_weights, self._may_restart = shared_weights, may_restart
         if shared_weights:
             shutil.rmtree(shared_weights, ignore_errors=True)  # what a killed run left
         self._collectors: dict[str, Collector] = {}  # by behaviour
         self._parameters: dict[str, Sampler] = {}
         self._generation = 0  # counts the changes after which older episodes must not be scored
-        self._restarts = [0] * count
-        self._failures: list[list[float]] = [[] for _ in range(count)]
+        self._watchdog = Watchdog(
+            settings, count, extra_to_start=TIME_TO_START, extra_to_answer=LONGEST_ROLLOUT
+        )
         self._handles = deque(
             WorkerHandle(index, start_worker(index, 0), {}) for index in range(count)
         )
-        self._looked_at = time.monotonic()
 
     @property
     def specs(self) -> Mapping[str, BehaviorSpec]:
@@ -137,19 +166,21 @@ class WorkerPool(ExperienceSource):
     def reset(self) -> None:
         self._generation += 1
         for handle in self._handles:
-            handle.must_reset = True
+            handle.request_reset()
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._generation += 1
-        for known in (self._parameters, *(handle.parameters for handle in self._handles)):
-            known.update(parameters)
+        self._parameters.update(parameters)
+        for handle in self._handles:
+            handle.set_parameters(parameters)
 
     def collect(self, add_trainers: Callable[[], None]) -> None:
-        """Take in one report, the workers taking turns."""
+        """Take in at most one report. The workers take turns, so that none is left waiting."""
         self._send_requests()
-        wait([handle.pending[0][0] for handle in self._handles], TICK, FIRST_COMPLETED)
-        self._replace_silent()
-        handle = next((x for x in self._handles if x.pending and x.pending[0][0].done()), None)
+        wait([handle.next_report for handle in self._handles], TICK, FIRST_COMPLETED)
+        if self._may_restart:
+            self._replace_silent()
+        handle = next((x for x in self._handles if x.has_report), None)
         if handle and (report := self._take_report(handle)):
             add_trainers()
             for behavior, team in report.new_teams:
@@ -161,7 +192,7 @@ class WorkerPool(ExperienceSource):
     def close(self) -> None:
         handles, self._handles = self._handles, deque()
         with ThreadPoolExecutor(len(handles) or 1) as pool:
-            for _ in pool.map(lambda handle: handle.close(TIME_TO_QUIT), handles):
+            for _ in pool.map(lambda handle: handle.close(WORKER_TIME_TO_QUIT), handles):
                 pass
         self._collectors.clear()  # Windows removes no file that is still mapped
         if self._shared_weights:
@@ -169,21 +200,19 @@ class WorkerPool(ExperienceSource):
 
     def _send_requests(self) -> None:
         for handle in self._handles:
-            while len(handle.pending) < (REQUESTS_AHEAD if handle.has_started else 1):
-                handle.send_request(self._collectors, self._generation)
+            handle.send_requests(self._collectors, self._generation)
 
     def _take_report(self, handle: WorkerHandle) -> WorkerReport | None:
         self._handles.remove(handle)
         self._handles.append(handle)
-        future, generation = handle.pending.popleft()
         try:
-            report = future.result()
+            report, generation = handle.take_report()
         except RunError as error:
-            if isinstance(error, Diverged) or not self._replaces:
+            if isinstance(error, Diverged) or not self._may_restart:
                 raise
             self._replace(handle, error)
             return None
-        handle.has_started, handle.silence = True, 0
+        self._watchdog.note_answer(handle.index)
         for behavior, result in report.results.items():
             self._collectors[behavior].add_result(
                 handle.index, result, outdated=generation != self._generation
@@ -197,32 +226,25 @@ class WorkerPool(ExperienceSource):
         return report
 
     def _replace_silent(self) -> None:
-        # A long gap was the learner's doing, or the whole machine slept.
-        now = time.monotonic()
-        elapsed, self._looked_at = min(now - self._looked_at, 5 * TICK), now
-        for handle in list(self._handles) if self._replaces else ():
-            if handle.lacks_a_cpu:
-                if handle.queued <= LONG_QUEUE < handle.queued + elapsed:
-                    logger.warning("Worker %d waits for a free CPU of the cluster.", handle.index)
-                handle.queued += elapsed
-            elif not handle.pending[0][0].done():
-                handle.silence += elapsed
-            allowance = LONGEST_ROLLOUT if handle.has_started else TIME_TO_START
-            if handle.silence > self._settings.timeout_wait + allowance:
+        queued = [handle for handle in self._handles if handle.lacks_a_cpu]
+        awaited = [x for x in self._handles if not (x.has_report or x in queued)]
+        seconds = self._watchdog.count_silence(handle.index for handle in awaited)
+        for handle in queued:
+            handle.count_time_in_queue(seconds)
+        for handle in awaited:
+            if self._watchdog.is_overdue(handle.index):
                 self._replace(handle, RunError("It hangs. If only slow, raise --timeout-wait."))
 
     def _replace(self, handle: WorkerHandle, error: RunError) -> None:
-        index = handle.index
+        index, is_at_fault = handle.index, not isinstance(error, NodeLost)
         handle.close(timeout=0)
-        if not isinstance(error, NodeLost):
-            if not self.specs:
-                raise RunError(f"Worker {index} could not start. {error}")  # nor would another
-            count_restart(self._failures[index], f"Worker {index} failed. {error}", self._settings)
-        logger.warning("Worker %d failed. %s\nReplacing it.", index, error)
+        if is_at_fault and not self.specs:  # no worker has started, so another would fail too
+            raise RunError(f"Worker {index} could not start. {error}")
+        failure = f"Worker {index} failed. {error}"
+        self._watchdog.count_restart(index, failure, is_limited=is_at_fault)
+        logger.warning("%s\nReplacing it.", failure)
         for collector in self._collectors.values():
             collector.forget(index)
-        self._restarts[index] += 1
         self._handles.remove(handle)
-        self._handles.append(
-            WorkerHandle(index, self._start_worker(index, self._restarts[index]), self._parameters)
-        )
+        host = self._start_worker(index, self._watchdog.restarts(index))
+        self._handles.append(WorkerHandle(index, host, self._parameters))

@@ -1,9 +1,9 @@
-"""A worker plays its own copies of the environment, with its own copy of each policy."""
+"""A rollout worker, which plays its own copies of the environment with copies of the policies."""
 
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.build import build_algorithm
-from rltrain.config.loading import shifted
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments import misreadings
 from rltrain.environments.episode_starts import EpisodeStarts
@@ -23,6 +22,7 @@ from rltrain.experience.episodes import Episodes
 from rltrain.experience.segments import cut_segment
 from rltrain.networks.policy import Policy
 from rltrain.pytree import map_leaves
+from rltrain.seeds import shifted
 from rltrain.specs import Actions, Statistic, Steps
 from rltrain.training.build import trainer_class
 from rltrain.training.distributed.messages import (
@@ -40,14 +40,26 @@ from rltrain.training.trainers.base import RolloutResult
 from rltrain.training.trainers.off_policy import ReplayTrainer
 
 LONGEST_ROLLOUT = 2.0  # seconds, after which a worker reports however little it has played
-FIRST_CAPACITY = 1024  # rows, of a ring that holds only one segment; it grows at need
+FIRST_CAPACITY = 1024  # rows, of a ring that holds only one segment; it grows when needed
 
 
 class RolloutWorker(ExitStack):
-    def __init__(self, environment: Environment, settings: EnvSettings, shift: int = 0) -> None:
-        """Every worker numbers its copies from zero, so a `shift` of seeds keeps draws apart."""
+    """Answers each of the learner's requests by playing for a while, and reporting the result.
+
+    `shift` is added to the seeds of the environment parameters, so that workers draw different
+    values. `directory` is the one in which the run began, from which a `demo_path` counts.
+    """
+
+    def __init__(
+        self,
+        environment: Environment,
+        settings: EnvSettings,
+        shift: int = 0,
+        directory: Path = Path(),
+    ) -> None:
         super().__init__()
-        self.environment, self.settings, self._shift = environment, settings, shift
+        self.environment, self.settings = environment, settings
+        self._shift, self._directory = shift, directory
         self._trainers: dict[str, WorkerTrainer] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
@@ -58,7 +70,9 @@ class RolloutWorker(ExitStack):
         environment, trainers, behaviors = self.environment, self._trainers, request.behaviors
         for behavior, behavior_request in behaviors.items():
             if behavior_request.config:
-                trainers[behavior] = WorkerTrainer(behavior_request.config, self.settings)
+                trainers[behavior] = WorkerTrainer(
+                    behavior_request.config, self.settings, self._directory
+                )
             trainers[behavior].begin(behavior_request)
         if request.parameters:
             samplers = request.parameters.items()
@@ -109,8 +123,9 @@ def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> R
     if shift:  # the first worker gives these warnings
         misreadings.logger.setLevel(logging.ERROR)
     settings = attrs.evolve(settings, env_settings=shifted(settings.env_settings, shift))
+    directory = Path.cwd()  # read first, since the environment may change it
     environment = open_environment(settings, log_folder=log_folder)
-    worker = RolloutWorker(environment, settings.env_settings, shift)
+    worker = RolloutWorker(environment, settings.env_settings, shift, directory)
     worker.enter_context(closing(environment))
     worker.enter_context(computing(settings.torch_settings))
     return worker
@@ -119,7 +134,7 @@ def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> R
 class WorkerTrainer:
     """One behaviour in a worker: an ordinary trainer, which learns only if it shares weights."""
 
-    def __init__(self, config: WorkerConfig, run: EnvSettings) -> None:
+    def __init__(self, config: WorkerConfig, run: EnvSettings, directory: Path = Path()) -> None:
         name, spec, settings, self._shared_weights = config
         self._learns = config.shared_weights is not None
         if not self._learns:
@@ -128,7 +143,8 @@ class WorkerTrainer:
         algorithm = build_algorithm(name, spec, settings, run.seed, torch.device("cpu"))
         self.trainer = trainer = trainer_class(algorithm)(name, algorithm, run.max_episode_steps)
         if self._learns:
-            trainer.auxiliary.read_demonstrations(name, run.float_image_order)
+            with chdir(directory):
+                trainer.auxiliary.read_demonstrations(name, run.float_image_order)
         trainer.divert_episodes(self._note)
         self._episodes: list[Episodes] = []
         self._opponent_episodes: list[tuple[int, Episodes]] = []
@@ -211,6 +227,6 @@ class WorkerTrainer:
 
 
 def _for_sending(episodes: Episodes) -> Episodes:
-    """A copy without the observations."""
+    """A copy of the episodes without their last observations, which the learner does not need."""
     light = episodes._replace(endings=episodes.endings._replace(observations=()))
     return cast(Episodes, map_leaves(np.copy, light))

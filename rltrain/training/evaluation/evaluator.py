@@ -11,13 +11,13 @@ import attrs
 
 from rltrain.config.behavior import EvaluationSettings
 from rltrain.config.environment_kinds import kind_of
-from rltrain.config.loading import shifted
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.folder import BEST
+from rltrain.seeds import shifted
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.episodes import EpisodeRunner

@@ -11,7 +11,7 @@ import filelock
 
 from rltrain.config.behavior import BehaviorSettings, EvaluationSettings
 from rltrain.config.findings import suggest
-from rltrain.config.loading import load_settings, shifted, to_plain
+from rltrain.config.loading import load_settings, to_plain
 from rltrain.config.settings import RunSettings
 from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
@@ -21,6 +21,7 @@ from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.outputs.curve_reading import read_curves
 from rltrain.outputs.files import writing
 from rltrain.outputs.folder import RunFolder
+from rltrain.seeds import shifted
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pruning import PARTS, Pruner, entry_of

@@ -54,8 +54,8 @@ def test_names_make_sides_and_rivals_of_one_name_take_turns(module):
 def test_ids_are_places_in_possible_agents_and_unequal_spaces_split_a_behavior(module):
     names = ["a_2", "../b", "a_1", "a_0"]
     specs = opened(module(env=Parallel), names=names, wide=["a_1"]).specs
-    casts = {behavior: spec.metadata["agents"] for behavior, spec in specs.items()}
-    assert casts == {"a_2": {"a_2": 0, "a_0": 3}, "___b": {"../b": 1}, "a_1": {"a_1": 2}}
+    agents = {behavior: spec.metadata["agents"] for behavior, spec in specs.items()}
+    assert agents == {"a_2": {"a_2": 0, "a_0": 3}, "___b": {"../b": 1}, "a_1": {"a_1": 2}}
     assert specs["a_1"].actions.branches == (4,) and "gymnasium" in specs["a_1"].metadata
 
 

@@ -2,7 +2,7 @@ import errno
 import logging
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium
@@ -19,13 +19,14 @@ from rltrain.config.parameters import ConstantSampler, UniformSampler
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.environments.subprocess import auto_workers, process
-from rltrain.environments.subprocess import environment as lockstep
+from rltrain.environments.subprocess import environment as subprocess_environment
 from rltrain.environments.subprocess.environment import SubprocessEnvironment
 from rltrain.environments.subprocess.shared_block import attach_block, create_block
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.specs import Actions
 from tests.environments.subprocess.tasks import FAULTS, Moody
+from tests.processes.waiting import ManualClock, assert_ends
 
 TASKS = "tests.environments.subprocess.tasks"
 MOODY = f"gym:{TASKS}:Moody-v0"
@@ -194,7 +195,7 @@ def test_evaluation_keeps_only_workers_that_set_copies_apart(env, workers, expec
 
 
 def test_training_ends_with_the_same_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(lockstep, "TICK", 0.0005)  # so that polls come too early, too
+    monkeypatch.setattr(subprocess_environment, "TICK", 0.0005)  # so that polls come too early, too
 
     def weights(workers):
         behavior = {"max_steps": 400, "hyperparameters": {"buffer_size": 128, "batch_size": 64}}
@@ -220,8 +221,20 @@ def test_training_ends_with_the_same_weights(tmp_path, monkeypatch):
         ("hang", ["silent for 1 s", "time.sleep(600)"]),
     ],
 )
-def test_a_failed_worker_is_replaced(fault, told, caplog, capfd):
-    with opened(MOODY, 2, timeout_wait=1 if fault == "hang" else 60) as environment:
+def test_a_failed_worker_is_replaced(fault, told, caplog, capfd, monkeypatch):
+    printed = []
+
+    def output():
+        printed.append(capfd.readouterr().err)
+        return caplog.text + "".join(printed)
+
+    def only_the_hung_worker_is_awaited():
+        shown = "time.sleep(600)" in output() and "Restarting" not in caplog.text
+        return shown and not environment._workers[0]._unanswered
+
+    clock = ManualClock(monkeypatch)
+    with opened(MOODY, 2, timeout_wait=1) as environment:
+        clock.run_while(only_the_hung_worker_is_awaited)
         environment.set_parameters({"level": ConstantSampler(value=1)})
         environment.reset()
         first, _ = observed(environment)
@@ -237,8 +250,7 @@ def test_a_failed_worker_is_replaced(fault, told, caplog, capfd):
         assert_array_equal(second[:, 2] == first[:, 2], [True, False, False])
         assert not psutil.pid_exists(int(first[2, 2]))
         assert not second[:, 3].any(), "a worker imported torch"
-        output = caplog.text + capfd.readouterr().err
-        assert all(each in output for each in ["copies 1 to 2", *told])
+        assert all(each in output() for each in ["copies 1 to 2", *told])
 
         act(environment, 0, 0, 0)
         assert not observed(environment)[1].abandoned
@@ -259,12 +271,11 @@ def test_a_replacement_does_not_repeat_a_seeded_parameter():
 def test_a_crashed_worker_leaves_no_simulator_running():
     with opened(f"gym:{TASKS}:Simulated-v0", 1, 1, restarts_rate_limit_n=0) as environment:
         environment.reset()
-        program = psutil.Process(int(observed(environment)[0][0, 1]))
+        program = int(observed(environment)[0][0, 1])
         act(environment, ACTIONS["exit"])
         with pytest.raises(RunError, match="status 7"):
             awaited(environment)
-    with suppress(psutil.NoSuchProcess):
-        assert not psutil.wait_procs([program], 1)[1] or program.status() == psutil.STATUS_ZOMBIE
+    assert_ends(program)
 
 
 @pytest.mark.parametrize("place", ["start", "reset"])
@@ -344,11 +355,5 @@ def test_nothing_outlives_a_killed_trainer():
     assert len(blocks) == 2
     assert len(family) >= 3  # an idle worker, one that hangs, and the guard
     for member in family:
-        with suppress(psutil.NoSuchProcess):
-            for _ in range(300):
-                if member.status() == psutil.STATUS_ZOMBIE:
-                    break
-                psutil.wait_procs([member], 0.1)
-            else:
-                pytest.fail(f"{member.cmdline()} lives on")
+        assert_ends(member.pid)
     assert not any(Path(name.decode()).exists() for name in blocks)

@@ -1,12 +1,12 @@
-"""A trainer's loop in small, and what it needs."""
+"""A minimal training loop and its settings, for the tests of Unity."""
 
 import socket
-import time
 
 import numpy as np
 
 from rltrain.config.settings import EngineSettings, EnvSettings, RunSettings
 from rltrain.specs import Actions
+from tests.processes.waiting import retry
 
 
 def free_port():
@@ -22,14 +22,6 @@ def run_settings(build=None, engine=None, **env):
 def best_actions(steps):
     cue = steps.decisions.observations[-1][:, :1]
     return Actions(cue.copy(), (cue > 0).astype(np.int64))
-
-
-def retry(seconds=30):
-    """Loop, but fail rather than hang."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        yield
-    raise TimeoutError
 
 
 def drive(environment, until=lambda history: False):

@@ -10,14 +10,15 @@ import psutil
 import pytest
 
 from rltrain.config.parameters import ConstantSampler
-from rltrain.config.settings import EngineSettings, EnvSettings
-from rltrain.environments.restarts import limit_reached
-from rltrain.environments.unity import player_pool as fleet
+from rltrain.config.settings import EngineSettings
+from rltrain.environments.unity import player_pool
 from rltrain.environments.unity.environment import UnityEnvironment
 from rltrain.environments.unity.launching import find_executable
 from rltrain.errors import RunError, UsageError
-from tests.environments.unity.driving import copies_in, drive, retry, run_settings
+from rltrain.seeds import launch_shift
+from tests.environments.unity.driving import copies_in, drive, run_settings
 from tests.environments.unity.player import make_build, read_reports
+from tests.processes.waiting import ManualClock, assert_ends, retry
 
 
 def start(build, log_folder=None, **env):
@@ -32,14 +33,6 @@ def process_in(log):
         with suppress(FileNotFoundError, ValueError):
             return int(log.read_text())
         time.sleep(0.02)
-
-
-def assert_ends(process_id):
-    with suppress(psutil.NoSuchProcess):
-        for _ in retry():
-            if psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE:
-                return
-            time.sleep(0.02)
 
 
 def test_players_share_batches_and_each_gets_its_own_actions(tmp_path):
@@ -74,16 +67,22 @@ def test_a_failed_player_is_restarted_with_the_parameters(tmp_path, fault):
     with start(build, tmp_path) as environment:
         history = drive(environment, until=lambda history: copies_in(history[-1:], "endings"))
     assert [copy for news in history for copy in news.abandoned] == [0]
-    assert read_reports(build)[1]["parameters"] == {"level": [3]}
+    assert read_reports(build)[launch_shift(0, restarts=1) % 2**31]["parameters"] == {"level": [3]}
     assert (tmp_path / "Player-0-restart-1.log").exists()
 
 
-def test_a_hung_player_stalls_no_other_and_is_killed(tmp_path):
+def test_a_hung_player_stalls_no_other_and_is_killed(tmp_path, monkeypatch):
     build = make_build(tmp_path, fault="hang", fault_step=1, fault_seeds=[0])
-    wait = 15 if sys.platform == "win32" else 3  # the other player must start within this time
-    with start(build, tmp_path, num_envs=2, timeout_wait=wait) as environment:
+    clock = ManualClock(monkeypatch)
+
+    def has_restarted(history):
+        if 1 in copies_in(history[-1:]):  # so that the healthy player is never late
+            clock.advance(0.5)
+        return history[-1].abandoned
+
+    with start(build, tmp_path, num_envs=2, timeout_wait=3) as environment:
         drive(environment, until=lambda history: 0 in copies_in(history[-1:]))
-        history = drive(environment, until=lambda history: history[-1].abandoned)
+        history = drive(environment, until=has_restarted)
         assert history[-1].abandoned == [0]
         assert copies_in(history, "endings") == {1}
         assert_ends(process_in(tmp_path / "Player-0.log"))
@@ -116,9 +115,13 @@ def play_on(environment):
 
 @pytest.mark.parametrize("was_used", [False, True])
 @pytest.mark.parametrize("fault", ["dies", "hangs"])
-def test_an_idle_player_of_a_build_that_works_is_restarted(tmp_path, caplog, fault, was_used):
+def test_an_idle_player_of_a_build_that_works_is_restarted(
+    tmp_path, caplog, monkeypatch, fault, was_used
+):
+    clock = ManualClock(monkeypatch)
     build, logs = make_build(tmp_path), tmp_path / "evaluation"
-    with start(build) as training, start(build, logs, timeout_wait=5) as evaluation:
+    timeout = 1 if fault == "hangs" else 10**6  # a death must be noticed without the timeout
+    with start(build) as training, start(build, logs, timeout_wait=timeout) as evaluation:
         play_on(training)
         if was_used:
             play_on(evaluation)
@@ -126,6 +129,7 @@ def test_an_idle_player_of_a_build_that_works_is_restarted(tmp_path, caplog, fau
             kill_player(logs / "Player-0.log")
         else:
             psutil.Process(process_in(logs / "Player-0.log")).suspend()
+        clock.run_while(lambda: "Restarting it" not in caplog.text)
         evaluation.reset()
         assert 0 in play_on(evaluation)
     assert (logs / "Player-0-restart-1.log").exists()
@@ -134,7 +138,7 @@ def test_an_idle_player_of_a_build_that_works_is_restarted(tmp_path, caplog, fau
 
 def test_a_player_that_was_left_waiting_gets_another_chance(tmp_path, monkeypatch):
     """As where the training players belong to workers, of which this process knows nothing."""
-    monkeypatch.setattr(fleet, "_LONG_WAIT", 0)
+    monkeypatch.setattr(player_pool, "_LONG_WAIT", 0)
     with start(make_build(tmp_path), tmp_path) as environment:
         kill_player(tmp_path / "Player-0.log")
         assert play_on(environment) == [0]
@@ -146,15 +150,6 @@ def test_that_a_build_worked_is_forgotten_with_its_run(tmp_path):
     broken = make_build(tmp_path, fault="crash", fault_step=-1)
     with start(broken, tmp_path) as later, pytest.raises(RunError, match=r"Player-0\.log$"):
         drive(later)
-
-
-def test_restart_limits():
-    assert limit_reached([], 0, EnvSettings()) is None
-    assert limit_reached([0], 59, EnvSettings()) == "--restarts-rate-limit-n 1"
-    assert limit_reached([0] * 9, 60, EnvSettings()) is None
-    assert limit_reached([0] * 10, 60, EnvSettings()) == "--max-lifetime-restarts 10"
-    unlimited = EnvSettings(max_lifetime_restarts=-1, restarts_rate_limit_n=-1)
-    assert limit_reached([0] * 99, 0, unlimited) is None
 
 
 def test_a_player_does_not_outlive_a_killed_trainer(tmp_path):

@@ -1,4 +1,4 @@
-"""The conversation, with the test in the Editor's place."""
+"""The ML-Agents protocol, with the test in the Editor's place."""
 
 import socket
 import struct
@@ -17,8 +17,9 @@ from rltrain.environments.unity.side_channels import OutgoingMessage, SideChanne
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Statistic
 from tests.environments.unity import player
-from tests.environments.unity.driving import drive, free_port, retry, run_settings
+from tests.environments.unity.driving import drive, free_port, run_settings
 from tests.environments.unity.player import STATISTICS, floats, frame, hello
+from tests.processes.waiting import ManualClock, retry
 from tests.wine import not_under_wine
 
 EMPTY = bytes.fromhex("0a0308c801")
@@ -64,8 +65,8 @@ def connect(port, monkeypatch):
         channel = stack.enter_context(player.open_channel(port))
         return Editor(environment, channel.unary_unary(player.METHOD))
 
-    monkeypatch.setattr(player_pool, "_TICK", 0.005)
-    monkeypatch.setattr(player_pool, "_TIME_TO_QUIT", 0)
+    monkeypatch.setattr(player_pool, "TICK", 0.005)
+    monkeypatch.setattr(player_pool, "TIME_TO_QUIT", 0)
     with ExitStack() as stack:
         yield connect
 
@@ -162,8 +163,9 @@ def test_closing_answers_the_open_request(connect):
     assert editor.future.result(30) == CLOSING
 
 
-def test_the_editor_is_awaited_past_the_timeout(connect, caplog):
-    editor = connect(timeout_wait=1)
+def test_the_editor_is_awaited_past_the_timeout(connect, caplog, monkeypatch):
+    ManualClock(monkeypatch).run_while(lambda: True)
+    editor = connect(timeout_wait=5)
     drive(editor.environment, until=lambda _: "Press Play, or unpause" in caplog.text)
     assert editor.shake_hands().say(step(team0=[{"id": 0}])).steps
 
