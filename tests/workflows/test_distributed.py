@@ -107,9 +107,9 @@ def test_a_replacement_starts_in_the_directory_in_which_the_run_began(
         return open_worker(*arguments)
 
     monkeypatch.setattr(launch, "open_worker", note_directory)
-    # The environment for evaluation changes the directory of the learner's process.
+    # With fewer workers than copies, evaluation runs in this process, and changes its directory.
     evaluation = {"interval": 20, "episodes": 1, "env_kwargs": {"directory": str(tmp_path)}}
-    moody(tmp_path, "raise").train(evaluation=evaluation)
+    moody(tmp_path, "raise", at=30).train({"env_settings.num_envs": 2}, evaluation=evaluation)
     assert started_in == [Path.cwd()] * 2
 
 
