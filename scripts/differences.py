@@ -96,20 +96,20 @@ def _padded_size(rollout: Rollout) -> int:
 
 
 def raw_cloning() -> AbstractContextManager[Any]:
-    attempt = GaussianPolicy.attempt
+    cloning_outputs = GaussianPolicy.cloning_outputs
 
     def raw(self: GaussianPolicy, features: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
-        continuous, logits = attempt(self, features, normal)
+        continuous, logits = cloning_outputs(self, features, normal)
         return ACTION_RANGE * continuous, logits
 
-    return patch.object(GaussianPolicy, "attempt", raw)
+    return patch.object(GaussianPolicy, "cloning_outputs", raw)
 
 
 def cloning_sees_the_sample(update: Update) -> bool:
     policy = update.algorithm.policy
     features, noise = torch.ones(1, policy.body.size), torch.ones(1, policy.noise_size)
     played = policy.choose(features, torch.ones(1, 0, dtype=torch.bool), noise)
-    return torch.allclose(policy.attempt(features, noise)[0], played.sample)
+    return torch.allclose(policy.cloning_outputs(features, noise)[0], played.sample)
 
 
 def raw_gail_actions() -> AbstractContextManager[Any]:

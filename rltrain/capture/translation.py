@@ -298,6 +298,12 @@ def _where_above(to: Translation, x: Tensor, bound: float, above: Value, below: 
     return to(x).apply("Greater", to(bound)).apply("Where", above, below)
 
 
+def _threshold_backward(to: Translation, grad: Tensor, x: Tensor, bound: float) -> Value:
+    # onnxruntime's Where is several times slower than these three operators.
+    above = to(x).apply("Greater", to(bound))
+    return to(grad) * above.apply("Cast", to=element_type(numpy_type(grad.dtype)))
+
+
 def _leaky_relu(to: Translation, x: Tensor, slope: float = 0.01) -> Value:
     if x.dtype == torch.float64:  # ONNX keeps an attribute as float32
         return _where_above(to, x, 0, to(x), to(x) * to(slope))
@@ -558,7 +564,7 @@ RULES: dict[str, Rule] = {
     "softplus_backward": _softplus_backward,
     "sigmoid_backward": lambda to, grad, y: to(grad) * (to(y) - to(y) * to(y)),
     "tanh_backward": lambda to, grad, y: to(grad) - to(grad) * to(y) * to(y),
-    "threshold_backward": lambda to, grad, x, bound: _where_above(to, x, bound, to(grad), to(0)),
+    "threshold_backward": _threshold_backward,
     "leaky_relu_backward": lambda to, grad, x, slope, _: _where_above(
         to, x, 0, to(grad), to(grad) * to(slope)
     ),

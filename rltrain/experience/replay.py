@@ -28,7 +28,7 @@ def follow(ring: Ring, starts: Array, length: int) -> Chains:
     for now in range(1, length):
         rows = numbers[now - 1]
         slots = ring.slots(rows)
-        ends = ring.columns.final[slots] | (rows < 0)  # a waiting decision has no outcome yet
+        ends = ring.columns.final[slots] | (rows < 0)  # a pending decision has no outcome yet
         numbers[now] = np.where(ends, rows, ring.columns.next[slots])
     return Chains(ring, numbers)
 
@@ -69,7 +69,7 @@ class UniformReplaySampler:
         return np.uint8(2) * columns.final[slots] + (columns.age[slots] % self.sequence_length > 0)
 
     def update(self, numbers: Array, errors: Array) -> None:
-        """Hear how badly the sequences that were drawn are predicted."""
+        """Note how badly the sequences that were drawn are predicted."""
 
     def state(self) -> dict[str, Array]:
         return {}

@@ -20,7 +20,7 @@ from rltrain.config.loading import load_settings
 from rltrain.config.nodes import Node
 from rltrain.config.yaml_text import parse
 from rltrain.environments import survey
-from rltrain.environments.unity import player_pool as fleet
+from rltrain.environments.unity import player_pool
 from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.workflows.init import ENCODERS, Line, _lines
 from tests.config.validating import validator_of
@@ -170,7 +170,7 @@ def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
 
 
 def test_leaving_play_mode_ends_the_trial_in_the_editor(init, monkeypatch):
-    monkeypatch.setattr(fleet, "EDITOR_PORT", port := free_port())
+    monkeypatch.setattr(player_pool, "EDITOR_PORT", port := free_port())
     player = play_in_thread(port, teams=2, fault="goodbye", fault_step=20)
     settings = init()
     player.thread.join()

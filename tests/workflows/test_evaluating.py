@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import gymnasium
 import pytest
 
-from rltrain.environments.unity import player_pool as fleet
+from rltrain.environments.unity import player_pool
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.evaluation import stopping
@@ -143,8 +143,8 @@ def test_a_build_is_evaluated_in_a_player_of_its_own(tmp_path):
 
 
 def test_in_the_editor_training_episodes_stand_in(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(fleet, "EDITOR_PORT", free_port())
-    player = play_in_thread(fleet.EDITOR_PORT, agents=1)
+    monkeypatch.setattr(player_pool, "EDITOR_PORT", free_port())
+    player = play_in_thread(player_pool.EDITOR_PORT, agents=1)
     run = Run(tmp_path, env=None)
     run.config["behaviors"] = {"Sign": run.config["behaviors"]["A"]}
     with caplog.at_level(logging.INFO):

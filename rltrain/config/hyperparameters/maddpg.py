@@ -21,7 +21,7 @@ def _check_visible(lists: Mapping[str, tuple[str, ...]]) -> str | None:
 
 @frozen(kw_only=True)
 class MADDPGSettings(DDPGSettings):
-    """DDPG for a fixed cast of agents, each with a critic that sees the others."""
+    """DDPG for a fixed set of named agents, each with a critic that sees the others."""
 
     tolerates_lag = False  # the rows of its agents are linked as they are played
     sees_other_behaviors = True

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, closing
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,10 @@ class InProcessWorker:
 
     def __init__(self, worker: RolloutWorker) -> None:
         self._worker = worker
+        self._context = copy_context()  # which holds the run's capture back end
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._worker, method)(*arguments)
+        return self._context.run(getattr(self._worker, method), *arguments)
 
     def close(self, timeout: float = 0) -> None:
         self._worker.close()
