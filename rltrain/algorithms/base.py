@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -36,25 +35,31 @@ class Algorithm(nn.Module, ABC):
         self.spec, self.settings, self.random = spec, settings, random
         self.signals = [name.capitalize() for name in settings.reward_signals]  # as in the tags
         self.gradient_steps = 0
+        self._trained: list[dict[str, object]] = []  # the attributes of modules that change mode
 
     @staticmethod
     def suits(actions: ActionSpec) -> bool:
         return True
 
+    def add_gradient_steps(self, count: int) -> None:
+        """Count steps that were taken elsewhere: by a worker, or before the run was resumed."""
+        self.gradient_steps += count
+
+    def enter_evaluation_mode(self) -> None:
+        """Call this once modules were added. One that is in evaluation mode already stays so."""
+        self._trained += [vars(module) for module in self.modules() if module.training]
+        self.eval()
+
     @contextmanager
     def training_mode(self) -> Iterator[None]:
         # `train()` would take a tenth of a small network's update.
-        for attributes in self._attributes_of_modules:
+        for attributes in self._trained:
             attributes["training"] = True
         try:
             yield
         finally:
-            for attributes in self._attributes_of_modules:
+            for attributes in self._trained:
                 attributes["training"] = False
-
-    @cached_property
-    def _attributes_of_modules(self) -> list[dict[str, object]]:
-        return [vars(module) for module in self.modules()]
 
     def learning_rate(
         self, step: int, start: float | None = None, schedule: Schedule | None = None

@@ -49,7 +49,9 @@ def build_algorithm(
             )
         with torch.random.fork_rng(devices=[]), device:
             torch.manual_seed(int(random.integers(2**63)))
-            return algorithm(spec, settings, random).eval()
+            built = algorithm(spec, settings, random)
+        built.enter_evaluation_mode()
+        return built
     except UsageError as error:
         raise UsageError(f"Behavior {name!r}: {error}") from None
 

@@ -71,11 +71,16 @@ class POCA(ProximalAlgorithm):
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
 
-        def given(at: Array) -> tuple[object, ...]:
-            return gather(rollout.numbers[at]), advantage[at], target[at], baseline[at]
+        def extra_arguments(positions: Array) -> tuple[object, ...]:
+            return (
+                gather(rollout.numbers[positions]),
+                advantage[positions],
+                target[positions],
+                baseline[positions],
+            )
 
         return (
-            self.optimize(rollout, self._gradient, given, step)
+            self.optimize(rollout, self._gradient, extra_arguments, step)
             | self.means("Value Estimate", unit * value)
             | self.means("Baseline Estimate", unit * baseline)
         )

@@ -57,7 +57,9 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self,
         rollout: Rollout,
         gradient_of: Captured[tuple[Tensor, Tensor]],
-        given: Callable[[Array], tuple[object, ...]],  # its other arguments, for these decisions
+        extra_arguments: Callable[
+            [Array], tuple[object, ...]
+        ],  # its other arguments, for these decisions
         step: int,
     ) -> dict[str, float]:
         """Take a gradient step on each minibatch of each epoch. Return statistics by tag."""
@@ -65,8 +67,10 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
         totals, updates = self.optimizer.flat.new_zeros(len(self.loss_tags)), 0
-        for rows, at, valid in rollout.minibatches(hyper.batch_size, hyper.num_epoch, self.random):
-            gradient, losses = gradient_of(rows, *given(at), valid, clip, beta)
+        for rows, positions, valid in rollout.minibatches(
+            hyper.batch_size, hyper.num_epoch, self.random
+        ):
+            gradient, losses = gradient_of(rows, *extra_arguments(positions), valid, clip, beta)
             self.optimizer.apply_gradient(gradient, learning_rate)
             totals += losses
             updates += 1
@@ -104,7 +108,10 @@ class PPO(ProximalAlgorithm):
         target = value + advantages.numpy()
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
         losses = self.optimize(
-            rollout, self._gradient, lambda at: (advantage[at], target[at]), step
+            rollout,
+            self._gradient,
+            lambda positions: (advantage[positions], target[positions]),
+            step,
         )
         return losses | self.means("Value Estimate", unit * value)
 

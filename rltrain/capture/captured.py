@@ -97,7 +97,7 @@ class Captured(Generic[Result]):
 
     def __call__(self, *arguments: Any) -> Result:
         leaves = leaves_of(arguments)
-        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        shapes = tuple([(x.shape, x.dtype) if hasattr(x, "dtype") else () for x in leaves])
         try:
             if replay := self.replays.get(shapes):
                 if not replay.check_is_due():

@@ -46,6 +46,9 @@ class AgentIndex:
             self._latest = key, run if consecutive else indices
         return self._latest[1]
 
+    def set_playing(self, indices: Array, playing: bool) -> None:
+        self.playing[indices] = playing
+
     def playing_in(self, copies: Sequence[int] | None) -> Array:
         """The indices of the playing agents in these copies of the environment, or in all."""
         indices = self._indices[:-1]

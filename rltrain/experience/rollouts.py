@@ -18,10 +18,12 @@ class Rollout:
     """N decisions in whole trajectories. Arrays of their values or advantages share their order."""
 
     def __init__(
-        self, ring: Ring, numbers: Array, closes: Array, sequence_length: int, least_size: int
+        self, ring: Ring, numbers: Array, closes: Array, sequence_length: int, min_rollout_size: int
     ) -> None:
         self.ring, self.numbers, self.sequence_length = ring, numbers, sequence_length
-        self.least_size = least_size  # of any rollout of the run; larger batches shrink to it
+        self.min_rollout_size = (
+            min_rollout_size  # of any rollout of the run; larger batches shrink to it
+        )
         self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
         # The rows that need a value: the decisions, then those that are only bootstrapped from.
         places = self.places(self.following)
@@ -91,7 +93,7 @@ class Rollout:
         size.
         """
         places, valid = self.sequences()
-        width = max(1, min(batch_size, self.least_size) // self.sequence_length)
+        width = max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
         count = max(1, places.shape[1] // width)
         for _ in range(epochs):
             order = np.resize(random.permutation(places.shape[1]), (count, width))

@@ -85,7 +85,7 @@ class Teams:
         unused = (numbers < 0) | (numbers >= needed)
         overlapping = (numbers >= 0) & (self._end > self._start[unused].min(initial=ring.time + 2))
         # An agent that has stopped reporting must not make the ring grow for ever.
-        most_rows = 4 * (self._rollout.least_size + ring.agent_capacity)
+        most_rows = 4 * (self._rollout.min_rollout_size + ring.agent_capacity)
         ring.keep_from(max(int(numbers[overlapping].min(initial=needed)), needed - most_rows))
 
     def _own_rewards(self, first: Array, last: Array) -> Array:

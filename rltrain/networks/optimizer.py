@@ -109,7 +109,7 @@ class Target(nn.Module, Generic[Network]):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.network = copy.deepcopy(network).requires_grad_(False).eval()
         self._updated = self.flat = flatten_weights(list(self.network.parameters()))
 
     def share(self, weights: Tensor) -> None:

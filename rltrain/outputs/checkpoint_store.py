@@ -137,7 +137,9 @@ class CheckpointStore:
                 cause = "was trained with TensorFlow, whose checkpoints rltrain cannot read"
             raise UsageError(
                 f"There is no run to resume in {folder}: it {cause}. To start a new run, leave out "
-                "--resume" + " and choose another --run-id" * folder.has_results() + "."
+                "--resume"
+                + ", and choose another --run-id or add --force" * folder.has_results()
+                + "."
             )
         if manifest is None:
             folder.copy_to_backup(folder.matching(*REPLACEABLE, "run_logs/*.log"))

@@ -53,11 +53,13 @@ def build_trainer(
 
 
 def trainer_class(algorithm: Algorithm) -> type[Trainer]:
-    """The trainer that the registry names for the algorithm or a base of it, or the usual one."""
-    named = {f"rltrain.algorithms.{row.algorithm}": row.trainer for row in REGISTRY.values()}
-    for base in type(algorithm).__mro__:
-        if path := named.get(f"{base.__module__}:{base.__name__}"):
-            found: type[Trainer] = resolve_name(f"rltrain.training.trainers.{path}")
+    """The trainer in the algorithm's row. A plug-in gets that of the algorithm that it extends."""
+    own = REGISTRY.get(algorithm.settings.trainer_type)
+    bases = [f"{base.__module__}:{base.__name__}" for base in type(algorithm).__mro__]
+    inherited = (x for x in REGISTRY.values() if f"rltrain.algorithms.{x.algorithm}" in bases)
+    for row in [own] if own else inherited:
+        if row.trainer:
+            found: type[Trainer] = resolve_name(f"rltrain.training.trainers.{row.trainer}")
             return found
     return ReplayTrainer if isinstance(algorithm, ReplayAlgorithm) else OnPolicyTrainer
 

@@ -99,6 +99,7 @@ class TrainingLoop:
         for behavior in [each for each in self.source.specs if each not in trainers]:
             added.append(self.make_trainer(behavior))
             self.source.add_trainer(behavior, added[-1])
+            self.memory_check.expect(added[-1], self.source.known_agents(behavior))
         if not added:
             return
         self.memory_check.check(trainers.values())

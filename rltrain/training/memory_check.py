@@ -22,11 +22,13 @@ from rltrain.processes.resources import (
 from rltrain.training.distributed.worker import FIRST_CAPACITY
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.off_policy import OffPolicyTrainer
-from rltrain.training.trainers.on_policy import NStepTrainer, OnPolicyTrainer
+from rltrain.training.trainers.on_policy import OnPolicyTrainer
 
 logger = logging.getLogger(__name__)
 
 WORKER_PROCESS_BYTES = 150_000_000  # of Python with torch imported, at the least
+# A larger time_horizon only asks for whole episodes, and is not taken for their length.
+LONGEST_COUNTED_HORIZON = 5000  # steps
 WORTH_RESTATING = 100_000_000  # bytes by which a buffer must outgrow its stated size
 
 
@@ -48,9 +50,14 @@ class MemoryCheck:
         self.workers = workers
         self._own_bytes = memory_in_use()
         self._agents: dict[Trainer, int] = {}  # the most that have played at once
+        self._expected: dict[Trainer, int] = {}
         self._first_gradient_steps: dict[Trainer, int] = {}
         self._stated: dict[Trainer, int] = {}  # bytes of each buffer, as the log last gave them
         self._has_warned = False
+
+    def expect(self, trainer: Trainer, agents: int) -> None:
+        """Count so many agents for a new trainer, although none has acted yet."""
+        self._expected[trainer] = agents
 
     def check(self, trainers: Collection[Trainer]) -> None:
         """Call it when trainers are added, and after they act. It is quick if nothing is new.
@@ -60,7 +67,9 @@ class MemoryCheck:
         """
         is_new = False
         for trainer in trainers:
-            agents = int(np.count_nonzero(trainer.ring.pending.time))
+            agents = int(np.count_nonzero(trainer.ring.pending.time)) or self._expected.get(
+                trainer, 0
+            )
             if agents > self._agents.get(trainer, -1):
                 self._agents[trainer], is_new = agents, True
                 self._first_gradient_steps.setdefault(trainer, trainer.algorithm.gradient_steps)
@@ -103,7 +112,7 @@ class MemoryCheck:
             setting += " or num_workers"
         elif 2 * self._open_rows(trainer) > full:
             what = f"the open trajectories of the {self._agents[trainer]:,} agents of {name!r}"
-            setting = "time_horizon or the number of agents"
+            setting = "time_horizon, max_episode_steps or the number of agents"
         needs.append(MemoryNeed(reached * _row_bytes(trainer), what, setting))
 
         if not trainer.learns_elsewhere:
@@ -128,7 +137,7 @@ class MemoryCheck:
         """The most rows in trajectories that are not yet closed, and so cannot be learned from."""
         if not _keeps_trajectories(trainer):
             return 0
-        horizon = trainer.settings.time_horizon
+        horizon = min(trainer.settings.time_horizon, LONGEST_COUNTED_HORIZON)
         return self._agents[trainer] * min(horizon, trainer.actor.max_episode_steps or horizon)
 
     def _state_size(self, trainer: Trainer) -> None:
@@ -153,7 +162,7 @@ class MemoryCheck:
 
 def _keeps_trajectories(trainer: Trainer) -> bool:
     """Whether the trainer keeps rows until their trajectory closes, before it learns from them."""
-    return isinstance(trainer, OnPolicyTrainer) and not isinstance(trainer, NStepTrainer)
+    return isinstance(trainer, OnPolicyTrainer) and trainer.keeps_open_trajectories
 
 
 def _steps_left(trainer: Trainer) -> int:

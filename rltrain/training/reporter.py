@@ -96,8 +96,8 @@ class Reporter:
                 fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
                 if self._first_steps[trainer]:
                     fix = (
-                        "That is because the run was interrupted: the steps that it had gathered "
-                        "were not kept. Raise max_steps and resume, or start again with --force."
+                        "Its checkpoint was saved before the first update, and without the steps "
+                        "gathered by then. Raise max_steps and resume, or start again with --force."
                     )
                 logger.warning(
                     "%s was never updated, so it has learned nothing. %s", trainer.name, fix

@@ -1,12 +1,12 @@
 """Where the trainers' experience comes from: the interface, and an environment in this process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.episode_starts import EpisodeStarts
 from rltrain.environments.interface import Environment
-from rltrain.specs import BehaviorSpec, Statistic
+from rltrain.specs import BehaviorSpec, Statistic, Steps
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import Trainer
 
@@ -23,6 +23,10 @@ class ExperienceSource(ABC):
     @abstractmethod
     def specs(self) -> Mapping[str, BehaviorSpec]:
         """The behaviours that have appeared so far."""
+
+    def known_agents(self, behavior: str) -> int:
+        """The number of a new behaviour's agents that this process is known to serve."""
+        return 0
 
     def add_trainer(self, behavior: str, trainer: Trainer) -> None:
         self.trainers[behavior] = trainer
@@ -52,21 +56,30 @@ class ExperienceSource(ABC):
 class EnvironmentSource(ExperienceSource):
     """Steps an environment, in which the trainers themselves choose the actions."""
 
-    def __init__(self, environment: Environment, timer: RunTimer, has_lessons: bool) -> None:
+    def __init__(
+        self, environment: Environment, copies: int, timer: RunTimer, has_lessons: bool
+    ) -> None:
         super().__init__()
         self._environment, self._timer, self._has_lessons = environment, timer, has_lessons
-        self._starts = EpisodeStarts()
+        self._copies, self._starts = copies, EpisodeStarts()
+        self._first_steps: Sequence[Steps] = ()  # of the behaviours that are being added
 
     @property
     def specs(self) -> Mapping[str, BehaviorSpec]:
         return self._environment.specs
+
+    def known_agents(self, behavior: str) -> int:
+        deciding = (len(x.decisions.agent) for x in self._first_steps if x.behavior == behavior)
+        return sum(deciding) or self._copies
 
     def collect(self, add_trainers: Callable[[], None]) -> None:
         environment, trainers = self._environment, self.trainers
         news = environment.poll()
         self._timer.lap("environment")
         if len(environment.specs) > len(trainers):
+            self._first_steps = news.steps
             add_trainers()
+            self._first_steps = ()
         for trainer in trainers.values() if news.abandoned else ():
             trainer.abandon(news.abandoned)
         for statistic in news.statistics:

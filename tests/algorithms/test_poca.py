@@ -123,8 +123,10 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
     rollout, account = rollouts.take_if_full(), Account(squads)
     trajectories = list(squads.trajectories(HORIZON))
     # One minibatch shall hold it all.
-    rollout.least_size = length * sum(math.ceil(len(ages) / length) for _, ages in trajectories)
-    poca = learner(batch_size=rollout.least_size)
+    rollout.min_rollout_size = length * sum(
+        math.ceil(len(ages) / length) for _, ages in trajectories
+    )
+    poca = learner(batch_size=rollout.min_rollout_size)
     shake(poca, scale=0.4)
 
     # Teams has tests of its own, and is free to choose among equally good heirs.

@@ -112,8 +112,8 @@ def test_losses_and_gradient_match_a_plain_loop(continuous, branches, length, sh
     rollout = rollouts.take_if_full()
     # One minibatch shall hold it all.
     sequences = sum(math.ceil(len(ages) / length) for _, ages in crowd.trajectories(HORIZON))
-    rollout.least_size = sequences * length
-    ppo = learner(batch_size=rollout.least_size)
+    rollout.min_rollout_size = sequences * length
+    ppo = learner(batch_size=rollout.min_rollout_size)
     shake(ppo, scale=0.4)
 
     policy_loss, value_loss, entropy = plain_losses(ppo, crowd, length, shared)

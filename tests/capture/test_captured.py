@@ -164,3 +164,10 @@ def test_onnxruntime_is_told_not_to_report_to_its_makers():
     program = "import os, rltrain.capture.captured; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     plain = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", program], env=plain).strip() == b"1"
+
+
+def test_arguments_of_another_type_get_a_recording_of_their_own():
+    double = Captured(lambda x: x * 2, torch.device("cpu"))
+    for _ in range(12):
+        double(np.array([1, 2]))
+    assert double(np.float32([0.5, 1.5])).tolist() == [1, 3]

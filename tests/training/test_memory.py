@@ -276,8 +276,17 @@ def test_the_stated_size_is_what_the_buffer_grows_to(caplog):
     assert stated / 2 < trainer.ring.capacity * trainer.ring.layout.itemsize <= stated
 
 
-def test_a_run_is_refused_once_its_agents_are_seen(tmp_path, container):
+def test_a_run_is_refused_for_its_agents_before_it_changes_its_folder(tmp_path, container):
     run = Run(tmp_path)
+    run.train()
+    before = run.files()
     run.config["behaviors"]["A"] = behavior(time_horizon=10**8, max_steps=10**9)
     with pytest.raises(UsageError, match="Lower time_horizon"):
-        run.train()
+        run.train({"env_settings.num_envs": 4000, "env_settings.num_workers": 0}, force=True)
+    assert run.files() == before
+
+
+def test_a_huge_horizon_that_only_asks_for_whole_episodes_is_not_refused(tmp_path, container):
+    run = Run(tmp_path)
+    run.config["behaviors"]["A"] = behavior(time_horizon=10**9, max_steps=10**10)
+    assert run.train(stop={"minutes": 1e-6})["stopped_because"] == "minutes"

@@ -3,6 +3,7 @@ import pytest
 from rltrain.config.registry import REGISTRY
 from rltrain.networks.optimizer import Optimizer
 from rltrain.training.trainers.actor import Actor
+from tests.support import algorithm_for, spec_of
 from tests.workflows.runs import Run
 
 
@@ -29,3 +30,9 @@ def test_networks_are_in_training_mode_only_while_they_are_updated(trainer, tmp_
     run.config["behaviors"]["A"] |= {"trainer_type": trainer, "hyperparameters": hyper}
     run.train(max_steps=200)
     assert (acting, updating) == ({False}, {True})
+
+
+def test_a_target_network_stays_in_evaluation_mode():
+    algorithm = algorithm_for(spec_of(), trainer_type="sac")
+    with algorithm.training_mode():
+        assert algorithm.critics[0].training and not algorithm.targets.network[0].training

@@ -10,6 +10,7 @@ import pytest
 from rltrain.environments.unity import player_pool
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
+from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.evaluation import stopping
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
@@ -177,3 +178,17 @@ def test_the_best_checkpoint_holds_its_own_score_for_a_run_that_is_killed_after_
     run.train(max_steps=60)
     best = read_checkpoint(run.path / "A" / "best.pt")
     assert (best.steps, best.progress["standing"]["best"]) == (40, 7)
+
+
+def test_a_better_model_that_cannot_be_saved_still_counts_as_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpointer, "save_best", lambda *_: False)
+    summary = scripted(tmp_path, 1, 2, 3).train(max_steps=60, stop={"patience": 1})
+    assert summary["stopped_because"] == "max_steps"
+
+
+def test_the_best_score_of_another_task_is_forgotten_on_resuming(tmp_path, caplog):
+    run = scripted(tmp_path, 9, 1)
+    run.train(max_steps=40)
+    run.train({"env_settings.max_episode_steps": 50}, resume=True, max_steps=60)
+    assert "max_episode_steps was None and is now 50" in caplog.text
+    assert read_checkpoint(run.path / "A" / "best.pt").steps == 60

@@ -296,4 +296,4 @@ def test_a_run_whose_interruption_cost_its_only_update_does_not_blame_the_config
     assert "never updated" not in caplog.text
     run.train(resume=True, max_steps=60)
     [warning] = (each for each in caplog.messages if "never updated" in each)
-    assert "interrupted" in warning and "buffer_size" not in warning
+    assert "before the first update" in warning and "buffer_size" not in warning

@@ -10,7 +10,7 @@ import attrs
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.fields import structural_settings
 from rltrain.config.registry import REGISTRY
-from rltrain.config.settings import CheckpointSettings, RunSettings
+from rltrain.config.settings import CheckpointSettings, EnvSettings, RunSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_lookup import FoundCheckpoint, behaviors_in, find_checkpoint
@@ -21,6 +21,7 @@ from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import reordering
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.off_policy import OffPolicyTrainer
+from rltrain.training.trainers.scores import EvaluationRecord
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +67,8 @@ def restore(
     if trainer.self_play and (rating := store.manifest.inherited_ratings.get(trainer.name)):
         trainer.self_play.start_from_rating(rating)  # unless the checkpoint has its own
     _resume(trainer, start)
+    if isinstance(start.checkpoint, Checkpoint):
+        _note_changed_task(start.checkpoint, trainer, run.env_settings)
     if mode.inference:
         trainer.statistics.clear()
     elif isinstance(trainer, OffPolicyTrainer):
@@ -143,6 +146,25 @@ def _resume(trainer: Trainer, start: FoundCheckpoint) -> None:
     logger.info(
         "Resuming %s from step %d. Its checkpoint is %s.", trainer.name, trainer.steps, path
     )
+
+
+def _note_changed_task(saved: Checkpoint, trainer: Trainer, env: EnvSettings) -> None:
+    """Say which of the environment's arguments changed. Scores in another task do not compare."""
+
+    def arguments(env: EnvSettings, settings: BehaviorSettings) -> dict[str, Any]:
+        return {
+            "env_settings.env_kwargs": dict(env.env_kwargs),
+            "env_settings.max_episode_steps": env.max_episode_steps,
+            "evaluation.env_kwargs": settings.evaluation and settings.evaluation.env_kwargs,
+        }
+
+    before, now = arguments(saved.env_settings, saved.settings), arguments(env, trainer.settings)
+    if changes := [f"{k} was {v} and is now {now[k]}" for k, v in before.items() if v != now[k]]:
+        trainer.score.set_evaluations(EvaluationRecord())
+        logger.warning(
+            "%s resumes in a changed task: %s. Evaluations look for the best model anew.",
+            *(trainer.name, "; ".join(changes)),
+        )
 
 
 def _resume_replay(trainer: OffPolicyTrainer, store: CheckpointStore) -> None:

@@ -41,7 +41,7 @@ class Collector:
             config = WorkerConfig(trainer.name, trainer.spec, settings, self._path)
 
         weights: Weights = {}
-        version = trainer.algorithm.gradient_steps, trainer.normalized
+        version = trainer.algorithm.gradient_steps, trainer.rows_normalized
         if config or (self._versions[worker] != version and not self._shared):
             needs_critics = self._shared or hyper.workers_prioritize
             weights = weights_of(trainer.algorithm, "" if needs_critics else "policy.")

@@ -78,7 +78,9 @@ def open_source(
         overlaps = wants_workers or any(each.threaded for each in settings.entries)
         if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
             lessons = [each.curriculum for each in settings.environment_parameters.values()]
-            return EnvironmentSource(environment, timer, any(each[1:] for each in lessons))
+            return EnvironmentSource(
+                environment, env.num_envs, timer, any(each[1:] for each in lessons)
+            )
         here = InProcessWorker(RolloutWorker(environment, env))
         pool = WorkerPool(lambda *_: here, 1, env, shared_weights=None, may_restart=False)
     return stack.enter_context(closing(pool))

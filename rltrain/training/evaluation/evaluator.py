@@ -90,9 +90,10 @@ class Evaluator(ExitStack):
         # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
         if best != record.best or (trainer.settings.is_rated and score == best):
             trainer.score.set_evaluations(EvaluationRecord(lessons, score))  # best.pt holds it
-            if self._checkpointer.save_best(trainer):
-                return best
-        trainer.score.set_evaluations(attrs.evolve(record, since_best=record.since_best + 1))
+            if not self._checkpointer.save_best(trainer):  # so the older best.pt is still to beat
+                trainer.score.set_evaluations(EvaluationRecord(lessons, record.best))
+        else:
+            trainer.score.set_evaluations(attrs.evolve(record, since_best=record.since_best + 1))
         return best
 
     def _recall_best(self, trainer: Trainer) -> None:

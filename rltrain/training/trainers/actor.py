@@ -159,10 +159,10 @@ class Actor:
                 self.ring.reserve(size)
 
     def _begin(self, indices: Array) -> None:
-        self._agent_index.playing[indices] = True
+        self._agent_index.set_playing(indices, True)
         self._agents["serial"][indices] = self.begun + np.arange(len(indices))
         self.begun += len(indices)
 
     def _release(self, indices: Array) -> None:
-        self._agent_index.playing[indices] = False
+        self._agent_index.set_playing(indices, False)
         self._agents[indices] = 0

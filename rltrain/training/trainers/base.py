@@ -61,14 +61,14 @@ class Trainer(ABC):
             team=algorithm.team_size,
         )
         self.auxiliary = AuxiliaryLearners(algorithm, self.ring)
-        algorithm.eval()  # with the reward models that it has just been given
+        algorithm.enter_evaluation_mode()  # it has just been given the reward models
         random = None if self.settings.network_settings.deterministic else self.random
         self.actor = Actor(self.policy, random, self._add_episodes, self.ring, max_episode_steps)
         self.statistics = Statistics()
         self.score = ScoreTracker(algorithm, self.statistics)
         self.self_play: SelfPlay | None = None
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
-        self.normalized = 0  # the rows that the normaliser has seen
+        self.rows_normalized = 0
         self.learning = True  # false once the behaviour is finished, and in inference
         self.learns_elsewhere = False  # in asynchronous workers
         self._writers: dict[int, SegmentWriter] = {}  # by rollout worker
@@ -137,11 +137,11 @@ class Trainer(ABC):
             self._record(self.auxiliary.clone(self.steps))
 
     def _update_normalizer(self) -> None:
-        ring, seen = self.ring, self.normalized
+        ring, seen = self.ring, self.rows_normalized
         if ring.count - seen > min(self.steps // 2, ring.capacity // 2, NORMALIZER_INTERVAL):
             for numbers in ring.spans(max(seen, ring.oldest), ring.count):
                 self.policy.preprocess.update(ring.gather(numbers).observations)
-            self.normalized = ring.count
+            self.rows_normalized = ring.count
 
     def _record(self, statistics: Mapping[str, float]) -> None:
         check_statistics(statistics, self.name, self.steps)
@@ -194,7 +194,7 @@ class Trainer(ABC):
             if worker not in self._writers:
                 self._writers[worker] = SegmentWriter(self.ring, worker)
             self._prioritize(self._writers[worker].append(result.segment), result.errors)
-        self.algorithm.gradient_steps += result.gradient_steps
+        self.algorithm.add_gradient_steps(result.gradient_steps)
         self.statistics.add_means(result.losses)
 
     def abandon_worker(self, worker: int) -> None:
@@ -222,7 +222,7 @@ class Trainer(ABC):
         state = self.state_dict() | dict(saved)
         self.start_at(state["steps"])
         self.score.load_state_dict(state)
-        self.algorithm.gradient_steps = state["gradient_steps"]
+        self.algorithm.add_gradient_steps(state["gradient_steps"] - self.algorithm.gradient_steps)
         self.random.bit_generator.state = state["random"]
         self.statistics.load(state["statistics"])
         if self.self_play and state["self_play"]:

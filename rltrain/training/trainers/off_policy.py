@@ -47,7 +47,7 @@ class OffPolicyTrainer(Trainer):
     def load_replay(self, replay: SavedReplay) -> None:
         self.ring.load_state_dict(replay)
         self.sampler.load(replay)
-        self.normalized = self.ring.count
+        self.rows_normalized = self.ring.count
 
     def _check_room_for(self, rows: int, path: Path) -> None:
         """A system that runs out of memory may kill the process, with no error to catch."""
@@ -64,7 +64,7 @@ class OffPolicyTrainer(Trainer):
         """Undo as much of `load_replay` as was done."""
         self.ring.clear()
         self.sampler.clear()
-        self.normalized = 0
+        self.rows_normalized = 0
 
     def _replay_state(self) -> dict[str, Array]:
         return self.ring.state_dict() | self.sampler.state()

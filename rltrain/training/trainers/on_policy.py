@@ -8,9 +8,10 @@ from rltrain.training.trainers.base import Trainer
 
 
 class OnPolicyTrainer(Trainer):
-    """Hands the algorithm a rollout whenever `buffer_size` steps have been gathered."""
+    """Hands the algorithm a rollout whenever closed trajectories hold over `buffer_size` steps."""
 
     algorithm: OnPolicyAlgorithm
+    keeps_open_trajectories = True  # from one update to the next
 
     def __init__(
         self, name: str, algorithm: OnPolicyAlgorithm, max_episode_steps: int | None
@@ -32,7 +33,7 @@ class OnPolicyTrainer(Trainer):
 
     def _update_auxiliary_on(self, rollout: Rollout, minibatches: int) -> None:
         """Update the reward models as often as the policy, on rows without padding."""
-        size = min(self.settings.hyperparameters.batch_size, rollout.least_size)
+        size = min(self.settings.hyperparameters.batch_size, rollout.min_rollout_size)
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
         self._update_auxiliary(batches)
 
@@ -42,6 +43,8 @@ class NStepTrainer(OnPolicyTrainer):
 
     This serves an algorithm that has no probability ratio to correct for such steps.
     """
+
+    keeps_open_trajectories = False
 
     def _rollouts(self, horizon: int, length: int) -> Rollouts:
         return NStepRollouts(self.ring, self.settings.hyperparameters.batch_size, horizon, length)
