@@ -35,14 +35,14 @@ class Task(NamedTuple):
     seeds: tuple[int, ...] = (101, 102, 103)  # settings were chosen on seeds below 100
 
 
-# CartPole's configs were changed after seeds 101 to 103 had been seen, so they have fresh ones.
+TEN_SEEDS = tuple(range(201, 211))  # for CartPole, whose runs are quick and vary most
 TASKS = {
-    "ppo_cartpole": Task(500, 490, (104, 105, 106)),
+    "ppo_cartpole": Task(500, 490, TEN_SEEDS),
     "ppo_acrobot": Task(-73.5, -85),
     "ppo_lunar_lander": Task(242, 230),
     "ppo_hopper": Task(2410, 2100, (101, 102)),
     "ppo_half_cheetah": Task(5819, 4500, (101, 102)),
-    "a2c_cartpole": Task(500, 475, (104, 105, 106)),
+    "a2c_cartpole": Task(500, 475, TEN_SEEDS),
     "dqn_lunar_lander": Task(154, 120),
     "sac_pendulum": Task(-157, -175),
     "td3_pendulum": Task(-152, -175),
@@ -77,14 +77,23 @@ def train_and_score(config: dict[str, Any], seed: int, folder: Path) -> Result:
     return Result(config, score["mean_reward"], wall / 60, cpu / 60, curve)
 
 
-def result_of(name: str, seed: int, results_dir: Path) -> Result:
-    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+def kept_or_new(name: str, config: dict[str, Any], seed: int, results_dir: Path) -> Result:
     path = results_dir / f"{name}-{seed}.json"
     if path.exists() and (kept := Result(**json.loads(path.read_bytes()))).config == config:
         return kept
     result = train_and_score(config, seed, path.with_suffix(""))
     write_bytes(path, json.dumps(result._asdict()).encode())
     return result
+
+
+def result_of(name: str, seed: int, results_dir: Path) -> Result:
+    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    return kept_or_new(name, config, seed, results_dir)
+
+
+def number(value: float) -> str:
+    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 1 else 2
+    return f"{value:,.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def describe(config: dict[str, Any]) -> tuple[str, str, int]:
@@ -95,9 +104,6 @@ def describe(config: dict[str, Any]) -> tuple[str, str, int]:
 
 
 def table_row(name: str, runs: list[Result]) -> str:
-    def number(value: float) -> str:
-        return f"{value:,.{0 if abs(value) >= 100 else 1}f}".replace("-", "\N{MINUS SIGN}")
-
     (trainer, task, steps), (zoo, floor, _) = describe(runs[0].config), TASKS[name]
     mean = fmean(run.score for run in runs)
     cells = [

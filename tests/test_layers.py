@@ -98,6 +98,7 @@ def test_only_the_registry_and_an_algorithms_own_files_name_it():
     }
     assert {each for each in naming if each.startswith("training/")} == {
         "training/trainers/acer.py",
+        "training/trainers/flash_sac.py",
         "training/trainers/maddpg.py",
     }
 

@@ -35,6 +35,7 @@ class A2C(OnPolicyAlgorithm):
         self.policy = GaussianPolicy(spec, network)
         # Clipping plays down the few batches that hold an ending, so an unbounded critic that
         # bootstraps over a few steps drifts far above any return, and takes the policy with it.
+        # `critic_settings.activation` still overrules this.
         bounded = build_body(spec, attrs.evolve(network, activation="tanh"), "critic")
         self.critic = ValueCritic(bounded, len(self.signals))
         self.critic_memory_size = self.critic.body.memory_size

@@ -48,7 +48,8 @@ class POCA(ProximalAlgorithm):
         self.critic.largest_team.clamp_(min=teams.size)
         size = int(self.critic.largest_team)
         gather = partial(teams.gather, size=size)
-        estimates, next_estimates = rollout.estimate(self._estimate, gather, size)  # [N, 2, S]
+        outputs = rollout.estimate(self._estimate, gather, size)
+        estimates, next_estimates = map(self.as_returns, outputs)  # [N, 2, S]
         value, baseline, next_value = estimates[:, 0], estimates[:, 1], next_estimates[:, 0]
 
         team_reward, following = teams.outcomes()
@@ -61,7 +62,10 @@ class POCA(ProximalAlgorithm):
             onward = following[leavers]
             rows = rollout.ring.gather(onward)
             then, _ = self._estimate(len(onward), gather(onward), rows.critic_memory)
-            next_value[leavers], successor[leavers] = then[:, 0], rollout.places(onward)
+            next_value[leavers], successor[leavers] = (
+                self.as_returns(then[:, 0]),
+                rollout.places(onward),
+            )
             gammas = [signal.gamma for signal in signals.values()]
             discount[leavers] = np.where(rows.terminal[:, None], discount[leavers], gammas)
 
@@ -70,13 +74,16 @@ class POCA(ProximalAlgorithm):
         # The lambda-return is the value plus GAE.
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
+        if self.value_scale:
+            self.value_scale.update(target, self.critic.head)
+        wanted, before = self.as_outputs(target), self.as_outputs(baseline)
 
         def extra_arguments(positions: Array) -> tuple[object, ...]:
             return (
                 gather(rollout.numbers[positions]),
                 advantage[positions],
-                target[positions],
-                baseline[positions],
+                wanted[positions],
+                before[positions],
             )
 
         return (
@@ -109,9 +116,9 @@ class POCA(ProximalAlgorithm):
         valid: Tensor,  # [T, B] zero for padding
         clip: Tensor,
         beta: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
-        policy_loss, entropy = self.policy_losses(features, rows, advantage, valid, clip)
+        policy_loss, entropy, kl = self.policy_losses(features, rows, advantage, valid, clip)
 
         value, baseline, _ = self.value_and_baseline(team, rows.critic_memory[0])
         value_loss = masked_mean((target - value).square().mean(-1), valid)
@@ -121,4 +128,4 @@ class POCA(ProximalAlgorithm):
 
         loss = policy_loss + 0.5 * value_loss + 0.25 * baseline_loss - beta * entropy
         losses = torch.stack([policy_loss.abs(), value_loss, entropy, baseline_loss]).detach()
-        return self.optimizer.gradient(loss), losses
+        return self.optimizer.gradient(loss), losses, kl

@@ -21,6 +21,9 @@ from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
+VALUE_SCALE_RATE = 0.1  # the weight of the newest round
+MOST_STEERING = 30.0  # the factor by which `target_kl` may raise or lower the learning rate
+
 
 class ProximalAlgorithm(OnPolicyAlgorithm):
     """The actor's half of PPO, which serves with any critic."""
@@ -37,6 +40,15 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self.hyper = settings.hyperparameters
         self.policy = GaussianPolicy(spec, settings.network_settings, self.hyper.initial_std)
         self.reward_scale = RewardScale() if self.hyper.normalize_rewards else None
+        self.value_scale = ValueScale(len(self.signals)) if self.hyper.normalize_values else None
+        self.steering = RateSteering(self.hyper.target_kl) if self.hyper.target_kl else None
+
+    def as_returns(self, outputs: Array) -> Array:  # [..., S]
+        """The returns that the critic's outputs stand for."""
+        return self.value_scale.unscaled(outputs) if self.value_scale else outputs
+
+    def as_outputs(self, returns: Array) -> Array:  # [..., S]
+        return self.value_scale.scaled(returns) if self.value_scale else returns
 
     def reward_unit(self, reward: Array, discount: Array, successor: Array) -> float:
         """The reward that the critic counts as 1, from this rollout on."""
@@ -44,33 +56,41 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
 
     def policy_losses(
         self, features: Tensor, rows: Rows[Tensor], advantage: Tensor, valid: Tensor, clip: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The clipped surrogate, and the entropy."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The clipped surrogate, the entropy, and the KL divergence from the policy that acted."""
         distribution = self.policy.distribution(features, rows.mask)
         new, old = distribution.log_prob(rows.sample, rows.discrete), rows.log_prob  # by dimension
+        log_ratio = (new - old).sum(-1).detach()
+        kl = masked_mean(
+            log_ratio.exp() - 1 - log_ratio, valid
+        )  # an estimate that is never negative
         if self.hyper.joint_ratio:
             new, old = new.sum(-1, keepdim=True), old.sum(-1, keepdim=True)
         surrogate = clipped_policy_loss(new, old, advantage, clip)
-        return masked_mean(surrogate.mean(-1), valid), masked_mean(distribution.entropy(), valid)
+        entropy = masked_mean(distribution.entropy(), valid)
+        return masked_mean(surrogate.mean(-1), valid), entropy, kl
 
     def optimize(
         self,
         rollout: Rollout,
-        gradient_of: Captured[tuple[Tensor, Tensor]],
-        extra_arguments: Callable[
-            [Array], tuple[object, ...]
-        ],  # its other arguments, for these decisions
+        gradient_of: Captured[tuple[Tensor, Tensor, Tensor]],
+        extra_arguments: Callable[[Array], tuple[object, ...]],
         step: int,
     ) -> dict[str, float]:
-        """Take a gradient step on each minibatch of each epoch. Return statistics by tag."""
-        hyper, learning_rate = self.hyper, self.learning_rate(step)
+        """Take a gradient step on each minibatch of each epoch. Return statistics by tag.
+
+        `extra_arguments` gives what `gradient_of` needs for these positions in the rollout.
+        """
+        hyper, scheduled_rate = self.hyper, self.learning_rate(step)
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
         totals, updates = self.optimizer.flat.new_zeros(len(self.loss_tags)), 0
-        for rows, positions, valid in rollout.minibatches(
-            hyper.batch_size, hyper.num_epoch, self.random
-        ):
-            gradient, losses = gradient_of(rows, *extra_arguments(positions), valid, clip, beta)
+        minibatches = rollout.minibatches(hyper.batch_size, hyper.num_epoch, self.random)
+        for rows, positions, valid in minibatches:
+            gradient, losses, kl = gradient_of(rows, *extra_arguments(positions), valid, clip, beta)
+            learning_rate = (
+                self.steering.rate(scheduled_rate, kl) if self.steering else scheduled_rate
+            )
             self.optimizer.apply_gradient(gradient, learning_rate)
             totals += losses
             updates += 1
@@ -79,6 +99,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
             "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": clip,
             "Policy/Beta": beta,
+            "Policy/Approximate KL": kl.item(),  # of the round's last minibatch
         }
         return schedules | dict(zip(self.loss_tags, (totals / updates).tolist(), strict=True))
 
@@ -101,11 +122,14 @@ class PPO(ProximalAlgorithm):
     def learn(
         self, rollout: Rollout, reward: Array, discount: Array, step: int
     ) -> dict[str, float]:
-        value, next_value = rollout.estimate(self._estimate)  # [N, S]
+        value, next_value = map(self.as_returns, rollout.estimate(self._estimate))  # [N, S]
         unit = self.reward_unit(reward, discount, rollout.successor)
         columns = reward / unit, discount, value, next_value, rollout.successor
         advantages = generalized_advantage(*map(torch.from_numpy, columns), lambd=self.hyper.lambd)
         target = value + advantages.numpy()
+        if self.value_scale:
+            self.value_scale.update(target, self.critic.head)
+        target = self.as_outputs(target)
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
         losses = self.optimize(
             rollout,
@@ -123,7 +147,7 @@ class PPO(ProximalAlgorithm):
         valid: Tensor,  # [T, B] zero for padding
         clip: Tensor,
         beta: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.policy.preprocess(rows.observations)
         features, _ = self.policy.body(inputs, rows.memory[0])
         if self.hyper.shared_critic:
@@ -131,11 +155,11 @@ class PPO(ProximalAlgorithm):
         else:
             value, _ = self.critic(inputs, rows.critic_memory[0])
 
-        policy_loss, entropy = self.policy_losses(features, rows, advantage, valid, clip)
+        policy_loss, entropy, kl = self.policy_losses(features, rows, advantage, valid, clip)
         value_loss = masked_mean((target - value).square().mean(-1), valid)
         loss = policy_loss + 0.5 * value_loss - beta * entropy
         losses = torch.stack([policy_loss.abs(), value_loss, entropy]).detach()
-        return self.optimizer.gradient(loss), losses
+        return self.optimizer.gradient(loss), losses, kl
 
 
 class RewardScale(nn.Module):
@@ -160,3 +184,65 @@ class RewardScale(nn.Module):
         share = len(returns) / int(self.count)
         self.mean_square += share * (float(returns.square().mean()) - self.mean_square)
         return float(self.mean_square.sqrt()) or 1.0
+
+
+class ValueScale(nn.Module):
+    """The running mean and deviation of each signal's value targets (van Hasselt et al. 2016)."""
+
+    rounds: Tensor
+    mean: Tensor  # [S]
+    deviation: Tensor  # [S]
+
+    def __init__(self, signals: int) -> None:
+        super().__init__()
+        self.register_buffer("rounds", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(signals))
+        self.register_buffer("deviation", torch.ones(signals))
+
+    def scaled(self, returns: Array) -> Array:
+        return (returns - self.mean.numpy(force=True)) / self.deviation.numpy(force=True)
+
+    def unscaled(self, outputs: Array) -> Array:
+        if not self.rounds:  # an untrained critic's outputs would drown small rewards
+            return np.zeros_like(outputs)
+        return outputs * self.deviation.numpy(force=True) + self.mean.numpy(force=True)
+
+    @torch.no_grad()
+    def update(self, targets: Array, head: nn.Linear) -> None:  # [N, S]
+        """Move toward these targets, and change the critic's last layer so that its values stay."""
+        variance, mean = torch.var_mean(torch.from_numpy(targets).to(self.mean), 0, correction=0)
+        share = max(VALUE_SCALE_RATE, 1 / (int(self.rounds) + 1))
+        shift = share * (mean - self.mean)
+        old_part = (1 - share) * (self.deviation.square() + shift * (mean - self.mean))
+        deviation = (old_part + share * variance).sqrt()
+        deviation = torch.where(deviation > 1e-4 * mean.abs(), deviation, self.deviation)
+        if self.rounds:
+            head.weight *= (self.deviation / deviation)[:, None]
+            head.bias.copy_((head.bias * self.deviation - shift) / deviation)
+        else:  # whatever it was started from, it knew nothing of this scale
+            head.weight.zero_()
+            head.bias.zero_()
+        self.rounds += 1
+        self.mean += shift
+        self.deviation.copy_(deviation)
+
+
+class RateSteering(nn.Module):
+    """Slows learning when the policy has moved too far from the one that acted, and the reverse.
+
+    The rule is that of Rudin et al. 2022. It steers a factor, so a schedule still applies.
+    """
+
+    factor: Tensor
+
+    def __init__(self, target_kl: float) -> None:
+        super().__init__()
+        self.target_kl = target_kl
+        self.register_buffer("factor", torch.tensor(1.0))
+
+    def rate(self, scheduled_rate: float, kl: Tensor) -> float:
+        """The learning rate for a minibatch on which the KL divergence is `kl`."""
+        excess, factor = kl.item() / self.target_kl, self.factor.item()
+        factor *= 1 / 1.5 if excess > 2 else 1.5 if excess < 0.5 else 1
+        self.factor.fill_(min(max(factor, 1 / MOST_STEERING), MOST_STEERING))
+        return scheduled_rate * self.factor.item()

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -30,6 +30,13 @@ SCHEMA_FILE = "rltrain.schema.json"
     metavar="TEXT",
     help="gym:ID, pettingzoo:MODULE, builtin:NAME or a Unity build. Without it, the Unity Editor.",
 )
+@click.option(
+    "--prefer",
+    type=click.Choice(["steps", "time"]),
+    help="Write the trainer that needs the fewest steps, or the one that computes least. "
+    "Without it, the environment's measured speed decides.",
+)
+@click.option("--memory", is_flag=True, help="Give the agents memory of their episode.")
 @no_graphics_option
 @base_port_option
 @click.option(
@@ -38,7 +45,14 @@ SCHEMA_FILE = "rltrain.schema.json"
 @force_option
 @set_option
 @debug_option
-def init(output: Path, force: bool, overrides: dict[str, Any], **flags: Any) -> None:
+def init(
+    output: Path,
+    force: bool,
+    prefer: Literal["steps", "time"] | None,
+    memory: bool,
+    overrides: dict[str, Any],
+    **flags: Any,
+) -> None:
     """Try an environment out, and write a config that suits it.
 
     A schema for editors is written beside it. --set takes env_settings and engine_settings, as in
@@ -49,7 +63,7 @@ def init(output: Path, force: bool, overrides: dict[str, Any], **flags: Any) -> 
 
     from rltrain.workflows.init import first_config
 
-    text = first_config(overrides | overrides_from(flags))
+    text = first_config(overrides | overrides_from(flags), prefer, memory=memory)
     write_output(f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}", output, force)
     if not (schema := output.with_name(SCHEMA_FILE)).exists():
         write_output(schema_text(), schema, force=False)

@@ -5,13 +5,15 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from attrs import NOTHING, Factory, evolve, frozen
+from attrs import NOTHING, Factory, asdict, evolve, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+Activation = Literal["swish", "relu", "tanh", "elu", "gelu"]
+Widths = int | tuple[int, ...]
 Role = Literal["actor", "critic", "reward"]  # of a network
 
 
@@ -35,6 +37,35 @@ class MemorySettings:
     )
 
 
+MOST_LAYERS = 100
+
+
+def _check_depth(widths: Widths) -> str | None:
+    if isinstance(widths, int) or 1 <= len(widths) <= MOST_LAYERS:
+        return None
+    return f"must list between 1 and {MOST_LAYERS} widths, one for each layer"
+
+
+@frozen(kw_only=True)
+class CriticSettings:
+    """How the critics differ from the actor. They always share its `normalize` and `memory`."""
+
+    hidden_units: Widths | None = setting(
+        None, "Null is the actor's, here and below.", minimum=1, check=_check_depth, structural=True
+    )
+    num_layers: int | None = setting(
+        None, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural=True
+    )
+    activation: Activation | None = setting(None, "Follows each hidden layer.", structural=True)
+    layer_norm: bool | None = setting(None, "Layer norm before each activation.", structural=True)
+    vis_encode_type: VisualEncoder | None = setting(
+        None, "The encoder for images.", structural=True
+    )
+    goal_conditioning_type: Literal["hyper", "none"] | None = setting(
+        None, "How goal observations are read.", structural=True
+    )
+
+
 @frozen(kw_only=True)
 class NetworkSettings:
     """The shape of a network."""
@@ -42,13 +73,18 @@ class NetworkSettings:
     normalize: bool = setting(
         False, "Normalise vector observations by running statistics.", structural=True
     )
-    hidden_units: int = setting(128, "Width of each hidden layer.", minimum=1, structural=True)
+    hidden_units: Widths = setting(
+        128,
+        "Width of each hidden layer. A list has one for each, and overrules `num_layers`.",
+        minimum=1,
+        check=_check_depth,
+        structural=True,
+    )
     num_layers: int = setting(
-        2, "Number of hidden layers.", minimum=0, maximum=100, structural=True
+        2, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural=True
     )
-    activation: Literal["swish", "relu", "tanh"] = setting(
-        "swish", "Follows each hidden layer.", structural=True
-    )
+    activation: Activation = setting("swish", "Follows each hidden layer.", structural=True)
+    layer_norm: bool = setting(False, "Layer norm before each activation.", structural=True)
     vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.", structural=True)
     memory: MemorySettings | None = setting(None, "Recurrent memory.", structural=True)
     goal_conditioning_type: Literal["hyper", "none"] = setting(
@@ -57,9 +93,23 @@ class NetworkSettings:
         structural=True,
     )
     deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
+    critic_settings: CriticSettings = setting(
+        Factory(CriticSettings), "Where the critics are to differ from the actor."
+    )
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the hidden layers. As in ML-Agents, there is always at least one."""
+        if isinstance(self.hidden_units, tuple):
+            return self.hidden_units
+        return (self.hidden_units,) * max(1, self.num_layers)
 
     def for_role(self, role: Role) -> Self:
         """The settings of a network in this role. A reward model scores single steps."""
+        if role == "critic":
+            own = asdict(self.critic_settings, recurse=False, filter=lambda _, x: x is not None)
+            own.setdefault("num_layers", len(self.widths))
+            return evolve(self, **own)
         return evolve(self, memory=None) if role == "reward" else self
 
 

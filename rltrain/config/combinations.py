@@ -58,6 +58,13 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
             else:
                 findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
 
+    network, critic = behavior.network_settings, behavior.network_settings.critic_settings
+    if critic.num_layers is not None and isinstance(
+        critic.hidden_units or network.hidden_units, tuple
+    ):
+        cause = "has no effect beside a list of hidden_units; give the critics a list of their own"
+        findings.warn(node.at("network_settings", "critic_settings", "num_layers"), cause)
+
     rated = [("stop", "elo")] if behavior.stop and behavior.stop.elo is not None else []
     if behavior.evaluation and behavior.evaluation.measure == "elo":
         rated.append(("evaluation", "measure"))

@@ -23,6 +23,7 @@ class EnvironmentKind:
     names_agents: bool = False  # it may have a fixed set of agents, each with a name
     takes_roles: bool = False  # its adapter takes `env_settings.agents`
     takes_render_mode: bool = False
+    has_goal_tasks: bool = False  # a task may say itself what another goal would have earned
 
 
 UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
@@ -34,6 +35,7 @@ BY_PREFIX = {
         adapter="gym:GymEnvironment",
         module_in=lambda name: name.rpartition(":")[0],
         is_single_agent=True,
+        has_goal_tasks=True,
         takes_render_mode=True,
     ),
     "builtin": EnvironmentKind(adapter="builtin.environment:BuiltinEnvironment", names_agents=True),

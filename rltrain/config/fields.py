@@ -81,7 +81,8 @@ def value_error(field: "attrs.Attribute[Any]", value: Any) -> str | None:
     """Say why a value of the right type does not suit the field, if it does not."""
     if value is None:
         return None
-    if not all(BOUNDS[name][0](value, bound) for name, bound in field.metadata["bounds"].items()):
-        return f"must be {describe_range(field)}, not {value}"
+    for each in value if isinstance(value, tuple) else [value]:
+        if not all(BOUNDS[key][0](each, bound) for key, bound in field.metadata["bounds"].items()):
+            return f"must be {describe_range(field)}, not {each}"
     check = field.metadata["check"]
     return check(value) if check else None

@@ -14,6 +14,7 @@ from rltrain.config.hyperparameters import (
     ApexDQNSettings,
     DDPGSettings,
     DQNSettings,
+    FlashSACSettings,
     Hyperparameters,
     MADDPGSettings,
     POCASettings,
@@ -38,6 +39,7 @@ REGISTRY = {
     "ppo": Registration(PPOSettings, "ppo:PPO"),
     "poca": Registration(POCASettings, "poca:POCA"),
     "sac": Registration(SACSettings, "sac:SAC"),
+    "flash_sac": Registration(FlashSACSettings, "flash_sac:FlashSAC", "flash_sac:FlashSACTrainer"),
     "a2c": Registration(A2CSettings, "a2c:A2C", "on_policy:NStepTrainer"),
     "a3c": Registration(A3CSettings, "a2c:A2C", "on_policy:NStepTrainer"),
     "acer": Registration(ACERSettings, "acer:ACER", "acer:ACERTrainer"),
@@ -52,7 +54,7 @@ REGISTRY = {
 
 DEFAULT_TRAINER = "ppo"
 GROUP_TRAINER = "poca"  # which rltrain recommends for agents that cooperate in groups
-FEWEST_STEPS_TRAINER = "sac"  # and where steps are costly
+FEWEST_STEPS_TRAINER = "flash_sac"  # and where steps are costly
 
 
 def trainer_names() -> list[str]:

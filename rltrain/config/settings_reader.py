@@ -57,6 +57,7 @@ class SettingsReader(Reader):
         self.hook(lambda kind: kind is BehaviorSettings, self._behavior)
         self.hook(lambda kind: kind == Mapping[str, RewardSignalSettings], self._signals)
         self.hook(lambda kind: kind == Schedule, self._schedule)
+        self.hook(lambda kind: kind == behavior.Widths, self._widths)
         self.hook(lambda kind: kind is ParameterSettings, self._parameter)
         self.hook(lambda kind: kind is Lesson, self._lesson)
         self.hook(lambda kind: kind == Sampler, self._sampler)
@@ -177,6 +178,9 @@ class SettingsReader(Reader):
             return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
 
         return inherited | dict(self.each(read_signal, entries.items()))
+
+    def _widths(self, node: Node, _: Any) -> Any:
+        return self.read(node, tuple[int, ...] if isinstance(node.value, list) else int)
 
     def _schedule(self, node: Node, _: Any) -> Any:
         if isinstance(node.value, list):

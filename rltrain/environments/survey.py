@@ -3,12 +3,13 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from statistics import median
 
 import numpy as np
 from attrs import Factory, define
 
 from rltrain.environments.interface import Environment, EnvironmentClosed
-from rltrain.specs import Actions, BehaviorSpec, Decisions, Endings, Steps
+from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps
 
 STEPS, SECONDS = 2000, 10.0  # play ends at the first of these, counted from the first step
 
@@ -24,22 +25,42 @@ class Survey:
     rewards: list[float] = Factory(list)  # of each step, with the group's
     returns: list[float] = Factory(list)  # of the episodes that ended
     lengths: list[int] = Factory(list)
+    time_limit: int | None = None  # the longest episode that was cut off, in steps
+    step_seconds: list[float] = Factory(list)  # of the environment, for each decision of a step
+    _flags: list[Array] = Factory(list)  # by vector sensor: the features that were always 0 or 1
     _open: dict[int, list[float]] = Factory(dict)  # each playing agent's rewards
 
-    def add(self, steps: Steps) -> None:
+    @property
+    def seconds_per_step(self) -> float:
+        return median(self.step_seconds or [0])
+
+    @property
+    def is_mostly_flags(self) -> bool:
+        """Whether most of its vectors' features were always 0 or 1, as those of rays are."""
+        return 2 * sum(each.sum() for each in self._flags) > sum(map(len, self._flags))
+
+    def add(self, steps: Steps, seconds_per_step: float) -> None:
+        self.step_seconds.append(seconds_per_step)
+        vectors = [each for each in steps.decisions.observations if each.ndim == 2]
+        flags = [((each == 0) | (each == 1)).all(0) for each in vectors]
+        self._flags = [a & b for a, b in zip(self._flags or flags, flags, strict=True)]
         self.teams.add(steps.team)
         self.grouped |= bool(steps.decisions.group.any())
-        self._pay(steps.endings)
-        for agent in steps.endings.agent.tolist():
+        self._add_rewards(steps.endings)
+        for agent, cut_off in zip(
+            steps.endings.agent.tolist(), steps.endings.interrupted, strict=True
+        ):
             if rewards := self._open.pop(agent, None):
                 self.returns.append(sum(rewards))
                 self.lengths.append(len(rewards))
-        self._pay(steps.decisions)
+                if cut_off:
+                    self.time_limit = max(self.time_limit or 0, len(rewards))
+        self._add_rewards(steps.decisions)
         for agent in steps.decisions.agent.tolist():
             self._open.setdefault(agent, [])
         self.crowd = max(self.crowd, len(self._open))
 
-    def _pay(self, batch: Decisions | Endings) -> None:
+    def _add_rewards(self, batch: Decisions | Endings) -> None:
         rewards = (batch.reward + batch.group_reward).tolist()
         for agent, reward in zip(batch.agent.tolist(), rewards, strict=True):
             if agent in self._open:
@@ -52,18 +73,22 @@ def survey(environment: Environment) -> dict[str, Survey]:
     surveys: dict[str, Survey] = {}
     random, played, deadline = np.random.default_rng(0), 0, float("inf")
     environment.reset()
+    answered = time.perf_counter()
     with suppress(EnvironmentClosed):
         while played < STEPS and time.monotonic() < deadline:
             news, answers = environment.poll(), []
+            decisions = sum(len(steps.decisions.agent) for steps in news.steps)
+            seconds = (time.perf_counter() - answered) / max(1, decisions)
             for name in [name for name in environment.specs if name not in surveys]:
                 surveys[name] = Survey(environment.specs[name])
             for steps in news.steps:
                 found, mask = surveys[steps.behavior], steps.decisions.mask
-                found.add(steps)
+                found.add(steps, seconds)
                 answers.append(Actions.random(found.spec.actions, len(mask), random, mask))
-            environment.send(answers)
             if news.steps:
+                answered = time.perf_counter()
                 played, deadline = played + 1, min(deadline, time.monotonic() + SECONDS)
+            environment.send(answers)
     return surveys
 
 

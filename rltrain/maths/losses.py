@@ -44,3 +44,17 @@ def project_onto_atoms(
     share = ((moved[..., None] - atoms[:-1]) * (1 / (atoms[1:] - atoms[:-1]))).clamp(0, 1)
     beyond, total = (mass[..., None, :] @ share)[..., 0, :], mass.sum(-1, keepdim=True)
     return torch.cat([total, beyond], -1) - torch.cat([beyond, torch.zeros_like(total)], -1)
+
+
+def project_onto_even_atoms(
+    moved: Tensor,  # [..., Z] where each atom's mass now lies
+    mass: Tensor,  # [..., Z]
+    bound: float,  # the atoms lie evenly from minus this to this
+) -> Tensor:  # [..., Z]
+    """`project_onto_atoms` for even atoms, whose neighbours can be found in Z steps and not Z^2."""
+    last = mass.shape[-1] - 1
+    position = ((moved + bound) * (last / (2 * bound))).clamp(0, last)
+    below = position.clamp(max=last - 0.5).long()
+    upper_share = mass * (position - below.to(position.dtype))
+    lower = torch.zeros_like(mass).scatter_add(-1, below, mass - upper_share)
+    return lower.scatter_add(-1, below + 1, upper_share)

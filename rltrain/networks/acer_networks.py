@@ -78,13 +78,15 @@ class DuelingCritic(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
         super().__init__()
         self.body = build_body(spec, settings, "critic")
-        features, size, width = self.body.size, spec.actions.continuous_size, settings.hidden_units
+        features, size = self.body.size, spec.actions.continuous_size
         self.base = dense(features, signals)
         self.choices = scaled_dense(features, signals * spec.actions.mask_size, gain=0.1)
         self.outputs = signals, spec.actions.mask_size
         self.advantage = None
         if size:
-            hidden = perceptron(features + size, width, 1, settings.activation)
+            own = settings.for_role("critic")
+            width = own.widths[-1]
+            hidden = perceptron(features + size, [width], own.activation, normalized=own.layer_norm)
             self.advantage = hidden.append(dense(width, signals))
 
     def forward(

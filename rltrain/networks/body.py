@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rltrain.config.behavior import NetworkSettings, Role
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
-from rltrain.networks.layers import LSTM, HyperLayer, perceptron
+from rltrain.networks.layers import LSTM, HyperLayer, perceptron, residual_network
 from rltrain.networks.visual import visual_encoder
 from rltrain.specs import BehaviorSpec, ObservationSpec
 
@@ -34,7 +34,7 @@ class Encoder(nn.Module):
 
     def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()
-        width, kind = settings.hidden_units, settings.vis_encode_type
+        width, kind = settings.widths[0], settings.vis_encode_type
         self.lists = [n for n, spec in enumerate(specs) if len(spec.shape) == 2]
         self.others = [n for n in range(len(specs)) if n not in self.lists]
         self.goals = [n for n, spec in enumerate(specs) if spec.is_goal]
@@ -70,15 +70,24 @@ class Body(nn.Module):
     """
 
     def __init__(
-        self, specs: Sequence[ObservationSpec], settings: NetworkSettings, extra_size: int = 0
+        self,
+        specs: Sequence[ObservationSpec],
+        settings: NetworkSettings,
+        extra_size: int,
+        residual: bool,
     ) -> None:
         super().__init__()
         self.encoder = Encoder(specs, settings)
-        inputs, width = self.encoder.size + extra_size, settings.hidden_units
+        inputs, width = self.encoder.size + extra_size, settings.widths[-1]
         goal_size = self.encoder.goal_size if settings.goal_conditioning_type == "hyper" else 0
-        depth = max(1, settings.num_layers) - bool(goal_size)
-        self.layers = perceptron(inputs, width, depth, settings.activation)
-        last = width if depth else inputs
+        # The hyper layer takes the place of the last dense layer, but not of a residual block.
+        widths = settings.widths[:-1] if goal_size and not residual else settings.widths
+        self.layers = (
+            residual_network(inputs, widths, settings.activation)
+            if residual
+            else perceptron(inputs, widths, settings.activation, normalized=settings.layer_norm)
+        )
+        last = widths[-1] if widths else inputs
         self.hyper = HyperLayer(last, width, goal_size, settings.activation) if goal_size else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
@@ -106,7 +115,15 @@ class Body(nn.Module):
 
 
 def build_body(
-    spec: BehaviorSpec, settings: NetworkSettings, role: Role, extra_size: int = 0
+    spec: BehaviorSpec,
+    settings: NetworkSettings,
+    role: Role,
+    extra_size: int = 0,
+    *,
+    residual: bool = False,
 ) -> Body:
-    """The body of an actor, a critic or a reward model. It also takes `extra_size` more inputs."""
-    return Body(spec.observations, settings.for_role(role), extra_size)
+    """The body of an actor, a critic or a reward model. It also takes `extra_size` more inputs.
+
+    With `residual`, each hidden layer is a residual block, which always has layer norm.
+    """
+    return Body(spec.observations, settings.for_role(role), extra_size, residual)

@@ -48,10 +48,13 @@ class ActionCritic(nn.Module):
     ) -> None:
         super().__init__()
         # An action enters after the memory, which must not hold actions that were never taken.
-        late, width = action_size and settings.memory, settings.hidden_units
+        own = settings.for_role("critic")
+        late, width = action_size and settings.memory, own.widths[-1]
         self.body = build_body(spec, settings, "critic", 0 if late else action_size)
         joined = self.body.size + action_size
-        self.late = perceptron(joined, width, 1, settings.activation) if late else None
+        self.late = None
+        if late:
+            self.late = perceptron(joined, [width], own.activation, normalized=own.layer_norm)
         self.head = dense(width if late else self.body.size, signals * choices)
         self.outputs = signals, choices
 

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -10,7 +12,13 @@ from torch import Tensor, nn
 from rltrain.processes.resources import check_room
 
 BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
-ACTIVATIONS: dict[str, type[nn.Module]] = {"swish": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "swish": nn.SiLU,
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": partial(nn.GELU, approximate="tanh"),  # not every Unity package has the exact one's Erf
+}
 
 
 def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
@@ -36,11 +44,49 @@ def scaled_dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
 
 
 def perceptron(
-    inputs: int, width: int, depth: int, activation: str = "swish", gain: float = 1.0
+    inputs: int,
+    widths: Sequence[int],
+    activation: str = "swish",
+    *,
+    normalized: bool = False,
+    gain: float = 1.0,
 ) -> nn.Sequential:
-    """`depth` dense layers, each followed by the activation."""
-    layers = (scaled_dense(*sizes, gain) for sizes in pairwise([inputs] + [width] * depth))
-    return nn.Sequential(*(part for layer in layers for part in (layer, ACTIVATIONS[activation]())))
+    """A dense layer of each width, followed by layer norm if `normalized`, and the activation."""
+    layers = nn.Sequential()
+    for before, width in pairwise([inputs, *widths]):
+        layers.append(scaled_dense(before, width, gain))
+        if normalized:
+            layers.append(nn.LayerNorm(width))
+        layers.append(ACTIVATIONS[activation]())
+    return layers
+
+
+class ExpandingBlock(nn.Module):
+    """FlashSAC's residual block, which is four times wider inside, here with layer norm."""
+
+    def __init__(self, width: int, activation: str) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs, outputs in ((width, 4 * width), (4 * width, width)):
+            layer = dense(inputs, outputs, std=1 / math.sqrt(inputs), bias=False)
+            self.layers.extend([layer, nn.LayerNorm(outputs), ACTIVATIONS[activation]()])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.layers(x)
+
+    def matrices(self) -> list[Tensor]:
+        """The weights that a norm follows, and whose overall size therefore changes nothing."""
+        return [layer.weight for layer in self.layers if isinstance(layer, nn.Linear)]
+
+
+def residual_network(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequential:
+    """A residual block of each width, then layer norm. A dense layer leads to each new width."""
+    layers = nn.Sequential()
+    for before, width in pairwise([inputs, *widths]):
+        if not layers or before != width:
+            layers.append(scaled_dense(before, width))
+        layers.append(ExpandingBlock(width, activation))
+    return layers.append(nn.LayerNorm(widths[-1]))
 
 
 def layer_norm(x: Tensor) -> Tensor:
@@ -54,7 +100,7 @@ class HyperLayer(nn.Module):
     def __init__(self, inputs: int, width: int, goal_size: int, activation: str = "swish") -> None:
         super().__init__()
         self.inputs, self.width = inputs, width
-        self.goal_layers = perceptron(goal_size, width, 2)
+        self.goal_layers = perceptron(goal_size, [width, width])
         self.weights = dense(width, inputs * width)
         bound = 1 / math.sqrt(width * inputs)
         nn.init.uniform_(self.weights.weight, -bound, bound)

@@ -53,11 +53,13 @@ class Policy(nn.Module, ABC):
     sample_size = info_size = 0
     stochastic = True  # otherwise its noise is only for exploring, and ends with training
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, *, residual: bool = False
+    ) -> None:
         super().__init__()
         self.spec = spec
         self.preprocess = Preprocessor(spec.observations, settings.normalize)
-        self.body = build_body(spec, settings, "actor")
+        self.body = build_body(spec, settings, "actor", residual=residual)
         self.memory_size = self.body.memory_size
         self.noise_size = spec.actions.continuous_size + spec.actions.mask_size
 
@@ -94,7 +96,7 @@ class Policy(nn.Module, ABC):
 
     def split_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         size = self.spec.actions.continuous_size
-        return noise[..., :size], noise[..., size:]
+        return noise[..., :size], noise[..., size : size + self.spec.actions.mask_size]
 
 
 class GaussianPolicy(Policy):

@@ -66,7 +66,7 @@ class QPolicy(Policy):
         self.hyper, self.exploring_steps = hyper, hyper.exploration_fraction * max_steps
         self.outputs = signals, hyper.atoms
         self.register_buffer("atoms", place_atoms(hyper), persistent=False)
-        sizes = [self.body.size] + [settings.hidden_units] * (hyper.dueling or hyper.noisy)
+        sizes = [self.body.size] + [settings.widths[-1]] * (hyper.dueling or hyper.noisy)
         noise_std, size = hyper.noisy_std if hyper.noisy else None, signals * hyper.atoms
         self.advantage = Stream([*sizes, size * spec.actions.mask_size], noise_std)
         self.value = Stream([*sizes, size], noise_std) if hyper.dueling else None

@@ -12,8 +12,10 @@ LOG_STD_RANGE = -20.0, 2.0
 
 
 class SquashedGaussianPolicy(Policy):
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-        super().__init__(spec, settings)
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, *, residual: bool = False
+    ) -> None:
+        super().__init__(spec, settings, residual=residual)
         self.mean = scaled_dense(self.body.size, spec.actions.continuous_size, gain=0.2)
         self.log_std = scaled_dense(self.body.size, spec.actions.continuous_size, gain=0.2)
         self.logits = scaled_dense(self.body.size, spec.actions.mask_size, gain=0.1)

@@ -20,15 +20,22 @@ class TeamCritic(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
         super().__init__()
-        width, depth = settings.hidden_units, max(1, settings.num_layers)
+        settings = settings.for_role("critic")
+        width, last = settings.widths[0], settings.widths[-1]
         action_size = spec.actions.continuous_size + spec.actions.mask_size
         self.encoder = Encoder(spec.observations, settings)
         self.observer = embedding(self.encoder.size, width)
         self.doer = embedding(self.encoder.size + action_size, width)
         self.attention = SetAttention(width)
-        self.layers = perceptron(width, width, depth, settings.activation, math.sqrt(0.125 / width))
-        self.lstm = LSTM(width, settings.memory.memory_size) if settings.memory else None
-        self.head = dense((self.lstm.width if self.lstm else width) + 1, signals)
+        self.layers = perceptron(
+            width,
+            settings.widths,
+            settings.activation,
+            normalized=settings.layer_norm,
+            gain=math.sqrt(0.125 / width),
+        )
+        self.lstm = LSTM(last, settings.memory.memory_size) if settings.memory else None
+        self.head = dense((self.lstm.width if self.lstm else last) + 1, signals)
         self.register_buffer("largest_team", torch.tensor(1))
 
     def forward(

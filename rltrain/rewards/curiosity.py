@@ -82,4 +82,4 @@ class Curiosity(RewardModel):
 
 
 def _model(inputs: int, outputs: int) -> nn.Sequential:
-    return perceptron(inputs, WIDTH, 1).append(dense(WIDTH, outputs))
+    return perceptron(inputs, [WIDTH]).append(dense(WIDTH, outputs))

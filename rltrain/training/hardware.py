@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 
@@ -51,9 +52,9 @@ def _is_large(spec: BehaviorSpec, behavior: BehaviorSettings) -> bool:
     # Behaviours that see each other must come to the same choice, whatever their own settings.
     if behavior.hyperparameters.sees_other_behaviors:
         return False
-    width, depth = behavior.network_settings.hidden_units, behavior.network_settings.num_layers
     inputs = sum(sensor.shape[-1] for sensor in spec.observations)
-    weights = width * (inputs + width * max(0, depth - 1))
+    widths = behavior.network_settings.for_role("critic").widths
+    weights = sum(before * after for before, after in pairwise([inputs, *widths]))
     return behavior.hyperparameters.batch_size * weights >= WORTH_A_GPU
 
 

@@ -9,10 +9,10 @@ import torch
 from pytest import approx
 from torch.testing import assert_close
 
-from rltrain.algorithms.ppo import RewardScale
+from rltrain.algorithms.ppo import RateSteering, RewardScale, ValueScale
 from rltrain.config.loading import convert_config
 from rltrain.experience.rollouts import Rollouts
-from tests.support import GOAL, VECTOR, Crowd, algorithm_for, spec_of
+from tests.support import GOAL, VECTOR, Crowd, algorithm_for, shake, spec_of
 from tests.workflows.runs import Run
 
 
@@ -92,7 +92,7 @@ def test_a_joint_ratio_is_the_product_over_dimensions_and_branches(joint, ratios
         )
     )
     advantage, valid, clip = torch.ones(1, 1, 1), torch.ones(1, 1), torch.tensor(0.2)
-    found, _ = ppo.policy_losses(torch.zeros(1, 1, 8), rows, advantage, valid, clip)
+    found, *_ = ppo.policy_losses(torch.zeros(1, 1, 8), rows, advantage, valid, clip)
     assert found.item() == approx(loss)
 
 
@@ -121,3 +121,36 @@ def test_a_converted_config_has_none_of_these_settings():
     assert "hidden_units" in text
     for key in ("activation", "joint_ratio", "normalize_rewards", "initial_std"):
         assert key not in text
+
+
+def test_standardising_anew_leaves_the_critics_values_as_they_were():
+    scale, head, features = ValueScale(1), torch.nn.Linear(2, 1), torch.eye(2)
+    scale.update(np.float32([[100], [300]]), head)
+    assert scale.scaled(np.float32([400])) == [2]
+    assert not head(features).any()
+    shake(head)
+    before = scale.unscaled(head(features).detach().numpy())
+    scale.update(np.float32([[500], [700]]), head)
+    # The four targets together have a mean of 400, and a variance of 50,000.
+    assert (scale.mean.item(), scale.deviation.item() ** 2) == pytest.approx((400, 50_000))
+    assert scale.unscaled(head(features).detach().numpy()) == pytest.approx(before, rel=1e-4)
+
+
+def test_the_rate_falls_on_a_large_divergence_and_rises_on_a_small_one_up_to_a_bound():
+    steering = RateSteering(target_kl=0.01)
+    rates = [steering.rate(3.0, torch.tensor(kl)) for kl in (0.01, 0.03, 0.019, 0.004, 0.004)]
+    assert rates == pytest.approx([3, 2, 2, 3, 4.5])
+    assert max(steering.rate(1.0, torch.tensor(0.0)) for _ in range(20)) == 30
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_with_standardised_values_the_size_of_rewards_changes_no_update(trainer, tmp_path):
+    def weights(strength):
+        run = Run(tmp_path / str(strength), env="builtin:group")
+        entry = run.config["behaviors"]["A"]
+        entry["hyperparameters"] |= {"normalize_values": True, "target_kl": 0.01}
+        entry["reward_signals"] = {"extrinsic": {"strength": strength}}
+        assert run.train(trainer_type=trainer, max_steps=200)["behaviors"]["A"]["gradient_steps"]
+        return {k: v for k, v in run.checkpoint().state.items() if k.startswith("policy.")}
+
+    torch.testing.assert_close(weights(128), weights(1 / 128))

@@ -1,7 +1,9 @@
 import json
 import re
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import gymnasium
 import hypothesis
@@ -22,12 +24,14 @@ from rltrain.config.yaml_text import parse
 from rltrain.environments import survey
 from rltrain.environments.unity import player_pool
 from rltrain.networks.visual import SMALLEST_SIDE
-from rltrain.workflows.init import ENCODERS, Line, _lines
+from rltrain.workflows.init import _lines
+from rltrain.workflows.init_choices import ENCODERS, Line
 from tests.config.validating import validator_of
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
 
 AILING = "gym:tests.training.ailing:Ailing-v0"
+CLOCK = SimpleNamespace(now=0, monotonic=time.monotonic, perf_counter=lambda: CLOCK.now)
 
 
 def rltrain(*words):
@@ -39,6 +43,7 @@ def init(tmp_path, monkeypatch):
     """The settings that it writes, which `check` and the schema that they name both accept."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(survey, "STEPS", 100)
+    monkeypatch.setattr(survey, "time", CLOCK)
 
     def init(*words):
         assert rltrain("init", *words).exit_code == 0
@@ -112,18 +117,22 @@ IMAGES = st.builds(
     spaces=st.tuples(nested(IMAGES | SMALL_SPACES), nested(SMALL_SPACES)),
     reward=st.sampled_from([0.0, 1.0, -1e6]),
     length=st.sampled_from([1, 4, None]),
+    words=st.sampled_from([(), ("--prefer", "steps"), ("--prefer", "steps", "--memory")]),
 )
-@example(spaces=(Box(0, 255, (7, 7, 3), np.uint8), Discrete(3)), reward=0.0, length=4)
+@example(spaces=(Box(0, 255, (7, 7, 3), np.uint8), Discrete(3)), reward=0.0, length=4, words=())
 @example(
-    spaces=(Tuple([Box(0, 1, (64, 64, 1)), Box(0, 1, (19, 5, 2))]), Box(0, 1)), reward=0.0, length=1
+    spaces=(Tuple([Box(0, 1, (64, 64, 1)), Box(0, 1, (19, 5, 2))]), Box(0, 1)),
+    reward=0.0,
+    length=1,
+    words=("--prefer", "steps"),
 )
-def test_run_accepts_whatever_init_writes(spaces, reward, length):
+def test_run_accepts_whatever_init_writes(spaces, reward, length, words):
     with pytest.MonkeyPatch.context() as patch, TemporaryDirectory() as folder:
         patch.setattr(survey, "STEPS", 10)
         entry = EnvSpec("Sampled-v0", lambda: Sampled(spaces, reward, length))
         patch.setitem(gymnasium.registry, entry.id, entry)
         config = str(Path(folder, "config.yaml"))
-        assert rltrain("init", "--env", "gym:Sampled-v0", "-o", config).exit_code == 0
+        assert rltrain("init", "--env", "gym:Sampled-v0", "-o", config, *words).exit_code == 0
         done = rltrain("run", config, "--results-dir", folder, "--set", "behaviors.*.max_steps=8")
         assert done.exit_code == 0, done.stderr
 
@@ -142,10 +151,49 @@ def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
     assert done.exit_code == 0 and "WARNING" not in done.stderr
 
 
-def test_large_rewards_are_scaled_down(init):
+def test_the_size_of_rewards_is_made_not_to_matter(init):
     [entry] = init("--env", "gym:Pendulum-v1").behaviors.values()
-    assert entry.reward_signals["extrinsic"].strength == 0.1
+    assert entry.hyperparameters.normalize_values
     assert entry.max_steps == 300_000
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words", "trainer"),
+    [
+        (0.0001, (), "ppo"),
+        (0.01, (), "flash_sac"),
+        (0.01, ("--prefer", "time"), "ppo"),
+        (0.0001, ("--prefer", "steps"), "flash_sac"),
+    ],
+)
+def test_the_time_of_a_step_chooses_the_trainer_unless_overruled(
+    init, monkeypatch, seconds, words, trainer
+):
+    class Slow(Sampled):
+        def step(self, action):
+            CLOCK.now += seconds
+            return super().step(action)
+
+    entry = EnvSpec("Slow-v0", lambda: Slow((Box(0, 1), Discrete(2)), 1.0, 4))
+    monkeypatch.setitem(gymnasium.registry, entry.id, entry)
+    monkeypatch.setattr("rltrain.workflows.init_choices.usable_cores", lambda: 1)
+    [entry] = init("--env", "gym:Slow-v0", "--memory", *words).behaviors.values()
+    assert entry.trainer_type == trainer and entry.network_settings.memory
+    assert len(Path("config.yaml").read_text().splitlines()) < 30
+
+
+def test_flags_are_not_standardised_and_a_short_time_limit_lowers_gamma(init):
+    words = "--prefer", "steps", "--force", "--set", "env_settings.max_episode_steps=30"
+    [flags] = init("--env", "gym:Taxi-v4", *words).behaviors.values()
+    [numbers] = init("--env", "gym:Pendulum-v1", *words).behaviors.values()
+    assert (flags.network_settings.normalize, numbers.network_settings.normalize) == (False, True)
+    assert numbers.reward_signals["extrinsic"].gamma == 0.95
+
+
+def test_a_crowd_gets_more_steps_for_each_update(init):
+    words = "--prefer", "steps", "--set", "env_settings.env_kwargs.agents=100"
+    [entry] = init("--env", "builtin:crowd", *words).behaviors.values()
+    assert entry.hyperparameters.steps_per_update == 16
 
 
 def test_groups_get_poca(init):
@@ -160,7 +208,7 @@ def test_a_board_game_gets_self_play_and_an_encoder_that_fits(init):
 
 
 def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
-    monkeypatch.setattr("rltrain.workflows.init.usable_cores", lambda: 3)
+    monkeypatch.setattr("rltrain.workflows.init_choices.usable_cores", lambda: 3)
     build = make_build(tmp_path / "my #1 build", camera=True, late_step=5)
     settings = init("--env", str(build), "--no-graphics", "--base-port", str(port := free_port()))
     assert settings.env_settings.base_port == port

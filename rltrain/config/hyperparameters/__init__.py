@@ -12,9 +12,14 @@ from rltrain.config.hyperparameters.common import (
 )
 from rltrain.config.hyperparameters.ddpg import DDPGSettings, TD3Settings
 from rltrain.config.hyperparameters.dqn import DQNSettings, RainbowSettings
+from rltrain.config.hyperparameters.flash_sac import FlashSACSettings
 from rltrain.config.hyperparameters.maddpg import MADDPGSettings
 from rltrain.config.hyperparameters.ppo import OnPolicySettings, POCASettings, PPOSettings
-from rltrain.config.hyperparameters.replay import PrioritySettings, ReplaySettings
+from rltrain.config.hyperparameters.replay import (
+    HindsightSettings,
+    PrioritySettings,
+    ReplaySettings,
+)
 from rltrain.config.hyperparameters.sac import SACSettings
 
 __all__ = [
@@ -26,6 +31,8 @@ __all__ = [
     "Conflict",
     "DDPGSettings",
     "DQNSettings",
+    "FlashSACSettings",
+    "HindsightSettings",
     "Hyperparameters",
     "MADDPGSettings",
     "OnPolicySettings",

@@ -67,6 +67,7 @@ class DQNSettings(ReplaySettings):
     )
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        yield from super().conflicts(behavior, env)
         if self.value_min >= self.value_max:
             cause = f"{self.value_min} must be below value_max, {self.value_max}"
             yield Conflict("hyperparameters.value_min", cause)

@@ -48,6 +48,7 @@ class MADDPGSettings(DDPGSettings):
     )
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        yield from super().conflicts(behavior, env)
         if not kind_of(env).names_agents:
             cause = "maddpg needs a fixed set of named agents, which Unity and Gymnasium lack"
             yield Conflict("trainer_type", f"{cause}; set a PettingZoo env, or use poca")

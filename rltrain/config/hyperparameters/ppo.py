@@ -5,7 +5,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 from rltrain.config.fields import derived, setting
 from rltrain.config.hyperparameters.common import (
@@ -44,6 +44,17 @@ class OnPolicySettings(Hyperparameters):
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running size of returns.", structural=True
     )
+    normalize_values: bool = setting(
+        False,
+        "The critic learns standardised returns, so their size does not matter.",
+        structural=True,
+    )
+    target_kl: float | None = setting(
+        None,
+        "Steer the learning rate so that a round moves the policy about this far. Try 0.01.",
+        above=0,
+        structural=True,
+    )
     initial_std: float = setting(
         1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
     )
@@ -58,12 +69,20 @@ class PPOSettings(OnPolicySettings):
 
     shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
+    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        own = astuple(behavior.network_settings.critic_settings)
+        if self.shared_critic and any(each is not None for each in own):
+            cause = "a critic that shares the actor's body has none of its own; drop shared_critic"
+            yield Conflict("network_settings.critic_settings", cause)
+
 
 @frozen(kw_only=True)
 class POCASettings(OnPolicySettings):
     """Posthumous credit assignment, for groups of agents."""
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
-        if (width := behavior.network_settings.hidden_units) % 4:
+        network = behavior.network_settings
+        if (width := network.for_role("critic").widths[0]) % 4:
+            block = "critic_settings." if network.critic_settings.hidden_units else ""
             cause = f"must divide by 4, the heads of poca's attention, and {width} does not"
-            yield Conflict("network_settings.hidden_units", cause)
+            yield Conflict(f"network_settings.{block}hidden_units", cause)

@@ -2,17 +2,23 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
 
 from attrs import Factory, frozen
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters.common import (
+    Conflict,
     Hyperparameters,
     Schedule,
     UpdateCount,
     check_schedule,
 )
+
+if TYPE_CHECKING:
+    from rltrain.config.behavior import BehaviorSettings
 
 
 def own_rate(of: str) -> float | None:
@@ -32,6 +38,18 @@ class PrioritySettings:
         0.4, "Exponent of the importance weights; rises to 1 over the run.", minimum=0, maximum=1
     )
     epsilon: float = setting(1e-6, "Added to each error, so that no step is forgotten.", above=0)
+
+
+@frozen(kw_only=True)
+class HindsightSettings:
+    """Replay steps with goals that were reached later. `{}` serves a Gymnasium goal task."""
+
+    goal: str | None = setting(None, "The sensor that holds the goal.")
+    achieved: str | None = setting(None, "The sensor that holds what the agent has reached.")
+    distance: float | None = setting(
+        None, "How near the two must be for the goal to count as reached.", minimum=0
+    )
+    share: float = setting(0.8, "The share of steps that get another goal.", minimum=0, maximum=1)
 
 
 @frozen(kw_only=True)
@@ -57,6 +75,7 @@ class ReplaySettings(Hyperparameters):
     n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
     priority: PrioritySettings = setting(Factory(PrioritySettings), "Its constants.")
+    hindsight: HindsightSettings | None = setting(None, "Hindsight replay.")
     value_loss: Literal["squared", "huber"] = setting("squared", "The loss of value estimates.")
 
     @property
@@ -67,6 +86,22 @@ class ReplaySettings(Hyperparameters):
     def warm_up(self) -> int:
         """The steps that are gathered before the first update."""
         return max(self.buffer_init_steps, self.batch_size)
+
+    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        if not (hindsight := self.hindsight):
+            return
+        given = [x is not None for x in (hindsight.goal, hindsight.achieved, hindsight.distance)]
+        if not all(given) and (any(given) or not kind_of(env).has_goal_tasks):
+            cause = (
+                "needs all of goal, achieved and distance; only a Gymnasium goal task needs none"
+            )
+            yield Conflict("hyperparameters.hindsight", cause)
+        if behavior.network_settings.memory:
+            cause = "the stored memory would recall the old goal; stack observations instead"
+            yield Conflict("hyperparameters.hindsight", f"cannot work with memory: {cause}")
+        if self.sees_other_behaviors:
+            cause = "cannot change the goals that the other agents of a step had"
+            yield Conflict("hyperparameters.hindsight", cause)
 
     def updates_in(self, steps: int) -> UpdateCount:
         count = int(max(0, steps - self.warm_up) / self.steps_per_update)

@@ -19,7 +19,7 @@ from rltrain.networks.attention import (
     SetAttention,
 )
 from rltrain.networks.body import Body, Encoder
-from rltrain.networks.layers import LSTM, HyperLayer
+from rltrain.networks.layers import LSTM, ExpandingBlock, HyperLayer
 from rltrain.networks.preprocessing import CLIP, BytesToUnit, Normalizer
 from rltrain.networks.visual import ResidualBlock
 from rltrain.specs import Array, ObservationSpec
@@ -96,6 +96,18 @@ def _tanh(_: nn.Tanh, x: Value) -> Value:
 
 
 @translate.register
+def _elu(layer: nn.ELU, x: Value) -> Value:
+    return x.apply("Elu", alpha=layer.alpha)
+
+
+@translate.register
+def _gelu(layer: nn.GELU, x: Value) -> Value:
+    assert layer.approximate == "tanh"
+    inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+    return x * (inner.apply("Tanh") + 1.0) * 0.5
+
+
+@translate.register
 def _leaky_relu(layer: nn.LeakyReLU, x: Value) -> Value:
     return x.apply("LeakyRelu", alpha=layer.negative_slope)
 
@@ -115,7 +127,7 @@ def _pooling(layer: nn.MaxPool2d, x: Value) -> Value:
 
 
 @translate.register
-def _residual(block: ResidualBlock, x: Value) -> Value:
+def _residual(block: ResidualBlock | ExpandingBlock, x: Value) -> Value:
     return x + translate(block.layers, x)
 
 
@@ -123,6 +135,11 @@ def _layer_norm(x: Value, last_axis: int) -> Value:
     centered = x - x.apply("ReduceMean", axes=[last_axis], keepdims=1)
     variance = (centered * centered).apply("ReduceMean", axes=[last_axis], keepdims=1)
     return centered / (variance + 1e-5).apply("Sqrt")
+
+
+@translate.register
+def _learned_norm(layer: nn.LayerNorm, x: Value) -> Value:
+    return _layer_norm(x, 1) * array(layer.weight[None]) + array(layer.bias[None])
 
 
 @translate.register

@@ -229,7 +229,8 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
 def _meaning(settings: BehaviorSettings) -> list[Any]:
     """The settings that decide what the weights mean, but do not show in their shapes."""
     models = [each for name, each in sorted(settings.reward_signals.items()) if name != "extrinsic"]
-    networks = [settings.network_settings, *(each.network_settings for each in models)]
+    own = settings.network_settings
+    networks = [own, own.for_role("critic"), *(each.network_settings for each in models)]
     name = settings.trainer_type
     algorithm = REGISTRY[name].algorithm if name in REGISTRY else name
     return [algorithm, [each.activation for each in networks], _output_scale(settings)]

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
+from typing import Self
 
 import attrs
 import numpy as np
 
-from rltrain.algorithms.base import ReplayAlgorithm, Transitions
+from rltrain.algorithms.base import Algorithm, ReplayAlgorithm, Transitions
 from rltrain.config.hyperparameters import Hyperparameters, ReplaySettings
+from rltrain.environments.goals import goal_rules
 from rltrain.errors import RunError, UsageError
+from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
 from rltrain.experience.ring import SavedReplay
 from rltrain.outputs.replay_file import open_replay
 from rltrain.processes.resources import in_words, memory_in_use, memory_limit
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
-from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.base import RunContext, Trainer
 
 
 class OffPolicyTrainer(Trainer):
@@ -94,8 +97,18 @@ class ReplayTrainer(OffPolicyTrainer):
         self.sampler = UniformReplaySampler(*shared)
         if hyper.prioritized_replay:
             self.sampler = PrioritizedReplaySampler(*shared, **attrs.asdict(hyper.priority))
+        self.hindsight: HindsightSampler | None = None
         self._batches = self._draw_batches()
         self._next_update = float(hyper.warm_up)  # the step at which it is due
+
+    @classmethod
+    def for_run(cls, name: str, behavior: str, algorithm: Algorithm, run: RunContext) -> Self:
+        trainer = super().for_run(name, behavior, algorithm, run)
+        if hindsight := trainer.hyper.hindsight:
+            rules = goal_rules(hindsight, trainer.spec, run.settings.env_settings)
+            horizon = trainer.settings.time_horizon
+            trainer.hindsight = HindsightSampler(rules, hindsight.share, horizon, trainer.random)
+        return trainer
 
     def _update(self) -> None:
         while self.steps >= self._next_update:
@@ -114,7 +127,7 @@ class ReplayTrainer(OffPolicyTrainer):
             self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
 
     def _prioritize(self, numbers: Array, errors: Array | None) -> None:
-        if errors is not None:
+        if errors is not None and not self.hindsight:  # a worker knows only the real goals
             self.sampler.update(numbers, errors)
 
     def errors(self, numbers: Array) -> Array:
@@ -147,7 +160,8 @@ class ReplayTrainer(OffPolicyTrainer):
 
     def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
         length, ahead = self.sequence_length, self.hyper.n_step
-        chains = follow(self.ring, starts, length + ahead)
+        played = follow(self.ring, starts, length + ahead)
+        chains = self.hindsight.relabel(played) if self.hindsight else played
         rows, following, moves = (
             chains.window(0, length),
             chains.window(ahead, length),

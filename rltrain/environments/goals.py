@@ -1,0 +1,85 @@
+"""What a goal would have earned: by a Gymnasium goal task's own rules, or by a distance."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rltrain.config.findings import suggest
+from rltrain.config.hyperparameters import HindsightSettings
+from rltrain.config.settings import EnvSettings
+from rltrain.errors import UsageError
+from rltrain.specs import Array, BehaviorSpec
+
+GYM_GOAL, GYM_ACHIEVED = "observation['desired_goal']", "observation['achieved_goal']"
+
+
+class DistanceRules:
+    """A step that ends near the goal earns 1, and counts as the end of its episode."""
+
+    is_the_tasks_reward = False
+
+    def __init__(self, spec: BehaviorSpec, goal: str, achieved: str, distance: float) -> None:
+        self.goal, self.achieved = _find_sensors(spec, goal, achieved)
+        self.distance = distance
+
+    def reward(self, achieved: Array, goal: Array) -> Array:
+        return np.linalg.norm(achieved - goal, axis=-1) <= self.distance
+
+    def ends(self, achieved: Array, goal: Array, ended: Array) -> Array:
+        return ended | self.reward(achieved, goal)
+
+
+class GymGoalRules:
+    """Asks a copy of the task, which is never stepped, as Gymnasium-Robotics' `GoalEnv` allows."""
+
+    is_the_tasks_reward = True
+
+    def __init__(self, spec: BehaviorSpec, settings: EnvSettings) -> None:
+        from rltrain.environments.gym_registry import find, make
+
+        env = str(settings.env)
+        with closing(
+            make(find(env.partition(":")[2], env), settings.env_kwargs, None, env)
+        ) as task:
+            self._task: Any = task.unwrapped
+        names = {sensor.name for sensor in spec.observations}
+        if not (hasattr(self._task, "compute_reward") and {GYM_GOAL, GYM_ACHIEVED} <= names):
+            raise UsageError(
+                f"{settings.env} is no goal task: that has compute_reward, and observes "
+                "desired_goal and achieved_goal. Give hindsight a goal, achieved and distance."
+            )
+        self.goal, self.achieved = _find_sensors(spec, GYM_GOAL, GYM_ACHIEVED)
+
+    def reward(self, achieved: Array, goal: Array) -> Array:
+        return np.asarray(self._task.compute_reward(achieved, goal, {}))
+
+    def ends(self, achieved: Array, goal: Array, ended: Array) -> Array:
+        if not hasattr(self._task, "compute_terminated"):
+            return ended
+        # Unlike compute_reward, this need not take a batch.
+        pairs = zip(achieved, goal, strict=True)
+        return np.array([self._task.compute_terminated(*pair, {}) for pair in pairs], bool)
+
+
+def goal_rules(
+    hindsight: HindsightSettings, spec: BehaviorSpec, settings: EnvSettings
+) -> DistanceRules | GymGoalRules:
+    if hindsight.goal is None or hindsight.achieved is None or hindsight.distance is None:
+        return GymGoalRules(spec, settings)
+    return DistanceRules(spec, hindsight.goal, hindsight.achieved, hindsight.distance)
+
+
+def _find_sensors(spec: BehaviorSpec, goal: str, achieved: str) -> tuple[int, int]:
+    names = [sensor.name for sensor in spec.observations]
+    for name in (goal, achieved):
+        if name not in names:
+            raise UsageError(f"hindsight names the sensor {name!r}; {suggest(name, names)}")
+    places = names.index(goal), names.index(achieved)
+    first, second = (spec.observations[place].shape for place in places)
+    if goal == achieved or first != second or len(first) != 1:
+        raise UsageError(
+            f"hindsight needs two vector sensors of one size, but {goal!r} has the shape {first} "
+            f"and {achieved!r} has {second}."
+        )
+    return places

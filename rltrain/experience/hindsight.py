@@ -1,0 +1,64 @@
+"""Hindsight experience replay, with the "future" strategy (Andrychowicz et al. 2017)."""
+
+from operator import itemgetter
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rltrain.experience.replay import Chains, follow
+from rltrain.experience.ring import Rows
+from rltrain.pytree import map_leaves
+from rltrain.specs import Array
+
+
+class GoalRules(Protocol):
+    """What a task makes of a goal. Its methods take [N, size] goals, and give [N] results."""
+
+    goal: int  # the sensor that holds the goal
+    achieved: int  # the sensor that holds what has been reached
+    is_the_tasks_reward: bool  # otherwise it replaces the stored reward under the real goal too
+
+    def reward(self, achieved: Array, goal: Array) -> Array: ...
+
+    def ends(self, achieved: Array, goal: Array, ended: Array) -> Array:
+        """Whether the episode ends on reaching `achieved`. It `ended` under the real goal."""
+
+
+class RelabeledChains(NamedTuple):
+    """`Chains` whose rows were gathered and then changed."""
+
+    chains: Chains
+    rows: Rows[Array]  # [T + n, B]
+
+    def window(self, first: int, length: int) -> Rows[Array]:
+        window: Rows[Array] = map_leaves(itemgetter(np.s_[first : first + length]), self.rows)
+        return window
+
+    def moves(self) -> Array:
+        return self.chains.moves()
+
+
+class HindsightSampler:
+    def __init__(
+        self, rules: GoalRules, share: float, horizon: int, random: np.random.Generator
+    ) -> None:
+        self.rules, self.share, self.horizon, self.random = rules, share, horizon, random
+
+    def relabel(self, chains: Chains) -> RelabeledChains:
+        """Give a share of the chains a goal that their agent reached within `horizon` steps."""
+        ring, starts, rules = chains.ring, chains.numbers[0], self.rules
+        chosen = np.flatnonzero(self.random.random(len(starts)) < self.share)
+        future = follow(ring, starts[chosen], self.horizon + 1)
+        ahead = 1 + self.random.integers(future.moves().sum(0).clip(min=1))
+        later = future.numbers[ahead, np.arange(len(chosen))]
+
+        rows = ring.gather(chains.numbers)  # a copy
+        goal, achieved = rows.observations[rules.goal], rows.observations[rules.achieved]
+        goal[:, chosen] = ring.columns.observations[rules.achieved][ring.slots(later)]
+        scored = chosen if rules.is_the_tasks_reward else np.arange(len(starts))
+        for now in range(1, len(chains.numbers)) if len(scored) else ():
+            reached, wanted = achieved[now, scored], goal[now - 1, scored]
+            rows.reward[now - 1, scored] = rules.reward(reached, wanted)
+            rows.group_reward[now - 1, scored] = 0
+            rows.terminal[now, scored] = rules.ends(reached, wanted, rows.terminal[now, scored])
+        return RelabeledChains(chains, rows)

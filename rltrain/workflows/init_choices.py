@@ -1,0 +1,179 @@
+"""Choosing a behaviour's trainer and settings from what random play has shown of it.
+
+Every choice follows from a measurement, and none from the name of a task.
+"""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+from rltrain.config.environment_kinds import kind_of
+from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
+from rltrain.environments.survey import Survey, never_varies
+from rltrain.errors import RunError
+from rltrain.processes.resources import usable_cores
+from rltrain.specs import BehaviorSpec
+
+Preference = Literal["steps", "time"]
+
+AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
+HORIZON = 64
+ENCODERS = {"nature_cnn": 64, "simple": 20, "fully_connected": 1}  # from which side each is best
+REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
+# An update of the small replay learner on one core. With images it is an estimate.
+UPDATE_SECONDS, IMAGE_FACTOR = 0.012, 20
+# That learner needs about two fifths of the steps with an update for every eight. It is therefore
+# quicker once a step of the environment takes this share of an update's time.
+BREAK_EVEN, SPARSEST_UPDATES = 1 / 12, 8
+
+
+class Line(NamedTuple):
+    """A value of the config, with the comment to write beside it."""
+
+    value: Any
+    comment: str
+
+
+def choose_copies(
+    env: str | None, surveys: Mapping[str, Survey], prefer: Preference | None
+) -> Line | None:
+    """`num_envs`, if it is to be more than 1. More agents only delay what replay learns."""
+    kind = kind_of(env)
+    if not kind.has_copies or (prefer == "steps" and not any(x.grouped for x in surveys.values())):
+        return None
+    if kind.is_program:
+        return Line(min(usable_cores(), AGENTS), "copies of the build; about one for each core")
+    crowd = min(each.crowd for each in surveys.values())
+    return Line(math.ceil(AGENTS / crowd), "copies that play at once")
+
+
+def choose_behavior(
+    found: Survey, copies: int, prefer: Preference | None, *, memory: bool
+) -> dict[str, Any]:
+    """One entry of `behaviors`."""
+    step = found.seconds_per_step / min(copies, usable_cores())
+    update = UPDATE_SECONDS * (IMAGE_FACTOR if _smallest_side(found.spec) else 1)
+    takes, agents = f"a step takes {1000 * step:.2g} ms", found.crowd * copies
+    if found.grouped:
+        entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
+    elif prefer == "steps":
+        why = "needs the fewest steps; --prefer time writes a trainer whose steps cost less"
+        entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
+    elif prefer is None and step > BREAK_EVEN * update:
+        steps_per_update = max(1, min(round(2 * update / step), SPARSEST_UPDATES))
+        entry = _replay(f"{takes}, so fewer steps repay more computing", found, steps_per_update)
+    else:
+        why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
+        entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
+
+    entry["network_settings"] |= _image_encoder(found.spec)
+    if memory:
+        entry["network_settings"]["memory"] = Line(
+            {"sequence_length": 16}, "raise the length if it must recall what is further back"
+        )
+    entry["reward_signals"] = _signals(found)
+    if len(found.teams) > 1:
+        entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
+    max_steps = entry.pop("max_steps")
+    entry["max_steps"] = Line(max_steps, "raise it and --resume if the reward still rises")
+    entry["summary_freq"] = max(2000, max_steps // 30 // 1000 * 1000)
+    return entry
+
+
+def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
+    has_images = bool(_smallest_side(found.spec))
+    buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
+    small = _is_small(found) and not _needs_curiosity(found)
+    return {
+        "trainer_type": trainer,
+        "hyperparameters": {
+            "batch_size": buffer_size // 8,
+            "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
+            "num_epoch": 3 if has_images else 6,
+            "learning_rate": Line(3e-4 if has_images else 1e-3, "lower it if the reward swings"),
+            "normalize_values": Line(True, "so that the size of rewards does not matter"),
+        },
+        "network_settings": {"hidden_units": 128} | _normalizing(found.spec),
+        "max_steps": buffer_size
+        // 1024
+        * (1_000_000 if has_images else 60_000 if small else 300_000),
+    }
+
+
+def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
+    max_steps = 50_000 * max(2, min(steps_per_update, 4), steps_per_update // 2)
+    row = sum(
+        math.prod(x.shape) * (1 if x.dtype == "uint8" else 4) for x in found.spec.observations
+    )
+    warm_up = min(max(500, int(round(20 * fmean(found.lengths or [1000]), -2))), 5000)
+    hyper: dict[str, Any] = {
+        "steps_per_update": Line(steps_per_update, "halve it for fewer steps, each slower"),
+        "buffer_init_steps": Line(warm_up, "steps of exploring before the first update"),
+        "buffer_size": min(max_steps, max(10_000, REPLAY_BYTES // max(1, row) // 1000 * 1000)),
+    }
+    if not found.spec.actions.continuous_size:
+        hyper["n_step"] = 5
+    # Standardising would blow up a feature that is rarely 1.
+    normalizing = {} if found.is_mostly_flags else _normalizing(found.spec)
+    return {
+        "trainer_type": Line(FEWEST_STEPS_TRAINER, why),
+        "hyperparameters": hyper,
+        "network_settings": _replay_network() | normalizing,
+        "max_steps": max_steps,
+    }
+
+
+def _replay_network() -> dict[str, Any]:
+    blocks = 1 if (cores := usable_cores()) <= 4 else 2
+    return {
+        "hidden_units": 64,
+        "num_layers": Line(blocks, f"residual blocks, for {cores} cores"),
+        "activation": "relu",
+        "critic_settings": {"hidden_units": 128},
+    }
+
+
+def _is_small(found: Survey) -> bool:
+    """Whether it has lone agents that observe fewer than a hundred numbers in a whole episode."""
+    inputs = sum(math.prod(each.shape) for each in found.spec.observations)
+    alone = len(found.teams) == 1 and not found.grouped
+    return alone and inputs * fmean(found.lengths or [math.inf]) < 100
+
+
+def _normalizing(spec: BehaviorSpec) -> dict[str, Line]:
+    if not any(len(each.shape) == 1 for each in spec.observations):
+        return {}
+    return {"normalize": Line(True, "brings observations of any size to about 1")}
+
+
+def _smallest_side(spec: BehaviorSpec) -> int:
+    """Of its images and grids, or 0 if it has none."""
+    return min((min(x.shape[1:]) for x in spec.observations if len(x.shape) == 3), default=0)
+
+
+def _image_encoder(spec: BehaviorSpec) -> dict[str, Line]:
+    """The setting that every network needs which sees the images, if there are any."""
+    if not (smallest_side := _smallest_side(spec)):
+        return {}
+    encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
+    return {"vis_encode_type": Line(encoder, f"for images with a side of {smallest_side}")}
+
+
+def _needs_curiosity(found: Survey) -> bool:
+    return never_varies(found.returns if len(found.returns) > 1 else found.rewards, found.lengths)
+
+
+def _signals(found: Survey) -> dict[str, Any]:
+    if not math.isfinite(fmean(map(abs, found.rewards or [0]))):
+        raise RunError("The environment sent NaN or infinity as a reward.")
+    # XQC's rule: look ahead for a fifth of the time limit.
+    ahead = min(max(20, (found.time_limit or 1000) // 5), 100)
+    gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
+    signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}
+    if _needs_curiosity(found):
+        curiosity: dict[str, Any] = {"strength": 0.02}
+        if encoder := _image_encoder(found.spec):
+            curiosity["network_settings"] = encoder
+        signals["curiosity"] = Line(curiosity, "random play always earned the same")
+    return signals
