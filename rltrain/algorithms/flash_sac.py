@@ -17,7 +17,13 @@ from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memo
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import FlashSACSettings
-from rltrain.maths.distributions import best_choices, one_hot, split_branches, squashed_log_prob
+from rltrain.maths.distributions import (
+    best_choices,
+    largest_entropies,
+    one_hot,
+    split_branches,
+    squashed_log_prob,
+)
 from rltrain.maths.losses import masked_mean, project_onto_even_atoms
 from rltrain.networks.flash_networks import CategoricalCritic, HeldNoisePolicy
 from rltrain.networks.layers import ExpandingBlock
@@ -198,10 +204,10 @@ class FlashSAC(ReplayAlgorithm):
 
     def wanted_entropies(self, mask: Tensor, share: Tensor) -> Tensor:  # [T, B, 1 + branches]
         """A branch's target is a share of the most entropy that its allowed choices can have."""
-        allowed = [each.sum(-1).clamp(min=1) for each in split_branches(mask, self.branches)]
+        largest = largest_entropies(mask, self.branches)
         gaussian = 0.5 * math.log(math.tau * math.e * self.hyper.target_std**2)
         continuous = mask.new_zeros(mask.shape[:-1]) + self.size * gaussian
-        return torch.stack([continuous, *(share * x.log() for x in allowed)], -1)
+        return torch.stack([continuous, *(share * each for each in largest)], -1)
 
 
 def of_action(parts: Tensor, choices: Tensor) -> Tensor:

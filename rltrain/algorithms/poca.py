@@ -74,9 +74,8 @@ class POCA(ProximalAlgorithm):
         # The lambda-return is the value plus GAE.
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
-        if self.value_scale:
-            self.value_scale.update(target, self.critic.head)
-        wanted, before = self.as_outputs(target), self.as_outputs(baseline)
+        wanted = self.value_targets(target, self.critic.head)
+        before = self.as_outputs(baseline)  # on the scale that has just moved
 
         def extra_arguments(positions: Array) -> tuple[object, ...]:
             return (

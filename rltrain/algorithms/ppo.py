@@ -50,6 +50,12 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
     def as_outputs(self, returns: Array) -> Array:  # [..., S]
         return self.value_scale.scaled(returns) if self.value_scale else returns
 
+    def value_targets(self, returns: Array, head: nn.Linear) -> Array:  # [N, S]
+        """The outputs that the critic is to learn. Any scale first moves toward these returns."""
+        if self.value_scale:
+            self.value_scale.update(returns, head)
+        return self.as_outputs(returns)
+
     def reward_unit(self, reward: Array, discount: Array, successor: Array) -> float:
         """The reward that the critic counts as 1, from this rollout on."""
         return self.reward_scale.update(reward, discount, successor) if self.reward_scale else 1.0
@@ -127,9 +133,7 @@ class PPO(ProximalAlgorithm):
         columns = reward / unit, discount, value, next_value, rollout.successor
         advantages = generalized_advantage(*map(torch.from_numpy, columns), lambd=self.hyper.lambd)
         target = value + advantages.numpy()
-        if self.value_scale:
-            self.value_scale.update(target, self.critic.head)
-        target = self.as_outputs(target)
+        target = self.value_targets(target, self.critic.head)
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
         losses = self.optimize(
             rollout,

@@ -16,7 +16,11 @@ from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memo
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import SACSettings
-from rltrain.maths.distributions import one_hot, split_branches, squashed_log_prob
+from rltrain.maths.distributions import (
+    largest_entropies,
+    one_hot,
+    squashed_log_prob,
+)
 from rltrain.maths.losses import masked_mean, regression_loss
 from rltrain.networks.critics import ActionCritic
 from rltrain.networks.optimizer import Optimizer, Target
@@ -138,9 +142,9 @@ class SAC(ReplayAlgorithm):
 
     def wanted_entropies(self, mask: Tensor) -> Tensor:  # [T, B, 1 + branches]
         """Counts only the allowed choices, or a temperature would chase what cannot be had."""
-        allowed = [each.sum(-1).clamp(min=1) for each in split_branches(mask, self.branches)]
+        largest = largest_entropies(mask, self.branches)
         continuous = mask.new_zeros(mask.shape[:-1]) - self.size
-        return torch.stack([continuous, *(BRANCH_ENTROPY * each.log() for each in allowed)], -1)
+        return torch.stack([continuous, *(BRANCH_ENTROPY * each for each in largest)], -1)
 
     def propose(
         self, inputs: Sequence[Tensor], memory: Tensor, mask: Tensor, noise: Tensor

@@ -16,6 +16,11 @@ def split_branches(flat: Tensor, branches: Sequence[int]) -> Sequence[Tensor]:
     return flat.split_with_sizes(branches, -1)
 
 
+def largest_entropies(mask: Tensor, branches: Sequence[int]) -> list[Tensor]:  # [...] each
+    """The most entropy that each branch can have, where `mask` is 1 for an allowed choice."""
+    return [each.sum(-1).clamp(min=1).log() for each in split_branches(mask, branches)]
+
+
 def best_choices(scores: Tensor, mask: Tensor, branches: Sequence[int]) -> Tensor:
     """The allowed choice with the highest score in each branch: [..., branches]."""
     allowed = split_branches(torch.where(mask, scores, FORBIDDEN), branches)

@@ -16,7 +16,10 @@ from rltrain.specs import BehaviorSpec, ObservationSpec
 
 
 class MixedPrecision:
-    """Whether hidden layers are computed in bfloat16."""
+    """Whether encoders and hidden layers, nearly all of the arithmetic, are computed in bfloat16.
+
+    Memory and heads stay outside, so that log-probabilities, values and losses are never bfloat16.
+    """
 
     device_type: str | None = None  # on which it is in force, throughout the process
 

@@ -39,8 +39,8 @@ def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True
     return layer
 
 
-def scaled_dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
-    return dense(inputs, outputs, std=gain / math.sqrt(inputs))
+def scaled_dense(inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> nn.Linear:
+    return dense(inputs, outputs, std=gain / math.sqrt(inputs), bias=bias)
 
 
 def perceptron(
@@ -68,7 +68,7 @@ class ExpandingBlock(nn.Module):
         super().__init__()
         self.layers = nn.Sequential()
         for inputs, outputs in ((width, 4 * width), (4 * width, width)):
-            layer = dense(inputs, outputs, std=1 / math.sqrt(inputs), bias=False)
+            layer = scaled_dense(inputs, outputs, bias=False)
             self.layers.extend([layer, nn.LayerNorm(outputs), ACTIVATIONS[activation]()])
 
     def forward(self, x: Tensor) -> Tensor:

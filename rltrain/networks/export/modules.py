@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rltrain.capture.graph import Value
 from rltrain.capture.messages import element_type
+from rltrain.capture.translation import GELU_CUBIC, GELU_SCALE
 from rltrain.networks.attention import (
     HEADS,
     HIDDEN_SCORE,
@@ -103,7 +104,7 @@ def _elu(layer: nn.ELU, x: Value) -> Value:
 @translate.register
 def _gelu(layer: nn.GELU, x: Value) -> Value:
     assert layer.approximate == "tanh"
-    inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+    inner = (x + x * x * x * GELU_CUBIC) * GELU_SCALE
     return x * (inner.apply("Tanh") + 1.0) * 0.5
 
 
