@@ -3,8 +3,9 @@
     python scripts/benchmark.py --peer-python PEERS/bin/python --sbx
     python scripts/benchmark.py U1 --unity U1 Game.x86_64 game.yaml --mlagents-learn mlagents-learn
 
-The parts are W1 to W4 and each --unity NAME (speed), CartPole and LunarLander (time to solve), and
-steps and agents (scaling). Name none to run them all. Standard error gets each single run.
+The parts are each --scene NAME (by the player's clock), W1 to W4 and each --unity NAME (speed),
+CartPole and LunarLander (time to solve), and steps and agents (scaling). Name none to run them all.
+Standard error gets each single run.
 The peers' interpreter needs stable-baselines3, gymnasium[mujoco,box2d], and sbx-rl for --sbx.
 """
 
@@ -16,7 +17,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarking import scaling, solving, speed
+from benchmarking import scaling, scenes, solving, speed
 from benchmarking.runs import SCRIPTS, Failed, row
 
 
@@ -36,6 +37,7 @@ def main() -> None:
     add("--sbx", action="store_true", help="time SBX too")
     add("--mlagents-learn", type=words, help="the command that starts ML-Agents' trainer")
     add("--unity", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
+    add("--scene", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
     add("--repeats", type=int, default=3, help="with seeds from 1; the median is given")
     add("--scale", type=float, default=1, help="multiplies every run's steps")
     add("--give-up", type=float, default=math.inf, help="seconds to wait for a solved task")
@@ -43,7 +45,7 @@ def main() -> None:
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
     try:
-        tables = {table: table.parts(options) for table in (speed, solving, scaling)}
+        tables = {table: table.parts(options) for table in (scenes, speed, solving, scaling)}
     except OSError as error:
         parser.error(str(error))
     known = [name for parts in tables.values() for name in parts]

@@ -86,7 +86,7 @@ class POCA(ProximalAlgorithm):
             )
 
         return (
-            self.optimize(rollout, self._gradient, extra_arguments, step)
+            self.optimize(rollout, self._gradient, extra_arguments, step, size)
             | self.means("Value Estimate", unit * value)
             | self.means("Baseline Estimate", unit * baseline)
         )
@@ -126,5 +126,5 @@ class POCA(ProximalAlgorithm):
         baseline_loss = masked_mean(errors.mean(-1), valid)
 
         loss = policy_loss + 0.5 * value_loss + 0.25 * baseline_loss - beta * entropy
-        losses = torch.stack([policy_loss.abs(), value_loss, entropy, baseline_loss]).detach()
+        losses = torch.stack([policy_loss, value_loss, entropy, baseline_loss]).detach()
         return self.optimizer.gradient(loss), losses, kl

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
@@ -42,6 +43,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self.reward_scale = RewardScale() if self.hyper.normalize_rewards else None
         self.value_scale = ValueScale(len(self.signals)) if self.hyper.normalize_values else None
         self.steering = RateSteering(self.hyper.target_kl) if self.hyper.target_kl else None
+        self._parts = Accumulator()
 
     def as_returns(self, outputs: Array) -> Array:  # [..., S]
         """The returns that the critic's outputs stand for."""
@@ -67,9 +69,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         distribution = self.policy.distribution(features, rows.mask)
         new, old = distribution.log_prob(rows.sample, rows.discrete), rows.log_prob  # by dimension
         log_ratio = (new - old).sum(-1).detach()
-        kl = masked_mean(
-            log_ratio.exp() - 1 - log_ratio, valid
-        )  # an estimate that is never negative
+        kl = masked_mean(log_ratio.exp() - 1 - log_ratio, valid)  # an estimate, never negative
         if self.hyper.joint_ratio:
             new, old = new.sum(-1, keepdim=True), old.sum(-1, keepdim=True)
         surrogate = clipped_policy_loss(new, old, advantage, clip)
@@ -82,6 +82,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         gradient_of: Captured[tuple[Tensor, Tensor, Tensor]],
         extra_arguments: Callable[[Array], tuple[object, ...]],
         step: int,
+        team_size: int = 1,
     ) -> dict[str, float]:
         """Take a gradient step on each minibatch of each epoch. Return statistics by tag.
 
@@ -90,24 +91,31 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         hyper, scheduled_rate = self.hyper, self.learning_rate(step)
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
-        totals, updates = self.optimizer.flat.new_zeros(len(self.loss_tags)), 0
-        minibatches = rollout.minibatches(hyper.batch_size, hyper.num_epoch, self.random)
-        for rows, positions, valid in minibatches:
-            gradient, losses, kl = gradient_of(rows, *extra_arguments(positions), valid, clip, beta)
+        history = []
+
+        def arguments(positions: Array, valid: Array) -> tuple[object, ...]:
+            return rollout.gather(positions), *extra_arguments(positions), valid, clip, beta
+
+        most_rows = rows_in_cache(self.policy, self.settings.network_settings) // team_size
+        for positions, valid in rollout.shuffled(hyper.batch_size, hyper.num_epoch, self.random):
+            gradient, losses, kl = self._parts.mean(
+                gradient_of, arguments, positions, valid, most_rows
+            )
             learning_rate = (
                 self.steering.rate(scheduled_rate, kl) if self.steering else scheduled_rate
             )
             self.optimizer.apply_gradient(gradient, learning_rate)
-            totals += losses
-            updates += 1
-        self.gradient_steps += updates
+            history.append(losses.clone())
+        self.gradient_steps += len(history)
+        table = torch.stack(history)
+        table[:, 0].abs_()  # ML-Agents reports the size of the policy's loss
         schedules = {
             "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": clip,
             "Policy/Beta": beta,
             "Policy/Approximate KL": kl.item(),  # of the round's last minibatch
         }
-        return schedules | dict(zip(self.loss_tags, (totals / updates).tolist(), strict=True))
+        return schedules | dict(zip(self.loss_tags, table.mean(0).tolist(), strict=True))
 
 
 class PPO(ProximalAlgorithm):
@@ -162,7 +170,7 @@ class PPO(ProximalAlgorithm):
         policy_loss, entropy, kl = self.policy_losses(features, rows, advantage, valid, clip)
         value_loss = masked_mean((target - value).square().mean(-1), valid)
         loss = policy_loss + 0.5 * value_loss - beta * entropy
-        losses = torch.stack([policy_loss.abs(), value_loss, entropy]).detach()
+        losses = torch.stack([policy_loss, value_loss, entropy]).detach()
         return self.optimizer.gradient(loss), losses, kl
 
 

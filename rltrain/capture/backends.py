@@ -9,11 +9,14 @@ import torch
 from attrs import frozen
 
 from rltrain.capture.cuda_replay import CudaReplay
-from rltrain.capture.onnx_replay import OnnxReplay, threads_for
-from rltrain.capture.translation import NotRecordable, Translation
+from rltrain.capture.onnx_replay import OnnxReplay
+from rltrain.capture.translation import NotRecordable
+from rltrain.capture.workload import Workload
 
 Result = TypeVar("Result")
 Replay = Callable[[list[Any]], Result]  # takes the arguments as a flat list of arrays and numbers
+
+LARGE_PRODUCT = 100_000_000  # multiplications
 
 
 class Backend(Protocol):
@@ -23,28 +26,29 @@ class Backend(Protocol):
     """
 
     @property
-    def records(self) -> bool:
-        """False if every call is to run as plain torch, with no recording and no checks."""
+    def threads(self) -> int:
+        """The most that one call may use, whether it is replayed or runs as plain torch."""
 
-    def record(
-        self,
-        function: Callable[..., Result],
-        arguments: tuple[Any, ...],
-        set_fallback_threads: Callable[[int], None],
-    ) -> Replay[Result]:
-        """Record a function for tensors of these shapes, or raise `NotRecordable`.
+    def for_one_thread(self) -> "Backend":
+        """The back end for calls that each run on a thread of their own."""
+        return self
 
-        If the function falls back to plain torch, now or later, it runs on one thread unless the
-        back end has given `set_fallback_threads` another number.
-        """
+    def suits(self, workload: Workload) -> bool:
+        """False if calls of this kind are to run as plain torch, unrecorded and unchecked."""
+
+    def record(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Replay[Result]:
+        """Record a function for tensors of these shapes, or raise `NotRecordable`."""
 
 
-class PlainBackend:
+class PlainBackend(Backend):
     """Runs every call as plain torch. The other back ends are tested against it."""
 
-    records = False
+    threads = 1
 
-    def record(self, function: Callable[..., Result], *_: Any, **__: Any) -> Replay[Result]:
+    def suits(self, workload: Workload) -> bool:
+        return False
+
+    def record(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Replay[Result]:
         raise NotRecordable("plain torch records nothing")
 
 
@@ -52,35 +56,33 @@ class PlainBackend:
 class OnnxBackend:
     """Translates a function to an ONNX graph, which onnxruntime replays on the CPU."""
 
-    threads: int = 1  # the most that one call may use
-    records = True
+    threads: int = 1
 
-    def record(
-        self,
-        function: Callable[..., Result],
-        arguments: tuple[Any, ...],
-        set_fallback_threads: Callable[[int], None],
-    ) -> Replay[Result]:
-        translation = Translation()
-        try:
-            return OnnxReplay(function, arguments, translation, self.threads)
-        finally:
-            set_fallback_threads(threads_for(translation.products.values(), self.threads))
+    def for_one_thread(self) -> Backend:
+        return OnnxBackend()
+
+    def suits(self, workload: Workload) -> bool:
+        # Large products on one thread gain nothing from a replay, which takes more memory. But
+        # torch's own products leave AVX-512 unused on AMD's processors, and onnxruntime's do not.
+        is_all_arithmetic = self.threads == 1 and workload.largest_product >= LARGE_PRODUCT
+        has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return not workload.is_quicker_in_torch and (has_avx512 or not is_all_arithmetic)
+
+    def record(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Replay[Result]:
+        return OnnxReplay(function, arguments, self.threads)
 
 
 @frozen
-class CudaGraphBackend:
+class CudaGraphBackend(Backend):
     """Records the kernels that a function launches on a GPU, and replays them as a CUDA graph."""
 
     device: torch.device
-    records = True
+    threads = 1
 
-    def record(
-        self,
-        function: Callable[..., Result],
-        arguments: tuple[Any, ...],
-        set_fallback_threads: Callable[[int], None],
-    ) -> Replay[Result]:
+    def suits(self, workload: Workload) -> bool:
+        return True
+
+    def record(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Replay[Result]:
         return CudaReplay(function, arguments, self.device)
 
 

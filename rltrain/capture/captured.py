@@ -11,6 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from rltrain.capture.python_numbers import PythonNumbers
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.tracing import Impure, Operation, Trace, require_same
 from rltrain.capture.translation import NotRecordable
+from rltrain.capture.workload import Workload, threads_for
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 
@@ -89,9 +91,8 @@ class Captured(Generic[Result]):
         self.function, self.device = function, device
         self.backend = backend or default_backend(device)
         self.replays: dict[Any, ScheduledReplay[Result]] = {}
-        self._recordable = self.backend.records
-        self._plain_threads = 1
-        self._fallback_threads = 1  # what `_plain_threads` becomes after a fallback
+        self._has_fallen_back = False
+        self._workloads: dict[Any, Workload] = {}  # by shapes, as are the next two
         self._calls: Counter[Any] = Counter()
         self._operations: dict[Any, list[Operation]] = {}  # of the first traced call of each shape
 
@@ -104,20 +105,34 @@ class Captured(Generic[Result]):
                     return replay.run(leaves)
                 return self._checked_call(arguments, shapes)
             self._calls[shapes] += 1
-            if self._recordable and self._calls[shapes] >= PLAIN_CALLS:
-                return self._checked_call(arguments, shapes)
+            if not self._has_fallen_back:
+                if shapes not in self._workloads:
+                    return self._first_call(arguments, shapes)
+                is_due = self._calls[shapes] >= PLAIN_CALLS
+                if is_due and self.backend.suits(self._workloads[shapes]):
+                    return self._checked_call(arguments, shapes)
         except Exception as error:
             cause = error.with_traceback(None)  # whose frames hold every tensor of a recording
         else:
-            return self._plain_call(arguments)
-        with torch_threads(self._fallback_threads):  # an error of the function's own is raised here
-            result = self.function(*map_leaves(self._tensor, arguments))
-        self._fall_back(cause, shapes)
+            return self._plain_call(arguments, shapes)
+        result = self._plain_call(arguments, shapes)  # which raises an error of the function's own
+        self._fall_back(cause)
         return result
 
-    def _plain_call(self, arguments: tuple[Any, ...]) -> Result:
-        with torch_threads(self._plain_threads):
+    def _first_call(self, arguments: tuple[Any, ...], shapes: Any) -> Result:
+        with Workload() as workload:
+            result = self._plain_call(arguments, shapes)
+        self._workloads[shapes] = workload
+        return result
+
+    def _plain_call(self, arguments: tuple[Any, ...], shapes: Any) -> Result:
+        with torch_threads(self._threads(shapes)):
             return self.function(*map_leaves(self._tensor, arguments))
+
+    def _threads(self, shapes: Any) -> int:
+        """For plain torch, which wakes its threads anew for each operation."""
+        workload = self._workloads.get(shapes)
+        return threads_for(workload.largest_product, self.backend.threads) if workload else 1
 
     def _checked_call(self, arguments: tuple[Any, ...], shapes: Any) -> Result:
         """Run plain torch and compare the replay with it. Record the replay first if it is due.
@@ -126,7 +141,7 @@ class Captured(Generic[Result]):
         before anything is recorded.
         """
         tensors = map_leaves(self._tensor, arguments)
-        with torch_threads(self._plain_threads), Trace(leaves_of(tensors)) as trace:
+        with torch_threads(self._threads(shapes)), Trace(leaves_of(tensors)) as trace:
             plain = self.function(*tensors)
         trace.note("the result", plain)
         try:
@@ -134,40 +149,35 @@ class Captured(Generic[Result]):
                 raise Impure(trace.impurity)
             require_same(self._operations.setdefault(shapes, trace.operations), trace.operations)
         except Impure as cause:
-            self._fall_back(cause, shapes)
+            self._fall_back(cause)
             return plain  # running an impure function again would repeat its effects
         del tensors  # a recording makes its own, and images are large
         if (calls := self._calls[shapes]) <= PLAIN_CALLS:
             return plain
         if shapes not in self.replays:
             examples = map_leaves(self._tensor, arguments)
-            run = self.backend.record(self.function, examples, self._set_fallback_threads)
+            run = self.backend.record(self.function, examples)
             del examples
             self.replays[shapes] = ScheduledReplay(run, self.function, calls)
         result = self.replays[shapes].run(leaves_of(arguments))
-        if gap := difference_beyond_rounding(result, plain, lambda: self._plain_call(arguments)):
+        run_again = partial(self._plain_call, arguments, shapes)
+        if gap := difference_beyond_rounding(result, plain, run_again):
             raise WrongReplay(f"its replay differs from plain torch by {gap:.3g}")
         return result  # not the plain one, whose last bits differ: a check changes no run
 
-    def _set_fallback_threads(self, count: int) -> None:
-        self._fallback_threads = count
-
-    def _fall_back(self, cause: Exception, shapes: Any) -> None:
+    def _fall_back(self, cause: Exception) -> None:
         """Run as plain torch from now on, and say why."""
         function = getattr(self.function, "func", self.function)  # that of a partial
         name = getattr(function, "__qualname__", type(function).__qualname__)
         level, reason = logging.WARNING, f"{cause}."
         if isinstance(cause, NotRecordable):
-            # The CPU leaves the gradient of a convolution to torch on purpose.
-            names = {operation[0] for operation in self._operations.get(shapes, ())}
-            on_purpose = self.device.type == "cpu" and "convolution_backward" in names
-            level = logging.DEBUG if on_purpose else logging.INFO
+            level = logging.INFO
         elif isinstance(cause, Impure):
             reason += f" {PURITY_ADVICE}"
         elif not isinstance(cause, WrongReplay):
             reason = f"recording or replaying it failed with {type(cause).__name__}: {cause}."
         logger.log(level, "%s runs as plain torch from now on, which is slower: %s", name, reason)
-        self._recordable, self._plain_threads = False, self._fallback_threads
+        self._has_fallen_back = True
         self.replays.clear()
         self._operations.clear()
 

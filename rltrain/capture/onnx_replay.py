@@ -1,7 +1,7 @@
 """Replaying a function on the CPU, with onnxruntime."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -9,15 +9,19 @@ import onnxruntime
 from torch import Tensor
 
 from rltrain.capture.graph import read_by
-from rltrain.capture.parallel import BranchThread, split
+from rltrain.capture.parallel import split
 from rltrain.capture.recording import Recording
 from rltrain.capture.translation import OPSET, NotRecordable, Translation
+from rltrain.capture.workload import threads_for
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
+from rltrain.threads import ThreadGroup
 
 Result = TypeVar("Result")
 
-MULTIPLICATIONS_PER_THREAD = 8_000_000  # below this, waking a thread costs more than it saves
+# A session's first run allocates each value apart, and later ones use one block for all of them.
+FREEING = onnxruntime.RunOptions()
+FREEING.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
 
 class OnnxReplay(Generic[Result]):
@@ -27,10 +31,9 @@ class OnnxReplay(Generic[Result]):
         self,
         function: Callable[..., Result],
         arguments: tuple[Any, ...],
-        translation: Translation,
         threads: int,
     ) -> None:
-        with Recording(translation):
+        with Recording(translation := Translation()):
             result = function(*arguments)
         self._result: Result = map_leaves(lambda like: like.new_zeros(like.shape), result)
         outputs = _outputs(translation, leaves_of(result), leaves_of(self._result))
@@ -44,7 +47,7 @@ class OnnxReplay(Generic[Result]):
             for branch in branches:
                 wanted = {name: outputs.pop(name, None) for name in sorted(branch & needed_later)}
                 self._branches.append(Subgraph(translation, wanted, memory, threads // 2))
-            self._branch_thread = BranchThread(self._branches[1].run)
+        self._threads = ThreadGroup()
         self._rest = Subgraph(translation, outputs, memory, threads) if outputs else None
 
         used = {id(translation.inputs.get(name)) for name in read_by(nodes)}
@@ -56,7 +59,7 @@ class OnnxReplay(Generic[Result]):
         for position, buffer in self._buffers:
             buffer[...] = leaves[position]
         if self._branches:
-            self._branch_thread.run_beside(self._branches[0].run)
+            self._threads.run([branch.run for branch in self._branches])
         if self._rest:
             self._rest.run()
         return self._result
@@ -79,8 +82,8 @@ class Subgraph:
         products = (translation.products.get(node.output[0], 0) for node in model.graph.node)
         inputs = {each.name: memory[each.name] for each in model.graph.input}
         try:
-            session = open_session(model.SerializeToString(), threads_for(products, threads))
-            examples = zip(wanted.items(), session.run(list(wanted), inputs), strict=True)
+            session = open_session(model.SerializeToString(), threads_for(sum(products), threads))
+            examples = zip(wanted.items(), session.run(list(wanted), inputs, FREEING), strict=True)
         except Exception as error:  # its errors share no narrower base
             raise NotRecordable(f"onnxruntime refuses the graph: {error}") from error
         outputs = {name: np.array(x) if place is None else place for (name, place), x in examples}
@@ -108,11 +111,6 @@ def _outputs(
                 place, free = np.split(free, [math.prod(shape)])
                 outputs[value.apply("Identity").name] = place.reshape(shape)
     return outputs
-
-
-def threads_for(products: Iterable[int], most: int) -> int:
-    """How many threads are worth using for matrix products with so many multiplications."""
-    return max(1, min(most, sum(products) // MULTIPLICATIONS_PER_THREAD))
 
 
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:

@@ -3,11 +3,8 @@
 Giving each branch a core is much quicker than sharing every small matrix product between cores.
 """
 
-import threading
-import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from queue import SimpleQueue
+from collections.abc import Mapping, Sequence
 
 from rltrain.capture.messages import Message
 
@@ -58,37 +55,3 @@ def _pieces(nodes: Sequence[Message], products: Mapping[str, int]) -> list[set[s
 
 def _values(nodes: Sequence[Message]) -> list[str]:
     return [name for node in nodes for name in node.output]
-
-
-Outcome = SimpleQueue[Exception | None]
-
-
-class BranchThread:
-    """A thread that runs one branch of a graph while the caller runs the other.
-
-    Unlike an executor's thread it wakes quickly, and still works after the main thread has ended.
-    """
-
-    def __init__(self, job: Callable[[], None]) -> None:
-        self._requests: SimpleQueue[Outcome | None] = SimpleQueue()
-        arguments = job, self._requests
-        threading.Thread(target=_serve, args=arguments, name="branch", daemon=True).start()
-        weakref.finalize(self, self._requests.put, None)
-
-    def run_beside(self, own_job: Callable[[], None]) -> None:
-        """Run the thread's job and the caller's at the same time, and wait for both."""
-        self._requests.put(outcome := Outcome())
-        try:
-            own_job()
-        finally:
-            if error := outcome.get():
-                raise error
-
-
-def _serve(job: Callable[[], None], requests: SimpleQueue[Outcome | None]) -> None:
-    while outcome := requests.get():
-        try:
-            job()
-            outcome.put(None)
-        except Exception as error:
-            outcome.put(error)

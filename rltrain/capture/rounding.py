@@ -66,6 +66,8 @@ class RoundingErrors(OperationWatcher):
 
 def difference_beyond_rounding(replayed: Any, plain: Any, run_again: Callable[[], Any]) -> float:
     """The largest difference between two results that rounding does not explain, or 0."""
+    if all(map(_is_close, leaves_of(replayed), leaves_of(plain))):  # the usual case, kept quick
+        return 0.0
     found, expected = _flat(replayed), _flat(plain)
     with np.errstate(all="ignore"):
         gaps, allowed = _gaps(found, expected), _tolerances(plain, expected)
@@ -80,6 +82,15 @@ def difference_beyond_rounding(replayed: Any, plain: Any, run_again: Callable[[]
             if errors.met_nan or (gaps <= allowed).all():
                 return 0.0
     return float(gaps[gaps > allowed].max())
+
+
+def _is_close(found: Tensor, expected: Tensor) -> bool:
+    """Whether all differences are within `_tolerances`, and all numbers finite."""
+    if not (expected.is_floating_point() and expected.numel()):
+        return found.equal(expected)
+    size = expected.detach().abs()
+    allowed = size.add_(size.mean()).mul_(torch.finfo(expected.dtype).eps ** 0.5)
+    return bool((found - expected).abs().le(allowed).all() and allowed.sum().isfinite())
 
 
 def _flat(result: Any) -> Array:

@@ -99,7 +99,9 @@ class TorchSettings:
 
     device: str | None = setting(None, "A torch device, such as `cpu` or `cuda:0`; null chooses.")
     dtype: Literal["float32", "float64"] = setting("float32", "Of the networks' numbers.")
-    mixed_precision: bool = setting(False, "On CUDA, compute hidden layers in bfloat16.")
+    mixed_precision: bool = setting(
+        False, "Compute hidden layers in bfloat16, if the device has it."
+    )
     threads: int | None = setting(None, "Threads for computing; null chooses.", minimum=1)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from rltrain.experience.ring import Ring, Rows
 from rltrain.specs import Array
 
-CHUNK = 512  # the most rows given to a network at a time; fewer if they are large
+# The most rows given to a network at a time, and their size, which is to fit a CPU's cache.
+CHUNK, CHUNK_BYTES = 512, 1_500_000
 
 
 class Rollout:
@@ -21,9 +22,7 @@ class Rollout:
         self, ring: Ring, numbers: Array, closes: Array, sequence_length: int, min_rollout_size: int
     ) -> None:
         self.ring, self.numbers, self.sequence_length = ring, numbers, sequence_length
-        self.min_rollout_size = (
-            min_rollout_size  # of any rollout of the run; larger batches shrink to it
-        )
+        self.min_rollout_size = min_rollout_size  # in the whole run; larger batches shrink to it
         self.following = ring.columns.next[ring.slots(numbers)]  # [N] row numbers
         # The rows that need a value: the decisions, then those that are only bootstrapped from.
         places = self.places(self.following)
@@ -73,7 +72,7 @@ class Rollout:
         return value[: len(self)], value[self.next_state]
 
     def _chunk_size(self, rows_each: int = 1) -> int:
-        return max(1, min(CHUNK, self.ring.chunk_rows // rows_each))
+        return max(1, min(CHUNK, CHUNK_BYTES // self.ring.layout.itemsize) // rows_each)
 
     def _in_order_of_time(self, size: int) -> Iterator[Array]:
         """Batches of positions in `states`, each after those whose critic memory it needs."""
@@ -92,15 +91,22 @@ class Rollout:
         The mask is 0 for padding, which repeats a sequence's last row and counts toward the batch
         size.
         """
+        for positions, valid in self.shuffled(batch_size, epochs, random):
+            yield self.gather(positions), positions, valid
+
+    def gather(self, positions: Array) -> Rows[Array]:
+        return self.ring.gather(self.numbers[positions])
+
+    def shuffled(
+        self, batch_size: int, epochs: int, random: np.random.Generator
+    ) -> Iterator[tuple[Array, Array]]:
+        """The positions and masks of `minibatches`, for a caller that gathers the rows itself."""
         places, valid = self.sequences()
         width = max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
         count = max(1, places.shape[1] // width)
         for _ in range(epochs):
             order = np.resize(random.permutation(places.shape[1]), (count, width))
-            for at, real in zip(
-                *(x[:, order].swapaxes(0, 1) for x in (places, valid)), strict=True
-            ):
-                yield self.ring.gather(self.numbers[at]), at, real
+            yield from zip(*(x[:, order].swapaxes(0, 1) for x in (places, valid)), strict=True)
 
     def sequences(self) -> tuple[Array, Array]:
         """Cut the trajectories into sequences: their positions and padding mask, both [T, B]."""

@@ -28,10 +28,18 @@ class SetAttention(nn.Module):
 
     def forward(self, members: Tensor, present: Tensor) -> Tensor:
         """[B, N, width], [B, N] bool -> [B, width], which is zero for an empty set."""
+        return self.attend(*self.project(members), present)
+
+    def project(self, members: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """What depends on each member alone: its normalised self, query, key and value."""
         x = layer_norm(members)
+        return x, self.query(x), self.key(x), self.value(x)
+
+    def attend(
+        self, x: Tensor, query: Tensor, key: Tensor, value: Tensor, present: Tensor
+    ) -> Tensor:
         query, key, value = (  # [B, HEADS, N, width / HEADS]
-            layer(x).unflatten(-1, (HEADS, -1)).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
+            each.unflatten(-1, (HEADS, -1)).transpose(1, 2) for each in (query, key, value)
         )
         scores = query @ key.transpose(2, 3) / math.sqrt(self.width)
         attention = torch.where(present[:, None, None], scores, HIDDEN_SCORE).softmax(-1)

@@ -21,15 +21,22 @@ class MixedPrecision:
     Memory and heads stay outside, so that log-probabilities, values and losses are never bfloat16.
     """
 
-    device_type: str | None = None  # on which it is in force, throughout the process
+    device_types: frozenset[str] = frozenset()  # on which it is in force, throughout the process
+    # A CPU cannot replay bfloat16, so only the gradient of so many multiplications gains from it.
+    least_on_a_cpu = 30_000_000
 
     @classmethod
-    def region(cls) -> AbstractContextManager[Any]:
-        """A context for those layers. The caller casts their results to the weights' type."""
-        if cls.device_type is None:
+    def region(cls, module: nn.Module, rows: int) -> AbstractContextManager[Any]:
+        """A context for those layers of a module. The caller casts their results back."""
+        if not cls.device_types:
+            return nullcontext()
+        weights = list(module.parameters())
+        device = weights[0].device.type
+        size = rows * sum(map(Tensor.numel, weights)) * torch.is_grad_enabled()
+        if device not in cls.device_types or (device == "cpu" and size < cls.least_on_a_cpu):
             return nullcontext()
         # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.
-        return torch.autocast(cls.device_type, torch.bfloat16, cache_enabled=False)
+        return torch.autocast(device, torch.bfloat16, cache_enabled=False)
 
 
 class Encoder(nn.Module):
@@ -102,7 +109,7 @@ class Body(nn.Module):
         memory: Tensor,  # [B, memory_size] before the first step
         *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
     ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
-        with MixedPrecision.region():
+        with MixedPrecision.region(self, rows=inputs[0].shape[:2].numel()):
             encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
             features = self.layers(torch.cat([encoded, *(x.flatten(0, 1) for x in extra)], -1))
             if self.hyper is not None:

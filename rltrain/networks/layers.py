@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rltrain.processes.resources import check_room
 
 BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
+FUSED_FROM = 32  # steps in a sequence
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "swish": nn.SiLU,
     "relu": nn.ReLU,
@@ -90,8 +91,7 @@ def residual_network(inputs: int, widths: Sequence[int], activation: str) -> nn.
 
 
 def layer_norm(x: Tensor) -> Tensor:
-    centered = x - x.mean(-1, keepdim=True)
-    return centered / (centered.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+    return nn.functional.layer_norm(x, x.shape[-1:])
 
 
 class HyperLayer(nn.Module):
@@ -115,7 +115,8 @@ class HyperLayer(nn.Module):
 class LSTM(nn.Module):
     """One layer, whose memory is the hidden state followed by the cell state.
 
-    It is spelt out because torch's fused form cannot be captured.
+    It is spelt out because torch's fused form cannot be captured. For long sequences on a CPU,
+    that form is quicker all the same.
     """
 
     def __init__(self, inputs: int, memory_size: int) -> None:
@@ -131,6 +132,12 @@ class LSTM(nn.Module):
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[T, B, inputs], [B, memory_size] -> [T, B, width], [B, memory_size]"""
         hidden, cell = memory.split(self.width, -1)
+        if len(x) >= FUSED_FROM and x.is_cpu and x.dtype == torch.float32:
+            bias, state = self.input.bias, [each[None].contiguous() for each in (hidden, cell)]
+            weights = [self.input.weight, self.recurrent.weight, bias, torch.zeros_like(bias)]
+            flags = {"dropout": 0.0, "train": False, "bidirectional": False, "batch_first": False}
+            y, hidden, cell = torch.lstm(x, state, weights, has_biases=True, num_layers=1, **flags)
+            return y, torch.cat([hidden[0], cell[0]], -1)
         outputs = []
         for gates in self.input(x).unbind():
             admit, keep, candidate, emit = (gates + self.recurrent(hidden)).split(self.width, -1)

@@ -61,16 +61,16 @@ class Optimizer(nn.Module):
 
     def gradient(self, loss: Tensor) -> Tensor:
         """The flat gradient for these weights alone. Pure, so that it can be captured."""
-        if self._loss_listener:
-            self._loss_listener(loss)
-            self._loss_listener = None
+        listener, self._loss_listener = self._loss_listener, None
+        if listener:
+            listener(loss)
         parts = torch.autograd.grad(loss, self.weights, retain_graph=True, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts])
-        if self.max_norm is None:
-            return gradient
-        return gradient * (self.max_norm / gradient.square().sum().sqrt().clamp(min=self.max_norm))
+        return torch.cat([part.flatten() for part in parts])
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
+        if self.max_norm is not None:
+            excess = torch.linalg.vector_norm(gradient).div_(self.max_norm).clamp_(min=1)
+            gradient = gradient / excess
         steps, momentum, squares = self._state
         tensors: Any = [self._updated], [gradient], [momentum], [squares], [], [steps]
         constants: dict[str, Any] = {

@@ -39,7 +39,7 @@ class Normalizer(nn.Module):
 
 class BytesToUnit(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
-        return pixels / 255
+        return pixels.to(torch.get_default_dtype(), copy=True).div_(255)  # with one allocation
 
 
 class Preprocessor(nn.Module):

@@ -45,19 +45,23 @@ class TeamCritic(nn.Module):
         present: Tensor,  # [T, B, M] bool
         memory: Tensor,  # [B, 2 * memory_size] the value's, then the baseline's
     ) -> tuple[Tensor, Tensor, Tensor]:  # value and baseline, [T, B, S], and the next memory
-        length, count, _ = present.shape
-        with MixedPrecision.region():
+        length, count, size = present.shape
+        with MixedPrecision.region(self, rows=present.numel()):
             encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
-        encoded = encoded.to(actions.dtype).unflatten(0, present.shape)
-        observers = self.observer(encoded)
-        doers = self.doer(torch.cat([encoded, actions], -1)[:, :, 1:])
-        counterfactual = torch.cat([observers[:, :, :1], doers], 2)
+            encoded = encoded.unflatten(0, (-1, size))  # [T * B, M, inputs]
+            doers = self.doer(torch.cat([encoded, actions.flatten(0, 1)], -1)[:, 1:])
+            members = nn.functional.silu(torch.cat([self.observer(encoded), doers], 1))
 
-        # Both estimates come from one network, so they pass through it as one batch.
-        members = nn.functional.silu(torch.stack([observers, counterfactual], 2)).flatten(0, 2)
-        present = torch.stack([present, present], 2).flatten(0, 2)
-        with MixedPrecision.region():
-            features = self.layers(self.attention(members, present)).to(actions.dtype)
+            # The value attends to every member as it observes. The baseline has the groupmates as
+            # they act instead. The agent itself is alike in both, so it is projected only once.
+            def both_sets(projected: Tensor) -> Tensor:  # -> [T * B * 2, M, width]
+                own, observing, acting = projected.split([1, size - 1, size - 1], 1)
+                return torch.cat([own, observing, own, acting], 1).view(-1, size, own.shape[-1])
+
+            x, query, key, value = map(both_sets, self.attention.project(members))
+            present = torch.stack([present, present], 2).flatten(0, 2)
+            features = self.layers(self.attention.attend(x, query, key, value, present))
+        features = features.to(actions.dtype)
         if self.lstm is not None:
             sequences = features.unflatten(0, (length, -1))
             features, memory = self.lstm(sequences, memory.reshape(2 * count, -1))

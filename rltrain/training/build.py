@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, ReplayAlgorithm
 from rltrain.algorithms.build import build_algorithm
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.registry import REGISTRY
 from rltrain.networks.optimizer import Optimizer
 from rltrain.outputs.checkpoint_store import CheckpointStore
@@ -36,7 +37,8 @@ def build_trainer(
     folder = store.folder.of(name)  # refuses a name that is no folder's, before --force deletes
     start = find_start(name, settings, mode, store)
     settings, spec = in_saved_order(settings, start), run.specs[behavior]
-    device = choose_device(run.settings.torch_settings, _with_seen_sensors(behavior, run), settings)
+    seen = _with_seen_sensors(behavior, settings, run)
+    device = choose_device(run.settings.torch_settings, seen, settings)
     algorithm = build_algorithm(name, spec, settings, env.seed, device)
     trainer = trainer_class(algorithm).for_run(name, behavior, algorithm, run)
     logger.info("%s: %s on %s, with %s.", name, settings.trainer_type, device, spec)
@@ -64,12 +66,13 @@ def trainer_class(algorithm: Algorithm) -> type[Trainer]:
     return ReplayTrainer if isinstance(algorithm, ReplayAlgorithm) else OnPolicyTrainer
 
 
-def _with_seen_sensors(behavior: str, run: RunContext) -> BehaviorSpec:
+def _with_seen_sensors(behavior: str, settings: BehaviorSettings, run: RunContext) -> BehaviorSpec:
     """The spec with all sensors that its critics read, so that linked behaviours share a device."""
+    if not settings.hyperparameters.sees_other_behaviors:
+        return run.specs[behavior]
     entries = {each: find_entry(each, run.specs, run.settings)[1] for each in run.specs}
     linked = [name for name, x in entries.items() if x and x.hyperparameters.sees_other_behaviors]
-    seen = linked if behavior in linked else [behavior]
-    sensors = tuple(sensor for each in seen for sensor in run.specs[each].observations)
+    sensors = tuple(sensor for each in linked for sensor in run.specs[each].observations)
     return attrs.evolve(run.specs[behavior], observations=sensors)
 
 

@@ -39,10 +39,8 @@ def choose_device(
             f"The torch device {name!r} cannot be used: "
             f"{str(error).splitlines()[0].rstrip('.')}. Try --torch-device cpu."
         ) from error
-    if settings.mixed_precision and probe.device.type != MixedPrecision.device_type:
-        logger.warning(
-            "mixed_precision has no effect on %s: it needs a CUDA GPU with bfloat16.", probe.device
-        )
+    if settings.mixed_precision and probe.device.type not in MixedPrecision.device_types:
+        logger.warning("mixed_precision has no effect on %s, which lacks bfloat16.", probe.device)
     return probe.device
 
 
@@ -66,18 +64,23 @@ def computing(settings: TorchSettings) -> Iterator[None]:
     mixed precision are set for the whole process. Torch itself gets one thread, since only large
     captured calls gain from more.
     """
-    mixed = settings.mixed_precision and _gpu_has_bfloat16()
     backend = OnnxBackend(settings.threads or min(usable_cores(), MOST_THREADS))
-    before = MixedPrecision.device_type, torch.get_default_dtype()
+    before = MixedPrecision.device_types, torch.get_default_dtype()
     try:
-        MixedPrecision.device_type = "cuda" if mixed else None
+        MixedPrecision.device_types = frozenset(
+            _with_bfloat16() if settings.mixed_precision else ()
+        )
         torch.set_default_dtype(getattr(torch, settings.dtype))
         with using_cpu_backend(backend), torch_threads(1):
             yield
     finally:
-        MixedPrecision.device_type, dtype = before
+        MixedPrecision.device_types, dtype = before
         torch.set_default_dtype(dtype)
 
 
-def _gpu_has_bfloat16() -> bool:
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+def _with_bfloat16() -> Iterator[str]:
+    """The types of device that have instructions for bfloat16. Emulating it is slower."""
+    if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False):
+        yield "cuda"
+    if torch.cpu._is_avx512_bf16_supported():
+        yield "cpu"

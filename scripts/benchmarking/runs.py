@@ -1,5 +1,6 @@
 """Running one trainer's command, and reading its pace from ML-Agents' summary lines."""
 
+import os
 import re
 import shlex
 import sys
@@ -50,17 +51,22 @@ def rate(first: Summary, last: Summary) -> float:
 class Run(ExitStack):
     """A trainer's process, in a temporary folder with config.yaml. Leaving it removes both."""
 
-    def __init__(self, command: list[str], config: Config, seed: int) -> None:
+    def __init__(
+        self, command: list[str], config: Config, seed: int, variables: dict[str, str] | None = None
+    ) -> None:
         super().__init__()
         self.command = [*command, "--seed", str(seed)]
         self.log, self.seconds, self.megabytes = "", 0.0, 0.0
         self.summaries: list[Summary] = []  # of the first behaviour to report
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        self.folder, env = folder, os.environ | (variables or {})
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         self._began = self._memory_read_at = time.perf_counter()
         with (folder / "log.txt").open("wb") as file:
             try:
-                self.process = psutil.Popen(self.command, stdout=file, stderr=file, cwd=folder)
+                self.process = psutil.Popen(
+                    self.command, stdout=file, stderr=file, cwd=folder, env=env
+                )
             except OSError as error:
                 self.close()
                 raise self.failure(str(error)) from error

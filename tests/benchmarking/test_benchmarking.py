@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from rltrain.config.loading import load_settings
-from scripts.benchmarking import peers, scaling, solving, speed
+from scripts.benchmarking import peers, scaling, scenes, solving, speed
 from scripts.benchmarking.runs import WORKLOADS, Failed, Run, Summary, changed, descendants, timed
 from scripts.benchmarking.solving import Attempt
 from tests.wine import not_under_wine
@@ -162,3 +162,20 @@ def test_the_peers_do_the_same_work():
         "learning_starts": 1000,
         "train_freq": 4,
     }
+
+
+REPORTING = """
+import json, os, sys
+overlapped = "threaded" in open("config.yaml").read()
+seconds = float(sys.argv[1 + overlapped])
+counts = {"decisions": 100 * len(os.environ["PLAYER_TASK"]), "seconds": seconds}
+json.dump({"counts": counts}, open(os.environ["PLAYER_REPORT"], "w"))
+"""
+
+
+def test_an_overlapped_scene_is_compared_with_the_peers_quicker_form(monkeypatch):
+    monkeypatch.setattr(scenes, "RLTRAIN", [sys.executable, "-c", REPORTING, "2", "1"])
+    options = Namespace(repeats=1, mlagents_learn=[sys.executable, "-c", REPORTING, "6", "12"])
+    rows = scenes.rows("six...", speed.Workload({"default_settings": {"max_steps": 1}}), options)
+    cells = [[cell.strip() for cell in row.split("|")[4:6]] for row in rows]
+    assert cells == [["300", "3.00"], ["600", "6.00"], ["100", ""], ["50", ""]]

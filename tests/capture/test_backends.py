@@ -8,6 +8,7 @@ import torch
 
 from rltrain.capture.backends import CudaGraphBackend, OnnxBackend, PlainBackend, default_backend
 from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
+from rltrain.capture.workload import Workload
 from rltrain.config.settings import TorchSettings
 from rltrain.training.hardware import computing
 
@@ -32,11 +33,8 @@ def test_the_plain_back_end_runs_python_at_every_call_and_logs_nothing(caplog):
 
 
 def test_a_back_end_that_is_passed_in_is_used_and_checked(caplog):
-    class Doubling:
-        records = True
-
-        def record(self, function, arguments, set_fallback_threads):
-            set_fallback_threads(3)
+    class Doubling(OnnxBackend):
+        def record(self, function, arguments):
             return lambda leaves: torch.tensor(2 * leaves[0])
 
     def square(x):
@@ -48,7 +46,26 @@ def test_a_back_end_that_is_passed_in_is_used_and_checked(caplog):
     assert (len(threads), threads[-1]) == (PLAIN_CALLS + 1, 1)
     assert [captured(3.0).item() for _ in range(2)] == [6, 9]  # the sixteenth call is checked
     assert "differs from plain torch" in caplog.text
-    assert threads[-1] == 3
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(100, 1), (256, 3), (1024, 4)])
+def test_plain_torch_gets_a_thread_for_each_twenty_million_multiplications(rows, threads):
+    weights = torch.ones(512, 512)
+    captured = Captured(lambda x: (x @ weights, torch.get_num_threads()), CPU, OnnxBackend(4))
+    assert [captured(np.ones((rows, 512)))[1] for _ in range(2)] == [1, threads]
+
+
+@pytest.mark.parametrize(
+    ("features", "threads", "is_replayed"),
+    [("AVX2", 1, False), ("AVX2", 2, True), ("AVX512", 1, True)],
+)
+def test_the_kernels_for_large_products_follow_the_processor(
+    features, threads, is_replayed, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: features)
+    with Workload() as workload:
+        torch.ones(512, 512) @ torch.ones(512, 512)
+    assert OnnxBackend(threads).suits(workload) == is_replayed
 
 
 def test_runs_in_two_threads_keep_their_own_numbers_of_threads():

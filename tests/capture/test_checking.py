@@ -231,7 +231,8 @@ def test_checking_every_call_changes_no_run(trainer, log, monkeypatch, tmp_path)
 def test_mixed_precision_raises_no_false_alarm(log, monkeypatch, tmp_path):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(MixedPrecision, "device_type", "cpu")
+            patch.setattr(MixedPrecision, "device_types", {"cpu"})
+            patch.setattr(MixedPrecision, "least_on_a_cpu", 0)
             return function(*arguments)
 
     stand_in_for_cuda(monkeypatch)

@@ -1,6 +1,4 @@
 import gc
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 from rltrain.capture import parallel
 from rltrain.capture.backends import OnnxBackend
 from rltrain.capture.graph import Graph
-from rltrain.capture.parallel import BranchThread, split
+from rltrain.capture.parallel import split
 from tests.capture.test_captured import replayed
 
 HEAVY = parallel.LEAST_COST
@@ -84,7 +82,7 @@ def always_split(monkeypatch):
 
 
 def branch_threads():
-    return {each for each in threading.enumerate() if each.name.startswith("branch")}
+    return {each for each in threading.enumerate() if each.name.startswith("compute")}
 
 
 @pytest.mark.parametrize("name", ENDINGS)
@@ -96,26 +94,3 @@ def test_branches_give_the_values_of_torch_on_a_thread_that_ends_with_them(name,
     gc.collect()
     thread.join(10)
     assert not thread.is_alive()
-
-
-def test_a_failure_of_the_branch_thread_reaches_the_caller_and_the_next_call_works():
-    jobs, done = iter([lambda: 1 / 0, lambda: done.append("other")]), []
-    thread = BranchThread(lambda: next(jobs)())
-    with pytest.raises(ZeroDivisionError):
-        thread.run_beside(lambda: None)
-    thread.run_beside(lambda: done.append("own"))
-    assert sorted(done) == ["other", "own"]
-
-
-def test_a_thread_that_outlives_the_main_one_can_still_run_branches():
-    program = """if True:
-        import threading
-        from rltrain.capture.parallel import BranchThread
-
-        def train():
-            threading.main_thread().join()
-            BranchThread(lambda: print("ran")).run_beside(lambda: None)
-
-        threading.Thread(target=train).start()
-    """
-    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"ran"

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from rltrain.config.hyperparameters import PPOSettings
 from rltrain.networks.attention import EntityEncoder, SetAttention
-from rltrain.networks.layers import LSTM
+from rltrain.networks.layers import FUSED_FROM, LSTM
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.preprocessing import Normalizer, Preprocessor
 from rltrain.specs import ObservationSpec
@@ -100,3 +100,16 @@ def test_entities_count_but_their_order_and_padding_do_not(own_size):
     assert_close(encoder(own, [padded, second.flip(1)]), encoded)
     assert not encoder(own, [first[:, :2], second]).allclose(encoded, atol=1e-2)
     assert not encoder(own, [0 * first, 0 * second]).any()
+
+
+def test_the_fused_lstm_of_long_sequences_is_the_one_that_steps():
+    lstm, x, memory = LSTM(3, 8), torch.randn(FUSED_FROM, 2, 3), torch.randn(2, 8)
+    outputs, stepped = [], memory
+    for step in x.split(1):
+        output, stepped = lstm(step, stepped)
+        outputs.append(output)
+    results = []
+    for output, last in (lstm(x, memory), (torch.cat(outputs), stepped)):
+        loss = output.square().sum() + last.sum()
+        results.append((output, last, torch.autograd.grad(loss, list(lstm.parameters()))))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -27,6 +27,7 @@ from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
 from rltrain.workflows.inspect import describe
 from rltrain.workflows.record import record
+from tests.support import algorithm_for, spec_of
 from tests.training.devices import SENSORS, Mode, short_run, surround_captured
 from tests.workflows.runs import Run
 
@@ -80,6 +81,7 @@ def test_a_replay_loses_none_of_float64(trainer, monkeypatch, tmp_path):
     call, replayed = Captured.__call__, []
 
     def compare(self, *arguments):
+        call(self, *arguments)  # the first call of a shape is never replayed
         result = call(self, *arguments)
         assert_close(result, self.function(*map_leaves(self._tensor, arguments)), **exact)
         replayed.append(bool(self.replays))
@@ -132,7 +134,8 @@ def autocast_on_the_cpu(monkeypatch):
 
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(MixedPrecision, "device_type", "cpu")
+            patch.setattr(MixedPrecision, "device_types", {"cpu"})
+            patch.setattr(MixedPrecision, "least_on_a_cpu", 0)
             result = types.call(function, *arguments)
         results.update(each.dtype for each in tensors_in(result) if each.is_floating_point())
         return result
@@ -157,7 +160,20 @@ def test_only_hidden_layers_are_bfloat16(trainer, sensors, signals, autocast_on_
     assert sensitive == results == weight_types(run) == {torch.float32}
 
 
-def test_mixed_precision_changes_nothing_on_the_cpu_and_says_so(tmp_path, caplog):
+@pytest.mark.parametrize(("batch", "in_gradient"), [(64, torch.float32), (128, torch.bfloat16)])
+def test_a_cpu_with_bfloat16_uses_it_only_for_large_gradients(batch, in_gradient, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    policy, types = algorithm_for(spec_of(), network_settings={"hidden_units": 512}).policy, []
+    policy.body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
+    with computing(TorchSettings(mixed_precision=True)):
+        assert policy.body.encode([torch.ones(batch, 3)]).dtype == torch.float32
+        torch.no_grad()(policy.body.encode)([torch.ones(batch, 3)])
+    assert types == [in_gradient, torch.float32]
+
+
+def test_a_cpu_never_emulates_bfloat16_and_says_so(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
     plain, mixed = Run(tmp_path), Run(tmp_path, "mixed")
     plain.train()
     with caplog.at_level(logging.WARNING):
@@ -176,11 +192,11 @@ def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
     def setup():
         return (
             torch.get_default_dtype(),
-            MixedPrecision.device_type,
+            MixedPrecision.device_types,
             default_backend(torch.device("cpu")).threads,
         )
 
-    monkeypatch.setattr("rltrain.training.hardware._gpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("rltrain.training.hardware._with_bfloat16", lambda: ["cuda"])
     before, seen = (*setup(), torch.get_num_threads()), []
     settings = TorchSettings(dtype="float64", mixed_precision=True, threads=7)
     with pytest.raises(KeyboardInterrupt), computing(settings):
@@ -191,5 +207,5 @@ def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
         thread.start()
         thread.join()
         raise KeyboardInterrupt
-    assert seen == [torch.float64, "cuda", 7, 1]
+    assert seen == [torch.float64, {"cuda"}, 7, 1]
     assert (*setup(), torch.get_num_threads()) == before

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,16 @@ import torch
 from rltrain.config.hyperparameters import ApexDQNSettings
 from rltrain.config.loading import load_settings
 from rltrain.config.settings import EnvSettings
+from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.training.distributed import launch, pool
 from rltrain.training.distributed.collector import Collector
+from rltrain.training.distributed.messages import RolloutRequest
 from rltrain.training.distributed.shared_weights import SharedWeights
-from rltrain.training.distributed.worker import WorkerTrainer
+from rltrain.training.distributed.worker import RolloutWorker, WorkerTrainer
 from rltrain.training.self_play import Snapshot
 from rltrain.training.trainers.off_policy import ReplayTrainer
+from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
 from tests.processes.waiting import ManualClock
 from tests.rewards.experts import walk_expert
@@ -350,3 +353,20 @@ def test_a_cluster_address_without_a_port_is_refused(tmp_path):
 def test_ray_is_not_imported_without_a_cluster():
     code = "import sys, rltrain.workflows.train; sys.exit('ray' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_slow_game_plays_its_whole_quota_while_the_learner_is_busy(tmp_path, monkeypatch):
+    played = {}
+    monkeypatch.setattr("rltrain.training.distributed.worker.LONGEST_ROLLOUT", 0)
+    settings = load_settings(Run(tmp_path, env=MOODY).config)
+    for waits in (True, False):
+        with closing(open_environment(settings)) as environment:
+            [(name, spec)] = environment.specs.items()
+            collector = Collector(OnPolicyTrainer("A", algorithm_for(spec), None), 1, None)
+            collector.add_team(0)
+            request = RolloutRequest({name: collector.request(0)._replace(quota=7)}, {}, True)
+            worker = RolloutWorker(
+                environment, settings.env_settings, learner_waits=lambda x=waits: x
+            )
+            played[waits] = worker.play(request).results[name].steps
+    assert played[True] == 0 and played[False] >= 7

@@ -51,7 +51,7 @@ class OnPolicySettings(Hyperparameters):
     )
     target_kl: float | None = setting(
         None,
-        "Steer the learning rate so that a round moves the policy about this far. Try 0.01.",
+        "Steer the learning rate so that a round moves the policy about this far.",
         above=0,
         structural=True,
     )

@@ -1,7 +1,9 @@
 """Unity's compressed images: several RGB PNG files end to end, reduced to a sensor's channels."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,6 +11,7 @@ from PIL import Image
 from rltrain.specs import Array
 
 _SIGNATURE_SIZE = 8
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # the header of a camera's files: 8 bits, RGB, not interlaced
 _CHUNK_OVERHEAD = 12  # length, type and checksum
 
 
@@ -45,27 +48,40 @@ def planes_to_channels(planes: Array, channels: int, mapping: Sequence[int]) -> 
     return np.stack([_mean(planes[targets == channel]) for channel in range(channels)])
 
 
-def _split(data: bytes) -> Iterator[bytes]:
+class _File(NamedTuple):
+    data: bytes
+    pixels: bytes  # the compressed rows: all IDAT chunks joined
+
+
+def _split(data: bytes) -> Iterator[_File]:
     """Walk the chunks, since a file's signature can also occur inside its pixels."""
-    start, end = 0, _SIGNATURE_SIZE
+    start, end, pixels = 0, _SIGNATURE_SIZE, []
     while end + _CHUNK_OVERHEAD <= len(data):
-        kind = data[end + 4 : end + 8]
-        end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
+        size, kind = struct.unpack_from(">I4s", data, end)
+        if kind == b"IDAT":
+            pixels.append(data[end + 8 : end + 8 + size])
+        end += _CHUNK_OVERHEAD + size
         if kind == b"IEND":
-            yield data[start:end]
-            start, end = end, end + _SIGNATURE_SIZE
+            yield _File(data[start:end], b"".join(pixels))
+            start, end, pixels = end, end + _SIGNATURE_SIZE, []
     if not data or start != len(data):
         raise ValueError("sent data that is not whole PNG files")
 
 
-def _read(file: bytes, width: int, height: int) -> Array:  # [3, H, W] or [3, W, H]
+def _read(file: _File, width: int, height: int) -> Array:  # [3, H, W] or [3, W, H]
     try:
-        image = Image.open(BytesIO(file), formats=["PNG"])
-        if image.size not in ((width, height), (height, width)):
-            raise ValueError(f"is {width}x{height} but sent a {image.width}x{image.height} image")
-        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        *size, form = struct.unpack_from(">II5s", file.data, _SIGNATURE_SIZE + 8)
+        if size in ([width, height], [height, width]):
+            return np.asarray(_decode(file, (size[0], size[1]), form)).transpose(2, 0, 1)
+    except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
         raise ValueError("sent a damaged PNG file") from error
+    raise ValueError(f"is {width}x{height} but sent a {size[0]}x{size[1]} image")
+
+
+def _decode(file: _File, size: tuple[int, int], form: bytes) -> Image.Image:
+    if form == _PLAIN_RGB:  # Pillow takes longer to open such a file than to decode its pixels
+        return Image.frombytes("RGB", size, file.pixels, "zip", "RGB")
+    return Image.open(BytesIO(file.data), formats=["PNG"]).convert("RGB")
 
 
 def _mean(planes: Array) -> Array:

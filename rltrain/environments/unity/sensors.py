@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from rltrain.environments.unity.messages import (
     Floats,
     Message,
 )
+from rltrain.processes.resources import usable_cores
 from rltrain.specs import Array, ObservationSpec
+from rltrain.threads import ThreadGroup
+
+BYTES_PER_THREAD = 80_000  # of decoded images; fewer do not repay waking a thread
 
 # Two faults of Unity's own grid sensor. Each text is meant to follow the sensor's name.
 _ONLY_RED = (
@@ -51,6 +56,7 @@ class Sensor:
         self._byte_count = 4 * math.prod(self.spec.shape)
         # Unity writes an image's floats channels last, whichever way it declares the shape.
         self._transposed = len(self.spec.shape) == 3 and float_image_order == "hwc"
+        self._threads, self._cores = ThreadGroup(), usable_cores()
         self.faults: list[str] = []  # found so far, which do not keep it from being read
 
         # A PNG image shows swapped sides by itself. Floats do not, so the name must tell.
@@ -68,8 +74,19 @@ class Sensor:
             if each.compression_type != self._compression:
                 raise ValueError("is compressed for some agents only")
         if self._compression == PNG:
-            return np.array([self._decode_image(each) for each in observations])
+            return self._decode_images(observations)
         return self._decode_floats(observations)
+
+    def _decode_images(self, observations: Sequence[Message]) -> Array:
+        images = np.empty((len(observations), *self.spec.shape), np.uint8)
+        count = max(1, min(self._cores, len(images), images.size // BYTES_PER_THREAD))
+
+        def decode_share(first: int) -> None:
+            for row in range(first, len(images), count):
+                images[row] = self._decode_image(observations[row])
+
+        self._threads.run([partial(decode_share, first) for first in range(count)])
+        return images
 
     def _decode_image(self, observation: Message) -> Array:  # [C, H, W]
         channels, height, width = self.spec.shape

@@ -81,7 +81,9 @@ def open_source(
             return EnvironmentSource(
                 environment, env.num_envs, timer, any(each[1:] for each in lessons)
             )
-        here = InProcessWorker(RolloutWorker(environment, env))
+        here = InProcessWorker(
+            RolloutWorker(environment, env, learner_waits=lambda: pool.is_waiting)
+        )
         pool = WorkerPool(lambda *_: here, 1, env, shared_weights=None, may_restart=False)
     return stack.enter_context(closing(pool))
 

@@ -134,6 +134,7 @@ class WorkerPool(ExperienceSource):
         may_restart: bool,
     ) -> None:
         super().__init__()
+        self.is_waiting = False  # for a report, or for the workers to end
         self._specs: dict[str, BehaviorSpec] = {}
         self.local_workers = count if shared_weights else 0
         self._start_worker = start_worker
@@ -177,7 +178,9 @@ class WorkerPool(ExperienceSource):
     def collect(self, add_trainers: Callable[[], None]) -> None:
         """Take in at most one report. The workers take turns, so that none is left waiting."""
         self._send_requests()
+        self.is_waiting = True
         wait([handle.next_report for handle in self._handles], TICK, FIRST_COMPLETED)
+        self.is_waiting = False
         if self._may_restart:
             self._replace_silent()
         handle = next((x for x in self._handles if x.has_report), None)
@@ -190,7 +193,7 @@ class WorkerPool(ExperienceSource):
         self._send_requests()  # so that the workers play while the trainers learn
 
     def close(self) -> None:
-        handles, self._handles = self._handles, deque()
+        handles, self._handles, self.is_waiting = self._handles, deque(), True
         with ThreadPoolExecutor(len(handles) or 1) as pool:
             for _ in pool.map(lambda handle: handle.close(WORKER_TIME_TO_QUIT), handles):
                 pass

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, chdir, closing
 from functools import partial
 from pathlib import Path
@@ -48,6 +48,7 @@ class RolloutWorker(ExitStack):
 
     `shift` is added to the seeds of the environment parameters, so that workers draw different
     values. `directory` is the one in which the run began, from which a `demo_path` counts.
+    A worker in the learner's process plays its whole quota, unless `learner_waits`.
     """
 
     def __init__(
@@ -56,10 +57,11 @@ class RolloutWorker(ExitStack):
         settings: EnvSettings,
         shift: int = 0,
         directory: Path = Path(),
+        learner_waits: Callable[[], bool] = lambda: True,
     ) -> None:
         super().__init__()
         self.environment, self.settings = environment, settings
-        self._shift, self._directory = shift, directory
+        self._shift, self._directory, self._learner_waits = shift, directory, learner_waits
         self._trainers: dict[str, WorkerTrainer] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
@@ -85,7 +87,9 @@ class RolloutWorker(ExitStack):
         statistics: list[Statistic] = []
         new_teams: list[tuple[str, int]] = []
         deadline = time.monotonic() + LONGEST_ROLLOUT
-        while time.monotonic() < deadline and not any(x.is_done for x in trainers.values()):
+        while not any(each.is_done for each in trainers.values()):
+            if time.monotonic() >= deadline and self._learner_waits():
+                break
             self._news = news = self._news or self._poll()
             new_teams = [
                 (each.behavior, each.team)

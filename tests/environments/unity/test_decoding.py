@@ -7,6 +7,7 @@ from PIL import Image
 
 from rltrain.environments.unity.decoding import Decoder, read_action_spec, split_brain_name
 from rltrain.environments.unity.messages import AgentInfo, BrainParameters, Observation
+from rltrain.environments.unity.sensors import Sensor
 from rltrain.errors import RunError
 from rltrain.specs import ActionSpec, ObservationSpec
 from tests.environments.unity.player import floats, png
@@ -224,3 +225,15 @@ def test_agents_must_have_the_same_sensors():
     records = [AgentInfo(observations=[floats([1])] * count) for count in (1, 2)]
     with pytest.raises(RunError, match="1 sensors and with 2"):
         Decoder(BRAIN, records[0]).observations(records)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_images_decoded_on_several_threads_keep_their_order(mode, monkeypatch):
+    monkeypatch.setattr("rltrain.environments.unity.sensors.BYTES_PER_THREAD", 1)
+    monkeypatch.setattr("rltrain.environments.unity.sensors.usable_cores", lambda: 3)
+    noise = np.random.default_rng(0).integers(256, size=(7, 200, 300, 3), dtype=np.uint8)
+    images = [Image.fromarray(each).convert(mode) for each in noise]  # of several chunks each
+    layout = {"shape": [200, 300, 3], "compression_type": 1}
+    sent = [Observation(compressed_data=png(each), **layout) for each in images]
+    found = Sensor(sent[0], "Camera", 2, "hwc").decode(sent)
+    assert np.array_equal(found.transpose(0, 2, 3, 1), [each.convert("RGB") for each in images])

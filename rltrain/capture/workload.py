@@ -1,0 +1,43 @@
+"""Counting the arithmetic in one call of a function, from which its threads and kernels follow.
+
+Nothing here reads a clock, so a seeded run makes the same choices each time.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rltrain.capture.dispatch import OperationWatcher, tensors_in
+
+MULTIPLICATIONS_PER_THREAD = 20_000_000  # below this, waking a thread costs more than it saves
+# The operations that torch has oneDNN's kernels for, and onnxruntime has none or slower ones.
+QUICKER_IN_TORCH = {"convolution_backward", "mkldnn_rnn_layer"}
+
+
+class Workload(OperationWatcher):
+    """While entered, runs torch operations as usual, and sums up what they compute."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.largest_product = 0  # multiplications, in one matrix product or convolution
+        self.is_quicker_in_torch = False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, result = func.overloadpacket.__name__, func(*args, **kwargs or {})
+        if name in ("mm", "bmm", "addmm"):
+            self.largest_product = max(self.largest_product, result.numel() * args[-1].shape[-2])
+        elif name == "convolution":
+            terms = math.prod(args[1].shape[1:])
+            self.largest_product = max(self.largest_product, result.numel() * terms)
+        is_bfloat16 = any(each.dtype == torch.bfloat16 for each in tensors_in(result))
+        self.is_quicker_in_torch |= is_bfloat16 or name in QUICKER_IN_TORCH
+        return result
+
+
+def threads_for(multiplications: int, most: int) -> int:
+    """How many threads are worth using for matrix products of this size."""
+    return max(1, min(most, multiplications // MULTIPLICATIONS_PER_THREAD))

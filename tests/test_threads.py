@@ -1,0 +1,37 @@
+import subprocess
+import sys
+from threading import Barrier
+
+import pytest
+
+from rltrain.threads import ThreadGroup
+
+
+def test_all_jobs_run_at_once():
+    group = ThreadGroup()
+    for count in (1, 3, 2):
+        everyone = Barrier(count, timeout=60)
+        group.run([everyone.wait] * count)
+        assert not everyone.broken
+
+
+def test_a_failure_of_another_thread_reaches_the_caller_and_the_next_call_works():
+    group, done = ThreadGroup(), []
+    with pytest.raises(ZeroDivisionError):
+        group.run([lambda: None, lambda: 1 / 0])
+    group.run([lambda: done.append("own"), lambda: done.append("other")])
+    assert sorted(done) == ["other", "own"]
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_run_jobs():
+    program = """if True:
+        import threading
+        from rltrain.threads import ThreadGroup
+
+        def train():
+            threading.main_thread().join()
+            ThreadGroup().run([lambda: None, lambda: print("ran")])
+
+        threading.Thread(target=train).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"ran"
