@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SCRATCH = --results-dir results --force
 
-.PHONY: demo test learn
+.PHONY: demo test learn integrations
 
 demo: .venv/installed
 	$(BIN)/rltrain run configs/cartpole.yaml --run-id demo $(SCRATCH)
@@ -20,6 +20,10 @@ test: .venv/developed
 
 learn: .venv/developed
 	$(BIN)/pytest -q -n 2 -m learn
+
+integrations: .venv/developed
+	$(BIN)/python -m pip install -q -e ".[integrations]" $(PINS)
+	$(BIN)/pytest -q -m integration
 
 .venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv

@@ -1,15 +1,18 @@
 """Train reinforcement-learning agents from a YAML file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 if TYPE_CHECKING:
     from rltrain.config.settings import RunSettings
+    from rltrain.environments.exposed.as_gymnasium import GymnasiumView
+    from rltrain.environments.exposed.as_pettingzoo import ParallelView
     from rltrain.environments.interface import Environment
     from rltrain.environments.unity.side_channels import SideChannel
+    from rltrain.workflows.predicting import Predictor
 
-__all__ = ["BehaviorSummary", "Summary", "train"]
+__all__ = ["BehaviorSummary", "Summary", "load", "make_gymnasium", "make_pettingzoo", "train"]
 
 
 class BehaviorSummary(TypedDict):
@@ -33,13 +36,14 @@ def train(
     sampler: str | Path | None = None,
     side_channels: "Sequence[SideChannel]" = (),
     environment: "Callable[[], Environment] | None" = None,
+    callbacks: Sequence[object] = (),
 ) -> Summary:
     """Do what `rltrain run` does, and return the summary.
 
     `config` is a YAML file, its content as a dict, or settings. `overrides` maps dotted paths to
     values, like `--set`. `environment` takes the place of `env_settings.env`: it is called once
-    for training, and once more for each behaviour that is evaluated. Failures raise
-    `rltrain.errors.RltrainError`.
+    for training, and once more for each behaviour that is evaluated. `callbacks` are told how the
+    run goes. Failures raise `rltrain.errors.RltrainError`.
     """
     # Imported here, since importing the package must not import torch.
     from rltrain.config.loading import load_settings, to_plain
@@ -54,4 +58,45 @@ def train(
     settings = load_settings(source, overrides=overrides, curriculum=curriculum, sampler=sampler)
     if maker:
         maker.warn_of_idle_settings(settings)
-    return cast(Summary, train(settings, side_channels, make_environment=maker))
+    return cast(
+        Summary, train(settings, side_channels, make_environment=maker, callbacks=callbacks)
+    )
+
+
+def load(
+    model: str | Path, behavior: str | None = None, *, imports: Collection[str] = ()
+) -> "Predictor":
+    """The policy in a run's folder, a `.pt` or an `.onnx`, with a method `predict`.
+
+    `behavior` chooses among those of a run. `imports` names the modules of your own networks,
+    which a `.pt` outside its run's folder may not import by itself.
+    """
+    from rltrain.workflows.predicting import load
+
+    return load(Path(model), behavior, imports)
+
+
+def make_gymnasium(
+    env: str | Path | None = None, *, side_channels: "Sequence[SideChannel]" = (), **settings: Any
+) -> "GymnasiumView":
+    """Anything that `--env` takes and that has one agent, as a `gymnasium.Env`.
+
+    `settings` are keys of `env_settings` or `engine_settings`, or `environment_parameters`.
+    """
+    from rltrain.environments.exposed.as_gymnasium import GymnasiumView
+    from rltrain.workflows.exposing import open_roster
+
+    return GymnasiumView(open_roster(env, side_channels, settings))
+
+
+def make_pettingzoo(
+    env: str | Path | None = None, *, side_channels: "Sequence[SideChannel]" = (), **settings: Any
+) -> "ParallelView":
+    """As `make_gymnasium`, for any number of agents, as a PettingZoo `ParallelEnv`."""
+    from rltrain.environments.pettingzoo.loading import require_pettingzoo
+    from rltrain.workflows.exposing import open_roster
+
+    require_pettingzoo("make_pettingzoo")
+    from rltrain.environments.exposed.as_pettingzoo import ParallelView
+
+    return ParallelView(open_roster(env, side_channels, settings))

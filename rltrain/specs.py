@@ -74,6 +74,12 @@ class BehaviorSpec:
         return f"observations {shapes}, {size} continuous actions and branches {branches}"
 
 
+def find_sensor(sensors: Sequence[ObservationSpec], name: str) -> int | None:
+    """The number of the sensor with this name. A key stands for that part of a Dict observation."""
+    names = name, f"observation[{name!r}]"
+    return next((n for n, sensor in enumerate(sensors) if sensor.name in names), None)
+
+
 def reordering(saved: BehaviorSpec, present: BehaviorSpec) -> str | None:
     """Say which sensors or actions have changed places, if two specs agree in all their shapes."""
     if saved != present:
@@ -203,6 +209,11 @@ class Actions(NamedTuple):
         return cls(continuous, np.zeros((count, len(spec.branches)), np.int64))
 
     @classmethod
+    def first_allowed(cls, spec: ActionSpec, mask: Array) -> "Actions":
+        """Zeros, and in each branch the first choice that the [B, mask_size] mask allows."""
+        return cls.zeros(spec, len(mask))._replace(discrete=_best_in_branches(spec, mask))
+
+    @classmethod
     def random(
         cls, spec: ActionSpec, count: int, random: np.random.Generator, mask: Array | None = None
     ) -> "Actions":
@@ -210,9 +221,14 @@ class Actions(NamedTuple):
         actions = cls.zeros(spec, count)
         actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
         scores = random.random((count, spec.mask_size)) + (0 if mask is None else mask)
-        for branch, end in enumerate(accumulate(spec.branches)):
-            actions.discrete[:, branch] = scores[:, end - spec.branches[branch] : end].argmax(1)
-        return actions
+        return actions._replace(discrete=_best_in_branches(spec, scores))
+
+
+def _best_in_branches(spec: ActionSpec, scores: Array) -> Array:  # [B, mask_size] -> [B, branches]
+    best = np.zeros((len(scores), len(spec.branches)), np.int64)
+    for branch, end in enumerate(accumulate(spec.branches)):
+        best[:, branch] = scores[:, end - spec.branches[branch] : end].argmax(1)
+    return best
 
 
 Aggregation: TypeAlias = Literal["mean", "latest", "sum", "histogram"]
@@ -224,3 +240,8 @@ class Statistic(NamedTuple):
     tag: str
     value: float
     aggregation: Aggregation
+    behavior: str | None = None  # None if it is about the whole environment
+    agent: int | None = None  # whose episode it sums up, which ends in the same news
+
+
+SUCCESS = "Environment/Success Rate"  # the tag of a statistic that is 1 for a success, and else 0

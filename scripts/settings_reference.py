@@ -10,6 +10,7 @@ import attrs
 
 from rltrain.config import behavior, hyperparameters, parameters, settings
 from rltrain.config.fields import describe_range
+from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
@@ -23,6 +24,7 @@ Every key of a config. `scripts/settings_reference.py` writes this page from the
 A step is one decision by one agent, summed over all agents of a behaviour.
 A schedule is `linear`, `constant`, or `[step, value]` pairs that start at step 0.
 A sampler is written `{sampler_type: uniform, sampler_parameters: {min_value: 1, max_value: 2}}`.
+A dotted name is `my_module.MyClass`, or a map from that to its keyword arguments.
 """
 
 BLOCKS: dict[str, type] = {
@@ -36,6 +38,8 @@ BLOCKS: dict[str, type] = {
     "`network_settings.critic_settings`": behavior.CriticSettings,
     "`network_settings.memory`": behavior.MemorySettings,
     **{f"`reward_signals.{name}`": kind for name, kind in behavior.REWARD_SIGNALS.items()},
+    "`carry_over`": behavior.CarryOverSettings,
+    "`carry_over.sensors.NAME`": behavior.SensorChange,
     "`self_play`": behavior.SelfPlaySettings,
     "`behavioral_cloning`": behavior.CloningSettings,
     "`evaluation`": behavior.EvaluationSettings,
@@ -51,7 +55,14 @@ BLOCKS: dict[str, type] = {
     **{f"`sampler_parameters` of `{name}`": kind for name, kind in parameters.SAMPLERS.items()},
 }
 
-WORDS = {bool: "boolean", int: "integer", float: "number", str: "text", NoneType: "null"}
+WORDS = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "text",
+    NoneType: "null",
+    Reference: "dotted name",
+}
 
 
 def describe_type(kind: Any) -> str:

@@ -107,4 +107,5 @@ def test_only_the_table_of_kinds_and_the_environments_tell_kinds_apart():
     prefixes = [each + end for each in BY_PREFIX for end in ("", ":")]
     naming = files_that_name(prefixes, "BY_PREFIX|GIVEN_CLASS|UNITY_(BUILD|EDITOR)")
     outside = {each for each in naming if not each.startswith("environments/")}
-    assert outside == {"config/environment_kinds.py"}
+    # The second file names PettingZoo as a package in a traceback, and not as a kind.
+    assert outside == {"config/environment_kinds.py", "config/importing.py"}

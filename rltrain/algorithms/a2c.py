@@ -60,6 +60,7 @@ class A2C(OnPolicyAlgorithm):
             {"Policy/Learning Rate": rate, "Policy/Beta": beta}
             | dict(zip(LOSS_TAGS, losses.tolist(), strict=True))
             | self.means("Value Estimate", value)
+            | self.explained(value, value + advantage)
         )
 
     def gradient(

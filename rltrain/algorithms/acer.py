@@ -55,7 +55,8 @@ class ACER(Algorithm):
         self.hyper = hyper = settings.hyperparameters
         self.size, self.branches = spec.actions.continuous_size, spec.actions.branches
         self.policy = ACERPolicy(spec, settings.network_settings)
-        self.critic = DuelingCritic(spec, settings.network_settings, len(self.signals))
+        shared_size = self.policy.body.size * hyper.shared_critic
+        self.critic = DuelingCritic(spec, settings.network_settings, len(self.signals), shared_size)
         self.target_policy = Target(self.policy)  # the paper's average policy
         self.actor_optimizer = Optimizer(self.policy.parameters(), hyper)
         self.critic_optimizer = Optimizer(self.critic.parameters(), hyper)
@@ -86,7 +87,8 @@ class ACER(Algorithm):
         hyper, policy, (rows, reward, discount, valid) = self.hyper, self.policy, batch
         inputs = policy.preprocess(rows.observations)
         memory = rows.memory[0]  # the other networks have none stored, and start from the policy's
-        statistics = policy.statistics(policy.body(inputs, memory)[0])
+        features, _ = policy.body(inputs, memory)
+        statistics = policy.statistics(features)
         pi = policy.distribution(statistics, rows.mask)
         with torch.no_grad():
             mu, average = (
@@ -99,7 +101,7 @@ class ACER(Algorithm):
             probabilities = pi.flat_log_probs().exp()
 
         # V, and Q of the action that was taken and of the one just drawn (eq. 13).
-        estimate = self.critic(inputs, memory, samples)
+        estimate = self.critic(inputs, memory, samples, features)
         advantages = estimate.continuous[:2] - estimate.continuous[2:].mean(0)
         value = estimate.discrete(probabilities)  # [T + 1, B, S]
         q = estimate.discrete(one_hot(rows.discrete, self.branches)) + advantages[0]
@@ -134,8 +136,9 @@ class ACER(Algorithm):
             *(-masked_mean(objective, valid), value_loss, entropy),
             *(masked_mean(each, valid) for each in (divergence, *value.unbind(-1))),
         ]
+        actor_loss = policy_loss + value_loss if hyper.shared_critic else policy_loss
         return (
-            self.actor_optimizer.gradient(policy_loss),
+            self.actor_optimizer.gradient(actor_loss),
             self.critic_optimizer.gradient(value_loss),
             torch.stack(measures).detach(),
         )

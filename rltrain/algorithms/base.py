@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Generic, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import Schedule
 from rltrain.experience.ring import Data, Rows
 from rltrain.experience.rollouts import Rollout
+from rltrain.maths.returns import explained_variance
 from rltrain.maths.schedules import LEARNING_RATE_FLOOR, scheduled
 from rltrain.networks.body import Body
 from rltrain.networks.policy import Policy
@@ -90,6 +92,10 @@ class OnPolicyAlgorithm(Algorithm):
         step: int,
     ) -> dict[str, float]:
         """Update from fresh experience, and return statistics by tag."""
+
+    def explained(self, value: Array, target: Array) -> dict[str, float]:  # [N, S] each
+        totals = (torch.from_numpy(each.sum(-1, dtype=float)) for each in (value, target))
+        return {"Policy/Explained Variance": explained_variance(*totals)}
 
     def means(self, what: str, estimates: Array) -> dict[str, float]:  # [N, S]
         means = zip(self.signals, estimates.mean(0).tolist(), strict=True)

@@ -1,5 +1,6 @@
 """Behavioural cloning: supervised steps on any policy, between those of its algorithm."""
 
+import copy
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from rltrain.maths.distributions import chosen, split_branches
 from rltrain.maths.losses import masked_mean
 from rltrain.maths.schedules import scheduled
 from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.previous_action import encoded_action
 from rltrain.specs import Array
 
 EPOCHS = 3
@@ -48,6 +50,15 @@ class Cloning:
 
     def set_demonstrations(self, expert: Demonstrations) -> None:
         memory = self.algorithm.settings.network_settings.memory
+        if self.policy.state_size > self.policy.memory_size:
+            moves, actions = expert.moves, self.policy.spec.actions
+            taken = encoded_action(
+                torch.tensor(moves.continuous), torch.tensor(moves.discrete), actions
+            )
+            previous = np.roll(taken.numpy(force=True), 1, 0)
+            previous[expert.firsts] = 0
+            expert = copy.copy(expert)  # GAIL may hold it too
+            expert.moves = moves._replace(observations=(*moves.observations, previous))
         self.expert = expert
         self._places, self._valid = expert.sequences(memory.sequence_length if memory else 1)
 

@@ -89,6 +89,7 @@ class POCA(ProximalAlgorithm):
             self.optimize(rollout, self._gradient, extra_arguments, step, size)
             | self.means("Value Estimate", unit * value)
             | self.means("Baseline Estimate", unit * baseline)
+            | self.explained(value, target)
         )
 
     def value_and_baseline(self, team: Team, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -117,7 +118,7 @@ class POCA(ProximalAlgorithm):
         beta: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
-        policy_loss, entropy, kl = self.policy_losses(features, rows, advantage, valid, clip)
+        policy_loss, entropy, moved = self.policy_losses(features, rows, advantage, valid, clip)
 
         value, baseline, _ = self.value_and_baseline(team, rows.critic_memory[0])
         value_loss = masked_mean((target - value).square().mean(-1), valid)
@@ -127,4 +128,4 @@ class POCA(ProximalAlgorithm):
 
         loss = policy_loss + 0.5 * value_loss + 0.25 * baseline_loss - beta * entropy
         losses = torch.stack([policy_loss, value_loss, entropy, baseline_loss]).detach()
-        return self.optimizer.gradient(loss), losses, kl
+        return self.optimizer.gradient(loss), losses, moved

@@ -22,6 +22,7 @@ from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
+MOVED_TAGS = "Policy/Approximate KL", "Policy/Clipped Fraction"  # from the policy that acted
 VALUE_SCALE_RATE = 0.1  # the weight of the newest round
 MOST_STEERING = 30.0  # the factor by which `target_kl` may raise or lower the learning rate
 
@@ -65,7 +66,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
     def policy_losses(
         self, features: Tensor, rows: Rows[Tensor], advantage: Tensor, valid: Tensor, clip: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The clipped surrogate, the entropy, and the KL divergence from the policy that acted."""
+        """The clipped surrogate, the entropy, and the measures that `MOVED_TAGS` name."""
         distribution = self.policy.distribution(features, rows.mask)
         new, old = distribution.log_prob(rows.sample, rows.discrete), rows.log_prob  # by dimension
         log_ratio = (new - old).sum(-1).detach()
@@ -74,7 +75,9 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
             new, old = new.sum(-1, keepdim=True), old.sum(-1, keepdim=True)
         surrogate = clipped_policy_loss(new, old, advantage, clip)
         entropy = masked_mean(distribution.entropy(), valid)
-        return masked_mean(surrogate.mean(-1), valid), entropy, kl
+        is_clipped = (((new - old).detach().exp() - 1).abs() > clip).to(valid.dtype)
+        moved = torch.stack([kl, masked_mean(is_clipped.mean(-1), valid)])
+        return masked_mean(surrogate.mean(-1), valid), entropy, moved
 
     def optimize(
         self,
@@ -98,14 +101,14 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
 
         most_rows = rows_in_cache(self.policy, self.settings.network_settings) // team_size
         for positions, valid in rollout.shuffled(hyper.batch_size, hyper.num_epoch, self.random):
-            gradient, losses, kl = self._parts.mean(
+            gradient, losses, moved = self._parts.mean(
                 gradient_of, arguments, positions, valid, most_rows
             )
             learning_rate = (
-                self.steering.rate(scheduled_rate, kl) if self.steering else scheduled_rate
+                self.steering.rate(scheduled_rate, moved[0]) if self.steering else scheduled_rate
             )
             self.optimizer.apply_gradient(gradient, learning_rate)
-            history.append(losses.clone())
+            history.append(torch.cat([losses, moved]))
         self.gradient_steps += len(history)
         table = torch.stack(history)
         table[:, 0].abs_()  # ML-Agents reports the size of the policy's loss
@@ -113,9 +116,10 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
             "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": clip,
             "Policy/Beta": beta,
-            "Policy/Approximate KL": kl.item(),  # of the round's last minibatch
         }
-        return schedules | dict(zip(self.loss_tags, table.mean(0).tolist(), strict=True))
+        return schedules | dict(
+            zip((*self.loss_tags, *MOVED_TAGS), table.mean(0).tolist(), strict=True)
+        )
 
 
 class PPO(ProximalAlgorithm):
@@ -140,8 +144,8 @@ class PPO(ProximalAlgorithm):
         unit = self.reward_unit(reward, discount, rollout.successor)
         columns = reward / unit, discount, value, next_value, rollout.successor
         advantages = generalized_advantage(*map(torch.from_numpy, columns), lambd=self.hyper.lambd)
-        target = value + advantages.numpy()
-        target = self.value_targets(target, self.critic.head)
+        returns = value + advantages.numpy()
+        target = self.value_targets(returns, self.critic.head)
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
         losses = self.optimize(
             rollout,
@@ -149,7 +153,7 @@ class PPO(ProximalAlgorithm):
             lambda positions: (advantage[positions], target[positions]),
             step,
         )
-        return losses | self.means("Value Estimate", unit * value)
+        return losses | self.means("Value Estimate", unit * value) | self.explained(value, returns)
 
     def gradient(
         self,
@@ -167,11 +171,11 @@ class PPO(ProximalAlgorithm):
         else:
             value, _ = self.critic(inputs, rows.critic_memory[0])
 
-        policy_loss, entropy, kl = self.policy_losses(features, rows, advantage, valid, clip)
+        policy_loss, entropy, moved = self.policy_losses(features, rows, advantage, valid, clip)
         value_loss = masked_mean((target - value).square().mean(-1), valid)
         loss = policy_loss + 0.5 * value_loss - beta * entropy
         losses = torch.stack([policy_loss, value_loss, entropy]).detach()
-        return self.optimizer.gradient(loss), losses, kl
+        return self.optimizer.gradient(loss), losses, moved
 
 
 class RewardScale(nn.Module):

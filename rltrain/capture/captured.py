@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.backends import Backend, Replay, default_backend
-from rltrain.capture.onnx_replay import open_session
 from rltrain.capture.python_numbers import PythonNumbers
 from rltrain.capture.rounding import difference_beyond_rounding
+from rltrain.capture.sessions import open_session
 from rltrain.capture.tracing import Impure, Operation, Trace, require_same
 from rltrain.capture.translation import NotRecordable
 from rltrain.capture.workload import Workload, threads_for

@@ -11,6 +11,7 @@ from torch import Tensor
 from rltrain.capture.graph import read_by
 from rltrain.capture.parallel import split
 from rltrain.capture.recording import Recording
+from rltrain.capture.sessions import open_session
 from rltrain.capture.translation import OPSET, NotRecordable, Translation
 from rltrain.capture.workload import threads_for
 from rltrain.pytree import leaves_of, map_leaves
@@ -111,12 +112,3 @@ def _outputs(
                 place, free = np.split(free, [math.prod(shape)])
                 outputs[value.apply("Identity").name] = place.reshape(shape)
     return outputs
-
-
-def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # failures are raised anyway
-    options.intra_op_num_threads = threads
-    # Between calls the cores belong to the environments.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -22,6 +22,7 @@ def evaluate(
     model: Path,
     episodes: int,
     seed: int,
+    imports: tuple[str, ...],
     video: Path | None,
     as_json: bool,
     overrides: dict[str, Any],
@@ -35,10 +36,13 @@ def evaluate(
         from rltrain.workflows.evaluate import evaluate
 
     overrides |= overrides_from(flags)
-    scores = evaluate(model, episodes=episodes, seed=seed, overrides=overrides, video=video)
+    scores = evaluate(
+        model, episodes=episodes, seed=seed, overrides=overrides, video=video, imports=imports
+    )
     lines = (
         f"{name}: mean reward {score['mean_reward']:.3f}, std of reward {score['std_reward']:.3f}, "
-        f"over {score['episodes']} episode{'s' * (score['episodes'] != 1)}"
+        + (f"success rate {score['success_rate']:.3f}, " if "success_rate" in score else "")
+        + f"over {score['episodes']} episode{'s' * (score['episodes'] != 1)}"
         for name, score in scores.items()
     )
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from rltrain.cli.importing import importing_torch
-from rltrain.cli.options import PATH, debug_option
+from rltrain.cli.options import PATH, debug_option, import_option
 from rltrain.errors import UsageError
 
 LONGEST_SIDE = 2048  # of an image or an entity list
@@ -57,6 +57,7 @@ def _read_shapes(
     help="The major version of Unity's ML-Agents package that will run the model. It matters for "
     "entity lists. Default: the one that the run's player reported, or else 3.",
 )
+@import_option
 @debug_option
 def export(
     model: Path,
@@ -65,6 +66,7 @@ def export(
     shapes: dict[int, tuple[int, ...]],
     goals: tuple[int, ...],
     unity_package: str | None,
+    imports: tuple[str, ...],
 ) -> None:
     """Write MODEL as an .onnx file for Unity.
 
@@ -78,4 +80,4 @@ def export(
         from rltrain.workflows.models import SensorHints
 
     package = int(unity_package) if unity_package else None
-    export(model, output, behavior, SensorHints(shapes, goals), package)
+    export(model, output, behavior, SensorHints(shapes, goals), package, imports)

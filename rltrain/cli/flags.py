@@ -14,6 +14,8 @@ from rltrain.config.settings import RunSettings
 
 logger = logging.getLogger(__name__)
 
+SPELT_OUT = "arguments"  # in a context's `meta`: the command's, with each flag in full
+
 # The setting behind each flag, by the flag's name with underscores.
 _PATHS = {
     name: f"{block}.{name}"
@@ -51,7 +53,7 @@ _REMOVED_FLAGS = {
     "--slow": "use --time-scale 1",
     "--worker-id": "use --base-port",
     "--cpu": "use --torch-device cpu",
-    "--num-runs": "start each run with its own --run-id and --seed",
+    "--num-runs": "use --seeds 1,2,3",
     "--multi-gpu": "a run uses one device, which --torch-device chooses",
     "--docker-target-name": "give --env and --results-dir as paths inside the container",
 }
@@ -120,13 +122,14 @@ class LearnCommand(click.Command):
                 spelt += [f"{flag}={rest}" for rest in [*([value] if equals else []), *words]]
             else:
                 spelt.append(flag + equals + value)
+        ctx.meta[SPELT_OUT] = list(spelt)
         return super().parse_args(ctx, spelt)
 
     @staticmethod
     def _complete(typed: str, flags: list[str], ctx: click.Context) -> str:
         if typed in _REMOVED_FLAGS:
             raise click.UsageError(f"{typed} is gone; {_REMOVED_FLAGS[typed]}.", ctx)
-        matches = [typed] if typed in flags else [flag for flag in flags if flag.startswith(typed)]
-        if len(matches) > 1:
+        matches = sorted(flag for flag in flags if flag.startswith(typed))
+        if not all(flag.startswith(matches[0]) for flag in matches):  # --see means --seed
             raise click.UsageError(f"{typed} could be {' or '.join(matches)}.", ctx)
         return matches[0] if matches else typed

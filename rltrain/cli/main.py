@@ -14,6 +14,7 @@ from rltrain.cli.evaluate import evaluate
 from rltrain.cli.export import export
 from rltrain.cli.init import init
 from rltrain.cli.inspect import inspect
+from rltrain.cli.match import match
 from rltrain.cli.record import record
 from rltrain.cli.report import report
 from rltrain.cli.run import run
@@ -76,6 +77,7 @@ class _Commands(click.Group):
         check,
         convert_config,
         evaluate,
+        match,
         export,
         record,
         inspect,

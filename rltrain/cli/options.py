@@ -55,6 +55,13 @@ debug_option = click.option(
     callback=lambda _, __, debug: show_logs(debug),
     help="Log in detail, and show tracebacks.",
 )
+import_option = click.option(
+    "--import",
+    "imports",
+    multiple=True,
+    metavar="MODULE",
+    help="A module with the model's own networks or wrappers, which you trust. May be repeated.",
+)
 base_port_option = click.option(
     "--base-port", metavar="N", help="The first port to try for a Unity build."
 )
@@ -65,6 +72,13 @@ no_graphics_option = click.option(
 
 def playing_options(command: Command) -> Command:
     """Add the options that say in which environment, and for how long, a saved model plays."""
+    episodes = click.option(
+        "--episodes", type=click.IntRange(1, 10**6), default=10, show_default=True
+    )
+    return environment_options(episodes(command))
+
+
+def environment_options(command: Command) -> Command:
     options = [
         click.option(
             "--env",
@@ -73,10 +87,10 @@ def playing_options(command: Command) -> Command:
             help="The environment. By default the Python one that the model was trained in, "
             "or else the Unity Editor.",
         ),
-        click.option("--episodes", type=click.IntRange(1, 10**6), default=10, show_default=True),
         click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True),
         no_graphics_option,
         base_port_option,
+        import_option,
     ]
     for option in reversed(options):
         command = option(command)

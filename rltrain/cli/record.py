@@ -27,6 +27,7 @@ def record(
     force: bool,
     episodes: int,
     seed: int,
+    imports: tuple[str, ...],
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
@@ -43,4 +44,12 @@ def record(
         from rltrain.workflows.record import record
 
     overrides |= overrides_from(flags)
-    record(model, output, behavior=behavior, episodes=episodes, seed=seed, overrides=overrides)
+    record(
+        model,
+        output,
+        behavior=behavior,
+        episodes=episodes,
+        seed=seed,
+        overrides=overrides,
+        imports=imports,
+    )

@@ -9,12 +9,14 @@ from attrs import NOTHING, Factory, asdict, evolve, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
+from rltrain.config.references import WRAPPER_PRESETS, Reference, check_presets
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 Activation = Literal["swish", "relu", "tanh", "elu", "gelu"]
 Widths = int | tuple[int, ...]
 Role = Literal["actor", "critic", "reward"]  # of a network
+DEMO_PATH = "A `.demo` or `.npz` file, a folder of `.demo` files, or a Minari dataset."
 
 
 def _check_even(size: int) -> str | None:
@@ -33,6 +35,14 @@ class MemorySettings:
         "Hidden plus cell state, so an even number.",
         minimum=2,
         check=_check_even,
+        structural=True,
+    )
+    previous_action: bool = setting(
+        False, "The networks also observe the agent's previous action.", structural=True
+    )
+    skip_connection: bool = setting(
+        False,
+        "The output layers read the LSTM's input too. Adding memory to a trained agent sets this.",
         structural=True,
     )
 
@@ -92,6 +102,21 @@ class NetworkSettings:
         "Goal observations drive a hypernetwork, or count as plain observations.",
         structural=True,
     )
+    encoders: Mapping[str, Reference] = setting(
+        Factory(dict),
+        "By a sensor's name, the dotted name of a torch module of your own that encodes it.",
+        check=lambda encoders: check_presets(encoders.values()),
+        structural=True,
+    )
+    body: Reference | None = setting(
+        None,
+        "A torch module of your own, in place of the hidden layers.",
+        check=lambda body: check_presets([body]),
+        structural=True,
+    )
+    critic_only: tuple[str, ...] = setting(
+        (), "Names of the sensors that critics see, and the policy does not.", structural=True
+    )
     deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
     critic_settings: CriticSettings = setting(
         Factory(CriticSettings), "Where the critics are to differ from the actor."
@@ -109,7 +134,7 @@ class NetworkSettings:
         if role == "critic":
             own = asdict(self.critic_settings, recurse=False, filter=lambda _, x: x is not None)
             own.setdefault("num_layers", len(self.widths))
-            return evolve(self, **own)
+            return evolve(self, **own, critic_only=())
         return evolve(self, memory=None) if role == "reward" else self
 
 
@@ -150,7 +175,7 @@ class RNDSettings(RewardModelSettings):
 class GAILSettings(RewardModelSettings):
     """A reward for behaving like demonstrations."""
 
-    demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
+    demo_path: str = setting(NOTHING, DEMO_PATH)
     use_actions: bool = setting(
         False, "The discriminator sees actions as well as observations.", structural=True
     )
@@ -189,7 +214,7 @@ class SelfPlaySettings:
 class CloningSettings:
     """Also train the policy to copy demonstrations."""
 
-    demo_path: str = setting(NOTHING, "A `.demo` file, or a folder of them.")
+    demo_path: str = setting(NOTHING, DEMO_PATH)
     steps: int = setting(0, "Steps over which cloning fades out; 0 never fades.", minimum=0)
     strength: float = setting(1.0, "Multiplies the policy's first learning rate.", minimum=0)
     learning_rate_schedule: Schedule | None = setting(
@@ -201,17 +226,56 @@ class CloningSettings:
 
 
 @frozen(kw_only=True)
+class SensorChange:
+    """How a sensor differs from the earlier agent's. Places count from 0, within one frame."""
+
+    was: str | None = setting(None, "Its earlier name.")
+    inserted: tuple[int, ...] | None = setting(None, "The places of its new values.", minimum=0)
+    removed: tuple[int, ...] | None = setting(
+        None, "The earlier places of the values that are gone.", minimum=0
+    )
+    rays: int | None = setting(
+        None, "Its number of rays, if tags were added or removed at the end of the list.", minimum=1
+    )
+
+
+@frozen(kw_only=True)
+class CarryOverSettings:
+    """How an earlier agent is carried into a changed scene or network."""
+
+    sensors: Mapping[str, SensorChange] = setting(Factory(dict), "By each sensor's present name.")
+    teaching_steps: int = setting(
+        20000,
+        "Steps for which the earlier policy teaches, if weights cannot carry over.",
+        minimum=0,
+    )
+
+
+def check_wrappers(wrappers: tuple[Reference, ...]) -> str | None:
+    return check_presets(wrappers, WRAPPER_PRESETS)
+
+
+@frozen(kw_only=True)
 class EvaluationSettings:
     """Score the policy now and then, on episodes that it does not learn from."""
 
     interval: int = setting(50000, "Steps between evaluations.", minimum=1)
     episodes: int = setting(10, "Episodes in each.", minimum=1)
-    measure: Literal["reward", "elo"] | None = setting(
-        None, "What the score is. Null is `elo` under self-play, where reward says nothing."
+    measure: Literal["reward", "success", "elo"] | None = setting(
+        None, "What the best model is best at. Null is `reward`, or `elo` under self-play."
     )
     env_kwargs: Mapping[str, Any] | None = setting(
         None, "Arguments of the environment; null is the ones used in training."
     )
+    wrappers: tuple[Reference, ...] | None = setting(
+        None, "Its wrappers; null is the ones used in training.", check=check_wrappers
+    )
+
+    @property
+    def env_changes(self) -> dict[str, Any]:
+        """The `env_settings` that evaluation has of its own."""
+        own = {"env_kwargs": self.env_kwargs, "wrappers": self.wrappers}
+        return {key: value for key, value in own.items() if value is not None}
 
 
 @frozen(kw_only=True)
@@ -219,6 +283,9 @@ class StopSettings:
     """Stop before `max_steps`, at whichever of these comes first."""
 
     reward: float | None = setting(None, "A mean return that is good enough.")
+    success: float | None = setting(
+        None, "A share of episodes with `is_success` that is good enough.", minimum=0, maximum=1
+    )
     elo: float | None = setting(None, "A self-play rating that is good enough.")
     patience: int | None = setting(None, "Evaluations in a row without a new best.", minimum=1)
     minutes: float | None = setting(None, "Minutes of training.", above=0)
@@ -247,7 +314,10 @@ class BehaviorSettings:
     even_checkpoints: bool = setting(
         False, "Make `checkpoint_interval` equal to `max_steps` over `keep_checkpoints`."
     )
-    init_path: str | None = setting(None, "A `.pt` checkpoint to start from.")
+    init_path: str | None = setting(None, "A `.pt` checkpoint or an `.onnx` model to start from.")
+    carry_over: CarryOverSettings = setting(
+        Factory(CarryOverSettings), "How that start, or `initialize_from`, fits a changed agent."
+    )
     threaded: bool = setting(False, "Update while the environment steps.")
     self_play: SelfPlaySettings | None = setting(None, "Self-play.")
     behavioral_cloning: CloningSettings | None = setting(
@@ -263,6 +333,15 @@ class BehaviorSettings:
             object.__setattr__(self, "checkpoint_interval", interval)
 
     @property
+    def own_networks(self) -> list[Reference]:
+        """The user's modules among its networks and those of its reward signals."""
+        networks = [
+            self.network_settings,
+            *(x.network_settings for x in self.reward_signals.values()),
+        ]
+        return [x for each in networks for x in (each.body, *each.encoders.values()) if x]
+
+    @property
     def learns_with_others(self) -> bool:
         """Whether what it learns depends on the networks of other behaviours."""
         return bool(self.self_play or self.hyperparameters.sees_other_behaviors)
@@ -270,4 +349,4 @@ class BehaviorSettings:
     @property
     def is_rated(self) -> bool:
         """Evaluated by its rating, since under self-play the return stays flat as skill grows."""
-        return bool(self.self_play and self.evaluation and self.evaluation.measure != "reward")
+        return bool(self.self_play and self.evaluation and self.evaluation.measure in (None, "elo"))

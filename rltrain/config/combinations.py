@@ -1,6 +1,7 @@
 """Settings that are fine alone, and cannot work or will surprise together."""
 
 from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
@@ -20,6 +21,10 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
             env = settings.env_settings.env
             for path, cause in behavior.hyperparameters.conflicts(behavior, env):
                 findings.error(node.at(*path.split(".")), cause)
+    if not kind_of(settings.env_settings.env).has_spaces and settings.env_settings.env:
+        wrapped = [root.at("env_settings"), *(node.at("evaluation") for node, _ in entries)]
+        for node in (each.at("wrappers") for each in wrapped if each.at("wrappers").items):
+            findings.error(node, "only a Gymnasium or PettingZoo environment can be wrapped")
     for name, parameter in settings.environment_parameters.items():
         _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
     if settings.torch_settings.mixed_precision and settings.torch_settings.dtype != "float32":

@@ -23,12 +23,14 @@ class EnvironmentKind:
     names_agents: bool = False  # it may have a fixed set of agents, each with a name
     takes_roles: bool = False  # its adapter takes `env_settings.agents`
     takes_render_mode: bool = False
+    has_spaces: bool = False  # Gymnasium's, so its adapter takes wrappers and how to read them
     has_goal_tasks: bool = False  # a task may say itself what another goal would have earned
 
 
 UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
 UNITY_EDITOR = evolve(UNITY_BUILD, has_copies=False)
-GIVEN_CLASS = "python"  # the prefix in the label of a class that was given to `rltrain.train`
+# `python:NAME`, without a module, is the label of a class that was given to `rltrain.train`.
+GIVEN_CLASS, LABELLED = "python", EnvironmentKind(adapter=None)
 
 BY_PREFIX = {
     "gym": EnvironmentKind(
@@ -36,6 +38,7 @@ BY_PREFIX = {
         module_in=lambda name: name.rpartition(":")[0],
         is_single_agent=True,
         has_goal_tasks=True,
+        has_spaces=True,
         takes_render_mode=True,
     ),
     "builtin": EnvironmentKind(adapter="builtin.environment:BuiltinEnvironment", names_agents=True),
@@ -44,9 +47,17 @@ BY_PREFIX = {
         module_in=lambda name: name,
         names_agents=True,
         takes_roles=True,
+        has_spaces=True,
         takes_render_mode=True,
     ),
-    GIVEN_CLASS: EnvironmentKind(adapter=None),
+    GIVEN_CLASS: EnvironmentKind(
+        adapter="callables:open_callable",
+        module_in=lambda name: name.rpartition(":")[0],
+        names_agents=True,
+        takes_roles=True,
+        takes_render_mode=True,
+        has_spaces=True,
+    ),
 }
 
 
@@ -54,7 +65,9 @@ def kind_of(env: str | None) -> EnvironmentKind:
     """A name without a known prefix is the path of a Unity build, and no name means the Editor."""
     if env is None:
         return UNITY_EDITOR
-    prefix, colon, _ = env.partition(":")
+    prefix, colon, name = env.partition(":")
+    if prefix == GIVEN_CLASS and colon and ":" not in name:
+        return LABELLED
     return BY_PREFIX.get(prefix, UNITY_BUILD) if colon else UNITY_BUILD
 
 

@@ -16,6 +16,7 @@ from rltrain.config.legacy.upgrade import upgrade
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import apply_overrides
 from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings
+from rltrain.config.references import Reference
 from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import RunSettings
 from rltrain.config.settings_reader import SettingsReader
@@ -136,6 +137,8 @@ def to_plain(settings: Any) -> Any:
         return {key: to_plain(value) for key, value in settings.items()}
     if isinstance(settings, tuple | list):
         return [to_plain(item) for item in settings]
+    if isinstance(settings, Reference):
+        return {settings.name: to_plain(settings.keywords)} if settings.keywords else settings.name
     if not attrs.has(type(settings)):
         return settings
     plain = to_plain(attrs.asdict(settings, recurse=False))

@@ -12,6 +12,7 @@ from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSign
 from rltrain.config.hyperparameters import Hyperparameters
 from rltrain.config.loading import to_plain
 from rltrain.config.parameters import SAMPLERS, ParameterSettings, Sampler
+from rltrain.config.references import Reference
 from rltrain.config.registry import settings_class, trainer_names
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
@@ -31,6 +32,7 @@ _SCALARS: dict[Any, Schema] = {
     float: {"type": ["number", "string"], **_NUMERAL},
     str: {"type": ["string", "number"]},
     NoneType: {"type": "null"},
+    Reference: {"type": ["string", "object"], "minProperties": 1, "maxProperties": 1},
 }
 _INHERITABLE = {"demo_path"}  # has no default, but may come from default_settings
 

@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 
 from attrs import Factory, evolve, frozen
 
-from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.behavior import BehaviorSettings, check_wrappers
 from rltrain.config.fields import setting
 from rltrain.config.names import check_folder_name, check_run_id
 from rltrain.config.parameters import ParameterSettings
+from rltrain.config.references import CALLBACK_PRESETS, Reference, check_presets
 
 
 @frozen(kw_only=True)
@@ -24,16 +25,27 @@ class AgentSettings:
     )
 
 
+# The env_settings that say what a Python environment's task is.
+TASK_SETTINGS = ("env", "env_kwargs", "agents", "wrappers", "uint8_observations", "action_masks")
+
+
 @frozen(kw_only=True)
 class EnvSettings:
     """Which environment to train in, and how many copies of it."""
 
     env: str | None = setting(
         None,
-        "`gym:ID`, `pettingzoo:MODULE`, `builtin:NAME` or the path of a Unity build; "
-        "null is the Unity Editor. `env_path` is read as the same.",
+        "`gym:ID`, `pettingzoo:MODULE`, `python:MODULE:NAME`, `builtin:NAME` or the path of a "
+        "Unity build; null is the Unity Editor. `env_path` is read as the same.",
     )
     env_kwargs: Mapping[str, Any] = setting(Factory(dict), "Arguments of a Python environment.")
+    wrappers: tuple[Reference, ...] = setting(
+        (), "Dotted names or `atari`, around each copy, innermost first.", check=check_wrappers
+    )
+    uint8_observations: Literal["pixels", "codes"] = setting(
+        "pixels", "A uint8 Box of 0 to 255 holds `pixels`, or `codes` that are not divided by 255."
+    )
+    action_masks: bool = setting(True, "Read the key `action_mask` as the allowed actions.")
     agents: Mapping[str, AgentSettings] = setting(
         Factory(dict), "The `behavior`, `team` and `group` of PettingZoo agents, by name or glob."
     )
@@ -122,6 +134,11 @@ class RunSettings:
         Factory(CheckpointSettings), "Results and resuming."
     )
     torch_settings: TorchSettings = setting(Factory(TorchSettings), "The device.")
+    callbacks: tuple[Reference, ...] = setting(
+        (),
+        "Dotted names, `wandb` or `mlflow`, which are told how the run goes.",
+        check=lambda callbacks: check_presets(callbacks, CALLBACK_PRESETS),
+    )
     debug: bool = setting(False, "Log in detail, and show tracebacks.")
 
     @property

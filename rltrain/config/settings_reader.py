@@ -17,6 +17,7 @@ from rltrain.config.hyperparameters import (
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, ParameterSettings, Sampler
 from rltrain.config.reader import Reader, Refused
+from rltrain.config.references import Reference
 from rltrain.config.registry import DEFAULT_TRAINER, REGISTRY, settings_class
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
@@ -61,6 +62,7 @@ class SettingsReader(Reader):
         self.hook(lambda kind: kind is ParameterSettings, self._parameter)
         self.hook(lambda kind: kind is Lesson, self._lesson)
         self.hook(lambda kind: kind == Sampler, self._sampler)
+        self.hook(lambda kind: kind is Reference, self._reference)
 
     def unknown_key(self, node: Node, key: str, kind: type) -> None:
         blocks = [name for name, block in _BLOCKS.items() if key in attrs.fields_dict(block)]
@@ -181,6 +183,18 @@ class SettingsReader(Reader):
 
     def _widths(self, node: Node, _: Any) -> Any:
         return self.read(node, tuple[int, ...] if isinstance(node.value, list) else int)
+
+    def _reference(self, node: Node, _: Any) -> Reference:
+        if len(node.entries) == 1:
+            [(name, arguments)] = node.entries.items()
+            keywords = self.read(arguments, Mapping[str, Any])
+        elif isinstance(node.value, str):
+            name, keywords = node.value, {}
+        else:
+            self.expected(node, "module.name, or that with its arguments indented below it")
+        if not all(part.isidentifier() for part in name.split(".")):
+            self.refuse(node, f"{name!r} is no dotted name, such as my_module.MyClass")
+        return Reference(name, keywords, node.place)
 
     def _schedule(self, node: Node, _: Any) -> Any:
         if isinstance(node.value, list):

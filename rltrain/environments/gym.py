@@ -1,17 +1,21 @@
 """Copies of a Gymnasium environment, stepped in lockstep in this process."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rltrain.config.importing import FAILURES
 from rltrain.config.parameters import Sampler
+from rltrain.config.settings import EnvSettings
 from rltrain.environments import gym_registry
 from rltrain.environments.camera import Camera
+from rltrain.environments.infos import info_statistics
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces import USUAL, Spaces
 from rltrain.environments.step_results import (
     UnreadableResult,
     read_flag,
@@ -19,41 +23,60 @@ from rltrain.environments.step_results import (
     read_reward,
     snapshot,
 )
-from rltrain.environments.user_code import FAILURES, close_all, failure
+from rltrain.environments.user_code import close_all
+from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError
 from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
 
+def behavior_name(task: str) -> str:
+    """The name of a task's only behaviour, which is to serve as a folder's."""
+    return re.sub(r"[^\w-]", "_", task.rpartition(":")[2])
+
+
 class GymEnvironment(Environment):
     """Each copy holds one agent, which starts anew in the step that ends its episode.
 
-    `copies` are the numbers that these copies have in the whole run.
+    `copies` are the numbers that these copies have in the whole run. Each is what `make` gives,
+    and by default the task that is registered as `name`.
     """
 
     def __init__(
         self,
-        env_id: str,
+        name: str,
         keywords: Mapping[str, Any],
         *,
         copies: Sequence[int],
         seed: int,
         max_episode_steps: int | None = None,
+        settings: EnvSettings = USUAL,
+        make: Callable[[], Any] | None = None,
     ) -> None:
-        self._name = f"gym:{env_id}"
-        self._copies = copies
-        found = gym_registry.find(env_id, self._name)
+        self._name = f"{'python' if make else 'gym'}:{name}"
+        self._copies, self._wrappers = copies, Wrappers(settings.wrappers)
+        if not make:
+            found = gym_registry.find(name, self._name)
+            needed = {k: v for k, v in self._wrappers.env_kwargs.items() if k in found.kwargs}
+            name, keywords = found.id, needed | dict(keywords)
+            make = partial(gym_registry.make, found, keywords, max_episode_steps, self._name)
         self._envs: list[Any] = []
         try:
             for _ in copies:
-                self._envs.append(gym_registry.make(found, keywords, max_episode_steps, self._name))
+                self._envs.append(make())
+                self._envs[-1] = self._wrappers.around(self._envs[-1])
             first = self._envs[0]
-            self._spaces = Spaces(first.observation_space, first.action_space, self._name, first)
+            spaces, facts = (
+                (first.observation_space, first.action_space),
+                self._wrappers.metadata(first),
+            )
+            self._spaces = Spaces(*spaces, self._name, first, settings, facts)
         except BaseException:
             self.close()
             raise
 
-        self._behavior = re.sub(r"[^\w-]", "_", found.id)
+        self._behavior = behavior_name(name)
+        self._last_infos: list[dict[str, Any]] = [{} for _ in copies]  # of each open episode
         spec = self._spaces.spec
         self.specs = {self._behavior: spec}
         self._unused_seeds = {row: derive_seed(seed, copy) for row, copy in enumerate(copies)}
@@ -85,7 +108,8 @@ class GymEnvironment(Environment):
                 observation, reward, terminated, truncated, info = env.step(moves[row])
                 raw.append(snapshot(observation))
                 earned.append(read_reward(reward))
-                infos.append(read_info(info))
+                infos.append(info := read_info(info))
+                self._last_infos[row].update(info)
                 if terminated is False and truncated is False:  # the usual case, kept quick
                     continue
                 terminated = read_flag("terminated", terminated)
@@ -97,10 +121,11 @@ class GymEnvironment(Environment):
                 f"{self._name}, in `step` of copy {self._copies[row]}: {error}"
             ) from None
         except FAILURES as error:
-            raise failure(self._name, f"in `step` of copy {self._copies[row]}", error) from error
+            when = f"in `step` of copy {self._copies[row]}"
+            raise self._wrappers.failure(self._name, when, error) from error
 
         observations, rewards = self._spaces.observations(raw), np.array(earned, np.float32)
-        endings = self._no_endings
+        endings, statistics = self._no_endings, []
         if ended:
             rows = np.array(ended)
             endings = Endings(
@@ -111,14 +136,15 @@ class GymEnvironment(Environment):
                 self._no_rewards[rows],
                 np.array(interrupted),
             )
-            for row in ended:
+            for row, agent in zip(ended, endings.agent.tolist(), strict=True):
+                statistics += info_statistics(self._last_infos[row], self._behavior, agent)
                 raw[row], infos[row] = self._start_episode(row)
             firsts = self._spaces.observations([raw[row] for row in ended])
             for sensor, first in zip(observations, firsts, strict=True):
                 sensor[rows] = first
             rewards[rows] = 0
         decisions = self._decisions(observations, rewards, raw, infos)
-        self._news = News([Steps(self._behavior, 0, endings, decisions)])
+        self._news = News([Steps(self._behavior, 0, endings, decisions)], (), statistics)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for draws in self._parameters:
@@ -136,7 +162,9 @@ class GymEnvironment(Environment):
         try:
             observation, info = self._envs[row].reset(seed=seed, options=options)
         except FAILURES as error:
-            raise failure(self._name, f"in `reset` of copy {self._copies[row]}", error) from error
+            when = f"in `reset` of copy {self._copies[row]}"
+            raise self._wrappers.failure(self._name, when, error) from error
+        self._last_infos[row].clear()
         return snapshot(observation), read_info(info)
 
     def _decisions(

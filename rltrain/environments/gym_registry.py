@@ -3,13 +3,17 @@
 import dataclasses
 from collections.abc import Mapping
 from copy import deepcopy
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
 
 from rltrain.config.findings import suggest
-from rltrain.environments.user_code import FAILURES, import_user_module, start_failure
+from rltrain.config.importing import FAILURES, import_user_module
+from rltrain.environments import atari
+from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -20,6 +24,10 @@ def find(env_id: str, owner: str) -> registration.EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         import_user_module(module, owner)
+    elif name.startswith("ALE/") or "NoFrameskip-v" in name:
+        if find_spec("ale_py") is None:
+            raise UsageError(f"{owner} needs the Arcade Learning Environment. {atari.INSTALL}")
+        import_module("ale_py")  # which registers its games
     try:
         namespace, task, version = registration.parse_env_id(name)
         if version is None:

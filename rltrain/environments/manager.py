@@ -13,11 +13,11 @@ from typing import Any
 import attrs
 
 from rltrain.config.environment_kinds import BY_PREFIX, kind_of, named_module
+from rltrain.config.importing import announce_import
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.interface import Environment
 from rltrain.environments.subprocess.auto_workers import AutoWorkersEnvironment
 from rltrain.environments.subprocess.opening import open_in_workers
-from rltrain.environments.user_code import announce_import
 from rltrain.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,8 @@ def opens_anywhere(env: str | None) -> bool:
     if prefix == "gym" and ":" not in name:
         from gymnasium import registry
 
-        return name not in registry or str(registry[name].entry_point).startswith("gymnasium.")
+        known = "gymnasium.", "ale_py."  # the packages whose ids every process finds
+        return name not in registry or str(registry[name].entry_point).startswith(known)
     return kind.has_copies and kind.adapter is not None
 
 
@@ -80,8 +81,11 @@ def open_environment(
     if not kind.adapter:
         raise UsageError(
             f"{chosen.env} stands for a class that was given to rltrain.train(environment=...). "
-            "Pass it there again, or name another environment with --env."
+            "Pass it there again, or name it with its module: --env python:my_module:MyClass."
         )
+    if chosen.wrappers and not kind.has_spaces:
+        place = chosen.wrappers[0].label
+        raise UsageError(f"{place}: only a Gymnasium or PettingZoo environment can be wrapped.")
     adapter: Callable[..., Environment] = resolve_name(f"rltrain.environments.{kind.adapter}")
     if kind.is_program:
         if chosen.env is not None:
@@ -93,18 +97,27 @@ def open_environment(
             )
         return adapter(settings, log_folder=log_folder, side_channels=side_channels)
 
-    if module := named_module(chosen.env):
-        announce_import(module)  # here, since workers log only warnings
+    announce_imports(chosen)
     name = str(chosen.env).partition(":")[2]
     make = partial(adapter, name, chosen.env_kwargs, max_episode_steps=chosen.max_episode_steps)
     if kind.takes_roles:
         make = partial(make, agents=chosen.agents)
+    if kind.has_spaces:
+        make = partial(make, settings=chosen)
     if chosen.num_workers:
         return open_in_workers(make, chosen, chosen.num_workers)
     if chosen.num_workers is None and chosen.num_envs > 1:
         steps = max((entry.max_steps for entry in settings.entries), default=0)
         return AutoWorkersEnvironment(make, chosen, steps)
     return make(copies=range(chosen.num_envs), seed=chosen.seed)
+
+
+def announce_imports(settings: EnvSettings) -> None:
+    """Log the modules that opening the environment imports. A worker logs only warnings."""
+    for module in filter(
+        None, [named_module(settings.env), *(x.module for x in settings.wrappers)]
+    ):
+        announce_import(module)
 
 
 def refuse_likely_typo(env: str) -> None:

@@ -87,13 +87,18 @@ class ForeignMasks:
         return key in MASK_NAMES or getattr(value, "size", None) == self._mask_size
 
 
-def _mask_attributes(env: Any) -> Iterator[str]:
-    """The mask methods of an environment and its wrappers, found without running their code."""
+def layers_of(env: Any) -> Iterator[Any]:
+    """An environment and those that it wraps, outermost first, found without running their code."""
     for _ in range(_DEEPEST_WRAPPING):
         if env is None:
             return
-        for name in sorted(MASK_NAMES.intersection(object.__dir__(env))):
-            if callable(inspect.getattr_static(env, name)):
-                yield f"a method `{name}()`"
+        yield env
         inner = (inspect.getattr_static(env, name, None) for name in ("env", "aec_env"))
         env = next((each for each in inner if each is not None), None)
+
+
+def _mask_attributes(env: Any) -> Iterator[str]:
+    for layer in layers_of(env):
+        for name in sorted(MASK_NAMES.intersection(object.__dir__(layer))):
+            if callable(inspect.getattr_static(layer, name)):
+                yield f"a method `{name}()`"

@@ -8,19 +8,23 @@ from __future__ import annotations  # older Gymnasium's spaces take no type argu
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rltrain import formats
+from rltrain.config.settings import EnvSettings
 from rltrain.environments.misreadings import MASK_KEY, ForeignMasks, warn_once
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
+USUAL = EnvSettings()
 SMALLEST_IMAGE_SIDE = 5
 MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
@@ -35,21 +39,29 @@ class Spaces:
     """One behaviour's observation and action spaces, with the spec that they amount to.
 
     `owner` names the environment in messages, and `env` is searched for another library's mask.
+    `settings` say how bytes and masks are read, and `facts` go into the spec's metadata.
     """
 
     actions: Writer  # gives a member of the action space for each row
 
     def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], owner: str, env: Any = None
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        owner: str,
+        env: Any = None,
+        settings: EnvSettings = USUAL,
+        facts: Mapping[str, Any] | None = None,
     ) -> None:
-        self._owner = owner
-        self._mask_is_observed = (
+        self._owner, self._action_space = owner, action_space
+        self._reads_masks = settings.action_masks
+        self._mask_is_observed = self._reads_masks and (
             isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
         )
         self._sensors = [
-            _Sensor(path, leaf, owner)
+            _Sensor(path, leaf, owner, settings.uint8_observations == "codes")
             for path, leaf in _leaves(observation_space, f"{owner}: observation")
-            if path[:1] != (MASK_KEY,)
+            if not (self._mask_is_observed and path[:1] == (MASK_KEY,))
         ]
         if not self._sensors:
             raise UsageError(f"{owner} observes nothing but its {MASK_KEY}. Add an observation.")
@@ -65,7 +77,7 @@ class Spaces:
                 controls.append(_Choice(path, leaf, len(branches)))
                 branches += _choices(leaf)[1].tolist()
 
-        self.actions = _nest(action_space, iter(controls))
+        self._controls, self.actions = controls, _nest(action_space, iter(controls))
 
         metadata = {
             "version": formats.SPACE_MAP.version,
@@ -75,7 +87,7 @@ class Spaces:
         self.spec = BehaviorSpec(
             tuple(sensor.spec for sensor in self._sensors),
             ActionSpec(continuous_size, tuple(branches)),
-            {"gymnasium": metadata},
+            {"gymnasium": metadata, **(facts or {})},
         )
         self._branch_starts = np.cumsum([0, *branches[:-1]])
         self._foreign_masks = ForeignMasks(owner, sum(branches), env)
@@ -84,8 +96,26 @@ class Spaces:
         """A new array [B, *shape] for each sensor."""
         return tuple([sensor.read(batch) for sensor in self._sensors])
 
+    def batched_observations(self, batch: Any) -> tuple[Array, ...]:
+        """As `observations`, for a batch in a vector's form: arrays within dicts and tuples."""
+        return tuple([sensor.read(batch, is_batched=True) for sensor in self._sensors])
+
+    def batched_actions(self, actions: Actions) -> Any:
+        """As `actions`, in a vector's form."""
+        return _stacked(self._action_space, self.actions(actions))
+
+    def read_actions(self, batch: Any) -> Actions:
+        """The inverse of `batched_actions`. Raises LookupError or ValueError for another form."""
+        parts = [(type(each), each.read(batch)) for each in self._controls]
+        nothing = Actions.zeros(ActionSpec(), len(parts[0][1]))
+        continuous = np.hstack([nothing.continuous, *(x for kind, x in parts if kind is _Range)])
+        discrete = np.hstack([nothing.discrete, *(x for kind, x in parts if kind is _Choice)])
+        return Actions(continuous.astype(np.float32), discrete.astype(np.int64))
+
     def masks(self, batch: Sequence[Any], infos: Sequence[dict[str, Any]]) -> Array | None:
         """The allowed choices, [B, mask_size], or None if no agent was given a mask."""
+        if not self._reads_masks:
+            return None
         holders = batch if self._mask_is_observed else infos
         masks = None
         for row, holder in enumerate(holders):
@@ -106,7 +136,7 @@ class Spaces:
         return masks
 
     def _flat_mask(self, mask: Any) -> Array:
-        flat, actions = _flatten(mask), self.spec.actions
+        flat, actions = flat_mask(mask), self.spec.actions
         if len(flat) != actions.mask_size:
             raise RunError(
                 f"{self._owner} gave an {MASK_KEY} of size {len(flat)}, but its actions have "
@@ -125,7 +155,7 @@ class Spaces:
 class _Sensor:
     """One leaf of an observation space."""
 
-    def __init__(self, path: Keys, space: Leaf, owner: str) -> None:
+    def __init__(self, path: Keys, space: Leaf, owner: str, holds_codes: bool) -> None:
         self._path, self._space, self._owner = path, space, owner
         self._shape: tuple[int, ...] = space.shape or ()
         self._encoding: Literal["flat", "one_hot", "image"] = "flat"
@@ -140,14 +170,15 @@ class _Sensor:
             self._encoding, self._axes = "image", axes
             *channels, height, width = (self._shape[axis] for axis in axes)
             shape = (math.prod(channels), height, width)
-            self.spec = ObservationSpec(name, shape, "uint8" if _is_pixels(space) else "float32")
+            is_pixels = _is_pixels(space) and not holds_codes
+            self.spec = ObservationSpec(name, shape, "uint8" if is_pixels else "float32")
         self._dtype = np.dtype(np.int64 if self._encoding == "one_hot" else self.spec.dtype)
         self._may_lose_values = self._dtype.kind != "f"  # until that has been warned of
 
-    def read(self, batch: Sequence[Any]) -> Array:
+    def read(self, batch: Any, is_batched: bool = False) -> Array:
         try:
             for key in self._path:
-                batch = [each[key] for each in batch]
+                batch = batch[key] if is_batched else [each[key] for each in batch]
             values = given = np.array(batch, None if self._may_lose_values else self._dtype)
             if given.dtype != self._dtype:
                 values = np.array(batch, self._dtype)
@@ -229,6 +260,10 @@ class _Range:
             values = np.rint(values)
         return _members(np.minimum(np.maximum(values, self._low), self._high), self._space)
 
+    def read(self, batch: Any) -> Array:
+        values = _columns_at(batch, self._path, self._columns) - self._centre
+        return (values / np.where(self._radius, self._radius, 1)).clip(-1, 1)
+
     def describe(self) -> dict[str, Any]:
         return _describe_control(self._path, self._space, "continuous", self._columns) | {
             "centre": self._centre[0].tolist(),
@@ -254,9 +289,24 @@ class _Choice:
         column = self._columns.start
         return [self._start + row[column] for row in actions.discrete.tolist()]
 
+    def read(self, batch: Any) -> Array:
+        return _columns_at(batch, self._path, self._columns) - self._starts
+
     def describe(self) -> dict[str, Any]:
         common = _describe_control(self._path, self._space, "discrete", self._columns)
         return common | {"starts": self._starts.tolist()}
+
+
+def _columns_at(batch: Any, path: Keys, columns: slice) -> Array:
+    values = np.asarray(reduce(getitem, path, batch))
+    return values.reshape(len(values), columns.stop - columns.start)
+
+
+def _stacked(space: Space[Any], members: list[Any]) -> Any:
+    if not isinstance(space, Dict | Tuple):
+        return np.array(members, space.dtype)
+    parts = {key: _stacked(x, [row[key] for row in members]) for key, x in _children(space).items()}
+    return parts if isinstance(space, Dict) else tuple(parts.values())
 
 
 def _describe_control(path: Keys, space: Leaf, source: str, columns: slice) -> dict[str, Any]:
@@ -287,10 +337,10 @@ def _leaves(space: Space[Any], root: str, path: Keys = ()) -> Iterator[tuple[Key
         yield path, space
 
 
-def _flatten(mask: Any) -> Array:
+def flat_mask(mask: Any) -> Array:
     """Gymnasium nests masks as it does spaces, so their parts differ in size and depth."""
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_flatten(part) for part in mask])
+        return np.concatenate([flat_mask(part) for part in mask])
     return np.ravel(mask)
 
 

@@ -53,7 +53,7 @@ def read_info(info: Any) -> Any:
                 "Return a dict as the last value of `step`, and (observation, info) from `reset`."
             )
         return {}
-    return {MASK_KEY: snapshot(info[MASK_KEY])} if info.get(MASK_KEY) is not None else info
+    return info if info.get(MASK_KEY) is None else {**info, MASK_KEY: snapshot(info[MASK_KEY])}
 
 
 def read_by_agent(name: str, values: Any) -> Any:

@@ -72,7 +72,8 @@ class Rollout:
         return value[: len(self)], value[self.next_state]
 
     def _chunk_size(self, rows_each: int = 1) -> int:
-        return max(1, min(CHUNK, CHUNK_BYTES // self.ring.layout.itemsize) // rows_each)
+        rows = min(CHUNK, self.ring.chunk_rows, CHUNK_BYTES // self.ring.layout.itemsize)
+        return max(1, rows // rows_each)
 
     def _in_order_of_time(self, size: int) -> Iterator[Array]:
         """Batches of positions in `states`, each after those whose critic memory it needs."""

@@ -35,3 +35,9 @@ def generalized_advantage(
 def standardized(advantage: Tensor) -> Tensor:
     deviation, mean = torch.std_mean(advantage, correction=0)
     return (advantage - mean) / (deviation + 1e-10)
+
+
+def explained_variance(estimate: Tensor, target: Tensor) -> float:
+    """The share of the targets' variance that the estimates account for: 1 at best."""
+    spread = float(target.var(correction=0))
+    return 1 - float((target - estimate).var(correction=0)) / spread if spread else 0.0

@@ -75,10 +75,13 @@ class Estimate(NamedTuple):
 class DuelingCritic(nn.Module):
     """Q as a sum over the parts of an action, so that branches need no product."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, signals: int, shared_size: int = 0
+    ) -> None:
+        """With `shared_size` it has no body, and reads so many features of the policy's."""
         super().__init__()
-        self.body = build_body(spec, settings, "critic")
-        features, size = self.body.size, spec.actions.continuous_size
+        self.body = None if shared_size else build_body(spec, settings, "critic")
+        features, size = self.body.size if self.body else shared_size, spec.actions.continuous_size
         self.base = dense(features, signals)
         self.choices = scaled_dense(features, signals * spec.actions.mask_size, gain=0.1)
         self.outputs = signals, spec.actions.mask_size
@@ -94,8 +97,10 @@ class DuelingCritic(nn.Module):
         inputs: Sequence[Tensor],  # [T, B, *shape] each
         memory: Tensor,  # [B, memory_size]
         samples: Tensor,  # [K, T, B, A]
+        shared: Tensor | None = None,  # [T, B, shared_size]
     ) -> Estimate:
-        features, _ = self.body(inputs, memory)
+        features = self.body(inputs, memory)[0] if self.body else shared
+        assert features is not None
         base, choices = self.base(features), self.choices(features).unflatten(-1, self.outputs)
         if self.advantage is None:
             return Estimate(base, choices, base.new_zeros(len(samples), *base.shape))

@@ -8,11 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.config.behavior import NetworkSettings, Role
+from rltrain.config.findings import suggest
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron, residual_network
+from rltrain.networks.previous_action import with_previous_action
+from rltrain.networks.user_network import UserNetwork
 from rltrain.networks.visual import visual_encoder
-from rltrain.specs import BehaviorSpec, ObservationSpec
+from rltrain.specs import BehaviorSpec, ObservationSpec, find_sensor
 
 
 class MixedPrecision:
@@ -44,17 +47,31 @@ class Encoder(nn.Module):
 
     def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()
-        width, kind = settings.widths[0], settings.vis_encode_type
-        self.lists = [n for n, spec in enumerate(specs) if len(spec.shape) == 2]
-        self.others = [n for n in range(len(specs)) if n not in self.lists]
-        self.goals = [n for n, spec in enumerate(specs) if spec.is_goal]
+        hidden = {_numbered(specs, name, "critic_only") for name in settings.critic_only}
+        own = {
+            _numbered(specs, name, x.place or "encoders"): x
+            for name, x in settings.encoders.items()
+        }
+        seen = [n for n in range(len(specs)) if n not in hidden]
+        self.lists = [n for n in seen if len(specs[n].shape) == 2 and n not in own]
+        self.others = [n for n in seen if n not in self.lists]
+        self.goals = [n for n in seen if specs[n].is_goal]
         if not set(self.goals) <= set(self.others):
             raise UsageError("An entity list cannot be a goal. Give that sensor the default type.")
-        self.sensors = nn.ModuleList(
-            visual_encoder(spec, kind, width) if len(spec.shape) == 3 else nn.Identity()
-            for spec in specs
-        )
-        sizes = [width if len(spec.shape) == 3 else spec.shape[-1] for spec in specs]
+        self.sensors, sizes = nn.ModuleList(), []
+        for n, spec in enumerate(specs):
+            if n in own and n in seen:
+                self.sensors.append(network := UserNetwork(own[n], spec.shape, spec.shape))
+                sizes.append(network.size)
+            elif len(spec.shape) == 3 and n in seen:
+                self.sensors.append(
+                    visual_encoder(spec, settings.vis_encode_type, settings.widths[0])
+                )
+                sizes.append(settings.widths[0])
+            else:
+                self.sensors.append(nn.Identity())
+                sizes.append(spec.shape[-1])
+        self.sizes = sizes  # of each sensor once it is encoded, or of one entity
         own_size, list_sizes = sum(sizes[n] for n in self.others), [sizes[n] for n in self.lists]
         self.entities = EntityEncoder(own_size, list_sizes) if self.lists else None
         self.size = own_size + (ENTITY_WIDTH if self.lists else 0)
@@ -71,6 +88,13 @@ class Encoder(nn.Module):
             lists = [encoded[n] for n in self.lists]
             joined = torch.cat([joined, self.entities(joined, lists)], -1)
         return joined, [encoded[n] for n in self.goals]
+
+
+def _numbered(specs: Sequence[ObservationSpec], name: str, place: str) -> int:
+    if (number := find_sensor(specs, name)) is None:
+        hint = suggest(name, [spec.name for spec in specs])
+        raise UsageError(f"{place}: there is no sensor {name!r}; {hint}")
+    return number
 
 
 class Body(nn.Module):
@@ -92,16 +116,22 @@ class Body(nn.Module):
         goal_size = self.encoder.goal_size if settings.goal_conditioning_type == "hyper" else 0
         # The hyper layer takes the place of the last dense layer, but not of a residual block.
         widths = settings.widths[:-1] if goal_size and not residual else settings.widths
-        self.layers = (
-            residual_network(inputs, widths, settings.activation)
-            if residual
-            else perceptron(inputs, widths, settings.activation, normalized=settings.layer_norm)
-        )
         last = widths[-1] if widths else inputs
+        self.layers: nn.Module
+        if settings.body:
+            self.layers = UserNetwork(settings.body, (inputs,), inputs)
+            last, width = self.layers.size, width if goal_size else self.layers.size
+        elif residual:
+            self.layers = residual_network(inputs, widths, settings.activation)
+        else:
+            self.layers = perceptron(
+                inputs, widths, settings.activation, normalized=settings.layer_norm
+            )
         self.hyper = HyperLayer(last, width, goal_size, settings.activation) if goal_size else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
-        self.size = self.memory_size // 2 or width
+        self.skips_lstm = bool(settings.memory and settings.memory.skip_connection)
+        self.size = self.memory_size // 2 + width * (self.lstm is None or self.skips_lstm)
 
     def forward(
         self,
@@ -115,7 +145,10 @@ class Body(nn.Module):
             if self.hyper is not None:
                 features = self.hyper(features, torch.cat(goals, -1))
         features = features.to(inputs[0].dtype).unflatten(0, inputs[0].shape[:2])
-        return (features, memory) if self.lstm is None else self.lstm(features, memory)
+        if self.lstm is None:
+            return features, memory
+        recalled, memory = self.lstm(features, memory)
+        return torch.cat([recalled, features], -1) if self.skips_lstm else recalled, memory
 
     def encode(self, inputs: Sequence[Tensor], *extra: Tensor) -> Tensor:  # [B, size]
         """For a body without memory: the features of [B, *shape] steps that are in no sequence."""
@@ -136,4 +169,5 @@ def build_body(
 
     With `residual`, each hidden layer is a residual block, which always has layer norm.
     """
-    return Body(spec.observations, settings.for_role(role), extra_size, residual)
+    settings = settings.for_role(role)
+    return Body(with_previous_action(spec, settings).observations, settings, extra_size, residual)

@@ -56,7 +56,7 @@ class ActionCritic(nn.Module):
         if late:
             self.late = perceptron(joined, [width], own.activation, normalized=own.layer_norm)
         self.head = dense(width if late else self.body.size, signals * choices)
-        self.outputs = signals, choices
+        self.outputs, self.action_size = (signals, choices), action_size
 
     def forward(self, inputs: Sequence[Tensor], memory: Tensor, action: Tensor) -> Tensor:
         """[T, B, *shape] each, [B, memory_size], [T, B, action_size] -> [T, B, S, choices]"""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense
+from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.squashed_gaussian_policy import SquashedGaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
@@ -56,7 +57,13 @@ class CategoricalCritic(nn.Module):
         recalled = settings.memory.memory_size // 2 if settings.memory else 0
         extra_size = recalled + spec.actions.continuous_size
         without_memory = attrs.evolve(settings, memory=None)
-        self.body = build_body(spec, without_memory, "critic", extra_size, residual=True)
+        self.body = build_body(
+            with_previous_action(spec, settings),
+            without_memory,
+            "critic",
+            extra_size,
+            residual=True,
+        )
         self.outputs = signals, 1 + spec.actions.mask_size, atoms
         self.head = scaled_dense(self.body.size, int(np.prod(self.outputs)), gain=0.1)
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -135,8 +136,8 @@ class LSTM(nn.Module):
         if len(x) >= FUSED_FROM and x.is_cpu and x.dtype == torch.float32:
             bias, state = self.input.bias, [each[None].contiguous() for each in (hidden, cell)]
             weights = [self.input.weight, self.recurrent.weight, bias, torch.zeros_like(bias)]
-            flags = {"dropout": 0.0, "train": False, "bidirectional": False, "batch_first": False}
-            y, hidden, cell = torch.lstm(x, state, weights, has_biases=True, num_layers=1, **flags)
+            flags: Any = dict.fromkeys(("train", "bidirectional", "batch_first"), False)
+            y, hidden, cell = torch.lstm(x, state, weights, True, 1, dropout=0.0, **flags)
             return y, torch.cat([hidden[0], cell[0]], -1)
         outputs = []
         for gates in self.input(x).unbind():

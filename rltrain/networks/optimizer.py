@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -49,12 +49,17 @@ class Optimizer(nn.Module):
             self.steps.fill_(1e9)
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("squares", torch.zeros_like(self.flat))
+        self._ramp: Iterator[float] = iter(())  # factors for the next learning rates
         self._one = torch.ones_like(self.steps)
         self._state = self.steps, self.momentum, self.squares  # a module is slow to look them up
 
     def share(self, weights: Tensor) -> None:
         """From now on, update these weights, which other processes update too, and copy them."""
         self._updated = weights
+
+    def ramp_up(self, steps: int) -> None:
+        """Raise the learning rate from zero over so many steps, while the moments settle."""
+        self._ramp = iter([step / steps for step in range(1, steps)])
 
     def show_next_loss(self, listener: Callable[[Tensor], None]) -> None:
         self._loss_listener = listener
@@ -74,7 +79,7 @@ class Optimizer(nn.Module):
         steps, momentum, squares = self._state
         tensors: Any = [self._updated], [gradient], [momentum], [squares], [], [steps]
         constants: dict[str, Any] = {
-            "lr": learning_rate,
+            "lr": learning_rate * next(self._ramp, 1.0),
             "beta1": self.betas[0],
             "beta2": self.betas[1],
             "eps": self.epsilon,

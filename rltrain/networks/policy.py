@@ -15,6 +15,12 @@ from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.preprocessing import Preprocessor
+from rltrain.networks.previous_action import (
+    encoded_action,
+    previous_action_size,
+    split_state,
+    with_previous_action,
+)
 from rltrain.specs import Array, BehaviorSpec
 
 
@@ -23,6 +29,7 @@ class ActingPolicy(Protocol):
 
     spec: BehaviorSpec
     memory_size: int
+    state_size: int  # what an agent keeps between steps: its memory, and any previous action
     noise_size: int
 
     def decider(self) -> Callable[..., list[Array]]:
@@ -58,9 +65,12 @@ class Policy(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.spec = spec
-        self.preprocess = Preprocessor(spec.observations, settings.normalize)
+        self.preprocess = Preprocessor(
+            with_previous_action(spec, settings).observations, settings.normalize
+        )
         self.body = build_body(spec, settings, "actor", residual=residual)
         self.memory_size = self.body.memory_size
+        self.state_size = self.memory_size + previous_action_size(spec.actions, settings)
         self.noise_size = spec.actions.continuous_size + spec.actions.mask_size
 
     @property
@@ -73,9 +83,14 @@ class Policy(nn.Module, ABC):
     def decide(
         self, observations: Sequence[Tensor], mask: Tensor, memory: Tensor, noise: Tensor
     ) -> tuple[Tensor, ...]:
-        """One step for a batch of agents: their next memory, then the fields of a `Choice`."""
+        """One step for a batch of agents: their next state, then the fields of a `Choice`."""
+        observations, memory = split_state(observations, memory, self.memory_size)
         features, memory = self.body([x[None] for x in self.preprocess(observations)], memory)
-        return memory, *self.choose(features[0], mask, noise)
+        choice = self.choose(features[0], mask, noise)
+        if self.state_size > self.memory_size:
+            action = encoded_action(choice.continuous, choice.discrete, self.spec.actions)
+            memory = torch.cat([memory, action], -1)
+        return memory, *choice
 
     @abstractmethod
     def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice: ...

@@ -16,12 +16,15 @@ class Normalizer(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    missed: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.register_buffer("count", torch.tensor(1))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
+        # The samples that came before a feature was added. A resumed run counts them as its own.
+        self.register_buffer("missed", torch.zeros(size, dtype=torch.int64), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.variance.sqrt()).clamp(-CLIP, CLIP)
@@ -29,12 +32,13 @@ class Normalizer(nn.Module):
     def update(self, batch: Tensor) -> None:  # [B, size]
         """Welford's update for a batch. In place, since captured functions read the buffers."""
         deviation = batch.double() - self.mean
-        count = self.count + len(batch)
+        before = self.count - self.missed
+        count = before + len(batch)
         shift = deviation.sum(0) / count
-        squares = self.variance.double() * self.count + (deviation * (deviation - shift)).sum(0)
+        squares = self.variance.double() * before + (deviation * (deviation - shift)).sum(0)
         self.variance.copy_(squares / count)
         self.mean += shift
-        self.count.copy_(count)
+        self.count += len(batch)
 
 
 class BytesToUnit(nn.Module):

@@ -10,6 +10,7 @@ from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
 from rltrain.networks.body import Encoder, MixedPrecision
 from rltrain.networks.layers import LSTM, dense, perceptron
+from rltrain.networks.previous_action import with_previous_action
 from rltrain.specs import BehaviorSpec
 
 
@@ -23,7 +24,7 @@ class TeamCritic(nn.Module):
         settings = settings.for_role("critic")
         width, last = settings.widths[0], settings.widths[-1]
         action_size = spec.actions.continuous_size + spec.actions.mask_size
-        self.encoder = Encoder(spec.observations, settings)
+        self.encoder = Encoder(with_previous_action(spec, settings).observations, settings)
         self.observer = embedding(self.encoder.size, width)
         self.doer = embedding(self.encoder.size + action_size, width)
         self.attention = SetAttention(width)

@@ -38,6 +38,8 @@ class RunFolder:
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
         self.summary = self.logs / "summary.json"
+        self.progress = self.logs / "progress.csv"
+        self.advice = self.logs / "advice.txt"
         self.timers = self.logs / "timers.json"
         self.status = self.logs / "training_status.json"
         self.backup = self.logs / "backup"
@@ -81,7 +83,7 @@ class RunFolder:
         for path in (self.manifest, self.summary, *stale):
             with writing(path):
                 retry(path.unlink, missing_ok=True)
-        for path in self.matching(f"*/{EVENT_FILES}"):
+        for path in (self.progress, self.advice, *self.matching(f"*/{EVENT_FILES}")):
             discard(path)  # TensorBoard may hold it, and then hides its points
 
     def copy_to_backup(self, paths: Iterable[Path]) -> None:

@@ -6,6 +6,8 @@ steps. The rules read its counters and its ring, and so do not depend on `summar
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from statistics import fmean, pstdev
 
 import numpy as np
@@ -28,6 +30,8 @@ ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # for a rule to draw a conclusion
 LONG_EPISODE = 5000  # steps
 HUGE = 50.0  # root mean square of one feature
 EARLY, COLLAPSED = 0.25, 0.05  # shares of max_steps, and of the policy's first randomness
+FLAT_STEPS = 100_000  # after which a long run's curve counts as flat, though it is still early
+AT_LIMIT, SATURATED = 0.98, 0.9  # the size of an action at its limit, and the share of those
 WATCHED_SECONDS, LONG_RUN_SECONDS = 60.0, 600.0
 
 
@@ -52,6 +56,7 @@ class History:
         self.first_randomness: float | None = None
         self.lengths: set[int] = set()  # of episodes, until the returns have varied
         self.has_varied = self.has_improved = False
+        self.unchanged: dict[int, Array] | None = None  # by sensor, the one value that it has shown
 
     @property
     def steps(self) -> int:
@@ -61,6 +66,13 @@ class History:
     @property
     def is_early(self) -> bool:
         return self.trainer.steps <= EARLY * self.settings.max_steps
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the reward should have risen by now, and has not. In self-play it never does."""
+        is_due = self.steps >= ENOUGH_STEPS and (not self.is_early or self.steps >= FLAT_STEPS)
+        is_stuck = len(self.first_returns) == ENOUGH_EPISODES and not self.has_improved
+        return is_due and is_stuck and self.from_scratch and not self.settings.self_play
 
     def check(self) -> list[str]:
         """Look at the behaviour again, and return the advice that has not been given before."""
@@ -81,6 +93,19 @@ class History:
             columns = self.trainer.ring.columns
             self.lengths.update(columns.age[columns.final].tolist())
             self.has_varied = not never_varies(returns, self.lengths)
+
+        if self.trainer.ring.count and self.unchanged != {}:
+            self._compare_observations()
+
+    def _compare_observations(self) -> None:
+        columns = self.trainer.ring.columns.observations[: len(self.trainer.spec.observations)]
+        numbers = range(len(columns)) if self.unchanged is None else self.unchanged
+        seen = {n: values for n in numbers if (values := self.newest(columns[n])).size}
+        if seen:
+            first = self.unchanged or {n: values[0].copy() for n, values in seen.items()}
+            self.unchanged = {
+                n: first[n] for n, values in seen.items() if (values == first[n]).all()
+            }
 
     def newest(self, column: Array) -> Array:
         """The column's values in the newest rows that hold a decision."""
@@ -150,6 +175,32 @@ def huge_observations(history: History) -> str | None:
     return None
 
 
+def observation_never_changes(history: History) -> str | None:
+    if not (history.unchanged and history.is_flat):
+        return None
+    names = ", ".join(repr(history.trainer.spec.observations[n].name) for n in history.unchanged)
+    return (
+        f"the reward has not risen, and the observation {names} has never changed, so the policy "
+        "cannot tell states apart by it; check that the environment writes it at each step (in "
+        "Unity, CollectObservations or the sensor's component)"
+    )
+
+
+def actions_saturate(history: History) -> str | None:
+    actions = np.abs(history.newest(history.trainer.ring.columns.continuous))
+    if not (
+        actions.size and history.is_flat and (share := (actions > AT_LIMIT).mean()) > SATURATED
+    ):
+        return None
+    also = (
+        "" if history.settings.network_settings.normalize else "set network_settings.normalize or "
+    )
+    return (
+        f"the reward has not risen, and {share:.0%} of the continuous actions are at their limits, "
+        f"where they no longer explore; {also}lower hyperparameters.learning_rate"
+    )
+
+
 def entropy_collapsed(history: History) -> str | None:
     """Warn if the policy has stopped exploring early, unless its reward has risen."""
     first, now = history.first_randomness, history.randomness()
@@ -185,6 +236,8 @@ RULES: tuple[Callable[[History], str | None], ...] = (
     no_episode_ends,
     reward_never_varies,
     huge_observations,
+    observation_never_changes,
+    actions_saturate,
     entropy_collapsed,
     group_rewards_ignored,
 )
@@ -213,8 +266,9 @@ def waits_while_cores_idle(history: History, seconds: Mapping[str, float]) -> st
 class Advisor:
     """Checks each learning behaviour against the rules now and then, and logs their advice."""
 
-    def __init__(self, settings: RunSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: RunSettings, file: Path | None = None) -> None:
+        """`file` keeps the advice for the report, over all launches of the run."""
+        self.settings, self._file = settings, file
         self._histories: dict[Trainer, History] = {}
         self._told_of_waiting = False
 
@@ -229,7 +283,16 @@ class Advisor:
 
     def _examine(self, history: History, seconds: Mapping[str, float]) -> None:
         for advice in history.check():
-            logger.warning("Advice for %s: %s.", history.trainer.name, advice)
+            self._give(f"Advice for {history.trainer.name}: {advice}.")
         if not self._told_of_waiting and (sentence := waits_while_cores_idle(history, seconds)):
             self._told_of_waiting = True
-            logger.warning("Advice: %s.", sentence)
+            self._give(f"Advice: {sentence}.")
+
+    def _give(self, advice: str) -> None:
+        logger.warning("%s", advice)
+        if self._file:
+            with (
+                suppress(OSError),
+                self._file.open("a", encoding="utf-8", errors="replace") as file,
+            ):
+                print(advice, file=file)

@@ -18,7 +18,13 @@ from rltrain.outputs.files import best_effort, write_bytes
 from rltrain.outputs.loss_graph import loss_graph
 from rltrain.specs import BehaviorSpec
 from rltrain.training.behaviors import entry_for, find_entry
-from rltrain.training.checkpointing.restoring import find_start, in_saved_order, restore
+from rltrain.training.checkpointing.carrying import learn_from_model, with_memory_as_saved
+from rltrain.training.checkpointing.restoring import (
+    find_start,
+    in_saved_order,
+    restore,
+    starts_from_model,
+)
 from rltrain.training.hardware import choose_device
 from rltrain.training.league import League
 from rltrain.training.trainers.base import RunContext, Trainer
@@ -37,6 +43,9 @@ def build_trainer(
     folder = store.folder.of(name)  # refuses a name that is no folder's, before --force deletes
     start = find_start(name, settings, mode, store)
     settings, spec = in_saved_order(settings, start), run.specs[behavior]
+    resuming = mode.resume and name in store.behaviors
+    if start:
+        settings = with_memory_as_saved(settings, start.checkpoint, resuming=resuming)
     seen = _with_seen_sensors(behavior, settings, run)
     device = choose_device(run.settings.torch_settings, seen, settings)
     algorithm = build_algorithm(name, spec, settings, env.seed, device)
@@ -47,6 +56,8 @@ def build_trainer(
     league.add(trainer)
     if start:
         restore(trainer, start, run.settings, store)
+    elif starts_from_model(settings):
+        learn_from_model(trainer, Path(str(settings.init_path)))
     if mode.inference:
         trainer.stop_learning()
     else:

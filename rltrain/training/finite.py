@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rltrain.errors import RunError
-from rltrain.specs import Array, BehaviorSpec, Steps
+from rltrain.specs import Array, BehaviorSpec, Steps, copy_of
 
 
 class Diverged(RunError):
@@ -38,9 +38,16 @@ def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> N
             if array.itemsize > 1 and not is_finite(array):  # bytes always are
                 sensors = (f"observation {sensor.name!r}" for sensor in spec.observations)
                 source = ("reward", "group reward", *sensors)[place]
+                row, *index = np.argwhere(~np.isfinite(array))[0].tolist()
+                agent, where = (
+                    batch.agent[row],
+                    f" at index {', '.join(map(str, index))}" * bool(index),
+                )
                 raise RunError(
                     f"The environment sent NaN or infinity in the {source} of {behavior!r}, at "
-                    f"step {step}. Look there for a division by zero, or physics that blew up."
+                    f"step {step}: {array[(row, *index)]}{where}, for agent "
+                    f"{agent.astype(np.int32)} of copy {copy_of(agent)}. Look there for a division "
+                    "by zero, or physics that blew up."
                 )
 
 

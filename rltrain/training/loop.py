@@ -74,8 +74,8 @@ class TrainingLoop:
     def _evaluate(self, trainer: Trainer) -> None:
         """Evaluate the behaviour if that is due, and finish it if it meets a condition to stop."""
         limit = self.stop_conditions.limit_reached(trainer)
-        score = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
-        if reason := self.stop_conditions.goal_reached(trainer, score) or limit:
+        scores = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
+        if reason := self.stop_conditions.goal_reached(trainer, scores) or limit:
             self._finish(trainer, reason)
 
     def _finish(self, trainer: Trainer, reason: str) -> None:

@@ -1,7 +1,8 @@
 """Reporting how a run goes: to the console, to TensorBoard, and in its final summary."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from rltrain.outputs.console import Console
 from rltrain.outputs.curves import TensorBoardWriter
 from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.progress import ProgressFile
+from rltrain.training.callbacks import Callbacks
 from rltrain.training.curriculum import Curriculum
-from rltrain.training.timer import Interval
+from rltrain.training.timer import Interval, RunTimer
 from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
@@ -31,11 +34,15 @@ class Reporter:
         folder: RunFolder,
         console: Console,
         curriculum: Curriculum,
+        timer: RunTimer,
+        callbacks: Callbacks,
         *,
         read_only: bool,  # the folder holds an earlier run, which must stay as it is
     ) -> None:
         self._settings, self._folder, self._console = settings, folder, console
         self._curriculum, self._read_only = curriculum, read_only
+        self._timer, self._callbacks = timer, callbacks
+        self._progress = None if read_only else ProgressFile(folder.progress)
         self._writers: dict[Trainer, TensorBoardWriter] = {}
         self._intervals: dict[Trainer, Interval] = {}
         self._first_steps: dict[Trainer, int] = {}  # of this launch
@@ -47,6 +54,8 @@ class Reporter:
             mode = attrs.evolve(self._settings.checkpoint_settings, resume=False, force=False)
             text = dump_yaml(attrs.evolve(self._settings, checkpoint_settings=mode))
             write_bytes(self._folder.configuration, text.encode())
+        if self._progress:
+            self._progress.forget_after({each.name: each.steps for each in trainers})
         for trainer in trainers:
             self._first_steps[trainer] = trainer.steps
             self._intervals[trainer] = Interval(trainer.settings.summary_freq, trainer.steps)
@@ -66,12 +75,24 @@ class Reporter:
 
     def report_evaluation(self, trainer: Trainer, scores: Mapping[str, float], best: float) -> None:
         scalars = {f"Evaluation/{name}": value for name, value in scores.items()}
-        self._writers[trainer].write(trainer.steps, scalars, {})
+        self._write(trainer, trainer.steps, scalars, {})
         shown = ", ".join(f"{name.lower()} {value:.3f}" for name, value in scores.items())
         logger.info(
             "%s. Evaluation at step %d: %s. The best is %.3f.",
             *(trainer.name, trainer.steps, shown, best),
         )
+        self._callbacks.tell("on_evaluation", trainer.name, trainer.steps, dict(scores))
+
+    def _write(
+        self,
+        trainer: Trainer,
+        step: int,
+        scalars: Mapping[str, float],
+        histograms: Mapping[str, Sequence[float]],
+    ) -> None:
+        self._writers[trainer].write(step, scalars, histograms)
+        if self._progress:
+            self._progress.write(trainer.name, step, self._timer.seconds, scalars)
 
     def _summarize(self, trainer: Trainer, step: int) -> None:
         statistics = trainer.statistics
@@ -79,11 +100,12 @@ class Reporter:
             statistics.add(f"Environment/Lesson Number/{name}", [number], "latest")
         if trainer.elo is not None:
             statistics.add("Self-play/ELO", [trainer.elo], "latest")
-        self._writers[trainer].write(step, statistics.scalars(), statistics.histograms)
+        self._write(trainer, step, scalars := statistics.scalars(), statistics.histograms)
         inference = self._settings.checkpoint_settings.inference
         training = not inference and step <= trainer.settings.max_steps
         self._console.summarize(trainer.name, step, statistics, training)
         statistics.clear()
+        self._callbacks.tell("on_summary", trainer.name, step, scalars)
 
     def conclude(
         self, reason: str, seconds: float, models: Mapping[Trainer, Path | None]
@@ -115,4 +137,5 @@ class Reporter:
         if behaviors and not self._read_only:
             with best_effort():
                 write_watched_json(self._folder.summary, formats.SUMMARY.stamped(summary))
+        self._callbacks.tell("on_end", deepcopy(summary))
         return summary

@@ -47,10 +47,10 @@ class ExperienceSource(ABC):
         """Change these environment parameters, and leave the others."""
 
     def _add_statistics(self, statistic: Statistic) -> None:
-        """What an environment reports belongs to no one behaviour, so each gets it."""
-        tag, value, aggregation = statistic
-        for trainer in self.trainers.values():
-            trainer.statistics.add(tag, (value,), aggregation)
+        """A statistic that names no behaviour goes to each."""
+        for behavior, trainer in self.trainers.items():
+            if statistic.behavior in (None, behavior):
+                trainer.score.add_statistic(statistic)
 
 
 class EnvironmentSource(ExperienceSource):

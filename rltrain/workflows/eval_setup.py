@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import chdir, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,8 @@ from rltrain import formats
 from rltrain.config.environment_kinds import kind_of, named_module
 from rltrain.config.findings import Findings
 from rltrain.config.loading import load_settings, read_settings, to_plain, with_seeds
-from rltrain.config.settings import RunSettings
+from rltrain.config.references import Reference, require_consent
+from rltrain.config.settings import TASK_SETTINGS, RunSettings
 from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
@@ -43,7 +44,7 @@ logger = logging.getLogger(__name__)
 # The env_settings that are taken from a model: always; only for the environment that it was
 # trained in; and only from a run's folder, since they reach a program that the user starts.
 ANY_ENVIRONMENT = ("max_episode_steps", "float_image_order")
-SAME_ENVIRONMENT = ("env", "env_kwargs", "agents", "num_envs", "num_workers")
+SAME_ENVIRONMENT = (*TASK_SETTINGS, "num_envs", "num_workers")
 UNITY_BUILD = ("env_args", "num_areas", "timeout_wait")
 
 
@@ -54,18 +55,24 @@ class SavedModel(NamedTuple):
     spec: BehaviorSpec | None  # ML-Agents' files record none
     origin: Mapping[str, Any]  # the part of a config that says where it was trained
     policy_for: Callable[[BehaviorSpec], ActingPolicy]
+    networks: Sequence[Reference] = ()  # the user's own, which building the policy imports
 
 
 @contextmanager
 def open_evaluation(
-    model: Path, overrides: Mapping[str, Any], episodes: int, *, rendering: bool = False
+    model: Path,
+    overrides: Mapping[str, Any],
+    episodes: int,
+    *,
+    rendering: bool = False,
+    imports: Collection[str] = (),
 ) -> Iterator[tuple[EpisodeRunner, Mapping[str, str]]]:
     """Open the model's environment, and yield a runner for it and a map of names.
 
     The map gives each playing behaviour's saved name, by the environment's name for it.
     """
-    run, saved = _read_models(long_path(model))
-    settings = _settings(model, run, next(iter(saved.values())), overrides, episodes)
+    run, saved = read_models(model, imports)
+    settings = settings_for(model, run, next(iter(saved.values())), overrides, episodes, imports)
     names: dict[str, str] = {}
     opening = _open_rendering if rendering else open_environment
     with (
@@ -83,19 +90,31 @@ def open_evaluation(
             raise RunError("The environment was closed before the episodes had ended.") from error
 
 
-def _read_models(path: Path) -> tuple[RunFolder | None, dict[str, SavedModel]]:
-    """The run's folder that the path is or lies in, if any, and its models by behaviour."""
-    folder = RunFolder(path)
+def read_models(
+    path: Path, imports: Collection[str]
+) -> tuple[RunFolder | None, dict[str, SavedModel]]:
+    """The run's folder that the path is or lies in, if any, and its models by behaviour.
+
+    A file that lies in no run may need only the modules in `imports`.
+    """
+    folder = RunFolder(path := long_path(path))
     if names := behaviors_in(folder, manifest := read_manifest(folder)):
         found = {name: current_checkpoint(folder, name, manifest) for name in names}
         return folder, {name: _from_checkpoint(each) for name, each in found.items()}
-    parents = Path(os.path.normpath(path.absolute())).parents[:4]  # as deep as the backup lies
-    run = next(filter(_is_run, map(RunFolder, parents)), None)
+    run = run_around(path)
     if path.suffix.lower() == ".onnx":
         model = _from_onnx(path, run)
     else:
         model = _from_checkpoint(find_checkpoint(path))
+    require_consent(path, () if run else model.networks, imports)
     return run, {model.name: model}
+
+
+def run_around(path: Path) -> RunFolder | None:
+    """The run's folder that the path is or lies in."""
+    path = Path(os.path.normpath(path.absolute()))
+    folders = [path, *path.parents[:4]]  # as deep as the backup lies
+    return next(filter(_is_run, map(RunFolder, folders)), None)
 
 
 def _is_run(folder: RunFolder) -> bool:
@@ -108,10 +127,10 @@ def _from_checkpoint(found: FoundCheckpoint) -> SavedModel:
     if not isinstance(checkpoint, Checkpoint):
         return SavedModel(checkpoint.behavior, None, {}, policy_for)
     env, evaluation = checkpoint.env_settings, checkpoint.settings.evaluation
-    if evaluation and evaluation.env_kwargs is not None:
-        env = attrs.evolve(env, env_kwargs=evaluation.env_kwargs)
+    env = attrs.evolve(env, **(evaluation.env_changes if evaluation else {}))
     origin = {"env_settings": env, "environment_parameters": checkpoint.parameters}
-    return SavedModel(checkpoint.behavior, checkpoint.spec, to_plain(origin), policy_for)
+    networks = checkpoint.settings.own_networks
+    return SavedModel(checkpoint.behavior, checkpoint.spec, to_plain(origin), policy_for, networks)
 
 
 def _from_onnx(path: Path, run: RunFolder | None) -> SavedModel:
@@ -158,23 +177,26 @@ def _origin_of_run(run: RunFolder) -> dict[str, Any]:
     )
 
 
-def _settings(
+def settings_for(
     path: Path,
     run: RunFolder | None,
     model: SavedModel,
     overrides: Mapping[str, Any],
     episodes: int,
+    imports: Collection[str],
 ) -> RunSettings:
+    """The settings with which a saved model plays: its own, as far as they are safe to follow."""
     origin = {**(_origin_of_run(run) if run else {}), **model.origin}
     trained = origin.get("env_settings", {})
     env = trained.get("env")
-    asked = load_settings({"default_settings": {}}, overrides=overrides).env_settings.env
+    typed = load_settings({"default_settings": {}}, overrides=overrides).env_settings
+    asked = typed.env
     if asked is None and env and kind_of(str(env)).is_program:
         raise UsageError(
             "A saved model does not get to choose a program to start. Name the Unity build with "
             f"--env. It was trained in {env}."
         )
-    if asked is None and not run and (module := named_module(env)):
+    if asked is None and not run and (module := named_module(env)) and module not in imports:
         raise UsageError(
             f"{path} was trained in {env}, which imports the module {module}. A model file does "
             f"not get to choose code to run. If you trust that module, add --env {env}"
@@ -187,6 +209,8 @@ def _settings(
     env_settings = {key: trained[key] for key in kept if key in trained}
     source = {**origin, "env_settings": env_settings, "default_settings": {}}
     settings = with_seeds(load_settings(source, overrides=overrides))
+    named = [*imports, *filter(None, (each.module for each in typed.wrappers))]
+    require_consent(path, () if run else settings.env_settings.wrappers, named)
     scoring = for_scoring(settings.env_settings, episodes)
     # A few episodes would not repay starting workers that nobody asked for.
     return settings.with_env(num_envs=scoring.num_envs, num_workers=scoring.num_workers or 0)

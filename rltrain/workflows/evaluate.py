@@ -1,19 +1,21 @@
 """Scoring a saved policy, without changing it."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from statistics import fmean, pstdev
 from typing import Any
 
 from rltrain.environments.interface import Environment
 from rltrain.errors import RunError
 from rltrain.outputs.video import check_video_path, writing_video
 from rltrain.processes.interrupts import stop_requests
+from rltrain.training.evaluation.episodes import DEVIATION, MEAN, SUCCESS_RATE
 from rltrain.workflows.eval_setup import open_evaluation
 
 logger = logging.getLogger(__name__)
+
+KEYS = {MEAN: "mean_reward", DEVIATION: "std_reward", SUCCESS_RATE: "success_rate"}
 
 
 def evaluate(
@@ -23,31 +25,34 @@ def evaluate(
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     video: str | Path | None = None,
+    imports: Collection[str] = (),
 ) -> dict[str, dict[str, float]]:
     """Play the best actions, and return each behaviour's episodes, mean_reward and std_reward.
 
+    If episodes tell of `is_success`, there is a success_rate too.
+
     `model` is a run's folder, a `.pt` or an `.onnx`. It plays where it was trained, unless
     `overrides` (dotted paths, as for `--set`) say otherwise. `video` names a GIF or an MP4 to
-    write of the first copy of the environment.
+    write of the first copy of the environment. `imports` are the modules that a lone file may use.
     """
     overrides = {"env_settings.seed": seed, **(overrides or {})}
     if video is not None:
         check_video_path(Path(video))
         video = Path(video).absolute()  # an environment may change the working directory
+    opening = open_evaluation(
+        Path(model), overrides, episodes, rendering=bool(video), imports=imports
+    )
     with (
         stop_requests() as stop,
-        open_evaluation(Path(model), overrides, episodes, rendering=bool(video)) as (runner, names),
+        opening as (runner, names),
         _filming(runner.environment, Path(video)) if video else nullcontext(lambda: None) as film,
     ):
         played = runner.play(episodes, None, stop.is_set, lambda news, answers: film())
         if played is None:
             raise RunError("The evaluation was interrupted before its episodes had ended.")
     return {
-        names[behavior]: {
-            "episodes": len(returns),
-            "mean_reward": fmean(returns),
-            "std_reward": pstdev(returns),
-        }
+        names[behavior]: {"episodes": len(returns)}
+        | {KEYS[name]: score for name, score in runner.scores(behavior).items()}
         for behavior, returns in played.items()
     }
 

@@ -44,6 +44,9 @@ def choose_copies(
         return None
     if kind.is_program:
         return Line(min(usable_cores(), AGENTS), "copies of the build; about one for each core")
+    metadata = next(iter(surveys.values())).spec.metadata
+    if kind.has_spaces and ("gymnasium" not in metadata or metadata.get("is_vector")):
+        return None  # it holds its own copies
     crowd = min(each.crowd for each in surveys.values())
     return Line(math.ceil(AGENTS / crowd), "copies that play at once")
 

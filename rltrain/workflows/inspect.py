@@ -13,8 +13,8 @@ from rltrain.environments.unity.demo_reading import read_demo
 from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import form_in_graph
+from rltrain.networks.export.inputs import METADATA_KEY
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
-from rltrain.training.checkpointing.exporting import METADATA_KEY
 
 Description = dict[str, Any]
 

@@ -10,6 +10,7 @@ from attrs import Factory, frozen
 
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.references import require_consent
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH
 from rltrain.networks.policy import Policy
@@ -42,13 +43,20 @@ class SensorHints:
     goals: Collection[int] = ()
 
 
-def load_model(path: Path, behavior: str | None = None, hints: SensorHints | None = None) -> Model:
+def load_model(
+    path: Path,
+    behavior: str | None = None,
+    hints: SensorHints | None = None,
+    imports: Collection[str] | None = (),  # the modules that it may need. None allows any.
+) -> Model:
     saved, path, _ = find_checkpoint(path, behavior)
     checkpoint = saved
     if isinstance(checkpoint, MLAgentsCheckpoint):
         checkpoint = _converted(checkpoint, _deduce_spec(checkpoint, hints or SensorHints()))
     elif hints and hints != SensorHints():
         raise UsageError(f"{path} records its sensors itself. Leave out --shape and --goal.")
+    if imports is not None:
+        require_consent(path, checkpoint.settings.own_networks, imports)
     fix = "The file is damaged" if saved is checkpoint else "Check --shape and --goal"
     return Model(checkpoint, _policy(checkpoint, path, fix))
 

@@ -1,7 +1,7 @@
 """Recording a saved policy's play as a demonstration."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -92,16 +92,15 @@ def record(
     episodes: int = 10,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
+    imports: Collection[str] = (),
 ) -> None:
     """Play as `evaluate` does, and write one behaviour's episodes to a `.demo` file."""
     overrides = {"env_settings.seed": seed, **(overrides or {})}
-    recorders: dict[
-        str, EpisodeRecorder
-    ] = {}  # of the one behaviour, by the environment's name for it
+    recorders: dict[str, EpisodeRecorder] = {}  # of one behaviour, by the environment's name
     with (
         replacing(Path(output)) as file,  # first, so that a bad place shows before any play
         stop_requests() as stop,
-        open_evaluation(Path(model), overrides, episodes) as (runner, names),
+        open_evaluation(Path(model), overrides, episodes, imports=imports) as (runner, names),
     ):
 
         def watch(news: News, answers: Sequence[Actions]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from rltrain.config.loading import with_seeds
+from rltrain.config.loading import to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
@@ -21,6 +21,7 @@ from rltrain.processes.interrupts import stop_requests
 from rltrain.seeds import shifted
 from rltrain.training.advice import Advisor
 from rltrain.training.build import build_trainer
+from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.distributed.launch import open_source
@@ -44,6 +45,7 @@ def train(
     *,
     make_environment: Callable[[], Environment] | None = None,
     on_evaluation: EvaluationCallback | None = None,
+    callbacks: Sequence[object] = (),
 ) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
     mode = settings.checkpoint_settings
@@ -61,6 +63,8 @@ def train(
         # Inference saves no weights, so it must leave a trained run as it finds it.
         read_only = mode.inference and folder.has_results()
 
+        told = Callbacks(settings.callbacks, callbacks, stop)
+
         # A resumed run must not meet the episodes of its beginning again.
         steps = sum(records[-1].steps for records in saved.checkpoints.values())
         reseeded = attrs.evolve(settings, env_settings=shifted(settings.env_settings, steps))
@@ -73,9 +77,11 @@ def train(
 
         curriculum = Curriculum(settings.environment_parameters, saved.lessons)
         league = League(saved.learning_team)
-        checkpointer = Checkpointer(settings, store, timer, curriculum, league, read_only=read_only)
+        checkpointer = Checkpointer(
+            settings, store, timer, curriculum, league, told, read_only=read_only
+        )
         console = stack.enter_context(Console())
-        reporter = Reporter(settings, folder, console, curriculum, read_only=read_only)
+        reporter = Reporter(settings, folder, console, curriculum, timer, told, read_only=read_only)
         evaluator = Evaluator(settings, curriculum, checkpointer, reporter, stop, make_environment)
 
         def make_trainer(behavior: str) -> Trainer:
@@ -92,11 +98,12 @@ def train(
             stop_conditions=StopConditions(curriculum, on_evaluation),
             checkpointer=checkpointer,
             reporter=reporter,
-            advisor=Advisor(settings),
+            advisor=Advisor(settings, None if read_only else folder.advice),
             memory_check=MemoryCheck(source.local_workers),
             timer=timer,
         )
         trainers = source.trainers.values()
+        told.tell("on_start", to_plain(settings), folder.path)
         try:
             reason = "interrupted"
             with suppress(EnvironmentClosed, KeyboardInterrupt):

@@ -15,7 +15,8 @@ from rltrain.algorithms.acer import ScoredAction, kl_divergence, policy_objectiv
 from rltrain.capture.captured import PLAIN_CALLS, open_session
 from rltrain.experience.replay import follow
 from rltrain.maths.distributions import Distribution, one_hot
-from rltrain.networks.export.model import export_policy, model_inputs
+from rltrain.networks.export.inputs import model_inputs
+from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.training.trainers.acer import ACERTrainer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, fix, learner, tensors

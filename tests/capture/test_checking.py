@@ -232,10 +232,10 @@ def test_mixed_precision_raises_no_false_alarm(log, monkeypatch, tmp_path):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
-            patch.setattr(MixedPrecision, "least_on_a_cpu", 0)
             return function(*arguments)
 
     stand_in_for_cuda(monkeypatch)
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
     surround_captured(monkeypatch, mixed)
     monkeypatch.setattr(module, "PLAIN_CALLS", 1)
     monkeypatch.setattr(ScheduledReplay, "check_is_due", lambda _: True)

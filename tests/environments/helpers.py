@@ -33,8 +33,8 @@ def statistics(environment, player, polls):
     environment.reset()
     for _ in range(polls):
         news = environment.poll()
-        for tag, value, _ in news.statistics:
-            values[tag].append(value)
+        for each in news.statistics:
+            values[each.tag].append(each.value)
         environment.send([player(steps.decisions) for steps in news.steps])
     return {tag: np.mean(each) for tag, each in values.items()}
 

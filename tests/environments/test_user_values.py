@@ -14,8 +14,9 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
+from rltrain.config import importing
 from rltrain.config.settings import EnvSettings, RunSettings
-from rltrain.environments import misreadings, user_code
+from rltrain.environments import misreadings
 from rltrain.environments.manager import named_module, open_environment
 from rltrain.errors import RunError
 from tests.environments.helpers import choosing, play
@@ -178,7 +179,7 @@ def test_the_module_that_a_name_would_import(env, module):
 
 def test_the_log_names_an_imported_module_once(caplog):
     caplog.set_level(logging.INFO, "rltrain")
-    user_code.announce_import.cache_clear()
+    importing.announce_import.cache_clear()
     for workers in (1, 0):
         env = "gym:tests.training.levels:Levels-v0"
         chosen = EnvSettings(env=env, num_workers=workers, seed=1)

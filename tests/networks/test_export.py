@@ -11,7 +11,8 @@ from rltrain.config.loading import behavior_from_plain
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import RunError
 from rltrain.networks.export.checking import check_model
-from rltrain.networks.export.model import export_policy, model_inputs
+from rltrain.networks.export.inputs import model_inputs
+from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec

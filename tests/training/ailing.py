@@ -10,7 +10,9 @@ class Ailing(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, length=5, scale=1, pay="match"):
+    def __init__(self, length=5, scale=1, pay="match", continuous=False):
+        if continuous:
+            self.action_space = gymnasium.spaces.Box(-1, 1, (1,))
         self.length, self.scale, self.pay = length, scale, pay
 
     def reset(self, *, seed=None, options=None):
@@ -25,7 +27,7 @@ class Ailing(gymnasium.Env):
     def step(self, action):
         self.age += 1
         over = self.age == self.length
-        reward = float(action == self.cue)
+        reward = float((np.sum(action) > 0) == self.cue)
         if self.pay == "nothing":
             reward = 0
         elif self.pay == "luck":

@@ -1,10 +1,15 @@
 """Each piece of advice has a task that draws it, once, and a near miss that draws none."""
 
+import numpy as np
 import psutil
 import pytest
 
 from rltrain.config.settings import EnvSettings
+from rltrain.errors import RunError
+from rltrain.specs import Decisions, Endings, Steps, identify
 from rltrain.training import advice
+from rltrain.training.finite import check_steps
+from tests.support import spec_of
 from tests.workflows.runs import Run
 
 AILING = "gym:tests.training.ailing:Ailing-v0"
@@ -71,6 +76,28 @@ def test_a_reward_that_never_varies(advised):
 
 def test_one_reward_at_varying_times_is_something_to_learn_from(advised):
     assert advised({"pay": "arrival", "length": None}) == []
+
+
+def test_an_observation_that_never_changes_is_named_only_if_the_curve_is_flat(advised, tmp_path):
+    [said] = advised({"scale": 0})
+    assert "'observation' has never changed" in said
+    assert (tmp_path / "run" / "run_logs" / "advice.txt").read_text("utf-8") == said + "\n"
+    assert advised({"pay": "luck"}, force=True) == []
+
+
+def test_actions_that_stay_at_their_limits(advised):
+    task = {"continuous": True, "pay": "luck"}
+    [said] = advised(task, hyperparameters=PPO | {"initial_std": 100})
+    assert "of the continuous actions are at their limits" in said
+    assert advised(task, force=True) == []
+
+
+def test_a_nan_is_placed_by_agent_sensor_and_index():
+    spec, values = spec_of(), np.float32([[0, 0, 0], [0, 0, -np.inf]])
+    decisions = Decisions.of(spec, identify([0, 2], [4, -5]), [values], [0, 0])
+    place = "observation 'vector' of 'A', at step 9: -inf at index 2, for agent -5 of copy 2"
+    with pytest.raises(RunError, match=place):
+        check_steps(Steps("A", 0, Endings.empty(spec), decisions), spec, "A", 9)
 
 
 def test_huge_observations(advised):

@@ -135,12 +135,12 @@ def autocast_on_the_cpu(monkeypatch):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
-            patch.setattr(MixedPrecision, "least_on_a_cpu", 0)
             result = types.call(function, *arguments)
         results.update(each.dtype for each in tensors_in(result) if each.is_floating_point())
         return result
 
     types, results = Types(), set()
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
     surround_captured(monkeypatch, mixed)
     monkeypatch.setattr("rltrain.training.checkpointing.exporting.check_model", lambda *_: None)
     return types, results

@@ -87,14 +87,12 @@ def test_a_reward_models_activation_may_not_change_on_resume(tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"sensors": "ba"}, {"sensors": "bc"}, {"actions": "yx"}])
-def test_sensors_or_actions_that_changed_places_are_refused_everywhere(tmp_path, change):
+def test_sensors_or_actions_that_changed_places_are_refused_to_resume_and_play(tmp_path, change):
     run, changed = Run(tmp_path, env="gym:Parts-v0"), {"env_settings.env_kwargs": change}
     run.train(max_steps=0)
     refused = pytest.raises(UsageError, match=f"the {next(iter(change))} were in the order")
     with refused:
         run.train(changed, resume=True)
-    with refused:
-        Run(tmp_path, "new", "gym:Parts-v0").train(changed, initialize_from="run")
     for model in (run.path, run.path / "A.onnx"):
         with refused:
             evaluate(model, overrides=changed)

@@ -182,13 +182,17 @@ def test_a_resume_goes_on_from_its_own_weights_and_not_from_init_path(trained, o
 
 @pytest.mark.parametrize(
     ("change", "named"),
-    [(SHARED, "shared_critic"), ({"env_settings.env": "builtin:simple"}, "policy.mean")],
+    [
+        (SHARED, "shared_critic"),
+        ({"env_settings.env": "builtin:simple"}, "1 continuous action. Dropped"),
+    ],
 )
 def test_the_policy_keeps_the_weights_that_still_fit(trained, tmp_path, caplog, change, named):
     caplog.set_level(logging.INFO, "rltrain")
     new = Run(tmp_path, "new", PROBE)
     new.train(change, initialize_from="run", max_steps=0)
-    assert new.weights(prefix="policy.body") == trained.weights(prefix="policy.body")
+    last = "policy.body.layers.2"  # the first layer has other inputs in another scene
+    assert new.weights(prefix=last) == trained.weights(prefix=last) != []
     assert named in caplog.text
 
 

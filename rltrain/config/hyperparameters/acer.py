@@ -14,6 +14,7 @@ from rltrain.config.hyperparameters.common import (
     Schedule,
     UpdateCount,
     check_schedule,
+    unshareable,
 )
 from rltrain.config.hyperparameters.replay import ReplaySettings
 
@@ -49,12 +50,14 @@ class ACERSettings(Hyperparameters):
     )
     tau: float = setting(0.01, "How far that average moves in an update.", minimum=0, maximum=1)
     use_q_opc: bool = setting(False, "The actor's returns ignore importance weights.")
+    shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
     @property
     def saves_replay(self) -> bool:
         return self.save_replay_buffer
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+        yield from unshareable(behavior) if self.shared_critic else ()
         if not (self.on_policy or self.replay_ratio):
             cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"
             yield Conflict("hyperparameters.on_policy", cause)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
-from attrs import Factory, frozen
+from attrs import Factory, astuple, frozen
 
 from rltrain.config.fields import setting
 
@@ -111,3 +111,13 @@ class Hyperparameters:
 def like_learning_rate(settings: Hyperparameters) -> Schedule:
     # A list holds absolute values, which would mean nothing to another quantity.
     return "constant" if settings.learning_rate_schedule == "constant" else "linear"
+
+
+def unshareable(behavior: "BehaviorSettings") -> Iterator[Conflict]:
+    """The settings that `shared_critic` cannot work with."""
+    network = behavior.network_settings
+    cause = "a critic that shares the actor's body has none of its own; drop shared_critic"
+    if any(each is not None for each in astuple(network.critic_settings)):
+        yield Conflict("network_settings.critic_settings", cause)
+    if network.critic_only:
+        yield Conflict("network_settings.critic_only", cause)

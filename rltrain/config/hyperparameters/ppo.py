@@ -5,7 +5,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from attrs import astuple, frozen
+from attrs import frozen
 
 from rltrain.config.fields import derived, setting
 from rltrain.config.hyperparameters.common import (
@@ -14,6 +14,7 @@ from rltrain.config.hyperparameters.common import (
     Schedule,
     check_schedule,
     like_learning_rate,
+    unshareable,
 )
 
 if TYPE_CHECKING:
@@ -70,10 +71,7 @@ class PPOSettings(OnPolicySettings):
     shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
-        own = astuple(behavior.network_settings.critic_settings)
-        if self.shared_critic and any(each is not None for each in own):
-            cause = "a critic that shares the actor's body has none of its own; drop shared_critic"
-            yield Conflict("network_settings.critic_settings", cause)
+        yield from unshareable(behavior) if self.shared_critic else ()
 
 
 @frozen(kw_only=True)

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
 import numpy as np
 
+from rltrain.config.importing import FAILURES, failure
 from rltrain.config.parameters import Sampler
-from rltrain.config.settings import AgentSettings
+from rltrain.config.settings import AgentSettings, EnvSettings
 from rltrain.environments.camera import Camera
+from rltrain.environments.infos import info_statistics
 from rltrain.environments.interface import News
 from rltrain.environments.lockstep import AgentReport, Kind, Lockstep, Row
 from rltrain.environments.parameter_draws import ParameterDraws
@@ -22,36 +25,43 @@ from rltrain.environments.pettingzoo.games import (
     TurnBasedGame,
 )
 from rltrain.environments.pettingzoo.roles import assign_roles
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces import USUAL, Spaces
 from rltrain.environments.step_results import UnreadableResult
-from rltrain.environments.user_code import FAILURES, close_all, failure
+from rltrain.environments.user_code import close_all
+from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError, UsageError
 from rltrain.seeds import derive_seed
-from rltrain.specs import Actions, Array
+from rltrain.specs import Actions, Array, Statistic, identify
 
 
 class PettingZooEnvironment(Lockstep):
     """Plays one game in each copy, and groups its agents into behaviours, teams and groups.
 
-    `copies` are the numbers that these copies have in the whole run.
+    `copies` are the numbers that these copies have in the whole run. Each is what `make` gives,
+    and by default the environment of the module `name`.
     """
 
     def __init__(
         self,
-        module: str,
+        name: str,
         keywords: Mapping[str, Any],
         *,
         copies: Sequence[int],
         seed: int,
         max_episode_steps: int | None = None,
         agents: Mapping[str, AgentSettings] | None = None,
+        settings: EnvSettings = USUAL,
+        make: Callable[[], Any] | None = None,
     ) -> None:
-        self._name = f"pettingzoo:{module}"
-        found = loading.find(module, self._name)
+        self._name = f"{'python' if make else 'pettingzoo'}:{name}"
+        self._settings, self._wrappers = settings, Wrappers(settings.wrappers)
+        self._statistics: list[Statistic] = []  # of the step under way
+        make = make or partial(loading.make, loading.find(name, self._name), keywords, self._name)
         self._envs: list[Any] = []
         try:
             for _ in copies:
-                self._envs.append(loading.make(found, keywords, self._name))
+                self._envs.append(make())
+                self._envs[-1] = self._wrappers.around(self._envs[-1])
             self._read_agents(self._envs[0], agents or {})
         except BaseException:
             self.close()
@@ -72,7 +82,9 @@ class PettingZooEnvironment(Lockstep):
             members = self._spaces[steps.behavior].actions(batch)
             for (copy, report), move in zip(rows, members, strict=True):
                 moves[copy][self._agents[report.agent]] = move
-        self._news = News(self._batch(self._advance(lambda copy, game: game.step(moves[copy]))))
+        self._statistics = []
+        played = self._batch(self._advance(lambda copy, game: game.step(moves[copy])))
+        self._news = News(played, (), self._statistics)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for game in self._games.values():
@@ -102,7 +114,9 @@ class PettingZooEnvironment(Lockstep):
             ids_by_behavior[role.behavior][name] = role.id
         self._spaces, self.specs = {}, {}
         for behavior, ids in ids_by_behavior.items():
-            own = Spaces(*spaces[next(iter(ids))], f"{self._name} ({behavior})", env)
+            own = Spaces(
+                *spaces[next(iter(ids))], f"{self._name} ({behavior})", env, self._settings
+            )
             metadata = {**own.spec.metadata, "agents": ids}
             self._spaces[behavior] = own
             self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
@@ -114,10 +128,12 @@ class PettingZooEnvironment(Lockstep):
             except (BrokenRule, UnreadableResult) as error:
                 raise RunError(f"{self._name}: {error}") from error
             except FAILURES as error:
-                raise failure(self._name, f"in copy {copy}", error) from error
+                raise self._wrappers.failure(self._name, f"in copy {copy}", error) from error
             for agent, seen, reward, ended, cut_off, info in turns:
                 number, behavior, team, group = self._roles[agent]
                 kind: Kind = "ended" if ended else "interrupted" if cut_off else "decision"
+                if kind != "decision" and info:
+                    self._statistics += info_statistics(info, behavior, int(identify(copy, number)))
                 yield copy, AgentReport(behavior, number, seen, reward, kind, info, team, group)
 
     def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:

@@ -6,13 +6,18 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from rltrain.environments.user_code import import_user_module, start_failure
+from rltrain.config.importing import import_user_module
+from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError
 
 
-def find(name: str, owner: str) -> ModuleType:
+def require_pettingzoo(owner: str) -> None:
     if find_spec("pettingzoo") is None:
         raise UsageError(f'{owner} needs PettingZoo. Run: pip install "rltrain[pettingzoo]"')
+
+
+def find(name: str, owner: str) -> ModuleType:
+    require_pettingzoo(owner)
     module = import_user_module(name, owner)
     if not any(callable(getattr(module, maker, None)) for maker in ("parallel_env", "env")):
         raise UsageError(

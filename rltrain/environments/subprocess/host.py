@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from mmap import mmap
 from typing import TypeAlias
 
+from rltrain.config.importing import users_frames
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment
 from rltrain.environments.subprocess.records import Contents, EncodedActions, Records
 from rltrain.environments.subprocess.shared_block import attach_block
-from rltrain.environments.user_code import users_frames
 from rltrain.specs import BehaviorSpec, Statistic
 
 logger = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
+FLOAT_PROPERTIES = UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 _FRAME_HEADER = struct.Struct("<16si")  # the channel's id in .NET's order, and the body's length
 
 
@@ -91,6 +92,55 @@ class SideChannel:
     def queue_message_to_send(self, message: OutgoingMessage) -> None:
         """Send a message to every player, with the next reply that each gets."""
         self.message_queue.append(bytes(message.buffer))
+
+
+class RawBytesChannel(SideChannel):
+    """Sends and receives messages as plain bytes."""
+
+    def __init__(self, channel_id: UUID):
+        super().__init__(channel_id)
+        self._received: list[bytes] = []
+
+    def on_message_received(self, message: IncomingMessage) -> None:
+        self._received.append(message.get_raw_bytes())
+
+    def get_and_clear_received_messages(self) -> list[bytes]:
+        received, self._received = self._received, []
+        return received
+
+    def send_raw_data(self, data: bytes) -> None:
+        self.message_queue.append(bytes(data))
+
+
+class FloatPropertiesChannel(SideChannel):
+    """Named numbers that either side may set. A player that starts is sent those set here."""
+
+    def __init__(self, channel_id: UUID = FLOAT_PROPERTIES):
+        super().__init__(channel_id)
+        self._properties: dict[str, float] = {}
+        self._sent: dict[str, OutgoingMessage] = {}
+
+    def on_message_received(self, message: IncomingMessage) -> None:
+        key = message.read_string()
+        self._properties[key] = message.read_float32()
+
+    def first_messages(self) -> Iterable[OutgoingMessage]:
+        return list(self._sent.values())
+
+    def set_property(self, key: str, value: float) -> None:
+        self._properties[key], self._sent[key] = value, (message := OutgoingMessage())
+        message.write_string(key)
+        message.write_float32(value)
+        self.queue_message_to_send(message)
+
+    def get_property(self, key: str) -> float | None:
+        return self._properties.get(key)
+
+    def list_properties(self) -> list[str]:
+        return list(self._properties)
+
+    def get_property_dict_copy(self) -> dict[str, float]:
+        return dict(self._properties)
 
 
 def write_frame(channel_id: UUID, body: bytes | bytearray) -> bytes:

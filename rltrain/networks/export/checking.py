@@ -8,7 +8,7 @@ import numpy as np
 from rltrain.capture.captured import open_session
 from rltrain.errors import RunError
 from rltrain.networks.export.entity_lists import ListForm
-from rltrain.networks.export.model import model_inputs
+from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.policy import Policy
 from rltrain.specs import Array, Decisions, ObservationSpec
 
@@ -31,7 +31,7 @@ def check_model(
         for seen, sensor in zip(real.observations, policy.spec.observations, strict=True)
     ]
     mask = np.concatenate([real.mask[:rows], random.random((rows, actions.mask_size)) < 0.8])
-    memory = random.uniform(-1, 1, (len(mask), policy.body.memory_size)).astype(np.float32)
+    memory = random.uniform(-1, 1, (len(mask), policy.state_size)).astype(np.float32)
 
     session = open_session(model)
     results = session.run(None, model_inputs(observations, mask, memory, list_form))
@@ -44,6 +44,8 @@ def check_model(
         np.put_along_axis(noise[:, actions.continuous_size :], columns, TIE, 1)
     decided = policy.decider()(len(mask), tuple(observations), mask, memory, noise)
 
+    if policy.state_size > policy.memory_size:  # the model remembers the action that it sampled
+        decided[0][:, policy.memory_size :] = outputs["recurrent_out"][:, 0, policy.memory_size :]
     names = "recurrent_out", "deterministic_continuous_actions", "deterministic_discrete_actions"
     for name, expected in zip(names, decided, strict=False):
         if expected.size:

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.capture.graph import Graph
-from rltrain.networks.export.entity_lists import ListForm, as_barracuda_holds, put_in_order
-from rltrain.networks.export.heads import head
-from rltrain.networks.export.modules import translate
+from rltrain.capture.graph import Graph, Value
+from rltrain.capture.messages import element_type
+from rltrain.networks.export import user_modules  # noqa: F401 (registers its rules)
+from rltrain.networks.export.entity_lists import ListForm, put_in_order
+from rltrain.networks.export.heads import Head, head
+from rltrain.networks.export.inputs import UNITY_VERSION
+from rltrain.networks.export.modules import complement, concatenate, part, translate
 from rltrain.networks.policy import Policy
-from rltrain.specs import Array
+from rltrain.specs import ActionSpec, ObservationSpec
 
 OPSET = 9
-UNITY_VERSION = 3  # of this set of names; packages 2.0 and later accept it
 BATCH = "batch"
 
 
@@ -21,7 +23,7 @@ def export_policy(
     policy: Policy, metadata: Mapping[str, str], list_form: ListForm | None = None
 ) -> bytes:
     graph, sensors, actions = Graph(), policy.spec.observations, policy.spec.actions
-    memory_size = policy.body.memory_size
+    memory_size, previous_size = policy.state_size, policy.state_size - policy.memory_size
 
     def constant(name: str, content: Sequence[Any]) -> None:
         graph.output(name, (np.shape(content), np.float32), graph.constant(content))
@@ -42,9 +44,16 @@ def export_policy(
     if memory_size:
         memory = graph.input("recurrent_in", memory_form)
 
+    if previous_size:
+        previous = part(memory, policy.memory_size, previous_size, axis=2)
+        observations.append(previous.reshape(-1, previous_size))
+        sensors = (*sensors, ObservationSpec("previous action", (previous_size,)))
+
     inputs = list(map(translate, policy.preprocess.stages, observations))
     features, memory = translate(policy.body, inputs, sensors, memory)
     chosen = head(policy, features, mask)
+    if previous_size:
+        memory = concatenate([memory, _encoded_action(chosen, actions)], axis=2)
 
     constant("version_number", [UNITY_VERSION])
     constant("memory_size", [memory_size])
@@ -63,18 +72,11 @@ def export_policy(
     return graph.model(OPSET, metadata).SerializeToString()
 
 
-def model_inputs(
-    observations: Sequence[Array], mask: Array, memory: Array, list_form: ListForm | None = None
-) -> dict[str, Array]:
-    """The arguments of `Policy.decide`, as Unity gives them to a model of that form."""
-    if list_form == "barracuda":
-        observations = [as_barracuda_holds(x) if x.ndim == 3 else x for x in observations]
-    inputs = {
-        f"obs_{n}": each / 255 if each.dtype == np.uint8 else each
-        for n, each in enumerate(observations)
-    }
-    if mask.size:
-        inputs["action_masks"] = mask
-    if memory.size:
-        inputs["recurrent_in"] = memory[:, None]
-    return {name: np.ascontiguousarray(each, np.float32) for name, each in inputs.items()}
+def _encoded_action(chosen: Head, actions: ActionSpec) -> Value:  # [B, 1, A + C]
+    """The sampled action, which is the one that Unity takes unless it is told otherwise."""
+    parts = [chosen.continuous] if actions.continuous_size else []
+    numbers = chosen.discrete.apply("Cast", to=element_type(np.float32))
+    for branch, size in enumerate(actions.branches):
+        gap = concatenate([part(numbers, branch, 1)] * size) - np.arange(size, dtype="f")[None]
+        parts.append(complement(gap * gap).apply("Relu"))  # one-hot
+    return concatenate(parts).reshape(-1, 1, actions.continuous_size + actions.mask_size)

@@ -45,9 +45,10 @@ def complement(flags: Value) -> Value:
 @singledispatch
 def translate(module: nn.Module, *inputs: Any) -> Any:
     """Add to the inputs' graph what the module computes."""
-    raise NotImplementedError(f"{type(module).__name__} has no ONNX form")
+    raise NotImplementedError(f"{type(module).__name__} has no ONNX form that Unity runs")
 
 
+@translate.register(nn.Dropout)
 @translate.register(nn.Identity)
 @translate.register(BytesToUnit)  # Unity gives pixels from 0 to 1
 def _unchanged(module: nn.Module, x: Value) -> Value:
@@ -103,7 +104,16 @@ def _elu(layer: nn.ELU, x: Value) -> Value:
 
 @translate.register
 def _gelu(layer: nn.GELU, x: Value) -> Value:
-    assert layer.approximate == "tanh"
+    if (
+        layer.approximate == "none"
+    ):  # Erf is missing from packages 2.x: Abramowitz and Stegun 26.2.17
+        size = x.apply("Relu") * 2.0 - x
+        t = (size * 0.2316419 + 1.0).apply("Pow", -1.0)
+        series = t * 1.330274429
+        for coefficient in (-1.821255978, 1.781477937, -0.356563782, 0.319381530):
+            series = (series + coefficient) * t
+        tail = (x * x * -0.5).apply("Exp") * series / math.sqrt(math.tau)
+        return x.apply("Relu") - size * tail
     inner = (x + x * x * x * GELU_CUBIC) * GELU_SCALE
     return x * (inner.apply("Tanh") + 1.0) * 0.5
 
@@ -115,16 +125,20 @@ def _leaky_relu(layer: nn.LeakyReLU, x: Value) -> Value:
 
 @translate.register
 def _convolution(layer: nn.Conv2d, x: Value) -> Value:
-    assert layer.bias is not None
+    if isinstance(layer.padding, str) or layer.padding_mode != "zeros" or layer.groups > 1:
+        raise NotImplementedError("Conv2d is exported only without groups, and padded by a number")
+    bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
     window = {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": layer.padding * 2}
-    weights = array(layer.weight), array(layer.bias)
-    return x.apply("Conv", *weights, dilations=[1, 1], group=1, **window)
+    weights = array(layer.weight), array(bias)
+    return x.apply("Conv", *weights, dilations=layer.dilation, group=1, **window)
 
 
 @translate.register
-def _pooling(layer: nn.MaxPool2d, x: Value) -> Value:
-    kernel, stride = [layer.kernel_size] * 2, [layer.stride] * 2
-    return x.apply("MaxPool", kernel_shape=kernel, strides=stride, pads=[0] * 4)
+def _pooling(layer: nn.MaxPool2d | nn.AvgPool2d, x: Value) -> Value:
+    window = layer.kernel_size, layer.stride, layer.padding
+    kernel, stride, padding = (np.broadcast_to(each, 2).tolist() for each in window)
+    operator = "MaxPool" if isinstance(layer, nn.MaxPool2d) else "AveragePool"
+    return x.apply(operator, kernel_shape=kernel, strides=stride, pads=padding * 2)
 
 
 @translate.register
@@ -132,15 +146,17 @@ def _residual(block: ResidualBlock | ExpandingBlock, x: Value) -> Value:
     return x + translate(block.layers, x)
 
 
-def _layer_norm(x: Value, last_axis: int) -> Value:
+def _layer_norm(x: Value, last_axis: int, epsilon: float = 1e-5) -> Value:
     centered = x - x.apply("ReduceMean", axes=[last_axis], keepdims=1)
     variance = (centered * centered).apply("ReduceMean", axes=[last_axis], keepdims=1)
-    return centered / (variance + 1e-5).apply("Sqrt")
+    return centered / (variance + epsilon).apply("Sqrt")
 
 
 @translate.register
 def _learned_norm(layer: nn.LayerNorm, x: Value) -> Value:
-    return _layer_norm(x, 1) * array(layer.weight[None]) + array(layer.bias[None])
+    x = _layer_norm(x, 1, layer.eps)
+    x = x if layer.weight is None else x * array(layer.weight[None])
+    return x if layer.bias is None else x + array(layer.bias[None])
 
 
 @translate.register
@@ -240,4 +256,7 @@ def _body(
     features = translate(body.layers, encoded)
     if body.hyper is not None:
         features = translate(body.hyper, features, concatenate(goals))
-    return (features, memory) if body.lstm is None else translate(body.lstm, features, memory)
+    if body.lstm is None:
+        return features, memory
+    recalled, memory = translate(body.lstm, features, memory)
+    return concatenate([recalled, features]) if body.skips_lstm else recalled, memory

@@ -11,6 +11,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_store import CheckpointStore, CommitEntry, RunState
 from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST
+from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.exporting import checked_model
 from rltrain.training.checkpointing.restoring import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
@@ -35,11 +36,13 @@ class Checkpointer:
         timer: RunTimer,
         curriculum: Curriculum,
         league: League,
+        callbacks: Callbacks,
         *,
         read_only: bool,  # the folder holds an earlier run, which must stay as it is
     ) -> None:
         self.settings, self.store, self._read_only = settings, store, read_only
         self._timer, self._curriculum, self._league = timer, curriculum, league
+        self._callbacks = callbacks
         self._trainers: list[Trainer] = []
         self._intervals: dict[Trainer, Interval] = {}  # empty in inference, which saves no weights
         self.models: dict[Trainer, Path | None] = {}  # None while the export fails
@@ -90,6 +93,9 @@ class Checkpointer:
             timers = {"name": "root", "total": sum(timer.phases.values()), "children": parts}
             with best_effort():
                 write_watched_json(self.store.folder.timers, formats.SUMMARY.stamped(timers))
+        for trainer in (each for each in entries if each in lasting):
+            path = self.store.folder.numbered(trainer.name, trainer.steps, ".pt")
+            self._callbacks.tell("on_checkpoint", trainer.name, trainer.steps, path)
         if diverged:
             raise diverged
 

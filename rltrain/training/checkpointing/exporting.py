@@ -10,18 +10,20 @@ import attrs
 from rltrain import formats
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import to_plain
+from rltrain.config.settings import TASK_SETTINGS, EnvSettings
 from rltrain.environments.unity.versions import reported_package
 from rltrain.errors import RunError
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.entity_lists import ListForm, form_for_package
+from rltrain.networks.export.inputs import METADATA_KEY
 from rltrain.networks.export.model import export_policy
 from rltrain.networks.policy import Policy
+from rltrain.networks.previous_action import previous_action_size
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.specs import Decisions
 
 logger = logging.getLogger(__name__)
 
-METADATA_KEY = "rltrain"
 ASSUMED_PACKAGE = 3
 
 _told_of_assumed_package: WeakSet[Policy] = WeakSet()  # a run exports its policy at every save
@@ -68,15 +70,14 @@ def _list_form(checkpoint: Checkpoint, policy: Policy, package: int | None) -> L
 def _label(checkpoint: Checkpoint, form: ListForm | None) -> dict[str, Any]:
     env = to_plain(checkpoint.env_settings)
     # A build's path is private to this machine, and the model travels with the game.
-    source = (
-        {}
-        if kind_of(env["env"]).is_program
-        else {key: env[key] for key in ("env", "env_kwargs", "agents") if env[key]}
-    )
+    keys = () if kind_of(env["env"]).is_program else TASK_SETTINGS
+    source = {key: env[key] for key in keys if env[key] != to_plain(getattr(EnvSettings(), key))}
+    network = checkpoint.settings.network_settings
     return {
         "format_version": formats.MODEL_LABEL.version,
         "behavior": checkpoint.behavior,
         "spec": attrs.asdict(checkpoint.spec),
         "env_settings": source,
         "entity_list_form": form,
+        "previous_action_size": previous_action_size(checkpoint.spec.actions, network),
     }

@@ -19,6 +19,7 @@ from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
 from rltrain.specs import reordering
+from rltrain.training.checkpointing.carrying import NOT_CARRIED, as_it_was, carry_over
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.off_policy import OffPolicyTrainer
 from rltrain.training.trainers.scores import EvaluationRecord
@@ -33,12 +34,18 @@ def find_start(
     if mode.resume and name in store.behaviors:
         return store.resume_from(name)
     source, path = _source(mode), settings.init_path
+    if starts_from_model(settings):
+        return None
     if path:
         bare = Path(path).name == path and path.endswith(".pt")  # means a file of that run
         return find_checkpoint(source / name / path if source and bare else Path(path), name)
     if source and (not (saved := _behaviors_in(source)) or name in saved):
         return find_checkpoint(source, name)
     return None
+
+
+def starts_from_model(settings: BehaviorSettings) -> bool:
+    return (settings.init_path or "").lower().endswith(".onnx")
 
 
 def in_saved_order(settings: BehaviorSettings, start: FoundCheckpoint | None) -> BehaviorSettings:
@@ -58,15 +65,16 @@ def restore(
 ) -> None:
     """Resume the trainer from the checkpoint or, in a new run, load the weights that fit."""
     mode = run.checkpoint_settings
+    resuming = mode.resume and trainer.name in store.behaviors
     if isinstance(start.checkpoint, Checkpoint):
-        _refuse_rearranged_inputs(start.checkpoint, trainer, run, start.path)
-    if not (mode.resume and trainer.name in store.behaviors):
-        _load_what_fits(trainer, start)
+        _refuse_other_image_order(start.checkpoint, trainer, run, start.path)
+    if not resuming:
         logger.info("Starting %s from the weights in %s.", trainer.name, start.path)
+        _initialize(trainer, start)
         return
     if trainer.self_play and (rating := store.manifest.inherited_ratings.get(trainer.name)):
         trainer.self_play.start_from_rating(rating)  # unless the checkpoint has its own
-    _resume(trainer, start)
+    _resume(trainer, start, mode)
     if isinstance(start.checkpoint, Checkpoint):
         _note_changed_task(start.checkpoint, trainer, run.env_settings)
     if mode.inference:
@@ -115,37 +123,55 @@ def _behaviors_in(path: Path) -> list[str]:
     return behaviors_in(folder, read_manifest(folder))
 
 
-def _refuse_rearranged_inputs(
+def _refuse_other_image_order(
     saved: Checkpoint, trainer: Trainer, run: RunSettings, path: Path
 ) -> None:
-    """Raise if sensors, actions or image channels have changed order since the checkpoint.
-
-    The weights would load without an error, and then be applied to the wrong numbers.
-    """
-    change = reordering(saved.spec, trainer.spec)
+    """The weights would load without an error, and then be applied to the wrong numbers."""
     before, now = saved.env_settings.float_image_order, run.env_settings.float_image_order
     if before != now and any(each.has_float_channels for each in trainer.spec.observations):
-        change = f"env_settings.float_image_order was {before} and is now {now}"
-    if change:
-        raise UsageError(f"Cannot go on from {path}: {change}. Change that back.")
+        raise UsageError(
+            f"Cannot go on from {path}: env_settings.float_image_order was {before} and is now "
+            f"{now}. Change that back."
+        )
 
 
-def _resume(trainer: Trainer, start: FoundCheckpoint) -> None:
+def _initialize(trainer: Trainer, start: FoundCheckpoint) -> None:
+    """Take the weights as they are if nothing has changed, and else carry the networks over."""
+    saved, path, _ = start
+    checkpoint = _converted(saved, trainer)
+    hints = trainer.settings.carry_over.sensors
+    if _fits(checkpoint, trainer, whole=saved is checkpoint) and not hints:
+        _warn_of_fresh_parts(trainer, saved, _load_what_fits(trainer, checkpoint))
+        return
+    logger.info("%s has changed since %s: %s.", trainer.name, path, _changes(checkpoint, trainer))
+    fresh = _load_what_fits(trainer, checkpoint, with_optimizers=False)
+    if earlier := saved if isinstance(saved, Checkpoint) else as_it_was(saved, trainer):
+        carry_over(trainer, earlier, path)
+        fresh = {layer for layer in fresh if layer.startswith(NOT_CARRIED)}
+    _warn_of_fresh_parts(trainer, saved, fresh)
+
+
+def _resume(trainer: Trainer, start: FoundCheckpoint, mode: CheckpointSettings) -> None:
     saved, path, _ = start
     checkpoint = _converted(saved, trainer)
     if not _fits(checkpoint, trainer, whole=saved is checkpoint):
         raise UsageError(
             f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
-            "start a new run with --initialize-from, which takes the weights that still fit."
+            "carry the agent into a new run: in place of --resume, give "
+            f"{_typed('--initialize-from', mode.run_id)} {_typed('--run-id', f'{mode.run_id}-2')}"
         )
     pool = (checkpoint.progress.get("self_play") or {}).get("pool", ())
     if any(_all_shapes(weights) != _all_shapes(trainer.policy.state_dict()) for weights, _ in pool):
         raise UsageError(f"{path} is damaged: its past opponents do not fit its policy.")
-    _load_what_fits(trainer, start)
+    _warn_of_fresh_parts(trainer, saved, _load_what_fits(trainer, checkpoint))
     trainer.load_state_dict(checkpoint.progress)
     logger.info(
         "Resuming %s from step %d. Its checkpoint is %s.", trainer.name, trainer.steps, path
     )
+
+
+def _typed(flag: str, value: str) -> str:
+    return f'{flag} "{value}"' if " " in value else f"{flag} {value}"
 
 
 def _note_changed_task(saved: Checkpoint, trainer: Trainer, env: EnvSettings) -> None:
@@ -155,6 +181,7 @@ def _note_changed_task(saved: Checkpoint, trainer: Trainer, env: EnvSettings) ->
         return {
             "env_settings.env_kwargs": dict(env.env_kwargs),
             "env_settings.max_episode_steps": env.max_episode_steps,
+            "env_settings.wrappers": list(map(str, env.wrappers)),
             "evaluation.env_kwargs": settings.evaluation and settings.evaluation.env_kwargs,
         }
 
@@ -180,31 +207,35 @@ def _resume_replay(trainer: OffPolicyTrainer, store: CheckpointStore) -> None:
         logger.warning("%s %s", error, refill)
 
 
-def _load_what_fits(trainer: Trainer, start: FoundCheckpoint) -> None:
-    saved, path, _ = start
-    checkpoint, name = _converted(saved, trainer), trainer.name
+def _load_what_fits(
+    trainer: Trainer, checkpoint: Checkpoint, *, with_optimizers: bool = True
+) -> set[str]:
+    """Copy the layers whose names and shapes agree, and return the names of the others."""
     state = trainer.algorithm.state_dict()  # its tensors are the trainer's own
     wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
     # A layer comes over whole or not at all, and an optimiser only with all of its weights.
     fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
     if _output_scale(checkpoint.settings) != _output_scale(trainer.settings):
         fresh |= {_layer(key) for key in wanted if not _reads_observations(key)}
-    if fresh or wanted != offered:
+    if fresh or wanted != offered or not with_optimizers:
         fresh |= {_layer(key) for key in wanted if "optimizer" in key}
     fitting = [key for key in wanted if _layer(key) not in fresh]
     # The policy comes last, since a critic may now share its body.
     for key in sorted(fitting, key=lambda key: key.startswith("policy.")):
         state[key].copy_(checkpoint.state[key])
+    return fresh
 
-    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
-        logger.warning("%s does not fit %s in full: %s.", path, name, _changes(checkpoint, trainer))
+
+def _warn_of_fresh_parts(
+    trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, fresh: Collection[str]
+) -> None:
     parts = sorted({".".join(layer.split(".")[:3]) for layer in fresh})
     if isinstance(saved, MLAgentsCheckpoint):
         unknown = trainer.settings.reward_signals.keys() - saved.signals if saved.signals else ()
         parts += [f"the estimate of {signal} reward" for signal in sorted(unknown)]
         _warn_of_scrambled_images(trainer)
     if parts:
-        logger.warning("These parts of %s start afresh: %s.", name, ", ".join(parts))
+        logger.warning("These parts of %s start afresh: %s.", trainer.name, ", ".join(parts))
 
 
 def _warn_of_scrambled_images(trainer: Trainer) -> None:
@@ -223,7 +254,8 @@ def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
     states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
     before, now = (shapes_of(state, prefix) for state in states)
     same_meaning = _meaning(checkpoint.settings) == _meaning(trainer.settings)
-    return checkpoint.spec == trainer.spec and before == now and same_meaning
+    same_scene = checkpoint.spec == trainer.spec and not reordering(checkpoint.spec, trainer.spec)
+    return same_scene and before == now and same_meaning
 
 
 def _meaning(settings: BehaviorSettings) -> list[Any]:
@@ -233,7 +265,11 @@ def _meaning(settings: BehaviorSettings) -> list[Any]:
     networks = [own, own.for_role("critic"), *(each.network_settings for each in models)]
     name = settings.trainer_type
     algorithm = REGISTRY[name].algorithm if name in REGISTRY else name
-    return [algorithm, [each.activation for each in networks], _output_scale(settings)]
+    return [
+        algorithm,
+        [(x.activation, set(x.critic_only)) for x in networks],
+        _output_scale(settings),
+    ]
 
 
 def _output_scale(settings: BehaviorSettings) -> Any:
@@ -273,7 +309,9 @@ def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
         for key in changed
         if not any(key.startswith(f"{other}.") for other in changed)
     ]
-    if str(checkpoint.spec) != str(trainer.spec):
+    if rearranged := reordering(checkpoint.spec, trainer.spec):
+        changes.append(rearranged)
+    elif str(checkpoint.spec) != str(trainer.spec):
         changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")
     elif checkpoint.spec != trainer.spec:
         changes.append("a sensor's compression changed, or whether it is a goal")

@@ -38,7 +38,9 @@ class Collector:
         if worker not in self._versions:
             own = hyper.for_worker(worker, self.workers)
             settings = attrs.evolve(trainer.settings, hyperparameters=own)
-            config = WorkerConfig(trainer.name, trainer.spec, settings, self._path)
+            config = WorkerConfig(
+                trainer.name, trainer.spec, settings, self._path, trainer.actor.earlier_steps
+            )
 
         weights: Weights = {}
         version = trainer.algorithm.gradient_steps, trainer.rows_normalized

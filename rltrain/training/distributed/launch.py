@@ -9,11 +9,9 @@ from typing import Any
 
 import attrs
 
-from rltrain.config.environment_kinds import named_module
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment
-from rltrain.environments.manager import opens_anywhere
-from rltrain.environments.user_code import announce_import
+from rltrain.environments.manager import announce_imports, opens_anywhere
 from rltrain.errors import UsageError
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import Cluster
@@ -98,8 +96,7 @@ def _start_pool(
     env, fewest = settings.env_settings, FEWEST_WORKERS if wants_workers else 1
     count = env.num_workers or max(fewest, min(env.num_envs, cpus))
     copies = max(env.num_envs, count)
-    if module := named_module(env.env):
-        announce_import(module)  # the workers log only warnings
+    announce_imports(env)
     logger.info("%d workers play %d copies of the environment.", count, copies)
     directory = Path.cwd()
 

@@ -22,6 +22,7 @@ class WorkerConfig(NamedTuple):
     spec: BehaviorSpec
     settings: BehaviorSettings
     shared_weights: Path | None  # the file of the shared weights, if the worker learns by itself
+    earlier_steps: int = 0  # see `Actor`
 
 
 class BehaviorRequest(NamedTuple):

@@ -139,7 +139,7 @@ class WorkerTrainer:
     """One behaviour in a worker: an ordinary trainer, which learns only if it shares weights."""
 
     def __init__(self, config: WorkerConfig, run: EnvSettings, directory: Path = Path()) -> None:
-        name, spec, settings, self._shared_weights = config
+        name, spec, settings, self._shared_weights, earlier_steps = config
         self._learns = config.shared_weights is not None
         if not self._learns:
             hyper = attrs.evolve(settings.hyperparameters, buffer_size=FIRST_CAPACITY)
@@ -149,6 +149,7 @@ class WorkerTrainer:
         if self._learns:
             with chdir(directory):
                 trainer.auxiliary.read_demonstrations(name, run.float_image_order)
+        trainer.actor.earlier_steps = earlier_steps
         trainer.divert_episodes(self._note)
         self._episodes: list[Episodes] = []
         self._opponent_episodes: list[tuple[int, Episodes]] = []

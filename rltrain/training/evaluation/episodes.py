@@ -3,21 +3,20 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-
-import torch
+from statistics import fmean, pstdev
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.experience.episodes import Episodes
-from rltrain.maths.distributions import best_choices
 from rltrain.networks.policy import ActingPolicy
-from rltrain.specs import Actions, Steps
+from rltrain.specs import SUCCESS, Actions, Steps
 from rltrain.training.finite import check_steps
 from rltrain.training.trainers.actor import Actor
 
 logger = logging.getLogger(__name__)
 
+MEAN, DEVIATION, SUCCESS_RATE, RATING = "Mean Reward", "Std of Reward", "Success Rate", "ELO"
 LONGEST_EPISODE = 10_000  # steps, where max_episode_steps sets no limit
 STEPS_PER_DECISION = 50  # the most steps of the environment that an awaited agent may need for one
 
@@ -28,13 +27,23 @@ class EpisodeReturns:
     def __init__(self, first_serial: int, count: int) -> None:
         self.awaited = set(range(first_serial, first_serial + count))
         self.returns: list[float] = []
+        self.successes: list[float | None] = []  # None where the environment did not say
 
-    def add(self, episodes: Episodes) -> None:
+    def scores(self) -> dict[str, float]:
+        """The mean and deviation of the returns, and the success rate if there is one."""
+        scores = {MEAN: fmean(self.returns), DEVIATION: pstdev(self.returns)}
+        if any(each is not None for each in self.successes):
+            scores[SUCCESS_RATE] = fmean(each or 0 for each in self.successes)
+        return scores
+
+    def add(self, episodes: Episodes, successes: Mapping[int | None, float]) -> None:
+        agents = episodes.endings.agent.tolist()
         rewards = (episodes.reward + episodes.group_reward).tolist()
-        for serial, reward in zip(episodes.serial.tolist(), rewards, strict=True):
+        for serial, reward, agent in zip(episodes.serial.tolist(), rewards, agents, strict=True):
             if serial in self.awaited:
                 self.awaited.remove(serial)
                 self.returns.append(reward)
+                self.successes.append(successes.get(agent))
 
     def replace(self, lost: Collection[int], next_serial: int) -> None:
         """Await episodes that have yet to begin, in place of some that will never end."""
@@ -61,7 +70,12 @@ class EpisodeRunner:
         self._parameters: Mapping[str, Sampler] = {}
         self._actors: dict[str, Actor] = {}
         self._returns: dict[str, EpisodeReturns] = {}
+        self._successes: dict[int | None, float] = {}  # by agent, in the latest news
         self._admit_behaviors()
+
+    def scores(self, behavior: str) -> dict[str, float]:
+        """Those of a behaviour in the last `play`, by their names in TensorBoard."""
+        return self._returns[behavior].scores()
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         """Send the parameters that have changed. A sampler that is sent again repeats its draws."""
@@ -96,6 +110,7 @@ class EpisodeRunner:
                     counted[name] = EpisodeReturns(actor.begun, episodes)
             if news.abandoned:
                 self._abandon(news.abandoned)
+            self._successes = {x.agent: x.value for x in news.statistics if x.tag == SUCCESS}
             answers = [self._answer(steps) for steps in news.steps]
             watch(news, answers)
             self.environment.send(answers)
@@ -131,9 +146,7 @@ class EpisodeRunner:
     def _answer(self, steps: Steps) -> Actions:
         name, spec = steps.behavior, self.environment.specs[steps.behavior]
         if name not in self._actors:
-            mask = torch.tensor(steps.decisions.mask)
-            first_allowed = best_choices(mask.float(), mask, spec.actions.branches).numpy()
-            return Actions.zeros(spec.actions, len(mask))._replace(discrete=first_allowed)
+            return Actions.first_allowed(spec.actions, steps.decisions.mask)
         check_steps(steps, spec, name, self._actors[name].steps)
         return self._actors[name].step(steps)
 
@@ -152,4 +165,4 @@ class EpisodeRunner:
                 *(name, self.max_episode_steps),
             )
         if name in self._returns:
-            self._returns[name].add(episodes)
+            self._returns[name].add(episodes, self._successes)

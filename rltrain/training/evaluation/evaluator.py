@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from statistics import fmean, pstdev
@@ -20,7 +20,13 @@ from rltrain.outputs.folder import BEST
 from rltrain.seeds import shifted
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
-from rltrain.training.evaluation.episodes import EpisodeRunner
+from rltrain.training.evaluation.episodes import (
+    DEVIATION,
+    MEAN,
+    RATING,
+    SUCCESS_RATE,
+    EpisodeRunner,
+)
 from rltrain.training.reporter import Reporter
 from rltrain.training.timer import Interval
 from rltrain.training.trainers.base import Trainer
@@ -66,20 +72,25 @@ class Evaluator(ExitStack):
                 self._reopen[trainer] = partial(self._open, trainer.name, evaluation, trainers)
                 self._runners[trainer] = self._reopen[trainer]()
 
-    def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> float | None:
-        """Evaluate if the interval has passed or this step `is_last`. Return the score, if any."""
+    def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> dict[str, float]:
+        """Evaluate if the interval has passed or this step `is_last`. Return the scores, if any."""
         evaluation = trainer.settings.evaluation
         if not (evaluation and (self._intervals[trainer].passed(trainer.steps) or is_last)):
-            return None
+            return {}
         if trainer.settings.is_rated:
-            scores = {"ELO": trainer.elo or 0.0}
-        elif returns := self._returns(trainer, evaluation.episodes):
-            scores = {"Mean Reward": fmean(returns), "Std of Reward": pstdev(returns)}
+            measure, scores = RATING, {RATING: trainer.elo or 0.0}
         else:
-            return None
-        score = next(iter(scores.values()))
-        self._reporter.report_evaluation(trainer, scores, self._keep_if_best(trainer, score))
-        return score
+            measure = SUCCESS_RATE if evaluation.measure == "success" else MEAN
+            scores = self._scores(trainer, evaluation.episodes)
+        if scores and measure not in scores:
+            raise UsageError(
+                f"{trainer.name} has evaluation.measure: success, but no episode said whether it "
+                'was one. Return info["is_success"] from `step`, or choose another measure.'
+            )
+        if scores:
+            best = self._keep_if_best(trainer, scores[measure])
+            self._reporter.report_evaluation(trainer, scores, best)
+        return scores
 
     def _keep_if_best(self, trainer: Trainer, score: float) -> float:
         """Save the model if it is the best of the present lessons. Return the best score."""
@@ -103,10 +114,11 @@ class Evaluator(ExitStack):
             if best.progress["steps"] > trainer.steps:
                 trainer.score.set_evaluations(EvaluationRecord(**best.progress["standing"]))
 
-    def _returns(self, trainer: Trainer, episodes: int) -> Sequence[float]:
+    def _scores(self, trainer: Trainer, episodes: int) -> dict[str, float]:
         if (runner := self._runners[trainer]) is None:
-            enough = len(trainer.score.returns) >= min(episodes, RECENT)
-            return list(trainer.score.returns)[-episodes:] if enough else ()
+            recent = list(trainer.score.returns)[-episodes:]
+            enough = len(recent) >= min(episodes, RECENT)
+            return {MEAN: fmean(recent), DEVIATION: pstdev(recent)} if enough else {}
         try:
             if trainer in self._failed:
                 self._failed.remove(trainer)
@@ -121,8 +133,8 @@ class Evaluator(ExitStack):
             )
             self._failed.add(trainer)
             runner.environment.close()
-            return ()
-        return next(iter(played.values())) if played else ()
+            return {}
+        return runner.scores(next(iter(played))) if played else {}
 
     def _open(
         self, name: str, evaluation: EvaluationSettings, trainers: Mapping[str, Trainer]
@@ -136,8 +148,7 @@ class Evaluator(ExitStack):
             )
             return None
         own = shifted(for_scoring(training, evaluation.episodes), SEED_OFFSET)
-        if evaluation.env_kwargs is not None:
-            own = attrs.evolve(own, env_kwargs=evaluation.env_kwargs)
+        own = attrs.evolve(own, **evaluation.env_changes)
         logs = self._folder.logs / f"{name}-evaluation"
         settings = attrs.evolve(self.settings, env_settings=own)
         opener = self._make_environment or partial(open_environment, settings, log_folder=logs)

@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from statistics import fmean
 
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.episodes import MEAN, RATING, SUCCESS_RATE
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.scores import RECENT
 
@@ -31,20 +33,24 @@ class StopConditions:
         minutes = trainer.settings.stop and trainer.settings.stop.minutes
         return "minutes" if minutes and time.monotonic() - self._started > 60 * minutes else None
 
-    def goal_reached(self, trainer: Trainer, score: float | None) -> str | None:
-        """Check the rest of `stop`. `score` is that of an evaluation that has just ended."""
+    def goal_reached(self, trainer: Trainer, scores: Mapping[str, float]) -> str | None:
+        """Check the rest of `stop`. `scores` are those of an evaluation that has just ended."""
+        score = scores.get(MEAN, scores.get(RATING))
         settings, stop, name = trainer.settings, trainer.settings.stop, trainer.name
         if score is not None and self._callback and self._callback(name, trainer.steps, score):
             return "interrupted"
         # An early lesson's score says nothing about the real task.
         if not (stop and self._curriculum.has_passed_all_lessons(name)):
             return None
-        reward = score
+        reward, success = score, scores.get(SUCCESS_RATE)
         if not settings.evaluation or settings.is_rated:  # so training episodes must stand in
             enough = trainer.score.new_returns and len(trainer.score.returns) == RECENT
             reward = trainer.score.mean_reward if enough else None
+            successes = trainer.score.successes
+            success = fmean(successes) if enough and len(successes) == RECENT else None
         for what, value, mark in (
             ("reward", reward, stop.reward),
+            ("success rate", success, stop.success),
             ("rating", trainer.elo, stop.elo),
         ):
             if value is not None and mark is not None and value >= mark:

@@ -8,6 +8,7 @@ from rltrain.experience.agent_index import AgentIndex, Index, extended
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
 from rltrain.networks.policy import ActingPolicy
+from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 
@@ -29,9 +30,11 @@ class Actor:
         self.policy, self.random, self.report, self.ring = policy, random, report, ring
         self.max_episode_steps = max_episode_steps
         self.steps = 0  # decisions whose outcome is known
+        self.earlier_steps = 0  # of a run that it was carried over from; they count for exploration
         self.begun = 0  # episodes
         self.has_group_rewards = False
         self._decide = policy.decider()
+        self._clips_rewards = policy.spec.metadata.get("clips_rewards", False)
         self._agent_index = AgentIndex()
         self._agents = np.zeros(  # by agent index; zero as an episode begins
             0,
@@ -41,7 +44,7 @@ class Actor:
                 ("length", np.int64),
                 ("serial", np.int64),
                 ("outdated", bool),
-                ("memory", np.float32, (policy.memory_size,)),
+                ("memory", np.float32, (policy.state_size,)),
                 ("noise", np.float32, (policy.noise_size,)),
             ],
         )
@@ -103,12 +106,15 @@ class Actor:
         memory, noise = agents["memory"][indices], agents["noise"][indices]
         if self.random:
             noise = agents["noise"][indices] = self.policy.draw_noise(
-                self.random, noise, self.steps
+                self.random, noise, self.earlier_steps + self.steps
             )
         next_memory, *choice = self._decide(
             count, decisions.observations, decisions.mask, memory, noise
         )
         if self.ring:
+            if self.policy.state_size > self.policy.memory_size:
+                observations, memory = self._as_stored(decisions.observations, memory)
+                decisions = decisions._replace(observations=observations)
             self.ring.add_pending(indices, decisions, memory, agents["length"][indices], choice)
         agents["memory"][indices] = next_memory
         return Actions(*choice[:2])
@@ -121,12 +127,18 @@ class Actor:
         self._add_rewards(indices, endings.reward, endings.group_reward)
         ended = self._agents[indices]
         if self.ring:
-            self.ring.finish(indices, endings.observations, ended["memory"], ~endings.interrupted)
+            observations, memory = self._as_stored(endings.observations, ended["memory"])
+            self.ring.finish(indices, observations, memory, ~endings.interrupted)
         self._release(indices)
         if len(indices):
             names = "reward", "group_reward", "length", "serial", "outdated"
             left = self.ring.pending.group if self.ring else indices[:0]
             self.report(Episodes._make([*(ended[name] for name in names), endings, left]))
+
+    def _as_stored(
+        self, observations: tuple[Array, ...], state: Array
+    ) -> tuple[tuple[Array, ...], Array]:
+        return split_state(observations, state, self.policy.memory_size)
 
     def _cut_off_long_episodes(self, decisions: Decisions, max_episode_steps: int) -> None:
         """For environments that cannot restart one agent: what follows counts as a new episode."""
@@ -145,7 +157,8 @@ class Actor:
             self._agents["group_reward"][indices] += group_reward
             self.has_group_rewards = True
         if self.ring:
-            self.ring.complete(indices, reward, group_reward)
+            stored = reward.clip(-1, 1) if self._clips_rewards else reward
+            self.ring.complete(indices, stored, group_reward)
 
     def _indices(self, agents: Array) -> Array:
         indices = self._agent_index.indices(agents)

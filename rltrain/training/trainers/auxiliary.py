@@ -51,6 +51,8 @@ class AuxiliaryLearners:
 
     def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
+        if self.models:
+            rows, following = self._as_sensed(rows), self._as_sensed(following)
         rewards = [signal.reward(rows, following)[..., None] for signal in self.signals]
         discounts = [signal.discount(following)[..., None] for signal in self.signals]
         return np.concatenate(rewards, -1), np.concatenate(discounts, -1)
@@ -59,8 +61,7 @@ class AuxiliaryLearners:
         """Step each reward model once for each batch of row numbers. Give the mean statistics."""
         statistics = Statistics()
         for numbers in batches if self.models else ():
-            rows = self.ring.gather(numbers)
-            batch = PolicySteps.of(rows, self.ring.gather(rows.next))
+            batch = PolicySteps.of(*self._transitions(numbers))
             for model in self.models.values():
                 statistics.add_means(model.update(batch, step))
         return statistics.scalars()
@@ -79,7 +80,15 @@ class AuxiliaryLearners:
         if final.any() and not final.all():
             lengths = ring.columns.age[ring.slots(numbers[final])]
             for name, model in self.models.items():
-                chunks = (ring.gather(each[None]) for each in ring.chunks(numbers[~final]))
-                rewards = [model.reward(rows, ring.gather(rows.next)) for rows in chunks]
+                chunks = ring.chunks(numbers[~final])
+                rewards = [model.reward(*self._transitions(each[None])) for each in chunks]
                 per_step = np.concatenate(rewards, 1).mean()
                 statistics.add(f"Policy/{name.capitalize()} Reward", (per_step * lengths).tolist())
+
+    def _transitions(self, numbers: Array) -> tuple[Rows[Array], Rows[Array]]:
+        rows = self.ring.gather(numbers)
+        return self._as_sensed(rows), self._as_sensed(self.ring.gather(rows.next))
+
+    def _as_sensed(self, rows: Rows[Array]) -> Rows[Array]:
+        """Without a previous action among the observations, which reward models do not read."""
+        return rows._replace(observations=rows.observations[: len(self.spec.observations)])

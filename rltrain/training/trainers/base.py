@@ -4,11 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.teaching import Teaching
 from rltrain.config.settings import RunSettings
 from rltrain.experience.episodes import Episodes
+from rltrain.experience.frames import FrameRing, stacked_frames
 from rltrain.experience.ring import Ring
 from rltrain.experience.segments import Segment, SegmentWriter
+from rltrain.networks.previous_action import with_previous_action
 from rltrain.outputs.statistics import Statistics
 from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Steps
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
@@ -17,6 +22,7 @@ from rltrain.training.trainers.actor import Actor
 from rltrain.training.trainers.auxiliary import AuxiliaryLearners
 from rltrain.training.trainers.scores import ScoreTracker
 
+MEAN_ROWS = 1024
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
 
 
@@ -51,8 +57,10 @@ class Trainer(ABC):
         self.spec, self.settings, self.random = algorithm.spec, algorithm.settings, algorithm.random
         memory = self.settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
-        self.ring = Ring(
-            self.spec,
+        # A rollout is small, and must hold exactly what its probabilities were computed from.
+        by_frame = self.settings.hyperparameters.replays and stacked_frames(self.spec) > 1
+        self.ring = (FrameRing if by_frame else Ring)(
+            with_previous_action(self.spec, self.settings.network_settings),
             self.settings.hyperparameters.buffer_size,
             memory=self.policy.memory_size,
             critic_memory=algorithm.critic_memory_size,
@@ -67,6 +75,8 @@ class Trainer(ABC):
         self.statistics = Statistics()
         self.score = ScoreTracker(algorithm, self.statistics)
         self.self_play: SelfPlay | None = None
+        self.teaching: Teaching | None = None
+        self._saved_means: tuple[int, dict[int, list[float]]] = 0, {}  # and at which step
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self.rows_normalized = 0
         self.learning = True  # false once the behaviour is finished, and in inference
@@ -113,6 +123,8 @@ class Trainer(ABC):
             self._update_normalizer()
         self.auxiliary.measure_rewards(self.statistics)
         self._update()
+        if self.teaching:
+            self._record(self.teaching.teach(self.steps))
 
     def stop_learning(self) -> None:
         """From now on, only act."""
@@ -215,7 +227,18 @@ class Trainer(ABC):
             "self_play": self.self_play and self.self_play.state_dict(),
             "random": self.random.bit_generator.state,
             "statistics": self.statistics.state(),
+            "observation_means": self._observation_means(),
         }
+
+    def _observation_means(self) -> dict[int, list[float]]:
+        """By vector sensor, for a later scene that lacks it. A normaliser has them already."""
+        ring, count = self.ring, min(self.settings.hyperparameters.buffer_size, MEAN_ROWS)
+        saved_at, saved = self._saved_means
+        if self.settings.network_settings.normalize or not ring.count or self.steps == saved_at:
+            return saved
+        slots = ring.slots(np.arange(max(ring.oldest, ring.count - count), ring.count))
+        columns = enumerate(ring.columns.observations[: len(self.spec.observations)])
+        return {n: x[slots].mean(0, dtype=float).tolist() for n, x in columns if x.ndim == 2}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Whatever was not saved, as in a checkpoint of ML-Agents, stays as it is."""
@@ -225,6 +248,7 @@ class Trainer(ABC):
         self.algorithm.add_gradient_steps(state["gradient_steps"] - self.algorithm.gradient_steps)
         self.random.bit_generator.state = state["random"]
         self.statistics.load(state["statistics"])
+        self._saved_means = self.steps, state["observation_means"]
         if self.self_play and state["self_play"]:
             self.self_play.load_state_dict(state["self_play"])
 
@@ -234,3 +258,7 @@ class Trainer(ABC):
 
     def start_at(self, steps: int) -> None:
         self.actor.add_steps(steps - self.steps)
+
+    def start_trained(self, steps: int) -> None:
+        """Explore as little as an agent does that has trained for so many steps before this run."""
+        self.actor.earlier_steps = steps

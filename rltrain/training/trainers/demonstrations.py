@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from rltrain.environments.datasets import is_dataset, read_dataset
+from rltrain.environments.spec_spaces import stored_like
 from rltrain.environments.unity.demo_reading import Demo, read_demo
 from rltrain.errors import UsageError
 from rltrain.experience.demonstrations import Demonstrations, Moves
-from rltrain.specs import Array, BehaviorSpec, ObservationSpec
+from rltrain.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +18,25 @@ logger = logging.getLogger(__name__)
 def load_demonstrations(
     path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str = "hwc"
 ) -> Demonstrations:
-    """Read one file, or every `.demo` file directly in a folder."""
+    """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
+    if is_dataset(path):
+        columns = [
+            [*x.observations, *x.actions, x.terminal, x.begins] for x in read_dataset(path, spec)
+        ]
+    else:
+        columns = _read_demos(path, behavior, spec, float_image_order)
+    if not any(len(each[-1]) for each in columns):
+        raise UsageError(f"{path} holds no step: that takes two records of one episode.")
+    *observations, continuous, discrete, terminal, begins = map(
+        np.concatenate, zip(*columns, strict=True)
+    )
+    logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(begins))
+    return Demonstrations(Moves(tuple(observations), continuous, discrete, terminal), begins)
+
+
+def _read_demos(
+    path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str
+) -> list[list[Array]]:
     files = [path]
     if path.is_dir():
         files = sorted(each for each in path.glob("*") if each.suffix.lower() == ".demo")
@@ -37,13 +57,7 @@ def load_demonstrations(
                 file,
             )
         columns.append(_columns(demo, steps, spec))
-    *observations, continuous, discrete, terminal, begins = map(
-        np.concatenate, zip(*columns, strict=True)
-    )
-    if not len(begins):
-        raise UsageError(f"{path} holds no step: that takes two records of one episode.")
-    logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(begins))
-    return Demonstrations(Moves(tuple(observations), continuous, discrete, terminal), begins)
+    return columns
 
 
 def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> None:
@@ -76,7 +90,7 @@ def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> Non
 def _columns(demo: Demo, steps: Array, spec: BehaviorSpec) -> list[Array]:
     seen = (each[steps] for each in demo.observations if each.size)
     observations = [
-        _stored_like(sensor, next(seen) if all(sensor.shape) else np.zeros((len(steps), 0)))
+        stored_like(sensor, next(seen) if all(sensor.shape) else np.zeros((len(steps), 0)))
         for sensor in spec.observations
     ]
     terminal = (demo.done & ~demo.interrupted)[steps + 1]
@@ -84,11 +98,3 @@ def _columns(demo: Demo, steps: Array, spec: BehaviorSpec) -> list[Array]:
     # A heuristic can ask for more than any policy can.
     continuous = demo.continuous[steps].clip(-1, 1)
     return [*observations, continuous, demo.discrete[steps], terminal, begins]
-
-
-def _stored_like(sensor: ObservationSpec, values: Array) -> Array:
-    """An image may have been recorded with compression and be played without, or the reverse."""
-    if values.dtype == sensor.dtype:
-        return values
-    scaled = (values.clip(0, 1) * 255).round() if sensor.dtype == "uint8" else values / 255
-    return scaled.astype(sensor.dtype)

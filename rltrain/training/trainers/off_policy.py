@@ -79,6 +79,7 @@ class OffPolicyTrainer(Trainer):
 
 
 BATCHES_DRAWN_AT_ONCE, BYTES_DRAWN_AT_ONCE = 16, 100_000
+REFILLING_STEPS = 5000
 
 
 class ReplayTrainer(OffPolicyTrainer):
@@ -179,6 +180,12 @@ class ReplayTrainer(OffPolicyTrainer):
     def start_at(self, steps: int) -> None:
         super().start_at(steps)
         self._next_update = steps + self.hyper.warm_up
+
+    def start_trained(self, steps: int) -> None:
+        """Updates on a nearly empty buffer would make the critics forget all other states."""
+        super().start_trained(steps)
+        refilled = min(REFILLING_STEPS, self.settings.max_steps // 10, self.hyper.buffer_size)
+        self._next_update = max(self._next_update, refilled)
 
     def _replay_state(self) -> dict[str, Array]:
         return super()._replay_state() | {"next_update": np.array(self._next_update)}

@@ -10,6 +10,7 @@ import attrs
 from rltrain.algorithms.base import Algorithm
 from rltrain.experience.episodes import Episodes
 from rltrain.outputs.statistics import Statistics
+from rltrain.specs import SUCCESS, Statistic
 
 RECENT = 100  # episodes, over which the mean reward is taken
 
@@ -31,6 +32,7 @@ class ScoreTracker:
         self.episodes = 0
         self._lessons: dict[str, int] | None = None  # in which the returns' episodes began
         self.returns: deque[float] = deque(maxlen=RECENT)
+        self.successes: deque[float] = deque(maxlen=RECENT)  # if the environment tells of them
         self.new_returns: list[float] = []  # until the curriculum takes them
         self.evaluations = EvaluationRecord()
 
@@ -54,6 +56,7 @@ class ScoreTracker:
         """Forget the returns of other lessons, so that they are not judged as those of these."""
         if self._lessons not in (None, lessons):
             self.returns.clear()
+            self.successes.clear()
             self.new_returns.clear()
         self._lessons = dict(lessons)
 
@@ -71,6 +74,11 @@ class ScoreTracker:
         add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
         if extrinsic := self._algorithm.settings.reward_signals.get("extrinsic"):
             add("Policy/Extrinsic Reward", (extrinsic.strength * total).tolist())
+
+    def add_statistic(self, statistic: Statistic) -> None:
+        self._statistics.add(statistic.tag, (statistic.value,), statistic.aggregation)
+        if statistic.tag == SUCCESS:
+            self.successes.append(statistic.value)
 
     def state_dict(self) -> dict[str, Any]:
         return {

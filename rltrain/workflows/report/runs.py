@@ -53,6 +53,7 @@ class Run:
     phases: Mapping[str, float] = Factory(dict)  # seconds; ML-Agents keeps only its last launch's
     finished: bool = False
     notes: list[str] = Factory(list)  # each is a sentence that follows the run's name
+    advice: list[str] = Factory(list)  # that it was given as it trained
 
     def add_note(self, note: str) -> None:
         self.notes.append(note)
@@ -123,6 +124,7 @@ def _read_run(folder: RunFolder, name: str) -> Run:
 
     run.settings = _read(run, folder.configuration, _settings, None)
     run.phases = _read(run, folder.timers, _phases, {})
+    run.advice = _read(run, folder.advice, _lines, [])
     if ours:
         unfinished = _read(run, folder.summary, partial(_why_unfinished, run), NEVER_ENDED)
     else:
@@ -185,6 +187,10 @@ def _settings(path: Path) -> RunSettings:
     for retired in ("load_model", "train_model"):  # ML-Agents still writes them
         plain["checkpoint_settings"].pop(retired, None)
     return settings_from_plain(plain)
+
+
+def _lines(path: Path) -> list[str]:
+    return list(dict.fromkeys(path.read_text("utf-8-sig", "replace").splitlines()))
 
 
 def _phases(path: Path) -> dict[str, float]:

@@ -9,6 +9,17 @@ from rltrain.workflows.report.estimates import FinalScore, final_score
 from rltrain.workflows.report.runs import LESSON, PHASES, REWARD
 
 EVALUATION, RATING = "Evaluation/Mean Reward", "Self-play/ELO"
+# The curves that explain a run, each with what to look for in it.
+EXPLAINING = {
+    "Environment/Success Rate": "The share of episodes that succeeded.",
+    "Environment/Episode Length": "Steps in an episode.",
+    "Policy/Entropy": "How random the policy is. A fall before the reward rises ends exploring.",
+    "Policy/Approximate KL": "How far updates move the policy. If it spikes, learn more slowly.",
+    "Policy/Clipped Fraction": "The share of steps that hit PPO's limit on an update.",
+    "Policy/Explained Variance": "How well the critic predicts returns, from 0 to 1.",
+}
+OWN_PREFIXES = ("Environment/", "Evaluation/", "Losses/", "Policy/", "Self-play/", "Is Training")
+MOST_CHARTS = 24  # of each kind, for one behaviour
 
 
 class Result(NamedTuple):
@@ -55,6 +66,23 @@ def results(configs: Sequence[Config], behavior: str) -> list[Result]:
 def _last(config: Config, behavior: str, tag: str) -> float | None:
     values = [curve[-1].value for curve in config.curves(behavior, tag)]
     return fmean(values) if values else None
+
+
+def learning_tags(configs: Sequence[Config], behavior: str) -> list[str]:
+    tags = _tags(configs, behavior)
+    losses = [tag for tag in tags if tag.startswith("Losses/")]
+    return [*(tag for tag in EXPLAINING if tag in tags), *losses[:MOST_CHARTS]]
+
+
+def game_tags(configs: Sequence[Config], behavior: str) -> list[str]:
+    """The tags that the environment itself reported, through a StatsRecorder or `info`."""
+    return [tag for tag in _tags(configs, behavior) if not tag.startswith(OWN_PREFIXES)]
+
+
+def _tags(configs: Sequence[Config], behavior: str) -> list[str]:
+    return sorted(
+        {tag for each in configs for run in each.runs for tag in run.curves.get(behavior, ())}
+    )
 
 
 def curricula(configs: Sequence[Config], behavior: str) -> list[str]:

@@ -116,8 +116,7 @@ def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int
     """Score the final policies on new episodes of the last lesson, reached or not."""
     env = shifted(run.env_settings, SEED_SPACING // 2)
     evaluation = entry_of(run, names[0]).evaluation
-    if evaluation and evaluation.env_kwargs is not None:
-        env = attrs.evolve(env, env_kwargs=evaluation.env_kwargs)
+    env = attrs.evolve(env, **(evaluation.env_changes if evaluation else {}))
     lessons = {name: each.curriculum[-1].value for name, each in run.environment_parameters.items()}
     place = {
         "env_settings": env,

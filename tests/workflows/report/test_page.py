@@ -10,6 +10,7 @@ from PIL import Image, ImageColor
 
 from rltrain.cli.main import main
 from rltrain.workflows.report.charts import COLOURS
+from rltrain.workflows.report.page import write_report
 from rltrain.workflows.report.runs import LESSON, REWARD
 from rltrain.workflows.report.tables import RATING
 from tests.workflows.report.folders import launch, mlagents_run, our_run, rewards
@@ -95,3 +96,15 @@ def test_a_mistake_is_named(line, absent, message, tmp_path, monkeypatch, caplog
     assert CliRunner().invoke(main, ["report", *line.split()]).exit_code == 2
     assert message in caplog.text
     assert not (tmp_path / "a.html").exists()
+
+
+def test_the_curves_that_explain_a_run_are_folded_away_and_its_advice_is_shown(tmp_path):
+    tags = {REWARD: 1, "Policy/Entropy": 1, "Losses/Value Loss": 2, "Policy/Beta": 3, MARKUP: 4}
+    run = our_run(tmp_path / "run", [(100, 1, tags), (200, 2, tags)])
+    (run / "run_logs" / "advice.txt").write_text(f"Advice for A: {MARKUP}.\n" * 2)
+    write_report([run], tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    learning, game = map(text_of, re.findall("<details>(.*?)</details>", page, flags=re.DOTALL))
+    assert re.fullmatch("How it learned: 2 curves Policy/Entropy .* Losses/Value Loss", learning)
+    assert game == f"The game's own statistics: 1 curve {MARKUP}"
+    assert text_of(page).count(f"run Advice for A: {MARKUP}.") == 1 and MARKUP not in page

@@ -1,0 +1,58 @@
+"""`rltrain match`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from rltrain.cli.flags import overrides_from
+from rltrain.cli.importing import importing_torch
+from rltrain.cli.options import TEXT_OR_PATH, debug_option, environment_options, set_option
+
+
+@click.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=TEXT_OR_PATH)
+@environment_options
+@click.option(
+    "--games",
+    type=click.IntRange(1, 10**6),
+    default=100,
+    show_default=True,
+    help="The fewest games for each pair of models.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@set_option
+@debug_option
+def match(
+    models: tuple[str, ...],
+    games: int,
+    seed: int,
+    imports: tuple[str, ...],
+    as_json: bool,
+    overrides: dict[str, Any],
+    **flags: Any,
+) -> None:
+    """Have models play each other in a game of two teams, and rate them.
+
+    Each MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents. A lone run's
+    checkpoints play each other.
+    """
+    with importing_torch():
+        from rltrain.workflows.match import match
+
+    overrides |= overrides_from(flags)
+    results = match(models, games=games, seed=seed, overrides=overrides, imports=imports)
+    click.echo(json.dumps(results, indent=2) if as_json else "\n".join(_lines(results)))
+
+
+def _lines(results: Mapping[str, Any]) -> Iterator[str]:
+    for game in results["games"]:
+        yield "{first} against {second}: {wins} wins, {draws} draws, {losses} losses".format(**game)
+    yield "\nRatings, with 95% intervals:"
+    for name, rating in results["ratings"].items():
+        yield f"{rating:6.0f} +/- {results['margins'][name]:<4.0f} {name}"
+    if results["within_chance"]:
+        yield "\nThese differences are within chance. More --games may tell the models apart."
+    for first, second in results["within_chance"]:
+        yield f"  {first} and {second}"

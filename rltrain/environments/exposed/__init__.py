@@ -1,0 +1,1 @@
+"""Any environment that rltrain opens, behind the interfaces of Gymnasium and PettingZoo."""

@@ -1,0 +1,165 @@
+"""A Gymnasium vector environment, such as ALE's or EnvPool's, stepped as one batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rltrain.config.importing import FAILURES
+from rltrain.config.parameters import Sampler
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.gym import behavior_name
+from rltrain.environments.infos import info_statistics
+from rltrain.environments.interface import Environment, News
+from rltrain.environments.misreadings import MASK_KEY, warn_once
+from rltrain.environments.spaces import Spaces
+from rltrain.environments.user_code import close_all
+from rltrain.environments.wrapping import Wrappers
+from rltrain.errors import RltrainError, RunError
+from rltrain.seeds import derive_seed
+from rltrain.specs import Actions, Array, Decisions, Endings, Statistic, Steps
+
+
+class VectorEnvironment(Environment):
+    """Each row of the vector is one agent.
+
+    A vector restarts an episode in the step that ends it, in the next step, or when it is told to.
+    In the second case that row sits the step out, so no stored transition spans a reset.
+    """
+
+    def __init__(self, name: str, vector: Any, seed: int, settings: EnvSettings) -> None:
+        self._name, self._behavior = f"python:{name}", behavior_name(name)
+        self._wrappers, self._open = Wrappers(settings.wrappers), [vector]
+        try:
+            self._open[0] = self._vector = self._wrappers.around(vector)
+            spaces = self._vector.single_observation_space, self._vector.single_action_space
+            facts = {"is_vector": True, **({} if settings.wrappers else _stacking(vector))}
+            self._spaces = Spaces(*spaces, self._name, None, settings, facts)
+        except BaseException:
+            self.close()
+            raise
+        declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(vector, "autoreset_mode", declared))
+        spec, count = self._spaces.spec, vector.num_envs
+        self.specs = {self._behavior: spec}
+        self._unused_seed: int | None = derive_seed(seed, 0) % 2**30  # ALE adds to it, in an int32
+
+        self._agents = np.arange(count)
+        self._deciding: Array | slice = np.s_[:]  # the rows that the last news asked for actions
+        self._actions = Actions.zeros(spec.actions, count)
+        self._no_groups, self._no_rewards = np.zeros(count, np.int64), np.zeros(count, np.float32)
+        self._all_allowed = np.ones((count, spec.actions.mask_size), bool)
+        self._no_endings, self._news = Endings.empty(spec), News(())
+
+    def reset(self) -> None:
+        seed, self._unused_seed, self._deciding = self._unused_seed, None, np.s_[:]
+        with self._blaming("in `reset`"):
+            raw, info = self._vector.reset(seed=seed)
+        decisions = self._decisions(self._observations(raw), self._no_rewards, raw, info)
+        steps = Steps(self._behavior, 0, self._no_endings, decisions)
+        self._news = News([steps], [0] if self._news.steps else ())
+
+    def poll(self) -> News:
+        return self._news
+
+    def send(self, actions: Sequence[Actions]) -> None:
+        for whole, part in zip(self._actions, actions[0], strict=True):
+            whole[self._deciding] = part
+        moves = self._spaces.batched_actions(self._actions)
+        with self._blaming("in `step`"):
+            raw, reward, terminated, truncated, info = self._vector.step(moves)
+        observations, reward = self._observations(raw), np.array(reward, np.float32)
+        ended, self._deciding = np.logical_or(terminated, truncated), np.s_[:]
+        endings, statistics = self._no_endings, list[Statistic]()
+        if len(rows := ended.nonzero()[0]):
+            last, last_info = tuple([sensor[rows] for sensor in observations]), info
+            if self._mode is AutoresetMode.SAME_STEP:
+                last = self._spaces.observations([info["final_obs"][row] for row in rows])
+                last_info = info.get("final_info", info)
+            alone, cut_off = (
+                (self._no_groups[rows], self._no_rewards[rows]),
+                np.logical_not(terminated),
+            )
+            endings = Endings(rows, last, reward[rows], *alone, cut_off[rows])
+            for row in rows.tolist() if last_info else ():
+                statistics += info_statistics(_row_of(last_info, row), self._behavior, row)
+            if self._mode is AutoresetMode.NEXT_STEP:
+                self._deciding = (~ended).nonzero()[0]
+            elif self._mode is AutoresetMode.DISABLED:
+                with self._blaming("in `reset`"):
+                    raw, first_info = self._vector.reset(options={"reset_mask": ended})
+                observations, info = (
+                    self._observations(raw),
+                    _with_first_masks(info, first_info, rows),
+                )
+        decisions = self._decisions(observations, reward, raw, info)
+        self._news = News([Steps(self._behavior, 0, endings, decisions)], (), statistics)
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        if parameters:
+            warn_once(f"{self._name} is a vector, which gets no environment_parameters.")
+
+    def close(self) -> None:
+        close_all(self._open, self._name)
+
+    def _observations(self, raw: Any) -> tuple[Array, ...]:
+        observations = self._spaces.batched_observations(raw)
+        if len(observations[0]) != len(self._agents):
+            raise RunError(
+                f"{self._name} gave {len(observations[0])} observations for {len(self._agents)} "
+                "environments. rltrain steps all of them at once, so leave out its batch_size."
+            )
+        return observations
+
+    def _decisions(
+        self, observations: tuple[Array, ...], reward: Array, raw: Any, info: Mapping[str, Any]
+    ) -> Decisions:
+        rows, masks = self._deciding, None
+        if MASK_KEY in info or (isinstance(raw, dict) and MASK_KEY in raw):
+            asked = self._agents[rows].tolist()
+            holders = ([_row_of(batch, row) for row in asked] for batch in (raw, info))
+            masks = self._spaces.masks(*holders)
+        return Decisions(
+            self._agents[rows],
+            tuple([sensor[rows] for sensor in observations]),
+            reward[rows],
+            self._no_groups[rows],
+            self._no_rewards[rows],
+            self._all_allowed[rows] if masks is None else masks,
+        )
+
+    @contextmanager
+    def _blaming(self, when: str) -> Iterator[None]:
+        try:
+            yield
+        except RltrainError:
+            raise
+        except FAILURES as error:
+            raise self._wrappers.failure(self._name, when, error) from error
+
+
+def _row_of(batch: Any, row: int) -> Any:
+    """One environment's part of a batch. In an info, `_key` tells which of them gave `key`."""
+    if isinstance(batch, tuple):
+        return tuple(_row_of(each, row) for each in batch)
+    if not isinstance(batch, dict):
+        return batch[row] if np.ndim(batch) and row < len(batch) else None
+    given = [key for key in batch if f"_{key}" not in batch or batch[f"_{key}"][row]]
+    return {key: _row_of(batch[key], row) for key in given if not str(key).startswith("_")}
+
+
+def _with_first_masks(info: dict[str, Any], first: dict[str, Any], rows: Array) -> dict[str, Any]:
+    """A step's info, in which the rows that were reset have the masks of their new episodes."""
+    if MASK_KEY not in info:
+        return first
+    masks = np.array(info[MASK_KEY])
+    masks[rows] = first[MASK_KEY][rows] if MASK_KEY in first else 1
+    return info | {MASK_KEY: masks}
+
+
+def _stacking(vector: Any) -> dict[str, int]:
+    """The Atari vectors of ALE and EnvPool give a stack of frames, oldest first."""
+    is_atari = type(vector).__name__ in ("AtariVectorEnv", "AtariGymnasiumEnvPool")
+    return {"stacked_frames": int(vector.single_observation_space.shape[0])} if is_atari else {}

@@ -1,0 +1,42 @@
+"""A user's own torch module, as the encoder of a sensor or as a network's hidden layers."""
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.config.importing import FAILURES, brief_failure, create
+from rltrain.config.references import Reference
+from rltrain.errors import UsageError
+
+TRIAL_ROWS = 7  # a number that is unlikely to be the size of another axis
+
+
+class UserNetwork(nn.Module):
+    """Maps [B, *shape] to [B, size]. It is tried out as it is made, which gives its `size`.
+
+    The user's class gets `argument`: the sensor's shape, or the number of inputs of a body.
+    """
+
+    def __init__(self, reference: Reference, shape: tuple[int, ...], argument: object) -> None:
+        super().__init__()
+        self.reference, self.shape, label = reference, shape, reference.label
+        if not isinstance(module := create(reference, argument), nn.Module):
+            raise UsageError(f"{label} gives a {type(module).__name__}, not a torch.nn.Module.")
+        self.module, given = module, f"a batch of shape {[TRIAL_ROWS, *shape]}"
+        try:
+            with torch.no_grad():
+                result = module.eval()(torch.zeros(TRIAL_ROWS, *shape))
+        except FAILURES as error:
+            raise UsageError(brief_failure(f"{label}, given {given},", error)) from error
+        found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        if not (len(found) == 2 and found[0] == TRIAL_ROWS and found[1]):
+            raise UsageError(
+                f"{label} turns {given} into {found}, but must give a tensor of shape "
+                f"[{TRIAL_ROWS}, features]. Flatten its result."
+            )
+        if not all(weight.requires_grad for weight in module.parameters()):
+            raise UsageError(f"{label} has frozen parameters. Register those as buffers instead.")
+        self.size = int(found[1])
+        module.train()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x)

@@ -1,0 +1,58 @@
+"""Writing run_logs/progress.csv: every point of every curve, for a spreadsheet or a script."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rltrain.outputs.curves import MOST_WAITING_BYTES
+from rltrain.outputs.files import best_effort, write_bytes
+
+logger = logging.getLogger(__name__)
+
+HEADER = ("behavior", "step", "seconds", "tag", "value")
+
+
+class ProgressFile:
+    """Rows that cannot be written, as while Excel has the file open, wait for the next write."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._waiting, self._has_warned = path, bytearray(), False
+
+    def forget_after(self, steps: Mapping[str, int]) -> None:
+        """Drop what a killed launch wrote beyond the step at which each behaviour resumes."""
+        last = {_as_text(behavior): step for behavior, step in steps.items()}
+        with suppress(OSError, csv.Error), best_effort():
+            with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                rows = list(csv.reader(file))[1:]
+            whole = [row for row in rows if len(row) == len(HEADER) and row[1].isdecimal()]
+            kept = [row for row in whole if int(row[1]) <= last.get(row[0], int(row[1]))]
+            if kept != rows:
+                write_bytes(self._path, _encoded([HEADER, *kept]))
+
+    def write(self, behavior: str, step: int, seconds: float, values: Mapping[str, float]) -> None:
+        place = _as_text(behavior), step, f"{seconds:.3f}"
+        if len(self._waiting) < MOST_WAITING_BYTES:
+            self._waiting += _encoded([*place, _as_text(x), f"{y:.7g}"] for x, y in values.items())
+        try:
+            with self._path.open("ab") as file:
+                file.write((b"" if file.tell() else _encoded([HEADER])) + self._waiting)
+        except OSError as error:
+            if not self._has_warned:
+                cause = error.strerror or error
+                logger.warning("Cannot write %s: %s. Each summary tries again.", self._path, cause)
+            self._has_warned = True
+        else:
+            self._waiting.clear()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode(errors="replace")

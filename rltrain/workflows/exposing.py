@@ -1,0 +1,41 @@
+"""Opening an environment for another library. This needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from rltrain.config.environment_kinds import kind_of
+from rltrain.config.loading import load_settings, with_seeds
+from rltrain.config.settings import EngineSettings
+from rltrain.environments.exposed.roster import Roster
+from rltrain.environments.interface import Environment
+from rltrain.environments.manager import open_environment
+from rltrain.seeds import SEED_LIMIT
+
+
+def open_roster(
+    env: str | Path | None, side_channels: Sequence[Any], keys: Mapping[str, Any]
+) -> Roster:
+    """`keys` are those of `env_settings` and `engine_settings`, and `environment_parameters`."""
+    config: dict[str, Any] = {"default_settings": {}, "env_settings": {"env": env}}
+    for key, value in keys.items():
+        if key == "environment_parameters":
+            config[key] = value
+        else:
+            block = (
+                "engine_settings" if key in attrs.fields_dict(EngineSettings) else "env_settings"
+            )
+            config.setdefault(block, {})[key] = value
+    settings = load_settings(config)
+
+    def open_with(seed: int | None) -> Environment:
+        seeded = with_seeds(settings if seed is None else settings.with_env(seed=seed % SEED_LIMIT))
+        environment = open_environment(seeded, side_channels=side_channels)
+        parameters = seeded.environment_parameters.items()
+        environment.set_parameters({name: each.curriculum[0].value for name, each in parameters})
+        return environment
+
+    can_reopen = kind_of(settings.env_settings.env).has_copies
+    return Roster(open_with(None), open_with if can_reopen else None)

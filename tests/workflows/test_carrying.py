@@ -1,0 +1,108 @@
+"""Runs that start from the agent of another scene, network or trainer."""
+
+import logging
+import re
+import shlex
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+
+from rltrain.errors import UsageError
+from rltrain.workflows.evaluate import evaluate
+from tests.outputs.mlagents_files import Learner
+from tests.workflows.runs import Run
+
+CUES = f"python:{__name__}:Cues"
+QUICK = {"batch_size": 32, "buffer_size": 64, "num_epoch": 4, "learning_rate": 0.01}
+
+
+class Cues(gymnasium.Env):
+    """Pays 1 for naming the cue, in episodes of one step. Each other sensor shows 5."""
+
+    def __init__(self, others=("level",), choices=3):
+        self.observation_space = Dict({x: Box(0, 5, (1,)) for x in others} | {"cue": Discrete(3)})
+        self.action_space, self.others = Discrete(choices), dict.fromkeys(others, np.float32([5]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(3))
+        return self.others | {"cue": self.cue}, {}
+
+    def step(self, action):
+        return self.others | {"cue": self.cue}, float(action == self.cue), True, False, {}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    run = Run(tmp_path_factory.mktemp("results"), env=CUES)
+    run.train(hyperparameters=QUICK, max_steps=1000)
+    assert score(run) == 1
+    return run.path.parent
+
+
+def score(run):
+    return evaluate(run.path, episodes=30)["A"]["mean_reward"]
+
+
+def test_a_changed_scene_is_refused_a_resume_and_keeps_its_skill_by_the_command_given(
+    results, caplog
+):
+    caplog.set_level(logging.INFO, "rltrain")
+    scene = {"others": ["added"], "choices": 4}
+    with pytest.raises(UsageError, match="in place of --resume") as raised:
+        Run(results, env=CUES, **scene).train(resume=True)
+    _, source, _, name = shlex.split(str(raised.value).rpartition("give ")[2])
+
+    new, memory = Run(results, name, CUES, **scene), {"memory_size": 4, "sequence_length": 2}
+    network = {"hidden_units": 12, "memory": memory}
+    new.train(initialize_from=source, network_settings=network, max_steps=0)
+    assert score(new) == 1
+    assert re.search(
+        r"Kept: sensor .*cue.* Added: .*added.*, 1 choice\. Dropped: .*level", caplog.text
+    )
+    assert "teaches" not in caplog.text
+    assert new.train(resume=True, network_settings=network)["behaviors"]["A"]["gradient_steps"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("deeper", {"initialize_from": "run", "network_settings": {"hidden_units": [9, 9, 9]}}),
+        (
+            "model",
+            {"init_path": "run/A.onnx", "network_settings": {"memory": {"sequence_length": 2}}},
+        ),
+        ("dqn", {"initialize_from": "run", "trainer_type": "dqn", "network_settings": {}}),
+    ],
+)
+def test_the_earlier_policy_teaches_where_weights_cannot_carry_over(
+    name, settings, results, monkeypatch
+):
+    monkeypatch.chdir(results)
+    still = {
+        "hyperparameters": {"learning_rate": 0, "buffer_size": 2000},
+        "max_steps": 1300 if name == "deeper" else 700,
+    }
+    taught, control = (
+        Run(results, name + end, CUES, others=["added", "level"]) for end in ("", "-control")
+    )
+    monkeypatch.setattr("rltrain.algorithms.teaching.LEARNING_RATE", 0.01)
+    taught.train(**still, **settings)
+    control.train(**still | {"max_steps": 0}, **settings, carry_over={"teaching_steps": 0})
+    assert score(taught) == 1 > score(control)
+
+
+def test_a_checkpoint_of_ml_agents_is_carried_into_a_scene_with_more_values(tmp_path, caplog):
+    Learner([(3,)], branches=[3]).save(tmp_path / "old", "A", steps=1)
+    runs = [Run(tmp_path, str(n), CUES, others=["zeta"] * n) for n in (0, 1)]
+    for run in runs:
+        run.train(
+            initialize_from="old",
+            network_settings={"hidden_units": 8},
+            max_steps=0,
+        )
+    old, new = (run.checkpoint().state["policy.body.layers.0.weight"] for run in runs)
+    assert new[:, :3].equal(old) and not new[:, 3].any()
+    assert "They are taken to be observation['cue'] [3]" in caplog.text
