@@ -20,3 +20,4 @@ behaviors:
       play_against_latest_model_ratio: 0.2
     max_steps: 80000
     summary_freq: 10000
+    checkpoint_interval: 20000  # `rltrain match` on the run rates these against each other

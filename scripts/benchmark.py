@@ -4,7 +4,8 @@
     python scripts/benchmark.py U1 --unity U1 Game.x86_64 game.yaml --mlagents-learn mlagents-learn
 
 The parts are each --scene NAME (by the player's clock), W1 to W4 and each --unity NAME (speed),
-CartPole and LunarLander (time to solve), and steps and agents (scaling). Name none to run them all.
+CartPole and LunarLander (time to solve), steps, agents and vector (scaling), and Atari (the
+memory of replay; it needs the extra `atari`). Name none to run them all.
 Standard error gets each single run.
 The peers' interpreter needs stable-baselines3, gymnasium[mujoco,box2d], and sbx-rl for --sbx.
 """
@@ -17,7 +18,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarking import scaling, scenes, solving, speed
+from benchmarking import replay_memory, scaling, scenes, solving, speed
 from benchmarking.runs import SCRIPTS, Failed, row
 
 
@@ -45,7 +46,8 @@ def main() -> None:
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
     try:
-        tables = {table: table.parts(options) for table in (scenes, speed, solving, scaling)}
+        modules = scenes, speed, solving, scaling, replay_memory
+        tables = {table: table.parts(options) for table in modules}
     except OSError as error:
         parser.error(str(error))
     known = [name for parts in tables.values() for name in parts]

@@ -63,3 +63,13 @@ scaling: # W1's trainer is timed around `step`, in W1's environment unless anoth
   steps:
     100 thousand steps: {step: 100000}
     10 million steps: {step: 10000000}
+  vector:
+    16 copies: {step: 100000}
+    a native vector of 16:
+      step: 100000
+      env_settings: {env: "python:gymnasium:make_vec", env_kwargs: {id: CartPole-v1, num_envs: 16}}
+
+replay:
+  Atari:
+    env_settings: {env: "gym:ALE/Pong-v5", wrappers: [atari]}
+    default_settings: {trainer_type: dqn, max_steps: 100000}

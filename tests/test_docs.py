@@ -14,6 +14,7 @@ import pytest
 from rltrain.cli.main import main
 from rltrain.config.loading import load_settings
 from tests.environments.pettingzoo.worlds import Parallel
+from tests.environments.unity.player import make_build
 from tests.manual.pages import examples_in
 from tests.manual.reader import Reader
 from tests.manual.unrun import ROOT, UNRUN, listed
@@ -35,6 +36,11 @@ def prepare(page, reader, monkeypatch):
     """Make the files and runs that the page assumes its reader has."""
     Path("walker.yaml").write_text(WALKER)
     match page:
+        case "README.md":
+            for run_id in ("old", "new"):
+                reader.type(f"rltrain run --env builtin:duel --run-id {run_id}")
+        case "changing-a-game.md":
+            reader.build = make_build(Path("rivals").absolute(), behavior="Walker", teams=2)
         case "configs.md":
             shutil.copy("configs/legacy_flat.yaml", "old.yaml")
         case "environments.md":

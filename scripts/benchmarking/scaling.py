@@ -1,4 +1,4 @@
-"""Whether a step costs more late in a run, or among more agents."""
+"""Whether a step costs more late in a run, among more agents, or in a vector environment."""
 
 from argparse import Namespace
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ LEGEND = """\
 Both cases have W1's trainer. Each is run up to its step and paused, and then the two take turns \
 of under a second, so that the machine's drift falls on both. The time is the median over the \
 turns, environment and updates included. A step is one decision of one agent."""
-COLUMNS = ("Growth in", "Case", "µs a step", "Peak MB", "Ratio")
+COLUMNS = ("Change in", "Case", "µs a step", "Peak MB", "Ratio")
 
 
 def parts(options: Namespace) -> dict[str, Config]:

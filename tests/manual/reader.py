@@ -18,7 +18,7 @@ from rltrain.cli.main import main
 from rltrain.environments.manager import open_environment
 from rltrain.environments.unity import launching, player_pool
 from rltrain.training.distributed.launch import InProcessWorker
-from rltrain.workflows import init, train
+from rltrain.workflows import init, several_seeds, train
 from rltrain.workflows.sweep import running, search
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
@@ -52,7 +52,9 @@ def shortened(settings):
     if not attrs.has(type(settings)):
         return settings
     fields = shortened(attrs.asdict(settings, recurse=False))
-    for name in fields.keys() & CEILINGS:
+    if fields.get("checkpoint_interval", 0) < fields.get("max_steps", 0) < 500_000:
+        fields["checkpoint_interval"] = 32
+    for name in (x for x in fields.keys() & CEILINGS if not isinstance(fields[x], tuple)):
         fields[name] = min(CEILINGS[name], math.inf if fields[name] is None else fields[name])
     return attrs.evolve(settings, **fields)
 
@@ -76,6 +78,12 @@ class Reader:
                 self._press_play("Walker", teams=1)
             return open_environment(settings)
 
+        def run_seeds_here(arguments, settings, seeds, jobs):
+            for seed in seeds:
+                run_id = f"--run-id={settings.checkpoint_settings.run_id}-{seed}"
+                self.type(shlex.join(["rltrain", "run", *arguments, "--seeds=", run_id]))
+
+        self._patch(several_seeds, "run_seeds", run_seeds_here)
         self._patch(init, "open_environment", open_for_init)
         self._patch(train, "train", self._train_briefly)
         self._patch(running, "train", self._train_briefly)
@@ -127,7 +135,8 @@ class Reader:
             name, entry = next(iter(settings.behaviors.items()), ("Walker", None))
             self._press_play(name, teams=2 if entry and entry.self_play else 1)
         summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
-        assert all(each["gradient_steps"] for each in summary["behaviors"].values()), summary
+        counts = summary["behaviors"].values()
+        assert all(each["gradient_steps"] or not each["steps"] for each in counts), summary
         self.trainings += 1
         return summary
 

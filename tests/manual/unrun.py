@@ -133,7 +133,7 @@ UNRUN = [
     Unrun(r"torch_settings:\s+device: cuda", "It needs a GPU.", config_loads),
     Unrun(r"(?s).*(rltrain\.trainers|trainer_type: reinforce)", "test_plugins.py runs them."),
     Unrun(r'\{"stopped_because"', "It is output.", is_a_summary),
-    Unrun(r"\[ERROR\] |\[WARNING\] |# yaml-language-server: ", "It is output."),
+    Unrun(r"\[(ERROR|WARNING|INFO)\] |# yaml-language-server: ", "It is output."),
     Unrun(r"YAML -> ", "It is a diagram."),
 ]
 
