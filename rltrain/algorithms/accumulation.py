@@ -23,8 +23,12 @@ FEWEST_ROWS = 32  # below which a part's fixed costs outweigh the gain
 
 
 def rows_in_cache(policy: Policy, settings: NetworkSettings) -> int:
-    """The most steps that one part of a minibatch is to hold. A GPU takes them all at once."""
-    if policy.device.type != "cpu":
+    """The most steps that one part of a minibatch is to hold.
+
+    A GPU takes them all at once. So does a user's module, which may draw random numbers or keep
+    statistics of its batch.
+    """
+    if policy.device.type != "cpu" or settings.body or settings.encoders:
         return sys.maxsize
     observed = sum(math.prod(sensor.shape) for sensor in policy.spec.observations)
     hidden = sum(settings.widths) + sum(settings.for_role("critic").widths)

@@ -50,7 +50,7 @@ class Cloning:
 
     def set_demonstrations(self, expert: Demonstrations) -> None:
         memory = self.algorithm.settings.network_settings.memory
-        if self.policy.state_size > self.policy.memory_size:
+        if self.policy.has_previous_action:
             moves, actions = expert.moves, self.policy.spec.actions
             taken = encoded_action(
                 torch.tensor(moves.continuous), torch.tensor(moves.discrete), actions

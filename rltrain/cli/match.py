@@ -48,7 +48,7 @@ def match(
 
 def _lines(results: Mapping[str, Any]) -> Iterator[str]:
     for game in results["games"]:
-        yield "{first} against {second}: {wins} wins, {draws} draws, {losses} losses".format(**game)
+        yield "{first} against {second}: won {wins}, drew {draws}, lost {losses}".format(**game)
     yield "\nRatings, with 95% intervals:"
     for name, rating in results["ratings"].items():
         yield f"{rating:6.0f} +/- {results['margins'][name]:<4.0f} {name}"

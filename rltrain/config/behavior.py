@@ -244,6 +244,9 @@ class CarryOverSettings:
     """How an earlier agent is carried into a changed scene or network."""
 
     sensors: Mapping[str, SensorChange] = setting(Factory(dict), "By each sensor's present name.")
+    anchor: float = setting(
+        0.001, "With a replay buffer, how strongly carried weights are pulled back.", minimum=0
+    )
     teaching_steps: int = setting(
         20000,
         "Steps for which the earlier policy teaches, if weights cannot carry over.",

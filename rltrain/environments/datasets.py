@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltrain.environments.misreadings import warn_once
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Array, BehaviorSpec
 
 MINARI_PREFIX = "minari:"
+ARRAYS = "observations", "actions", "terminations", "truncations"  # the last may be left out
 MOST_BYTES = 16 * 10**9  # of an `.npz`, once unpacked
 
 
@@ -41,11 +43,16 @@ def read_dataset(path: Path, spec: BehaviorSpec) -> list[RecordedSteps]:
             observations = spaces.batched_observations(seen)
             # An episode's last observation may follow its last action.
             if len(actions.discrete) != count or {len(x) - count for x in observations} - {0, 1}:
-                raise ValueError("its arrays differ in length")
+                lengths = f"{len(observations[0])} observations and {len(actions.discrete)} actions"
+                raise ValueError(f"its arrays differ in length: {lengths} for {count} steps")
             if not all(np.isfinite(each).all() for each in (*observations, actions.continuous)):
                 raise ValueError("it holds NaN or infinity")
-            if ((actions.discrete < 0) | (actions.discrete >= spec.actions.branches)).any():
+            continuous, discrete = actions
+            if ((discrete < 0) | (discrete >= spec.actions.branches) | (discrete % 1 > 0)).any():
                 raise ValueError("it holds choices outside the action space")
+            if (np.abs(continuous) > 1.001).any():
+                warn_once(f"{path} holds actions outside the action space, which are clipped.")
+            actions = Actions(continuous.clip(-1, 1), discrete.astype(np.int64))
             begins = np.roll(ended, 1) | (np.arange(count) == 0)
             parts.append(
                 RecordedSteps(tuple(x[:count] for x in observations), actions, terminal, begins)
@@ -71,14 +78,14 @@ def _npz(path: Path) -> Iterator[tuple[Any, Any, Array, Array]]:
             raise ValueError(f"it unpacks to over {MOST_BYTES // 10**9} GB")
     arrays: dict[Any, Any] = {}
     with np.load(path, allow_pickle=False) as file:
-        for name in file.files:
+        for name in (each for each in file.files if each.startswith(ARRAYS)):
             *parents, last = (int(x) if x.isdecimal() else x for x in name.split("/"))
             holder = arrays
             for key in parents:
                 holder = holder.setdefault(key, {})
             holder[last] = file[name]
-    if missing := [x for x in ("observations", "actions", "terminations") if x not in arrays]:
-        raise ValueError(f"it has no array named {missing[0]}, only {', '.join(map(str, arrays))}")
+        if missing := [name for name in ARRAYS[:-1] if name not in arrays]:
+            raise ValueError(f"it has no array named {missing[0]}, only {', '.join(file.files)}")
     terminal = np.ravel(arrays["terminations"]).astype(bool)
     ended = terminal | np.ravel(arrays.get("truncations", False)).astype(bool)
     yield _with_tuples(arrays["observations"]), _with_tuples(arrays["actions"]), terminal, ended

@@ -12,10 +12,10 @@ from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments import gym_registry
 from rltrain.environments.camera import Camera
-from rltrain.environments.infos import info_statistics
+from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.spaces import USUAL, Spaces
+from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
 from rltrain.environments.step_results import (
     UnreadableResult,
     read_flag,
@@ -50,11 +50,12 @@ class GymEnvironment(Environment):
         copies: Sequence[int],
         seed: int,
         max_episode_steps: int | None = None,
-        settings: EnvSettings = USUAL,
+        settings: EnvSettings = DEFAULT_SETTINGS,
         make: Callable[[], Any] | None = None,
     ) -> None:
         self._name = f"{'python' if make else 'gym'}:{name}"
         self._copies, self._wrappers = copies, Wrappers(settings.wrappers)
+        self._info_reader = InfoReader()
         if not make:
             found = gym_registry.find(name, self._name)
             needed = {k: v for k, v in self._wrappers.env_kwargs.items() if k in found.kwargs}
@@ -137,7 +138,9 @@ class GymEnvironment(Environment):
                 np.array(interrupted),
             )
             for row, agent in zip(ended, endings.agent.tolist(), strict=True):
-                statistics += info_statistics(self._last_infos[row], self._behavior, agent)
+                statistics += self._info_reader.statistics(
+                    self._last_infos[row], self._behavior, agent
+                )
                 raw[row], infos[row] = self._start_episode(row)
             firsts = self._spaces.observations([raw[row] for row in ended])
             for sensor, first in zip(observations, firsts, strict=True):

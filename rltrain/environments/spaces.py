@@ -24,7 +24,7 @@ from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationS
 
 logger = logging.getLogger(__name__)
 
-USUAL = EnvSettings()
+DEFAULT_SETTINGS = EnvSettings()
 SMALLEST_IMAGE_SIDE = 5
 MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
@@ -50,7 +50,7 @@ class Spaces:
         action_space: Space[Any],
         owner: str,
         env: Any = None,
-        settings: EnvSettings = USUAL,
+        settings: EnvSettings = DEFAULT_SETTINGS,
         facts: Mapping[str, Any] | None = None,
     ) -> None:
         self._owner, self._action_space = owner, action_space
@@ -105,12 +105,15 @@ class Spaces:
         return _stacked(self._action_space, self.actions(actions))
 
     def read_actions(self, batch: Any) -> Actions:
-        """The inverse of `batched_actions`. Raises LookupError or ValueError for another form."""
+        """The inverse of `batched_actions`. Raises LookupError or ValueError for another form.
+
+        The values are neither clipped nor rounded.
+        """
         parts = [(type(each), each.read(batch)) for each in self._controls]
         nothing = Actions.zeros(ActionSpec(), len(parts[0][1]))
         continuous = np.hstack([nothing.continuous, *(x for kind, x in parts if kind is _Range)])
         discrete = np.hstack([nothing.discrete, *(x for kind, x in parts if kind is _Choice)])
-        return Actions(continuous.astype(np.float32), discrete.astype(np.int64))
+        return Actions(continuous.astype(np.float32), discrete)
 
     def masks(self, batch: Sequence[Any], infos: Sequence[dict[str, Any]]) -> Array | None:
         """The allowed choices, [B, mask_size], or None if no agent was given a mask."""
@@ -262,7 +265,7 @@ class _Range:
 
     def read(self, batch: Any) -> Array:
         values = _columns_at(batch, self._path, self._columns) - self._centre
-        return (values / np.where(self._radius, self._radius, 1)).clip(-1, 1)
+        return values / np.where(self._radius, self._radius, 1)
 
     def describe(self) -> dict[str, Any]:
         return _describe_control(self._path, self._space, "continuous", self._columns) | {

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.spaces import Keys, Spaces
@@ -60,9 +60,9 @@ class PlainSpaces:
         parts = batch if size and branches else [batch]
         continuous, discrete = Actions.zeros(ActionSpec(), count := len(parts[0]))
         if size:
-            continuous = np.array(parts[0], np.float32).reshape(count, size).clip(-1, 1)
+            continuous = np.array(parts[0], np.float32).reshape(count, size)
         if branches:
-            discrete = np.array(parts[-1], np.int64).reshape(count, len(branches))
+            discrete = np.array(parts[-1]).reshape(count, len(branches))
         return Actions(continuous, discrete)
 
     def _by_sensor(self, observation: Any) -> Sequence[Any]:
@@ -123,7 +123,9 @@ def _observation_leaf(leaf: Mapping[str, Any]) -> Space[Any]:
         return _countable(leaf["sizes"], leaf["starts"], shape, "int64")
     if leaf["encoding"] == "image" and (leaf["divisor"] == 255 or len(shape) != 3):
         return Box(0, 255, shape, np.uint8)
-    return Box(-np.inf, np.inf, shape)
+    # A Box of three axes would be read as an image.
+    is_flat_grid = leaf["encoding"] == "flat" and len(shape) == 3
+    return MultiBinary(shape) if is_flat_grid else Box(-np.inf, np.inf, shape)
 
 
 def _action_leaf(leaf: Mapping[str, Any], branches: Sequence[int]) -> Space[Any]:

@@ -11,7 +11,7 @@ from rltrain.config.importing import FAILURES
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.gym import behavior_name
-from rltrain.environments.infos import info_statistics
+from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.misreadings import MASK_KEY, warn_once
 from rltrain.environments.spaces import Spaces
@@ -32,6 +32,7 @@ class VectorEnvironment(Environment):
     def __init__(self, name: str, vector: Any, seed: int, settings: EnvSettings) -> None:
         self._name, self._behavior = f"python:{name}", behavior_name(name)
         self._wrappers, self._open = Wrappers(settings.wrappers), [vector]
+        self._info_reader = InfoReader()
         try:
             self._open[0] = self._vector = self._wrappers.around(vector)
             spaces = self._vector.single_observation_space, self._vector.single_action_space
@@ -83,8 +84,10 @@ class VectorEnvironment(Environment):
                 np.logical_not(terminated),
             )
             endings = Endings(rows, last, reward[rows], *alone, cut_off[rows])
-            for row in rows.tolist() if last_info else ():
-                statistics += info_statistics(_row_of(last_info, row), self._behavior, row)
+            for row in rows.tolist():
+                statistics += self._info_reader.statistics(
+                    _row_of(last_info, row), self._behavior, row
+                )
             if self._mode is AutoresetMode.NEXT_STEP:
                 self._deciding = (~ended).nonzero()[0]
             elif self._mode is AutoresetMode.DISABLED:

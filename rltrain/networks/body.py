@@ -77,7 +77,8 @@ class Encoder(nn.Module):
         self.size = own_size + (ENTITY_WIDTH if self.lists else 0)
         self.goal_size = sum(sizes[n] for n in self.goals)
         if not self.size:
-            raise UsageError("Its agents observe nothing. Give them a sensor.")
+            fix = "Take a sensor out of critic_only." if hidden else "Give them a sensor."
+            raise UsageError(f"Its agents observe nothing. {fix}")
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """[B, *shape] each -> [B, size], and the encoded goals."""

@@ -50,6 +50,7 @@ class Optimizer(nn.Module):
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("squares", torch.zeros_like(self.flat))
         self._ramp: Iterator[float] = iter(())  # factors for the next learning rates
+        self._anchor: tuple[Tensor, float] | None = None
         self._one = torch.ones_like(self.steps)
         self._state = self.steps, self.momentum, self.squares  # a module is slow to look them up
 
@@ -60,6 +61,10 @@ class Optimizer(nn.Module):
     def ramp_up(self, steps: int) -> None:
         """Raise the learning rate from zero over so many steps, while the moments settle."""
         self._ramp = iter([step / steps for step in range(1, steps)])
+
+    def anchor(self, strength: float) -> None:
+        """Penalise the squared distance from the present weights (L2-SP, Li et al. 2018)."""
+        self._anchor = self.flat.clone(), strength
 
     def show_next_loss(self, listener: Callable[[Tensor], None]) -> None:
         self._loss_listener = listener
@@ -76,6 +81,9 @@ class Optimizer(nn.Module):
         if self.max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self.max_norm).clamp_(min=1)
             gradient = gradient / excess
+        if self._anchor:
+            weights, strength = self._anchor
+            gradient = gradient.add(self.flat - weights, alpha=strength)
         steps, momentum, squares = self._state
         tensors: Any = [self._updated], [gradient], [momentum], [squares], [], [steps]
         constants: dict[str, Any] = {
@@ -116,6 +124,9 @@ class Target(nn.Module, Generic[Network]):
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
         self._updated = self.flat = flatten_weights(list(self.network.parameters()))
+        # A user's batch norms, each with the one whose statistics it takes.
+        pairs = zip(self.network.modules(), network.modules(), strict=True)
+        self._norms = [pair for pair in pairs if getattr(pair[0], "track_running_stats", False)]
 
     def share(self, weights: Tensor) -> None:
         """From now on, update these weights, which other processes update too, and copy them."""
@@ -123,5 +134,8 @@ class Target(nn.Module, Generic[Network]):
 
     def follow(self, optimizer: Optimizer, tau: float) -> None:
         self._updated.lerp_(optimizer.flat, tau)
+        for own, followed in self._norms:
+            for name in ("running_mean", "running_var"):
+                own.get_buffer(name).lerp_(followed.get_buffer(name), tau)
         if self._updated is not self.flat:
             self.flat.copy_(self._updated)

@@ -32,6 +32,9 @@ class ActingPolicy(Protocol):
     state_size: int  # what an agent keeps between steps: its memory, and any previous action
     noise_size: int
 
+    @property
+    def has_previous_action(self) -> bool: ...
+
     def decider(self) -> Callable[..., list[Array]]:
         """`Policy.decide` for arrays, with the number of agents as a first argument."""
 
@@ -77,6 +80,10 @@ class Policy(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def has_previous_action(self) -> bool:
+        return self.state_size > self.memory_size
+
     def decider(self) -> Callable[..., list[Array]]:
         return RowWise(self.decide, self.device)
 
@@ -87,7 +94,7 @@ class Policy(nn.Module, ABC):
         observations, memory = split_state(observations, memory, self.memory_size)
         features, memory = self.body([x[None] for x in self.preprocess(observations)], memory)
         choice = self.choose(features[0], mask, noise)
-        if self.state_size > self.memory_size:
+        if self.has_previous_action:
             action = encoded_action(choice.continuous, choice.discrete, self.spec.actions)
             memory = torch.cat([memory, action], -1)
         return memory, *choice

@@ -48,6 +48,7 @@ class _Progress(TypedDict, total=False):
     self_play: _SelfPlay | None
     random: RandomState
     statistics: dict[str, tuple[float, Count, list[float]]]  # gathered since the last summary
+    earlier_steps: Count  # of the runs that it was carried over from
     observation_means: dict[Count, list[float]]  # by the number of a vector sensor
 
 

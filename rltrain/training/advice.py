@@ -136,7 +136,8 @@ def no_episode_ends(history: History) -> str | None:
     age = history.newest(history.trainer.ring.columns.age).max(initial=0)
     overdue = age >= LONG_EPISODE and not history.env.max_episode_steps
     late = history.steps >= max(ENOUGH_STEPS, history.settings.max_steps / 2)
-    if history.trainer.score.episodes or not (overdue or late):
+    is_carried = history.trainer.actor.earlier_steps  # and so may be good enough to last long
+    if history.trainer.score.episodes or not (overdue or (late and not is_carried)):
         return None
     return (
         f"no episode has ended in {history.trainer.steps:,} steps, so there is no reward to "

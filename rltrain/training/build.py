@@ -12,6 +12,7 @@ from rltrain.algorithms.base import Algorithm, ReplayAlgorithm
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.registry import REGISTRY
+from rltrain.errors import UsageError
 from rltrain.networks.optimizer import Optimizer
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.files import best_effort, write_bytes
@@ -57,6 +58,8 @@ def build_trainer(
     if start:
         restore(trainer, start, run.settings, store)
     elif starts_from_model(settings):
+        if mode.inference:
+            raise UsageError(f"--inference needs a .pt. Use `rltrain eval {settings.init_path}`.")
         learn_from_model(trainer, Path(str(settings.init_path)))
     if mode.inference:
         trainer.stop_learning()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from rltrain.config.findings import suggest
 from rltrain.config.importing import FAILURES, create, failure
 from rltrain.config.references import Reference
 from rltrain.errors import RltrainError, UsageError
@@ -24,8 +25,14 @@ class Callbacks:
         self._callbacks += [(f"The callback {type(each).__name__}", each) for each in given]
         self._stop = stop
         for label, callback in self._callbacks:
-            if isinstance(callback, type) or not any(hasattr(callback, each) for each in EVENTS):
+            if isinstance(callback, type):
+                raise UsageError(f"A callback must be an object. Pass {callback.__name__}().")
+            if not any(hasattr(callback, each) for each in EVENTS):
                 raise UsageError(f"{label} must be an object with one of {', '.join(EVENTS)}.")
+            for name in (x for x in dir(callback) if x.startswith("on_") and x not in EVENTS):
+                logger.warning(
+                    "%s has %s, which is never called; %s", label, name, suggest(name, EVENTS)
+                )
 
     def tell(self, event: str, *arguments: Any) -> None:
         for label, callback in [each for each in self._callbacks if hasattr(each[1], event)]:

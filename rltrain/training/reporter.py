@@ -114,7 +114,9 @@ class Reporter:
         for trainer, path in models.items():
             if path:
                 logger.info("The model of %s is %s.", trainer.name, path)
-            if reason == "max_steps" and not trainer.algorithm.gradient_steps:
+            if reason == "max_steps" and not (
+                trainer.algorithm.gradient_steps or trainer.actor.earlier_steps
+            ):
                 fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
                 if self._first_steps[trainer]:
                     fix = (

@@ -27,6 +27,11 @@ from rltrain.workflows.eval_setup import SavedModel, read_models, settings_for
 
 logger = logging.getLogger(__name__)
 
+TOO_FEW = (
+    "A match needs two models, or a run with two checkpoints. For a run's own progress, lower "
+    "checkpoint_interval and raise keep_checkpoints when you train it."
+)
+
 
 class Entrant(NamedTuple):
     """A model as it was typed, and its saved policies by behaviour."""
@@ -54,6 +59,8 @@ def match(
 ) -> dict[str, Any]:
     """Have each pair of models play at least `games` games, and return what `--json` prints."""
     entrants = _entrants(models, imports)
+    if sum(len(each.saved) for each in entrants) < 2:  # said before anyone has to press Play
+        raise UsageError(TOO_FEW)
     # The environment is that of the first model which knows one.
     known = [(x, saved) for x in entrants for saved in x.saved.values()]
     first, saved = next((each for each in known if each[1].origin), known[0])
@@ -136,10 +143,7 @@ def _schedule(
             )
     pairings: list[Any] = list(combinations(by_role[0], 2) if one == other else product(*by_role))
     if not pairings:
-        raise UsageError(
-            "A match needs two models, or a run with two checkpoints. For a run's own progress, "
-            "lower checkpoint_interval and raise keep_checkpoints when you train it."
-        )
+        raise UsageError(TOO_FEW)
     return contenders, pairings, one == other
 
 

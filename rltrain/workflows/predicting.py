@@ -50,6 +50,10 @@ class Predictor:
             action_mask = np.hstack(action_mask)
         mask = None if action_mask is None else flat_mask(action_mask)
         mask = self._rows("action_mask", mask, count, self.spec.actions.mask_size, 1).astype(bool)
+        if not all(np.isfinite(each).all() for each in observations):
+            raise UsageError(
+                f"The observation for the policy {self._name!r} holds NaN or infinity."
+            )
         memory = self._rows("state", state, count, policy.state_size, 0)
 
         noise = np.zeros((count, policy.noise_size), np.float32)

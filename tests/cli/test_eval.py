@@ -74,7 +74,7 @@ def test_each_behavior_that_has_a_model_is_scored(command, model, names):
         ("old.onnx", "lacks version_number 3"),
         ("newer.onnx", "a newer rltrain"),
         (".", "holds no checkpoint"),
-        ("pole --env gym:Pendulum-v1", "Check env and env_kwargs"),
+        ("pole --env gym:Pendulum-v1", "Check env, env_kwargs"),
         ("pole/A.onnx --env gym:Pendulum-v1", "Check --env"),
         ("pair --env gym:CartPole-v1", "The model is for 'A', 'B'"),
         ("pole --episodes 0", "--episodes"),

@@ -7,6 +7,7 @@ import pytest
 
 import rltrain
 from rltrain.config.loading import load_settings
+from rltrain.environments.infos import InfoReader
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import SUCCESS, Actions
@@ -157,6 +158,17 @@ def test_the_best_model_and_stop_can_follow_the_success_rate(tmp_path):
     assert evaluate(run.path, episodes=8)["A"]["success_rate"] == 0.25
     with pytest.raises(UsageError, match="is_success"):
         Run(tmp_path, "other").train(evaluation=evaluation)
+
+
+def test_an_episode_that_lacks_is_success_is_a_failure_once_another_had_it():
+    reader, infos = InfoReader(), [{}, {"is_success": True}, {}]
+    assert [[x.value for x in reader.statistics(info, "A", 0)] for info in infos] == [[], [1], [0]]
+    assert reader.statistics({}, "B", 0) == []
+
+
+def test_a_mark_for_success_that_no_episode_tells_of_is_warned_of(tmp_path, caplog):
+    Run(tmp_path).train(evaluation={"interval": 20, "episodes": 1}, stop={"success": 1})
+    assert caplog.text.count("has stop.success, but no episode") == 1
 
 
 def test_bytes_can_be_codes_and_not_pixels():

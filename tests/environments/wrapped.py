@@ -100,3 +100,7 @@ def wrong_size(inputs):
 
 def unflattened(inputs):
     return nn.Unflatten(1, (1, inputs))
+
+
+def pooled(shape):
+    return nn.Sequential(nn.Conv2d(shape[0], 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -12,7 +12,7 @@ from tests.learning.harness import SEEDS
 
 pytestmark = pytest.mark.learn
 
-LOCKS, CHOICES, MOST_STEPS = 4, 4, 60_000
+LOCKS, CHOICES, MOST_STEPS = 4, 4, 30_000
 TRAINERS = {
     "ppo": {"batch_size": 64, "buffer_size": 256, "learning_rate": 1e-3, "beta": 0.02},
     "flash_sac": {"batch_size": 64, "buffer_init_steps": 500, "steps_per_update": 8},
@@ -53,6 +53,7 @@ def steps_to(mark, trainer, seed, results, run_id, sign=None, start=None):
         "hyperparameters": TRAINERS[trainer] | {"learning_rate_schedule": "constant"},
         "network_settings": {"hidden_units": 32, "num_layers": 1},
         "max_steps": MOST_STEPS,
+        "evaluation": {"interval": 500, "episodes": 200},
         "stop": {"reward": mark},
     }
     env = {"env": f"python:{__name__}:Vault", "env_kwargs": {"sign": sign}, "num_envs": 8}

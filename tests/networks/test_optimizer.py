@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from rltrain.config.hyperparameters import Hyperparameters, OptimizerSettings
-from rltrain.networks.optimizer import Optimizer
+from rltrain.networks.optimizer import Optimizer, Target
 
 METHODS = {
     "rmsprop": (
@@ -48,3 +48,19 @@ def test_constants_and_clipping_match_torch(name, max_norm, fused_kernel, caplog
         reference.step()
         assert_close(ours.state_dict(), theirs.state_dict())
     assert len(caplog.messages) == (fused_kernel != "present")
+
+
+def test_an_anchor_holds_weights_where_the_penalty_balances_the_gradient():
+    weights = nn.Parameter(torch.tensor([1.0, 2.0]))
+    optimizer = Optimizer([weights], Hyperparameters())
+    optimizer.anchor(0.1)
+    for step in range(500):
+        optimizer.apply_gradient(torch.tensor([0.05, -1e-6]), 0.02 * (1 - step / 500))
+    assert weights.tolist() == pytest.approx([1 - 0.05 / 0.1, 2], abs=0.01)
+
+
+def test_a_target_follows_the_statistics_of_a_batch_norm():
+    target = Target(network := nn.BatchNorm1d(1, momentum=1))
+    network(torch.tensor([[2.0], [6.0]]))  # a mean of 4, and a variance of 8
+    target.follow(Optimizer(network.parameters(), Hyperparameters()), 0.5)
+    assert (target.network.running_mean.item(), target.network.running_var.item()) == (2, 4.5)

@@ -49,8 +49,9 @@ def test_an_own_network_is_captured(tmp_path, caplog):
     assert "plain torch" not in caplog.text
 
 
-def test_own_encoders_are_exported_as_they_compute():
-    encoders = {"image": f"{NAME}.convolutions", "entities": MIXER}
+@pytest.mark.parametrize("eyes", ["convolutions", "pooled"])
+def test_own_encoders_are_exported_as_they_compute(eyes):
+    encoders = {"image": f"{NAME}.{eyes}", "entities": MIXER}
     spec = spec_of(VECTOR, IMAGE, ENTITIES)
     policy = algorithm_for(spec, network_settings={"encoders": encoders, "body": MIXER}).policy
     shake(policy)

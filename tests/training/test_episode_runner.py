@@ -118,7 +118,7 @@ def test_a_stop_request_gives_no_score():
 
 
 def test_a_policy_for_other_agents_is_refused():
-    with pytest.raises(UsageError, match="Check env and env_kwargs"):
+    with pytest.raises(UsageError, match="Check env, env_kwargs"):
         EpisodeRunner(Timed([]), lambda behavior: algorithm_for(spec_of()).policy, None)
 
 

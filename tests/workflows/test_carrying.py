@@ -106,3 +106,23 @@ def test_a_checkpoint_of_ml_agents_is_carried_into_a_scene_with_more_values(tmp_
     old, new = (run.checkpoint().state["policy.body.layers.0.weight"] for run in runs)
     assert new[:, :3].equal(old) and not new[:, 3].any()
     assert "They are taken to be observation['cue'] [3]" in caplog.text
+
+
+def test_ppo_is_not_taught_when_only_its_critic_is_new(results, caplog):
+    caplog.set_level(logging.INFO, "rltrain")
+    signals = {"extrinsic": {}, "rnd": {}}
+    Run(results, "curious", CUES).train(initialize_from="run", reward_signals=signals, max_steps=1)
+    assert "critic cannot carry over" in caplog.text and "teaches" not in caplog.text
+
+
+def test_the_steps_before_a_change_count_for_exploration_after_a_resume(results):
+    run = Run(results, "resumed", CUES, choices=4)
+    run.train(initialize_from="run", max_steps=1)
+    run.train(resume=True, max_steps=2)
+    assert run.checkpoint().progress["earlier_steps"] == 1000
+
+
+def test_a_module_that_the_config_no_longer_names_is_neither_imported_nor_ignored(tmp_path):
+    Run(tmp_path, env=CUES).train(network_settings={"body": "torch.nn.Identity"}, max_steps=0)
+    with pytest.raises(UsageError, match="which this config does not name"):
+        Run(tmp_path, "new", CUES).train(initialize_from="run")

@@ -126,7 +126,7 @@ def test_time_runs_out_with_a_last_evaluation(tmp_path, monkeypatch):
 
 def test_an_evaluation_that_cannot_work_is_refused_before_training(tmp_path):
     run = Run(tmp_path)
-    with pytest.raises(UsageError, match="Check env and env_kwargs"):
+    with pytest.raises(UsageError, match="Check env, env_kwargs"):
         run.train(evaluation={"env_kwargs": {"vectors": 2}})
     assert not run.numbered()
 

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import numpy as np
 import pytest
+from gymnasium.spaces import MultiBinary
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
@@ -51,6 +52,18 @@ def test_a_plain_loop_earns_what_eval_reports(run, file):
             rewards.append(reward)
         returns.append(sum(rewards))
     assert fmean(returns) == pytest.approx(evaluate(run.path, episodes=5)["A"]["mean_reward"], 1e-5)
+
+
+class Board(Counting):
+    observation_space = MultiBinary((6, 7, 2))
+
+    def observe(self):
+        return np.ones((6, 7, 2), np.int8)
+
+
+def test_a_board_of_bits_is_read_as_it_was_in_training(tmp_path):
+    (run := Run(tmp_path, env=f"python:{__name__}:Board")).train(max_steps=0)
+    assert rltrain.load(run.path).predict(Board().observe())[0] in Board.action_space
 
 
 @pytest.mark.parametrize("file", ["", "A.onnx"])

@@ -61,8 +61,14 @@ def test_a_config_names_callbacks_and_one_that_fails_costs_no_work(tmp_path):
     with pytest.raises(RunError, match=r"(?s)callbacks.0: .*Faulty failed in `on_summary`.*oops"):
         run.train({"callbacks": [f"{__name__}.Faulty"]}, resume=True)
     assert run.checkpoint().steps == 100
-    with pytest.raises(UsageError, match="must be an object with one of on_start"):
+    with pytest.raises(UsageError, match=r"Pass Diary\(\)"):
         rltrain.train(Run(tmp_path, "other").config, callbacks=[Diary])
+
+
+def test_a_misspelt_method_of_a_callback_is_named(tmp_path, caplog):
+    (diary := Diary()).on_sumary = print
+    rltrain.train(Run(tmp_path).config, overrides={"behaviors.A.max_steps": 0}, callbacks=[diary])
+    assert "on_sumary, which is never called" in caplog.text
 
 
 def rows_of(path):

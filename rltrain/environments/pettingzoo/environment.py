@@ -12,7 +12,7 @@ from rltrain.config.importing import FAILURES, failure
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import AgentSettings, EnvSettings
 from rltrain.environments.camera import Camera
-from rltrain.environments.infos import info_statistics
+from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import News
 from rltrain.environments.lockstep import AgentReport, Kind, Lockstep, Row
 from rltrain.environments.parameter_draws import ParameterDraws
@@ -25,7 +25,7 @@ from rltrain.environments.pettingzoo.games import (
     TurnBasedGame,
 )
 from rltrain.environments.pettingzoo.roles import assign_roles
-from rltrain.environments.spaces import USUAL, Spaces
+from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
 from rltrain.environments.step_results import UnreadableResult
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
@@ -50,11 +50,12 @@ class PettingZooEnvironment(Lockstep):
         seed: int,
         max_episode_steps: int | None = None,
         agents: Mapping[str, AgentSettings] | None = None,
-        settings: EnvSettings = USUAL,
+        settings: EnvSettings = DEFAULT_SETTINGS,
         make: Callable[[], Any] | None = None,
     ) -> None:
         self._name = f"{'python' if make else 'pettingzoo'}:{name}"
         self._settings, self._wrappers = settings, Wrappers(settings.wrappers)
+        self._info_reader = InfoReader()
         self._statistics: list[Statistic] = []  # of the step under way
         make = make or partial(loading.make, loading.find(name, self._name), keywords, self._name)
         self._envs: list[Any] = []
@@ -132,8 +133,10 @@ class PettingZooEnvironment(Lockstep):
             for agent, seen, reward, ended, cut_off, info in turns:
                 number, behavior, team, group = self._roles[agent]
                 kind: Kind = "ended" if ended else "interrupted" if cut_off else "decision"
-                if kind != "decision" and info:
-                    self._statistics += info_statistics(info, behavior, int(identify(copy, number)))
+                if kind != "decision":
+                    self._statistics += self._info_reader.statistics(
+                        info or {}, behavior, int(identify(copy, number))
+                    )
                 yield copy, AgentReport(behavior, number, seen, reward, kind, info, team, group)
 
     def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:

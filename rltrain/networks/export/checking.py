@@ -44,7 +44,7 @@ def check_model(
         np.put_along_axis(noise[:, actions.continuous_size :], columns, TIE, 1)
     decided = policy.decider()(len(mask), tuple(observations), mask, memory, noise)
 
-    if policy.state_size > policy.memory_size:  # the model remembers the action that it sampled
+    if policy.has_previous_action:  # the model remembers the action that it sampled
         decided[0][:, policy.memory_size :] = outputs["recurrent_out"][:, 0, policy.memory_size :]
     names = "recurrent_out", "deterministic_continuous_actions", "deterministic_discrete_actions"
     for name, expected in zip(names, decided, strict=False):

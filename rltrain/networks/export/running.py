@@ -70,6 +70,10 @@ class ExportedPolicy:
         except (KeyError, TypeError, ValueError, cattrs.BaseValidationError) as error:
             raise UsageError(f"The metadata of {path} is damaged. Export it again.") from error
 
+    @property
+    def has_previous_action(self) -> bool:
+        return self.state_size > self.memory_size
+
     def decider(self) -> Callable[..., list[Array]]:
         return partial(self._decide, "" if self.samples else "deterministic_")
 
@@ -94,7 +98,7 @@ class ExportedPolicy:
         # ML-Agents' SAC leaves its best action unsquashed, and so perhaps out of range.
         continuous, discrete = continuous.clip(-1, 1), discrete.astype(np.int64)
         state = outputs.get("recurrent_out", nothing).reshape(state.shape)
-        if self.state_size > self.memory_size:  # the model has remembered its sampled action
+        if self.has_previous_action:  # the model has remembered its sampled action
             chosen = [
                 np.arange(n) == discrete[:, [b]] for b, n in enumerate(self.spec.actions.branches)
             ]

@@ -83,6 +83,8 @@ class Exporter(fx.Interpreter):
         if isinstance(layer, nn.Linear | nn.LayerNorm) and result.ndim > 2:  # on the last axis
             rows = x.reshape(-1, self.env[node.all_input_nodes[0]].shape[-1])
             return translate(layer, rows).reshape(-1, *result.shape[1:])
+        if name.lower().replace("_", "") == "adaptiveavgpool2d" and result.shape[2:] == (1, 1):
+            return x.apply("ReduceMean", axes=[2, 3], keepdims=1)
         if layer is not None:
             return translate(layer, x)
         if name in UNCHANGING:

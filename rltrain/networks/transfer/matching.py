@@ -158,13 +158,14 @@ class SceneChange:
                 raise UsageError(
                     f"{place}: a frame had {before} values and now has {now}, which does not agree "
                     f"with inserted {list(hint.inserted or ())} and "
-                    f"removed {list(hint.removed or ())}."
+                    f"removed {list(hint.removed or ())}. Places count from 0. If this entry is "
+                    "left over from an earlier change, delete it."
                 )
         elif now == before or (now > before and "RayPerception" not in new.name):
             labels = [list(range(before)), list(range(now))]
             if now > before:
                 logger.info(
-                    "%s: The %s of %s count as added at the end%s. If not, set %s.inserted.",
+                    "%s: It takes the %s of %s to be at the end%s. If not, set %s.inserted.",
                     *(self._behavior, _counted(now - before, "new value"), new.name),
                     *(" of each frame" * (frames[1] > 1), place),
                 )
@@ -173,7 +174,7 @@ class SceneChange:
             logger.warning(
                 "%s: %s had %d values and now has %d, and which are which cannot be told. So it "
                 "counts as a new sensor, and what was learned of it is lost. To keep that, set "
-                "%s.%s and start again.",
+                "%s.%s and start again with --force.",
                 *(self._behavior, new.name, before, now, place, key),
             )
             return None
@@ -189,10 +190,10 @@ class SceneChange:
         ]
         for old in (self.old.observations[number] for number in self.dropped_sensors):
             for new in added:
-                if len(old.shape) == len(new.shape) and _stem(old.name) != _stem(new.name):
+                if old.shape == new.shape and _stem(old.name) != _stem(new.name):
                     logger.warning(
                         "%s: The sensor %s is gone, and %s is new. If it was only renamed, set "
-                        "carry_over.sensors.%s.was and start again.",
+                        "carry_over.sensors.%s.was and start again with --force.",
                         *(self._behavior, old.name, new.name, new.name),
                     )
                     break
@@ -262,7 +263,7 @@ def _kept_labels(size: int, others: Sequence[int] | None) -> list[Hashable]:
 
 
 def _action_labels(spec: BehaviorSpec) -> tuple[list[Hashable], list[Hashable]]:
-    """Those of the continuous actions and of the branches: their keys in Gymnasium, and places."""
+    """A label for each continuous action and each branch: its keys in Gymnasium, and its place."""
     numbers: list[Hashable] = list(range(spec.actions.continuous_size))
     branches: list[Hashable] = list(range(len(spec.actions.branches)))
     for leaf in spec.metadata.get("gymnasium", {}).get("actions", ()):

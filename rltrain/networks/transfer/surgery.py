@@ -57,8 +57,8 @@ class Surgeon:
         self._means = [
             _preprocessed(*each) for each in zip(old.preprocess.stages, means, strict=False)
         ]
-        if new.state_size > new.memory_size:
-            had_it, number = old.state_size > old.memory_size, len(change.old.observations)
+        if new.has_previous_action:
+            had_it, number = old.has_previous_action, len(change.old.observations)
             self._sensors.append(SensorMatch(number, self._action) if had_it else None)
 
     @torch.no_grad()

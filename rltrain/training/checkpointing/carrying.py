@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 import torch
+from torch import nn
 
-from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.base import Algorithm, ReplayAlgorithm
 from rltrain.algorithms.build import build_algorithm
 from rltrain.algorithms.teaching import Teacher, Teaching
 from rltrain.config.behavior import BehaviorSettings
@@ -62,19 +63,17 @@ def as_it_was(saved: MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint | None:
 
 
 def carry_over(trainer: Trainer, saved: Checkpoint, path: Path) -> None:
-    """Carry each network that can compute what it did. If one cannot, the saved policy teaches."""
+    """Carry each network that can compute what it did. Else the saved policy teaches."""
     own = {each.module for each in trainer.settings.own_networks}
     if foreign := [each for each in saved.settings.own_networks if each.module not in own]:
-        logger.warning(
-            "%s needs %s, which this config does not name. To have its policy teach, set init_path "
-            "to its .onnx.",
-            *(path, foreign[0].name),
+        raise UsageError(
+            f"{path} needs {foreign[0].name}, which this config does not name. Name it again or, "
+            "to have the earlier policy teach, set init_path to its .onnx."
         )
-        return
     old, loaded = _rebuilt(saved)
     change = _scene_change(saved.spec, trainer)
     means = _means(change, saved.progress.get("observation_means"), old.policy)
-    surgeon, misfits = Surgeon(change, old.policy, trainer.policy, means), {}
+    surgeon, carried, misfits = Surgeon(change, old.policy, trainer.policy, means), [], {}
     # The policy comes last, since a critic may share its body.
     for name, network in sorted(trainer.algorithm.named_children(), key=lambda x: x[0] == "policy"):
         if name in NOT_CARRIED or not any(isinstance(x, Encoder) for x in network.modules()):
@@ -83,25 +82,27 @@ def carry_over(trainer: Trainer, saved: Checkpoint, path: Path) -> None:
             if name not in loaded:
                 raise Misfit("the checkpoint has none")
             surgeon.carry(network, old.get_submodule(name))
+            carried.append(network)
         except Misfit as reason:
             misfits[name] = reason
     _carry_temperatures(trainer.algorithm, old, change)
 
     if "policy" not in misfits:
-        trainer.start_trained(saved.steps)
-        for optimizer in (x for x in trainer.algorithm.modules() if isinstance(x, Optimizer)):
-            optimizer.ramp_up(RAMP_UPDATES)
+        trainer.start_trained(saved.steps + saved.progress.get("earlier_steps", 0))
+        _protect(trainer.algorithm, carried)
     for name, cause in misfits.items():
         if not name.startswith("target"):
             logger.warning(
                 "%s: The weights of its %s cannot carry over: %s.", trainer.name, name, cause
             )
-    if misfits:
+    # With replay, the policy follows its critics' gradient, so new critics would lead it astray.
+    if "policy" in misfits or (misfits and isinstance(trainer.algorithm, ReplayAlgorithm)):
         _begin_teaching(trainer, Teacher(old.policy, change, means))
 
 
 def learn_from_model(trainer: Trainer, path: Path) -> None:
-    """An `.onnx` file has no weights to go on from, so its policy teaches."""
+    """An `.onnx` file has no weights that can be trained, so its policy teaches."""
+    logger.info("%s learns from the model %s.", trainer.name, path)
     model = ExportedPolicy(path)
     spec = model.spec
     if model.behavior is None:  # ML-Agents' models do not name their sensors
@@ -173,6 +174,19 @@ def _means(
     return means
 
 
+def _protect(algorithm: Algorithm, carried: Sequence[nn.Module]) -> None:
+    """Keep the first updates from wrecking the carried networks.
+
+    A good agent fills its new replay buffer with no failure to learn from. Its gradients are then
+    tiny and mostly noise, which Adam follows at full speed. An anchor outweighs only those.
+    """
+    weights = {id(weight) for network in carried for weight in network.parameters()}
+    for optimizer in (each for each in algorithm.modules() if isinstance(each, Optimizer)):
+        optimizer.ramp_up(RAMP_UPDATES)
+        if isinstance(algorithm, ReplayAlgorithm) and weights >= set(map(id, optimizer.weights)):
+            optimizer.anchor(algorithm.settings.carry_over.anchor)
+
+
 def _carry_temperatures(new: Algorithm, old: Algorithm, change: SceneChange) -> None:
     """A soft actor-critic has one for its continuous actions, and one for each branch."""
     ours, theirs = (getattr(each, "log_temperatures", None) for each in (new, old))
@@ -182,6 +196,9 @@ def _carry_temperatures(new: Algorithm, old: Algorithm, change: SceneChange) -> 
 
 
 def _begin_teaching(trainer: Trainer, teacher: Teacher) -> None:
-    if steps := trainer.settings.carry_over.teaching_steps:
+    steps = trainer.settings.carry_over.teaching_steps
+    if not trainer.settings.max_steps:
+        logger.warning("%s: With max_steps 0, the earlier policy cannot teach it.", trainer.name)
+    elif steps:
         trainer.teaching = Teaching(trainer.algorithm, teacher, trainer.ring, steps)
         logger.info("%s: The earlier policy teaches it for %d steps.", trainer.name, steps)

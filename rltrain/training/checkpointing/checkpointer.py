@@ -126,7 +126,7 @@ class Checkpointer:
             if self.models.get(trainer, True):
                 logger.warning(
                     "%s\nThe checkpoints are safe, and each save tries again. Until then, "
-                    "%s.onnx is missing or out of date; `rltrain export` makes it afterwards.",
+                    "%s.onnx is missing or out of date; `rltrain export` tries it too.",
                     *(error, trainer.name),
                 )
             self.models[trainer] = None

@@ -74,7 +74,7 @@ class EpisodeRunner:
         self._admit_behaviors()
 
     def scores(self, behavior: str) -> dict[str, float]:
-        """Those of a behaviour in the last `play`, by their names in TensorBoard."""
+        """A behaviour's scores in the last `play`, by their names in TensorBoard."""
         return self._returns[behavior].scores()
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
@@ -137,7 +137,8 @@ class EpisodeRunner:
                 if policy.spec != spec:
                     raise UsageError(
                         f"The policy for {name!r} has {policy.spec}, but the environment that is "
-                        f"to evaluate it has {spec}. Check env and env_kwargs."
+                        f"to evaluate it has {spec}. Check env, env_kwargs and wrappers. If the "
+                        "game has changed, carry the agent over with `run --initialize-from`."
                     )
                 self._actors[name] = Actor(
                     policy, None, partial(self._score, name), None, self.max_episode_steps

@@ -25,6 +25,7 @@ class StopConditions:
     def __init__(self, curriculum: Curriculum, callback: EvaluationCallback | None = None) -> None:
         self._curriculum, self._callback = curriculum, callback
         self._started = time.monotonic()
+        self._without_success: set[str] = set()  # the behaviours that were warned of
 
     def limit_reached(self, trainer: Trainer) -> str | None:
         """Check `max_steps` and `stop.minutes`."""
@@ -48,6 +49,10 @@ class StopConditions:
             reward = trainer.score.mean_reward if enough else None
             successes = trainer.score.successes
             success = fmean(successes) if enough and len(successes) == RECENT else None
+        is_untold = reward is not None and success is None and not trainer.score.successes
+        if stop.success is not None and is_untold and name not in self._without_success:
+            self._without_success.add(name)
+            logger.warning('%s has stop.success, but no episode has had info["is_success"].', name)
         for what, value, mark in (
             ("reward", reward, stop.reward),
             ("success rate", success, stop.success),

@@ -112,7 +112,7 @@ class Actor:
             count, decisions.observations, decisions.mask, memory, noise
         )
         if self.ring:
-            if self.policy.state_size > self.policy.memory_size:
+            if self.policy.has_previous_action:
                 observations, memory = self._as_stored(decisions.observations, memory)
                 decisions = decisions._replace(observations=observations)
             self.ring.add_pending(indices, decisions, memory, agents["length"][indices], choice)

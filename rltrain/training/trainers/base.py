@@ -1,5 +1,6 @@
 """The trainer of one behaviour, which joins its actor, its experience and its algorithm."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,8 @@ from rltrain.training.self_play import LeagueRules, SelfPlay, Snapshot
 from rltrain.training.trainers.actor import Actor
 from rltrain.training.trainers.auxiliary import AuxiliaryLearners
 from rltrain.training.trainers.scores import ScoreTracker
+
+logger = logging.getLogger(__name__)
 
 MEAN_ROWS = 1024
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
@@ -178,6 +181,8 @@ class Trainer(ABC):
 
     def leave_learning_to_workers(self) -> None:
         self.learns_elsewhere = True
+        if self.teaching:
+            logger.warning("%s cannot be taught after all: its workers do the learning.", self.name)
 
     def ingest(
         self, worker: int, result: RolloutResult, rivals: Sequence[Snapshot], *, outdated: bool
@@ -227,6 +232,7 @@ class Trainer(ABC):
             "self_play": self.self_play and self.self_play.state_dict(),
             "random": self.random.bit_generator.state,
             "statistics": self.statistics.state(),
+            "earlier_steps": self.actor.earlier_steps,
             "observation_means": self._observation_means(),
         }
 
@@ -248,6 +254,7 @@ class Trainer(ABC):
         self.algorithm.add_gradient_steps(state["gradient_steps"] - self.algorithm.gradient_steps)
         self.random.bit_generator.state = state["random"]
         self.statistics.load(state["statistics"])
+        self.actor.earlier_steps = state["earlier_steps"]
         self._saved_means = self.steps, state["observation_means"]
         if self.self_play and state["self_play"]:
             self.self_play.load_state_dict(state["self_play"])

@@ -159,6 +159,12 @@ def _finite_curves(run: Run, folder: Path) -> dict[str, list[Point]]:
     if curves and REWARD not in curves:
         cause = "no summary has seen an episode end. Is summary_freq above its steps?"
         run.add_note(f"has no reward for {folder.name}: {cause}")
+    last = max((points[-1].step for points in curves.values() if points), default=0)
+    if curves.get(REWARD) and (scored := curves[REWARD][-1].step) < last / 2:
+        run.add_note(
+            f"ended no episode of {folder.name} between the steps {scored:,} and {last:,}, so its "
+            "final score is an early one. `rltrain eval` scores its last model."
+        )
     if not all(math.isfinite(point.value) for point in curves.get(REWARD, ())):
         run.add_note(f"has NaN or infinite rewards for {folder.name}, which are left out.")
     finite = {
