@@ -245,7 +245,7 @@ class CarryOverSettings:
 
     sensors: Mapping[str, SensorChange] = setting(Factory(dict), "By each sensor's present name.")
     anchor: float = setting(
-        0.001, "With a replay buffer, how strongly carried weights are pulled back.", minimum=0
+        0.01, "With a replay buffer, how strongly carried weights are pulled back.", minimum=0
     )
     teaching_steps: int = setting(
         20000,

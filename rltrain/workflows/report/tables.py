@@ -16,7 +16,7 @@ EXPLAINING = {
     "Policy/Entropy": "How random the policy is. A fall before the reward rises ends exploring.",
     "Policy/Approximate KL": "How far updates move the policy. If it spikes, learn more slowly.",
     "Policy/Clipped Fraction": "The share of steps that hit PPO's limit on an update.",
-    "Policy/Explained Variance": "How well the critic predicts returns, from 0 to 1.",
+    "Policy/Explained Variance": "How well the critic predicts returns. 1 is exact.",
 }
 OWN_PREFIXES = ("Environment/", "Evaluation/", "Losses/", "Policy/", "Self-play/", "Is Training")
 MOST_CHARTS = 24  # of each kind, for one behaviour
