@@ -55,7 +55,7 @@ def test_the_preset_reports_the_games_own_score():
             "ale_py:AtariVectorEnv",
             {"game": "pong", "max_num_frames_per_episode": 200, "autoreset_mode": "SameStep"},
         ),
-        ("envpool:make_gymnasium", {"task_id": "CartPole-v1"}),
+        ("envpool:make_gymnasium", {"task_id": "CartPole-v1", "max_episode_steps": 40}),
         ("envpool:make_gymnasium", {"task_id": "Pong-v5", "max_episode_steps": 40}),
     ],
 )
