@@ -16,7 +16,8 @@ from .speed import Workload
 
 LEGEND = """\
 Each config runs unchanged, and then *overlapped*: with `threaded`, and for rltrain with \
-`mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. *Peak* holds the \
+`mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. It is too high if \
+an update ends after the player's last step, so give the run many updates. *Peak* holds the \
 trainer and its child processes, but not the player."""
 COLUMNS = ("Scene", "Trainer", "Decisions/s, by seed", "Median", "Gain", "Peak MB")
 MIXED = ["--set", "torch_settings.mixed_precision=true"]
