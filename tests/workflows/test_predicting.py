@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
 import rltrain
+from rltrain.environments.builtin.environment import BuiltinEnvironment
 from rltrain.environments.unity.side_channels import (
     FloatPropertiesChannel,
     IncomingMessage,
@@ -135,6 +136,14 @@ def test_a_unity_build_plays_whole_episodes_as_a_gymnasium_environment(tmp_path)
             env.step(([0], 3))
     assert totals == [1, 1, 0.5, 1]
     assert read_reports(build)[3]["returns"][-3:] == [1, 1, 1]
+
+
+def test_a_continuous_action_beyond_its_space_is_sent_clipped(monkeypatch):
+    env, sent = rltrain.make_gymnasium("builtin:simple"), []
+    env.reset()
+    monkeypatch.setattr(BuiltinEnvironment, "send", lambda _, actions: sent.extend(actions))
+    env.step([7.0])
+    assert sent[0].continuous.tolist() == [[1]]
 
 
 def test_gymnasiums_interface_is_refused_for_several_agents():

@@ -152,7 +152,7 @@ class Roster:
             is_valid = False
         if not (is_valid and np.isfinite(continuous).all()):
             raise UsageError(f"The action {action!r} of {name} is not in {spaces.action_space}.")
-        return Actions(continuous[0], discrete[0])
+        return Actions(continuous[0].clip(-1, 1), discrete[0])
 
     def _name_new_agents(self) -> dict[str, AgentStep]:
         """Give the agents that begin an episode the names that this game has not used yet."""
