@@ -21,7 +21,6 @@ from torch import Tensor
 from rltrain.capture.backends import Backend, Replay, default_backend
 from rltrain.capture.python_numbers import PythonNumbers
 from rltrain.capture.rounding import difference_beyond_rounding
-from rltrain.capture.sessions import open_session
 from rltrain.capture.tracing import Impure, Operation, Trace, require_same
 from rltrain.capture.translation import NotRecordable
 from rltrain.capture.workload import Workload, threads_for
@@ -32,7 +31,6 @@ __all__ = [
     "Captured",
     "RowWise",
     "map_leaves",
-    "open_session",
     "torch_threads",
     "update_statistics",
 ]

@@ -136,6 +136,10 @@ class Ring:
         """Where rows lie in `columns`."""
         return np.minimum(numbers, numbers % self.capacity)  # negative numbers stay as they are
 
+    def newest_slots(self, most: int) -> Array:
+        """The slots of the newest rows, oldest first."""
+        return self.slots(np.arange(max(self.oldest, self.count - most), self.count))
+
     def gather(self, numbers: Array) -> Rows[Array]:
         """A copy of the rows with these numbers, by column."""
         return self._named(self.records(numbers))

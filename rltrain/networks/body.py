@@ -47,9 +47,9 @@ class Encoder(nn.Module):
 
     def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()
-        hidden = {_numbered(specs, name, "critic_only") for name in settings.critic_only}
+        hidden = {sensor_number(specs, name, "critic_only") for name in settings.critic_only}
         own = {
-            _numbered(specs, name, x.place or "encoders"): x
+            sensor_number(specs, name, x.place or "encoders"): x
             for name, x in settings.encoders.items()
         }
         seen = [n for n in range(len(specs)) if n not in hidden]
@@ -91,7 +91,8 @@ class Encoder(nn.Module):
         return joined, [encoded[n] for n in self.goals]
 
 
-def _numbered(specs: Sequence[ObservationSpec], name: str, place: str) -> int:
+def sensor_number(specs: Sequence[ObservationSpec], name: str, place: str) -> int:
+    """The number of the sensor that a config names at this place."""
     if (number := find_sensor(specs, name)) is None:
         hint = suggest(name, [spec.name for spec in specs])
         raise UsageError(f"{place}: there is no sensor {name!r}; {hint}")

@@ -68,11 +68,16 @@ class History:
         return self.trainer.steps <= EARLY * self.settings.max_steps
 
     @property
+    def is_stuck(self) -> bool:
+        """Whether the reward is expected to rise, and has not. In self-play it never does."""
+        has_not_risen = len(self.first_returns) == ENOUGH_EPISODES and not self.has_improved
+        return has_not_risen and self.from_scratch and not self.settings.self_play
+
+    @property
     def is_flat(self) -> bool:
-        """Whether the reward should have risen by now, and has not. In self-play it never does."""
+        """Whether the reward should have risen by now, and has not."""
         is_due = self.steps >= ENOUGH_STEPS and (not self.is_early or self.steps >= FLAT_STEPS)
-        is_stuck = len(self.first_returns) == ENOUGH_EPISODES and not self.has_improved
-        return is_due and is_stuck and self.from_scratch and not self.settings.self_play
+        return is_due and self.is_stuck
 
     def check(self) -> list[str]:
         """Look at the behaviour again, and return the advice that has not been given before."""
@@ -110,7 +115,7 @@ class History:
     def newest(self, column: Array) -> Array:
         """The column's values in the newest rows that hold a decision."""
         ring = self.trainer.ring
-        slots = ring.slots(np.arange(max(ring.oldest, ring.count - SAMPLE), ring.count))
+        slots = ring.newest_slots(SAMPLE)
         return column[slots[~ring.columns.final[slots]]]
 
     def randomness(self) -> float | None:
@@ -205,11 +210,8 @@ def actions_saturate(history: History) -> str | None:
 def entropy_collapsed(history: History) -> str | None:
     """Warn if the policy has stopped exploring early, unless its reward has risen."""
     first, now = history.first_randomness, history.randomness()
-    stuck = len(history.first_returns) == ENOUGH_EPISODES and not history.has_improved
-    # In self-play the reward stays flat anyway.
-    should_rise = history.from_scratch and not history.settings.self_play
     collapsed = first and now is not None and now < COLLAPSED * first
-    if not (collapsed and history.is_early and stuck and should_rise):
+    if not (collapsed and history.is_early and history.is_stuck):
         return None
     also = " or raise hyperparameters.beta" * hasattr(history.settings.hyperparameters, "beta")
     return (

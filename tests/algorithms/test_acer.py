@@ -12,7 +12,8 @@ from torch import distributions
 from torch.testing import assert_close
 
 from rltrain.algorithms.acer import ScoredAction, kl_divergence, policy_objective, project, retrace
-from rltrain.capture.captured import PLAIN_CALLS, open_session
+from rltrain.capture.captured import PLAIN_CALLS
+from rltrain.capture.sessions import open_session
 from rltrain.experience.replay import follow
 from rltrain.maths.distributions import Distribution, one_hot
 from rltrain.networks.export.inputs import model_inputs

@@ -5,7 +5,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rltrain.algorithms.build import algorithm_class, build_algorithm
-from rltrain.capture.captured import open_session
+from rltrain.capture.sessions import open_session
 from rltrain.config.behavior import MemorySettings, NetworkSettings
 from rltrain.config.loading import behavior_from_plain
 from rltrain.config.registry import REGISTRY

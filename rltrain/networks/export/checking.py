@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from rltrain.capture.captured import open_session
+from rltrain.capture.sessions import open_session
 from rltrain.errors import RunError
 from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.inputs import model_inputs

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from rltrain.config.behavior import SensorChange
-from rltrain.config.findings import suggest
 from rltrain.errors import UsageError
-from rltrain.specs import Array, BehaviorSpec, ObservationSpec, find_sensor
+from rltrain.networks.body import sensor_number
+from rltrain.specs import Array, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
@@ -228,10 +228,7 @@ def named_like(
 
 
 def _numbered(spec: BehaviorSpec, name: str, key: str) -> int:
-    if (number := find_sensor(spec.observations, name)) is None:
-        hint = suggest(name, [sensor.name for sensor in spec.observations])
-        raise UsageError(f"carry_over.{key}: there is no sensor {name!r}; {hint}")
-    return number
+    return sensor_number(spec.observations, name, f"carry_over.{key}")
 
 
 def _stem(name: str) -> str:

@@ -71,7 +71,8 @@ def _label(checkpoint: Checkpoint, form: ListForm | None) -> dict[str, Any]:
     env = to_plain(checkpoint.env_settings)
     # A build's path is private to this machine, and the model travels with the game.
     keys = () if kind_of(env["env"]).is_program else TASK_SETTINGS
-    source = {key: env[key] for key in keys if env[key] != to_plain(getattr(EnvSettings(), key))}
+    defaults = to_plain(EnvSettings())
+    source = {key: env[key] for key in keys if env[key] != defaults[key]}
     network = checkpoint.settings.network_settings
     return {
         "format_version": formats.MODEL_LABEL.version,

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.teaching import Teaching
 from rltrain.config.settings import RunSettings
@@ -242,7 +240,7 @@ class Trainer(ABC):
         saved_at, saved = self._saved_means
         if self.settings.network_settings.normalize or not ring.count or self.steps == saved_at:
             return saved
-        slots = ring.slots(np.arange(max(ring.oldest, ring.count - count), ring.count))
+        slots = ring.newest_slots(count)
         columns = enumerate(ring.columns.observations[: len(self.spec.observations)])
         return {n: x[slots].mean(0, dtype=float).tolist() for n, x in columns if x.ndim == 2}
 
