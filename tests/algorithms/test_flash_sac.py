@@ -118,6 +118,11 @@ def test_the_size_of_rewards_changes_no_update(factor):
     assert_close(trained(factor), trained(1))
 
 
+def test_more_rewards_are_summed_where_updates_are_fewer_than_steps():
+    ahead = [flash(CONTINUOUS, steps_per_update=each).hyper.n_step for each in (0.5, 1, 2)]
+    assert ahead == [1, 1, 3]
+
+
 def test_padding_changes_no_gradient():
     algorithm = flash(spec_of(), LSTM)
     batch = as_tensors(next(crowd_batches(algorithm)))

@@ -116,7 +116,8 @@ def test_a_goal_that_cannot_be_found_is_refused(tmp_path, env, hindsight, cause)
 
 
 def test_memory_is_refused_and_flash_sac_looks_one_step_ahead():
-    entry = {"trainer_type": "flash_sac", "hyperparameters": {"hindsight": {}}}
+    hyper = {"hindsight": {}, "steps_per_update": 2}
+    entry = {"trainer_type": "flash_sac", "hyperparameters": hyper}
     config = {"default_settings": entry, "env_settings": {"env": BITS}}
     assert load_settings(config).default_settings.hyperparameters.n_step == 1
     with pytest.raises(UsageError, match="cannot work with memory"):

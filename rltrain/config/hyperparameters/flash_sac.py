@@ -19,10 +19,12 @@ class FlashSACSettings(ReplaySettings):
     learning_rate_schedule: Schedule = redefault(ReplaySettings, "learning_rate_schedule", "linear")
     buffer_init_steps: int = redefault(ReplaySettings, "buffer_init_steps", 1000)
     tau: float = redefault(ReplaySettings, "tau", 0.05)
-    # A relabelled goal is not the one that the later steps were taken for.
+    # Further steps carry rewards back in fewer updates, but they were taken by an older policy,
+    # and not for a relabelled goal.
     n_step: int = setting(
-        derived(lambda self: 1 if self.hindsight else 3),
-        "Rewards summed before bootstrapping. By default 3, or 1 with `hindsight`.",
+        derived(lambda self: 1 if self.hindsight or self.steps_per_update <= 1 else 3),
+        "Rewards summed before bootstrapping. By default 3, or 1 with `hindsight` or with an "
+        "update for every step.",
         minimum=1,
         maximum=1000,
     )
