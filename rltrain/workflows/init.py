@@ -34,12 +34,14 @@ def first_config(
     settings = load_settings({"default_settings": {}}, overrides=overrides)
     surveys = _try_out(settings)
     config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
-    if line := choose_copies(settings.env_settings.env, surveys, prefer):
+    env = settings.env_settings.env
+    if line := choose_copies(env, surveys, prefer):
         config["env_settings"].setdefault("num_envs", line)
     copies = config["env_settings"].get("num_envs", 1)
     copies = copies.value if isinstance(copies, Line) else copies
     config["behaviors"] = {
-        name: choose_behavior(each, copies, prefer, memory=memory) for name, each in surveys.items()
+        name: choose_behavior(env, each, copies, prefer, memory=memory)
+        for name, each in surveys.items()
     }
     heading = ["# A place to start. `rltrain check` prints every setting, with the defaults."]
     if not (settings.env_settings.max_episode_steps or all(x.returns for x in surveys.values())):

@@ -52,11 +52,12 @@ def choose_copies(
 
 
 def choose_behavior(
-    found: Survey, copies: int, prefer: Preference | None, *, memory: bool
+    env: str | None, found: Survey, copies: int, prefer: Preference | None, *, memory: bool
 ) -> dict[str, Any]:
     """One entry of `behaviors`."""
     step = found.seconds_per_step / min(copies, usable_cores())
-    update = UPDATE_SECONDS * (IMAGE_FACTOR if _smallest_side(found.spec) else 1)
+    has_images = bool(_smallest_side(found.spec))
+    update = UPDATE_SECONDS * (IMAGE_FACTOR if has_images else 1)
     takes, agents = f"a step takes {1000 * step:.2g} ms", found.crowd * copies
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
@@ -70,6 +71,11 @@ def choose_behavior(
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
 
+    # A thread pays if both sides have work, and if the game's is not done in the trainer's Python.
+    learning_is_slow = entry["trainer_type"].value == FEWEST_STEPS_TRAINER or has_images
+    game_is_slow = kind_of(env).is_program and step > BREAK_EVEN * UPDATE_SECONDS
+    if learning_is_slow and game_is_slow and usable_cores() > 1:
+        entry["threaded"] = Line(True, "the game plays on during updates")
     entry["network_settings"] |= _image_encoder(found.spec)
     if memory:
         entry["network_settings"]["memory"] = Line(

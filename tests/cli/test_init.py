@@ -24,8 +24,9 @@ from rltrain.config.yaml_text import parse
 from rltrain.environments import survey
 from rltrain.environments.unity import player_pool
 from rltrain.networks.visual import SMALLEST_SIDE
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.init import _lines
-from rltrain.workflows.init_choices import ENCODERS, Line
+from rltrain.workflows.init_choices import ENCODERS, Line, choose_behavior
 from tests.config.validating import validator_of
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
@@ -180,6 +181,27 @@ def test_the_time_of_a_step_chooses_the_trainer_unless_overruled(
     [entry] = init("--env", "gym:Slow-v0", "--memory", *words).behaviors.values()
     assert entry.trainer_type == trainer and entry.network_settings.memory
     assert len(Path("config.yaml").read_text().splitlines()) < 30
+
+
+@pytest.mark.parametrize(
+    ("env", "seconds", "prefer", "shape", "cores", "threaded"),
+    [
+        ("Game.exe", 0.005, None, (4,), 2, True),
+        (None, 0.005, "steps", (4,), 2, True),
+        ("Game.exe", 0.005, "time", (3, 64, 64), 2, True),
+        ("Game.exe", 0.005, "time", (4,), 2, False),
+        ("Game.exe", 0.0001, "steps", (4,), 2, False),
+        ("Game.exe", 0.005, None, (4,), 1, False),
+        ("gym:Slow-v0", 0.005, None, (4,), 2, False),
+    ],
+)
+def test_a_slow_game_plays_on_during_slow_updates(
+    monkeypatch, env, seconds, prefer, shape, cores, threaded
+):
+    monkeypatch.setattr("rltrain.workflows.init_choices.usable_cores", lambda: cores)
+    spec = BehaviorSpec((ObservationSpec("sensor", shape),), ActionSpec(2))
+    found = survey.Survey(spec, teams={0}, step_seconds=[seconds])
+    assert ("threaded" in choose_behavior(env, found, 1, prefer, memory=False)) == threaded
 
 
 def test_flags_are_not_standardised_and_a_short_time_limit_lowers_gamma(init):
