@@ -6,8 +6,10 @@ PLAYER_REPORT names: {"counts": {"decisions": N, "seconds": S}}, from its first 
 
 import json
 from argparse import Namespace
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import yaml
 
@@ -16,11 +18,23 @@ from .speed import Workload
 
 LEGEND = """\
 Each config runs unchanged, and then *overlapped*: with `threaded`, and for rltrain with \
-`mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. It is too high if \
-an update ends after the player's last step, so give the run many updates. *Peak* holds the \
-trainer and its child processes, but not the player."""
+`mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. The player's clock \
+would miss an update that ends after its last step, so an overlapped run counts as the unchanged \
+one, less the seconds by which the command ended sooner. *Peak* holds the trainer and its child \
+processes, but not the player."""
 COLUMNS = ("Scene", "Trainer", "Decisions/s, by seed", "Median", "Gain", "Peak MB")
 MIXED = ["--set", "torch_settings.mixed_precision=true"]
+
+
+class Played(NamedTuple):
+    decisions: int
+    seconds: float  # by the player's clock
+    command_seconds: float
+    megabytes: float  # the trainer's peak
+
+    @property
+    def rate(self) -> float:
+        return self.decisions / self.seconds
 
 
 def parts(options: Namespace) -> dict[str, Workload]:
@@ -31,21 +45,23 @@ def parts(options: Namespace) -> dict[str, Workload]:
 
 
 def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
-    plain, overlapped = scene.config, changed(scene.config, threaded=True)
-    cases = {"rltrain": (RLTRAIN, plain), "rltrain, overlapped": ([*RLTRAIN, *MIXED], overlapped)}
+    flags = ["--env", str(scene.build), "--no-graphics"]
+    trainers = {"rltrain": ([*RLTRAIN, *flags], MIXED)}  # with what overlapping adds to each
     if options.mlagents_learn:
-        peer = [*options.mlagents_learn, "config.yaml"]
-        cases |= {"ML-Agents": (peer, plain), "ML-Agents, overlapped": (peer, overlapped)}
+        trainers["ML-Agents"] = [*options.mlagents_learn, "config.yaml", *flags], []
 
-    results: dict[str, list[tuple[float, float]]] = {label: [] for label in cases}
+    results: dict[str, list[Played]] = defaultdict(list)
     for seed in range(1, options.repeats + 1):  # in turns, since a machine's speed drifts
-        for label, (command, config) in cases.items():
-            flags = ["--env", str(scene.build), "--no-graphics"]
-            rate, megabytes = played(name, [*command, *flags], config, seed)
-            results[label].append((rate, megabytes))
-            note(f"{name}, {label}, seed {seed}: {rate:,.0f}/s, {megabytes:.0f} MB")
+        for trainer, (command, mixed) in trainers.items():
+            plain = played(name, command, scene.config, seed)
+            other = played(name, [*command, *mixed], changed(scene.config, threaded=True), seed)
+            saved = plain.command_seconds - other.command_seconds
+            overlapped = other._replace(decisions=plain.decisions, seconds=plain.seconds - saved)
+            for label, run in ((trainer, plain), (f"{trainer}, overlapped", overlapped)):
+                results[label].append(run)
+                note(f"{name}, {label}, seed {seed}: {run.rate:,.0f}/s, {run.megabytes:.0f} MB")
 
-    rates = {label: median(rate for rate, _ in each) for label, each in results.items()}
+    rates = {label: median(run.rate for run in runs) for label, runs in results.items()}
     gains = {}
     if peer_rate := rates.get("ML-Agents"):
         quicker = max(peer_rate, rates["ML-Agents, overlapped"])
@@ -53,20 +69,19 @@ def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
         gains["rltrain, overlapped"] = f"{rates['rltrain, overlapped'] / quicker:.2f}"
     return [
         row(
-            *(name, label, " / ".join(f"{rate:,.0f}" for rate, _ in each), f"{rates[label]:,.0f}"),
-            *(gains.get(label, ""), f"{median(megabytes for _, megabytes in each):.0f}"),
+            *(name, label, " / ".join(f"{run.rate:,.0f}" for run in runs), f"{rates[label]:,.0f}"),
+            *(gains.get(label, ""), f"{median(run.megabytes for run in runs):.0f}"),
         )
-        for label, each in results.items()
+        for label, runs in results.items()
     ]
 
 
-def played(scene: str, command: list[str], config: Config, seed: int) -> tuple[float, float]:
-    """The decisions a second, and the trainer's peak memory in megabytes."""
+def played(scene: str, command: list[str], config: Config, seed: int) -> Played:
     variables = {"PLAYER_TASK": scene, "PLAYER_REPORT": "report.json"}
     with Run(command, config, seed, variables) as run:
         run.wait()
         try:
             counts = json.loads((run.folder / "report.json").read_bytes())["counts"]
-            return counts["decisions"] / counts["seconds"], run.megabytes
+            return Played(counts["decisions"], counts["seconds"], run.seconds, run.megabytes)
         except (OSError, ValueError, KeyError) as error:
             raise run.failure(f"its player left no report ({error})") from error

@@ -164,18 +164,27 @@ def test_the_peers_do_the_same_work():
     }
 
 
-REPORTING = """
-import json, os, sys
-overlapped = "threaded" in open("config.yaml").read()
-seconds = float(sys.argv[1 + overlapped])
-counts = {"decisions": 100 * len(os.environ["PLAYER_TASK"]), "seconds": seconds}
+@measures_memory
+def test_a_scene_is_timed_by_its_players_report():
+    reporting = program("""
+import json, os
+counts = {"decisions": 100 * len(os.environ["PLAYER_TASK"]), "seconds": 2}
 json.dump({"counts": counts}, open(os.environ["PLAYER_REPORT"], "w"))
-"""
+""")
+    assert scenes.played("six...", reporting, {}, 1).rate == 300
 
 
-def test_an_overlapped_scene_is_compared_with_the_peers_quicker_form(monkeypatch):
-    monkeypatch.setattr(scenes, "RLTRAIN", [sys.executable, "-c", REPORTING, "2", "1"])
-    options = Namespace(repeats=1, mlagents_learn=[sys.executable, "-c", REPORTING, "6", "12"])
-    rows = scenes.rows("six...", speed.Workload({"default_settings": {"max_steps": 1}}), options)
+def test_an_overlapped_scene_is_timed_to_its_end_against_the_peers_quicker_form(monkeypatch):
+    def played(scene, command, config, seed):
+        runs = {  # decisions, and the seconds of the player and of the command
+            "ours": [(600, 2, 5), (650, 0.1, 4)],  # its last update outlasts the player
+            "theirs": [(600, 6, 10), (600, 12, 16)],
+        }
+        return scenes.Played(*runs[command[0]]["threaded" in config["default_settings"]], 1)
+
+    monkeypatch.setattr(scenes, "RLTRAIN", ["ours"])
+    monkeypatch.setattr(scenes, "played", played)
+    options = Namespace(repeats=1, mlagents_learn=["theirs"])
+    rows = scenes.rows("six", speed.Workload({"default_settings": {"max_steps": 1}}), options)
     cells = [[cell.strip() for cell in row.split("|")[4:6]] for row in rows]
     assert cells == [["300", "3.00"], ["600", "6.00"], ["100", ""], ["50", ""]]
