@@ -4,6 +4,9 @@ PINS = ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 gymnasium==1.4.0 onnx==1.24.0 onnxr
 
 PYTHON ?= python3
 BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# Modules are compiled once, as they are first imported. Most of the libraries' never are.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL = $(BIN)/python -m pip install -q --no-compile
 SCRATCH = --results-dir results --force
 
 .PHONY: demo test learn integrations
@@ -22,15 +25,15 @@ learn: .venv/developed
 	$(BIN)/pytest -q -n 2 -m learn
 
 integrations: .venv/developed
-	$(BIN)/python -m pip install -q -e ".[integrations]" $(PINS)
+	$(INSTALL) -e ".[integrations]" $(PINS)
 	$(BIN)/pytest -q -m integration
 
 .venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q $(TORCH)
-	$(BIN)/python -m pip install -q -e . $(filter-out ruff% mypy%,$(PINS))
+	$(INSTALL) $(TORCH)
+	$(INSTALL) -e . $(filter-out ruff% mypy%,$(PINS))
 	touch $@
 
 .venv/developed: .venv/installed
-	$(BIN)/python -m pip install -q -e ".[dev]" $(PINS)
+	$(INSTALL) -e ".[dev]" $(PINS)
 	touch $@
