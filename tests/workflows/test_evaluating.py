@@ -186,9 +186,16 @@ def test_a_better_model_that_cannot_be_saved_still_counts_as_progress(tmp_path, 
     assert summary["stopped_because"] == "max_steps"
 
 
-def test_the_best_score_of_another_task_is_forgotten_on_resuming(tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("env_settings.max_episode_steps", 50),
+        ("behaviors.A.evaluation.wrappers", ["gymnasium.wrappers:RecordEpisodeStatistics"]),
+    ],
+)
+def test_the_best_score_of_another_task_is_forgotten_on_resuming(path, value, tmp_path, caplog):
     run = scripted(tmp_path, 9, 1)
     run.train(max_steps=40)
-    run.train({"env_settings.max_episode_steps": 50}, resume=True, max_steps=60)
-    assert "max_episode_steps was None and is now 50" in caplog.text
+    run.train({path: value}, resume=True, max_steps=60)
+    assert f"{path.removeprefix('behaviors.A.')} was None and is now" in caplog.text
     assert read_checkpoint(run.path / "A" / "best.pt").steps == 60

@@ -178,11 +178,14 @@ def _note_changed_task(saved: Checkpoint, trainer: Trainer, env: EnvSettings) ->
     """Say which of the environment's arguments changed. Scores in another task do not compare."""
 
     def arguments(env: EnvSettings, settings: BehaviorSettings) -> dict[str, Any]:
+        evaluation = settings.evaluation
+        own_wrappers = evaluation.wrappers if evaluation else None
         return {
             "env_settings.env_kwargs": dict(env.env_kwargs),
             "env_settings.max_episode_steps": env.max_episode_steps,
             "env_settings.wrappers": list(map(str, env.wrappers)),
-            "evaluation.env_kwargs": settings.evaluation and settings.evaluation.env_kwargs,
+            "evaluation.env_kwargs": evaluation and evaluation.env_kwargs,
+            "evaluation.wrappers": own_wrappers and list(map(str, own_wrappers)),
         }
 
     before, now = arguments(saved.env_settings, saved.settings), arguments(env, trainer.settings)
