@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.environments.misreadings import warn_once
+from rltrain.environments.spaces import cause_of
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Array, BehaviorSpec
@@ -66,7 +67,7 @@ def read_dataset(path: Path, spec: BehaviorSpec) -> list[RecordedSteps]:
         zipfile.BadZipFile,
         RunError,
     ) as error:
-        cause = str(error).partition(" Make `reset`")[0].removeprefix(f"{path}: ").rstrip(".")
+        cause = cause_of(error).removeprefix(f"{path}: ")
         raise UsageError(f"{path} does not hold demonstrations of {spec}: {cause}.") from error
     return parts
 

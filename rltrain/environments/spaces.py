@@ -35,6 +35,20 @@ Leaf: TypeAlias = "Box[Any] | Countable"
 Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
+class OutsideSpace(RunError):
+    """An observation that its space does not hold. The arguments are the cause and the space."""
+
+    def __str__(self) -> str:
+        cause, space = self.args
+        fix = "Make `reset` and `step` return what the observation space declares"
+        return f"{cause}. {fix}: {space}."
+
+
+def cause_of(error: Exception) -> str:
+    """Its message without the advice to an environment's author, or a full stop."""
+    return error.args[0] if isinstance(error, OutsideSpace) else str(error).rstrip(".")
+
+
 class Spaces:
     """One behaviour's observation and action spaces, with the spec that they amount to.
 
@@ -220,10 +234,7 @@ class _Sensor:
         return vectors
 
     def _mismatch(self, fault: str) -> RunError:
-        return RunError(
-            f"{self._owner}: {self.spec.name} {fault}. "
-            f"Make `reset` and `step` return what the observation space declares: {self._space}."
-        )
+        return OutsideSpace(f"{self._owner}: {self.spec.name} {fault}", str(self._space))
 
     def describe(self) -> dict[str, Any]:
         common = {"path": list(self._path), "shape": list(self._shape), "encoding": self._encoding}

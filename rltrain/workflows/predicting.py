@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rltrain.environments.misreadings import MASK_KEY
-from rltrain.environments.spaces import flat_mask
+from rltrain.environments.spaces import cause_of, flat_mask
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Array
@@ -74,8 +74,8 @@ class Predictor:
             try:
                 return self._spaces.batched_observations(observation), True
             except (RunError, TypeError):
-                cause = str(error).partition(" Make `reset`")[0]
-                raise UsageError(f"{cause} It is no batch of such observations either.") from None
+                cause = cause_of(error)
+                raise UsageError(f"{cause}. It is no batch of such observations either.") from None
 
     def _rows(self, name: str, given: Any, count: int, size: int, default: float) -> Array:
         if given is None:
