@@ -74,7 +74,8 @@ def train_and_score(config: dict[str, Any], seed: int, folder: Path) -> Result:
     ((behavior, score),) = scores.items()
     events = EventAccumulator(str(folder / behavior)).Reload()
     curve = [(each.step, each.value) for each in events.Scalars("Environment/Cumulative Reward")]
-    return Result(config, score["mean_reward"], wall / 60, cpu / 60, curve)
+    score = score.get("success_rate", score["mean_reward"])  # a goal task tells of its successes
+    return Result(config, score, wall / 60, cpu / 60, curve)
 
 
 def kept_or_new(name: str, config: dict[str, Any], seed: int, results_dir: Path) -> Result:

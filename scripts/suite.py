@@ -72,9 +72,7 @@ TASKS = {
     "PositionOnlyCartPole": Task(
         "popgym:popgym-PositionOnlyCartPoleEasy-v0", 100_000, "", memory=True
     ),
-    "FetchReach": Task(
-        "gymnasium_robotics:FetchReach-v4", 20_000, "TQC \N{MINUS SIGN}1.7", hindsight=True
-    ),
+    "FetchReach": Task("gymnasium_robotics:FetchReach-v4", 20_000, "", 0.95, hindsight=True),
 }
 
 
