@@ -36,8 +36,6 @@ _LENIENT = (
 _BLOCKS: dict[str, type] = {
     "the top level": RunSettings,
     "a behaviour": BehaviorSettings,
-    "hyperparameters": Hyperparameters,
-    **{f"{name}'s hyperparameters": row.settings for name, row in REGISTRY.items()},
     "network_settings": behavior.NetworkSettings,
     "network_settings.memory": behavior.MemorySettings,
     "reward_signals.extrinsic": RewardSignalSettings,
@@ -66,12 +64,15 @@ class SettingsReader(Reader):
 
     def unknown_key(self, node: Node, key: str, kind: type) -> None:
         blocks = [name for name, block in _BLOCKS.items() if key in attrs.fields_dict(block)]
+        trainers = [n for n, row in REGISTRY.items() if key in attrs.fields_dict(row.settings)]
         if key == "use_recurrent":
             hint = "memory is turned on by network_settings.memory"
+        elif trainers and issubclass(kind, Hyperparameters):
+            hint = f"delete it, since it is only for {', '.join(trainers)}"
+        elif trainers:
+            hint = "it belongs in hyperparameters"
         elif blocks:
             hint = f"it belongs in {blocks[0]}"
-            if issubclass(kind, Hyperparameters) and blocks[0].endswith("hyperparameters"):
-                hint += ", so delete it"
         else:
             hint = suggest(key, attrs.fields_dict(kind))
         if kind in _LENIENT:
