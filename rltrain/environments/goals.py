@@ -77,7 +77,7 @@ def _find_sensors(spec: BehaviorSpec, goal: str, achieved: str) -> tuple[int, in
             raise UsageError(f"hindsight names the sensor {name!r}; {suggest(name, names)}")
     places = names.index(goal), names.index(achieved)
     first, second = (spec.observations[place].shape for place in places)
-    if goal == achieved or first != second or len(first) != 1:
+    if first != second or len(first) != 1:
         raise UsageError(
             f"hindsight needs two vector sensors of one size, but {goal!r} has the shape {first} "
             f"and {achieved!r} has {second}."

@@ -108,6 +108,7 @@ def test_a_goal_task_gives_the_reward_and_the_ending_of_a_new_goal(tmp_path, mon
         ),
         (BITS, {"goal": "observation['desired_goal']"}, "needs all of"),
         ("builtin:simple", {}, "needs all of"),
+        (BITS, {"goal": "a", "achieved": "a", "distance": 0}, "must be another sensor"),
     ],
 )
 def test_a_goal_that_cannot_be_found_is_refused(tmp_path, env, hindsight, cause):

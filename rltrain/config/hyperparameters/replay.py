@@ -96,6 +96,9 @@ class ReplaySettings(Hyperparameters):
                 "needs all of goal, achieved and distance; only a Gymnasium goal task needs none"
             )
             yield Conflict("hyperparameters.hindsight", cause)
+        elif hindsight.goal and hindsight.goal == hindsight.achieved:
+            cause = "must be another sensor than goal; in Unity, add a Vector Sensor for each"
+            yield Conflict("hyperparameters.hindsight.achieved", cause)
         if behavior.network_settings.memory:
             cause = "the stored memory would recall the old goal; stack observations instead"
             yield Conflict("hyperparameters.hindsight", f"cannot work with memory: {cause}")
