@@ -231,7 +231,7 @@ class ValueScale(nn.Module):
         shift = share * (mean - self.mean)
         old_part = (1 - share) * (self.deviation.square() + shift * (mean - self.mean))
         deviation = (old_part + share * variance).sqrt()
-        deviation = torch.where(deviation > 1e-4 * mean.abs(), deviation, self.deviation)
+        deviation = deviation.maximum(1e-4 * mean.abs() + 1e-8)  # above the error of rounding
         if self.rounds:
             head.weight *= (self.deviation / deviation)[:, None]
             head.bias.copy_((head.bias * self.deviation - shift) / deviation)
@@ -246,7 +246,8 @@ class ValueScale(nn.Module):
 class RateSteering(nn.Module):
     """Slows learning when the policy has moved too far from the one that acted, and the reverse.
 
-    The rule is that of Rudin et al. 2022. It steers a factor, so a schedule still applies.
+    The rule is that of Rudin et al. 2022. It steers a factor on the scheduled rate, and so makes
+    up for a falling schedule until the factor is at its limit.
     """
 
     factor: Tensor

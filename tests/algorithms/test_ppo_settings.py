@@ -136,6 +136,13 @@ def test_standardising_anew_leaves_the_critics_values_as_they_were():
     assert scale.unscaled(head(features).detach().numpy()) == pytest.approx(before, rel=1e-4)
 
 
+def test_a_first_round_without_rewards_does_not_drown_small_ones():
+    scale, head = ValueScale(1), torch.nn.Linear(2, 1)
+    scale.update(np.float32([[0], [0]]), head)
+    scale.update(np.float32([[-0.001], [0.001]]), head)
+    assert scale.deviation.item() == pytest.approx(0.001 / 2**0.5, rel=1e-3)
+
+
 def test_the_rate_falls_on_a_large_divergence_and_rises_on_a_small_one_up_to_a_bound():
     steering = RateSteering(target_kl=0.01)
     rates = [steering.rate(3.0, torch.tensor(kl)) for kl in (0.01, 0.03, 0.019, 0.004, 0.004)]
