@@ -20,6 +20,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rltrain
+from rltrain.config.loading import load_settings, to_plain
 from rltrain.outputs.files import write_bytes
 from rltrain.workflows.evaluate import evaluate
 
@@ -80,6 +81,7 @@ def train_and_score(config: dict[str, Any], seed: int, folder: Path) -> Result:
 
 def kept_or_new(name: str, config: dict[str, Any], seed: int, results_dir: Path) -> Result:
     path = results_dir / f"{name}-{seed}.json"
+    config = json.loads(json.dumps(to_plain(load_settings(config))))  # a default may have changed
     if path.exists() and (kept := Result(**json.loads(path.read_bytes()))).config == config:
         return kept
     result = train_and_score(config, seed, path.with_suffix(""))

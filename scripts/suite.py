@@ -108,14 +108,16 @@ def main() -> None:
     for name in options.tasks or TASKS:
         task = TASKS[name]
         config = config_for(task, options.updates)
-        scores = [
-            kept_or_new(name, config, seed, options.results_dir).score for seed in options.seeds
-        ]
         (behavior,) = config["behaviors"].values()
+        steps_per_update = behavior["hyperparameters"]["steps_per_update"]
+        run = f"{name}-every-{steps_per_update}"
+        scores = [
+            kept_or_new(run, config, seed, options.results_dir).score for seed in options.seeds
+        ]
         cells = [
             name,
             f"{task.steps // 1000}k",
-            str(behavior["hyperparameters"]["steps_per_update"]),
+            str(steps_per_update),
             " / ".join(map(number, scores)),
             f"**{number(median(scores))}**",
             "" if task.mark is None else number(task.mark),

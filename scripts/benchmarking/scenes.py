@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import yaml
 
-from .runs import RLTRAIN, Config, Run, changed, note, row
+from .runs import RLTRAIN, Config, Failed, Run, changed, note, row
 from .speed import Workload
 
 LEGEND = """\
@@ -23,6 +23,7 @@ would miss an update that ends after its last step, so an overlapped run counts 
 one, less the seconds by which the command ended sooner. *Peak* holds the trainer and its child \
 processes, but not the player."""
 COLUMNS = ("Scene", "Trainer", "Decisions/s, by seed", "Median", "Gain", "Peak MB")
+WARM_UP_STEPS = 100
 MIXED = ["--set", "torch_settings.mixed_precision=true"]
 
 
@@ -50,12 +51,17 @@ def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
     if options.mlagents_learn:
         trainers["ML-Agents"] = [*options.mlagents_learn, "config.yaml", *flags], []
 
+    for command, _ in trainers.values():  # a first start is slow, which would count as time saved
+        played(name, command, changed(scene.config, max_steps=WARM_UP_STEPS), 0)
+
     results: dict[str, list[Played]] = defaultdict(list)
     for seed in range(1, options.repeats + 1):  # in turns, since a machine's speed drifts
         for trainer, (command, mixed) in trainers.items():
             plain = played(name, command, scene.config, seed)
             other = played(name, [*command, *mixed], changed(scene.config, threaded=True), seed)
             saved = plain.command_seconds - other.command_seconds
+            if saved >= plain.seconds:
+                raise Failed(f"{name} is too short, beside the time that {trainer} takes to start.")
             overlapped = other._replace(decisions=plain.decisions, seconds=plain.seconds - saved)
             for label, run in ((trainer, plain), (f"{trainer}, overlapped", overlapped)):
                 results[label].append(run)
