@@ -27,6 +27,7 @@ class Survey:
     lengths: list[int] = Factory(list)
     time_limit: int | None = None  # the longest episode that was cut off, in steps
     step_seconds: list[float] = Factory(list)  # of the environment, for each decision of a step
+    largest_feature: float = 0  # in size, of all vector sensors
     _flags: list[Array] = Factory(list)  # by vector sensor: the features that were always 0 or 1
     _open: dict[int, list[float]] = Factory(dict)  # each playing agent's rewards
 
@@ -42,6 +43,8 @@ class Survey:
     def add(self, steps: Steps, seconds_per_step: float) -> None:
         self.step_seconds.append(seconds_per_step)
         vectors = [each for each in steps.decisions.observations if each.ndim == 2]
+        sizes = (float(np.abs(each).max(initial=0)) for each in vectors)
+        self.largest_feature = max([self.largest_feature, *sizes])
         flags = [((each == 0) | (each == 1)).all(0) for each in vectors]
         self._flags = [a & b for a, b in zip(self._flags or flags, flags, strict=True)]
         self.teams.add(steps.team)

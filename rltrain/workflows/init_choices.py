@@ -21,6 +21,7 @@ AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
 HORIZON = 64
 ENCODERS = {"nature_cnn": 64, "simple": 20, "fully_connected": 1}  # from which side each is best
 REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
+LARGEST_UNSCALED = 10  # of a vector's features, that a network takes well without `normalize`
 # An update of the small replay learner on one core. With images it is an estimate.
 UPDATE_SECONDS, IMAGE_FACTOR = 0.012, 20
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
@@ -58,7 +59,8 @@ def choose_behavior(
     step = found.seconds_per_step / min(copies, usable_cores())
     has_images = bool(_smallest_side(found.spec))
     update = UPDATE_SECONDS * (IMAGE_FACTOR if has_images else 1)
-    takes, agents = f"a step takes {1000 * step:.2g} ms", found.crowd * copies
+    takes = f"a step takes {1000 * step:.2g} ms" + f" with {copies} copies" * (copies > 1)
+    agents = found.crowd * copies
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
@@ -66,7 +68,7 @@ def choose_behavior(
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
     elif prefer is None and step > BREAK_EVEN * update:
         steps_per_update = max(1, min(round(2 * update / step), SPARSEST_UPDATES))
-        entry = _replay(f"{takes}, so fewer steps repay more computing", found, steps_per_update)
+        entry = _replay(f"{takes}, so it pays to need fewer", found, steps_per_update)
     else:
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
@@ -101,6 +103,7 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
             "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
             "num_epoch": 3 if has_images else 6,
             "learning_rate": Line(3e-4 if has_images else 1e-3, "lower it if the reward swings"),
+            "max_grad_norm": 0.5,
             "normalize_values": Line(True, "so that the size of rewards does not matter"),
         },
         "network_settings": {"hidden_units": 128} | _normalizing(found.spec),
@@ -111,20 +114,26 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
 
 
 def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
-    max_steps = 50_000 * max(2, min(steps_per_update, 4), steps_per_update // 2)
+    # From 100,000 to 200,000 steps, aiming at 50,000 updates. More, if that leaves under 25,000.
+    usual_steps = min(max(100_000, 50_000 * steps_per_update), 200_000)
+    max_steps = max(usual_steps, 25_000 * steps_per_update)
     row = sum(
         math.prod(x.shape) * (1 if x.dtype == "uint8" else 4) for x in found.spec.observations
     )
     warm_up = min(max(500, int(round(20 * fmean(found.lengths or [1000]), -2))), 5000)
     hyper: dict[str, Any] = {
-        "steps_per_update": Line(steps_per_update, "halve it for fewer steps, each slower"),
+        "steps_per_update": Line(
+            steps_per_update, "lower it to need fewer steps, and more computing"
+        ),
         "buffer_init_steps": Line(warm_up, "steps of exploring before the first update"),
         "buffer_size": min(max_steps, max(10_000, REPLAY_BYTES // max(1, row) // 1000 * 1000)),
+        "save_replay_buffer": Line(True, "so that --resume goes on with the same experience"),
     }
     if not found.spec.actions.continuous_size:
-        hyper["n_step"] = 5
+        hyper["n_step"] = Line(5, "how many steps back an update carries a reward")
     # Standardising would blow up a feature that is rarely 1.
-    normalizing = {} if found.is_mostly_flags else _normalizing(found.spec)
+    is_fine_as_it_is = found.is_mostly_flags and found.largest_feature <= LARGEST_UNSCALED
+    normalizing = {} if is_fine_as_it_is else _normalizing(found.spec)
     return {
         "trainer_type": Line(FEWEST_STEPS_TRAINER, why),
         "hyperparameters": hyper,
@@ -137,7 +146,7 @@ def _replay_network() -> dict[str, Any]:
     blocks = 1 if (cores := usable_cores()) <= 4 else 2
     return {
         "hidden_units": 64,
-        "num_layers": Line(blocks, f"residual blocks, for {cores} cores"),
+        "num_layers": Line(blocks, f"blocks of two layers; as many as {cores} cores afford"),
         "activation": "relu",
         "critic_settings": {"hidden_units": 128},
     }
@@ -174,14 +183,15 @@ def _needs_curiosity(found: Survey) -> bool:
 
 
 def _signals(found: Survey) -> dict[str, Any]:
-    if not math.isfinite(fmean(map(abs, found.rewards or [0]))):
+    usual_reward = fmean(map(abs, found.rewards or [0]))
+    if not math.isfinite(usual_reward):
         raise RunError("The environment sent NaN or infinity as a reward.")
     # XQC's rule: look ahead for a fifth of the time limit.
     ahead = min(max(20, (found.time_limit or 1000) // 5), 100)
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
     signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}
     if _needs_curiosity(found):
-        curiosity: dict[str, Any] = {"strength": 0.02}
+        curiosity: dict[str, Any] = {"strength": float(f"{0.02 * (usual_reward or 1):.1g}")}
         if encoder := _image_encoder(found.spec):
             curiosity["network_settings"] = encoder
         signals["curiosity"] = Line(curiosity, "random play always earned the same")

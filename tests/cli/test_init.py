@@ -24,7 +24,7 @@ from rltrain.config.yaml_text import parse
 from rltrain.environments import survey
 from rltrain.environments.unity import player_pool
 from rltrain.networks.visual import SMALLEST_SIDE
-from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, ObservationSpec, Steps
 from rltrain.workflows.init import _lines
 from rltrain.workflows.init_choices import ENCODERS, Line, choose_behavior
 from tests.config.validating import validator_of
@@ -180,7 +180,7 @@ def test_the_time_of_a_step_chooses_the_trainer_unless_overruled(
     monkeypatch.setattr("rltrain.workflows.init_choices.usable_cores", lambda: 1)
     [entry] = init("--env", "gym:Slow-v0", "--memory", *words).behaviors.values()
     assert entry.trainer_type == trainer and entry.network_settings.memory
-    assert len(Path("config.yaml").read_text().splitlines()) < 30
+    assert len(Path("config.yaml").read_text().splitlines()) <= 30
 
 
 @pytest.mark.parametrize(
@@ -210,6 +210,25 @@ def test_flags_are_not_standardised_and_a_short_time_limit_lowers_gamma(init):
     [numbers] = init("--env", "gym:Pendulum-v1", *words).behaviors.values()
     assert (flags.network_settings.normalize, numbers.network_settings.normalize) == (False, True)
     assert numbers.reward_signals["extrinsic"].gamma == 0.95
+
+
+def surveyed(features, reward):
+    """What `--prefer steps` writes after one step with these features and this reward."""
+    spec = BehaviorSpec((ObservationSpec("sensor", (len(features),)),), ActionSpec(1))
+    found = survey.Survey(spec, rewards=[reward])
+    seen = Decisions.empty(spec)._replace(observations=(np.float32([features]),))
+    found.add(Steps("A", 0, Endings.empty(spec), seen), 0)
+    return choose_behavior(None, found, 1, "steps", memory=False)
+
+
+def test_a_large_feature_among_flags_is_standardised():
+    assert "normalize" not in surveyed([0, 1, 0, 5], 1)["network_settings"]
+    assert "normalize" in surveyed([0, 1, 0, -500], 1)["network_settings"]
+
+
+@pytest.mark.parametrize(("reward", "strength"), [(-100, 2), (0.01, 0.0002), (0, 0.02)])
+def test_curiosity_follows_the_size_of_rewards(reward, strength):
+    assert surveyed([0], reward)["reward_signals"]["curiosity"].value == {"strength": strength}
 
 
 def test_a_crowd_gets_more_steps_for_each_update(init):

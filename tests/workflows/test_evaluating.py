@@ -190,7 +190,7 @@ def test_a_better_model_that_cannot_be_saved_still_counts_as_progress(tmp_path, 
     ("path", "value"),
     [
         ("env_settings.max_episode_steps", 50),
-        ("behaviors.A.evaluation.wrappers", ["gymnasium.wrappers:RecordEpisodeStatistics"]),
+        ("behaviors.A.evaluation.wrappers", ["gymnasium.wrappers.RecordEpisodeStatistics"]),
     ],
 )
 def test_the_best_score_of_another_task_is_forgotten_on_resuming(path, value, tmp_path, caplog):
