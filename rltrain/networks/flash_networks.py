@@ -21,7 +21,9 @@ def _durations(longest: int, exponent: float) -> Array:
 
 
 DURATIONS = _durations(16, -2)
-WARM_UP_DURATIONS = _durations(64, -1)  # before the first update, nothing is lost by straying far
+# Before the first update, long holds find goals that are far away. But they turn a body of many
+# joints on its back, where it then learns to crawl, so such a body starts as in the paper.
+LONG_HOLDS, NO_HOLDS, FEW_ACTIONS = _durations(64, -1), _durations(1, 0), 4
 
 
 class HeldNoisePolicy(SquashedGaussianPolicy):
@@ -33,10 +35,12 @@ class HeldNoisePolicy(SquashedGaussianPolicy):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, warm_up: int) -> None:
         super().__init__(spec, settings, residual=True)
         self.warm_up = warm_up
+        is_few = spec.actions.continuous_size <= FEW_ACTIONS
+        self.warm_up_durations = LONG_HOLDS if is_few else NO_HOLDS
         self.noise_size += 1
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
-        durations = WARM_UP_DURATIONS if step < self.warm_up else DURATIONS
+        durations = self.warm_up_durations if step < self.warm_up else DURATIONS
         further_steps = durations.searchsorted(random.random((len(previous), 1)))
         fresh = np.concatenate([super().draw_noise(random, previous, step), further_steps], 1)
         noise = np.where(previous[:, -1:] > 0, previous, fresh)

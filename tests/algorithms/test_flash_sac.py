@@ -169,6 +169,13 @@ def test_each_agent_holds_its_noise_for_steps_of_its_own():
     assert 1 - held.mean() == pytest.approx(1 / sum(k**-2 for k in range(1, 17)), abs=0.01)
 
 
+@pytest.mark.parametrize(("size", "longest"), [(0, 64), (4, 64), (5, 1)])
+def test_only_few_actions_are_held_for_long_before_the_first_update(size, longest):
+    policy, random = flash(spec_of(continuous=size)).policy, np.random.default_rng(0)
+    noise = policy.draw_noise(random, np.zeros((5000, policy.noise_size)), step=0)
+    assert 1 + noise[:, -1].max() == longest
+
+
 def test_a_goal_sensor_leaves_the_only_residual_block_in_place():
     algorithm = flash(spec_of(VECTOR, GOAL), {"network_settings": {"num_layers": 1}})
     assert sum(isinstance(each, ExpandingBlock) for each in algorithm.policy.modules()) == 1
