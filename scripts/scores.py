@@ -81,10 +81,13 @@ def train_and_score(config: dict[str, Any], seed: int, folder: Path) -> Result:
 
 def kept_or_new(name: str, config: dict[str, Any], seed: int, results_dir: Path) -> Result:
     path = results_dir / f"{name}-{seed}.json"
-    config = json.loads(json.dumps(to_plain(load_settings(config))))  # a default may have changed
-    if path.exists() and (kept := Result(**json.loads(path.read_bytes()))).config == config:
-        return kept
-    result = train_and_score(config, seed, path.with_suffix(""))
+    # The kept config spells out the defaults of its day, so a changed one repeats the run.
+    settings = load_settings(config)
+    if path.exists():
+        kept = Result(**json.loads(path.read_bytes()))
+        if load_settings(kept.config) == settings:
+            return kept
+    result = train_and_score(to_plain(settings), seed, path.with_suffix(""))
     write_bytes(path, json.dumps(result._asdict()).encode())
     return result
 

@@ -25,6 +25,7 @@ from rltrain.specs import Array, BehaviorSpec
 MOVED_TAGS = "Policy/Approximate KL", "Policy/Clipped Fraction"  # from the policy that acted
 VALUE_SCALE_RATE = 0.1  # the weight of the newest round
 MOST_STEERING = 30.0  # the factor by which `target_kl` may raise or lower the learning rate
+HIGHEST_STEERED_RATE = 0.01
 
 
 class ProximalAlgorithm(OnPolicyAlgorithm):
@@ -261,5 +262,7 @@ class RateSteering(nn.Module):
         """The learning rate for a minibatch on which the KL divergence is `kl`."""
         excess, factor = kl.item() / self.target_kl, self.factor.item()
         factor *= 1 / 1.5 if excess > 2 else 1.5 if excess < 0.5 else 1
+        if factor > 1 and factor * scheduled_rate > HIGHEST_STEERED_RATE:
+            factor = max(1, HIGHEST_STEERED_RATE / scheduled_rate)
         self.factor.fill_(min(max(factor, 1 / MOST_STEERING), MOST_STEERING))
         return scheduled_rate * self.factor.item()

@@ -3,6 +3,7 @@
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.findings import Findings, suggest
+from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.config.names import check_folder_name
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import ParameterSettings
@@ -62,6 +63,11 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
                 findings.error(batch_node, f"{excess}, so no batch could ever be drawn")
             else:
                 findings.warn(batch_node, f"{excess}, so each batch is the whole buffer")
+
+    hyper = behavior.hyperparameters
+    if isinstance(hyper, ReplaySettings) and hyper.hindsight and hyper.n_step > 1:
+        cause = "sums the rewards of steps that were taken for another goal; with hindsight, use 1"
+        findings.warn(node.at("hyperparameters", "n_step"), cause)
 
     network, critic = behavior.network_settings, behavior.network_settings.critic_settings
     if critic.num_layers is not None and isinstance(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.config.findings import suggest
 from rltrain.config.hyperparameters import HindsightSettings
+from rltrain.config.sensor_names import sensor_number
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.specs import Array, BehaviorSpec
@@ -71,11 +71,10 @@ def goal_rules(
 
 
 def _find_sensors(spec: BehaviorSpec, goal: str, achieved: str) -> tuple[int, int]:
-    names = [sensor.name for sensor in spec.observations]
-    for name in (goal, achieved):
-        if name not in names:
-            raise UsageError(f"hindsight names the sensor {name!r}; {suggest(name, names)}")
-    places = names.index(goal), names.index(achieved)
+    places = (
+        sensor_number(spec.observations, goal, "hindsight.goal"),
+        sensor_number(spec.observations, achieved, "hindsight.achieved"),
+    )
     first, second = (spec.observations[place].shape for place in places)
     if first != second or len(first) != 1:
         raise UsageError(

@@ -36,6 +36,11 @@ class Survey:
         return median(self.step_seconds or [0])
 
     @property
+    def has_images(self) -> bool:
+        """Or grids, which are laid out as images are."""
+        return any(len(each.shape) == 3 for each in self.spec.observations)
+
+    @property
     def is_mostly_flags(self) -> bool:
         """Whether most of its vectors' features were always 0 or 1, as those of rays are."""
         return 2 * sum(each.sum() for each in self._flags) > sum(map(len, self._flags))

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.config.behavior import NetworkSettings, Role
-from rltrain.config.findings import suggest
+from rltrain.config.sensor_names import sensor_number
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron, residual_network
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.user_network import UserNetwork
 from rltrain.networks.visual import visual_encoder
-from rltrain.specs import BehaviorSpec, ObservationSpec, find_sensor
+from rltrain.specs import BehaviorSpec, ObservationSpec
 
 
 class MixedPrecision:
@@ -89,14 +89,6 @@ class Encoder(nn.Module):
             lists = [encoded[n] for n in self.lists]
             joined = torch.cat([joined, self.entities(joined, lists)], -1)
         return joined, [encoded[n] for n in self.goals]
-
-
-def sensor_number(specs: Sequence[ObservationSpec], name: str, place: str) -> int:
-    """The number of the sensor that a config names at this place."""
-    if (number := find_sensor(specs, name)) is None:
-        hint = suggest(name, [spec.name for spec in specs])
-        raise UsageError(f"{place}: there is no sensor {name!r}; {hint}")
-    return number
 
 
 class Body(nn.Module):

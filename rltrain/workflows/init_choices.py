@@ -57,16 +57,17 @@ def choose_behavior(
 ) -> dict[str, Any]:
     """One entry of `behaviors`."""
     step = found.seconds_per_step / min(copies, usable_cores())
-    has_images = bool(_smallest_side(found.spec))
-    update = UPDATE_SECONDS * (IMAGE_FACTOR if has_images else 1)
+    update = UPDATE_SECONDS * (IMAGE_FACTOR if found.has_images else 1)
     takes = f"a step takes {1000 * step:.2g} ms" + f" with {copies} copies" * (copies > 1)
     agents = found.crowd * copies
+    saves_steps = prefer == "steps" if prefer else step > BREAK_EVEN * update
+    replays = saves_steps and not found.grouped
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
         why = "needs the fewest steps; --prefer time writes a trainer whose steps cost less"
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
-    elif prefer is None and step > BREAK_EVEN * update:
+    elif replays:
         steps_per_update = max(1, min(round(2 * update / step), SPARSEST_UPDATES))
         entry = _replay(f"{takes}, so it pays to need fewer", found, steps_per_update)
     else:
@@ -74,7 +75,7 @@ def choose_behavior(
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
 
     # A thread pays if both sides have work, and if the game's is not done in the trainer's Python.
-    learning_is_slow = entry["trainer_type"].value == FEWEST_STEPS_TRAINER or has_images
+    learning_is_slow = replays or found.has_images
     game_is_slow = kind_of(env).is_program and step > BREAK_EVEN * UPDATE_SECONDS
     if learning_is_slow and game_is_slow and usable_cores() > 1:
         entry["threaded"] = Line(True, "the game plays on during updates")
@@ -93,23 +94,22 @@ def choose_behavior(
 
 
 def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
-    has_images = bool(_smallest_side(found.spec))
     buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
     small = _is_small(found) and not _needs_curiosity(found)
+    usual_steps = 1_000_000 if found.has_images else 60_000 if small else 300_000
+    learning_rate = 3e-4 if found.has_images else 1e-3
     return {
         "trainer_type": trainer,
         "hyperparameters": {
             "batch_size": buffer_size // 8,
             "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
-            "num_epoch": 3 if has_images else 6,
-            "learning_rate": Line(3e-4 if has_images else 1e-3, "lower it if the reward swings"),
+            "num_epoch": 3 if found.has_images else 6,
+            "learning_rate": Line(learning_rate, "lower it if the reward swings"),
             "max_grad_norm": 0.5,
             "normalize_values": Line(True, "so that the size of rewards does not matter"),
         },
         "network_settings": {"hidden_units": 128} | _normalizing(found.spec),
-        "max_steps": buffer_size
-        // 1024
-        * (1_000_000 if has_images else 60_000 if small else 300_000),
+        "max_steps": buffer_size // 1024 * usual_steps,
     }
 
 
@@ -165,14 +165,10 @@ def _normalizing(spec: BehaviorSpec) -> dict[str, Line]:
     return {"normalize": Line(True, "brings observations of any size to about 1")}
 
 
-def _smallest_side(spec: BehaviorSpec) -> int:
-    """Of its images and grids, or 0 if it has none."""
-    return min((min(x.shape[1:]) for x in spec.observations if len(x.shape) == 3), default=0)
-
-
 def _image_encoder(spec: BehaviorSpec) -> dict[str, Line]:
     """The setting that every network needs which sees the images, if there are any."""
-    if not (smallest_side := _smallest_side(spec)):
+    sides = (min(each.shape[1:]) for each in spec.observations if len(each.shape) == 3)
+    if not (smallest_side := min(sides, default=0)):
         return {}
     encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
     return {"vis_encode_type": Line(encoder, f"for images with a side of {smallest_side}")}

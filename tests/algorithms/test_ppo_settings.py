@@ -143,11 +143,17 @@ def test_a_first_round_without_rewards_does_not_drown_small_ones():
     assert scale.deviation.item() == pytest.approx(0.001 / 2**0.5, rel=1e-3)
 
 
-def test_the_rate_falls_on_a_large_divergence_and_rises_on_a_small_one_up_to_a_bound():
+def test_the_rate_falls_on_a_large_divergence_and_rises_on_a_small_one():
     steering = RateSteering(target_kl=0.01)
-    rates = [steering.rate(3.0, torch.tensor(kl)) for kl in (0.01, 0.03, 0.019, 0.004, 0.004)]
-    assert rates == pytest.approx([3, 2, 2, 3, 4.5])
-    assert max(steering.rate(1.0, torch.tensor(0.0)) for _ in range(20)) == 30
+    rates = [steering.rate(3e-4, torch.tensor(kl)) for kl in (0.01, 0.03, 0.019, 0.004, 0.004)]
+    assert rates == pytest.approx([3e-4, 2e-4, 2e-4, 3e-4, 4.5e-4])
+
+
+@pytest.mark.parametrize(("scheduled", "highest"), [(0, 0), (1e-4, 3e-3), (1e-3, 0.01), (0.1, 0.1)])
+def test_the_rate_rises_30_times_at_most_and_not_past_a_hundredth(scheduled, highest):
+    steering = RateSteering(target_kl=0.01)
+    rates = [steering.rate(scheduled, torch.tensor(0.0)) for _ in range(20)]
+    assert max(rates) == pytest.approx(highest)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])

@@ -123,3 +123,10 @@ def test_memory_is_refused_and_flash_sac_looks_one_step_ahead():
     assert load_settings(config).default_settings.hyperparameters.n_step == 1
     with pytest.raises(UsageError, match="cannot work with memory"):
         load_settings(config, overrides={"default_settings.network_settings.memory": {}})
+
+
+@pytest.mark.parametrize("n_step", [1, 5])
+def test_looking_further_ahead_draws_a_warning(n_step, caplog):
+    entry = {"trainer_type": "sac", "hyperparameters": {"hindsight": {}, "n_step": n_step}}
+    load_settings({"env_settings": {"env": "gym:Goal-v0"}, "default_settings": entry})
+    assert ("taken for another goal" in caplog.text) == (n_step > 1)

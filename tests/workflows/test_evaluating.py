@@ -197,5 +197,16 @@ def test_the_best_score_of_another_task_is_forgotten_on_resuming(path, value, tm
     run = scripted(tmp_path, 9, 1)
     run.train(max_steps=40)
     run.train({path: value}, resume=True, max_steps=60)
-    assert f"{path.removeprefix('behaviors.A.')} was None and is now" in caplog.text
+    assert f"changed task: {path.rpartition('.')[2]} was" in caplog.text
     assert read_checkpoint(run.path / "A" / "best.pt").steps == 60
+
+
+def test_the_best_score_is_kept_if_only_the_task_for_training_has_changed(tmp_path):
+    run = scripted(tmp_path, 9, 1)
+    run.train(max_steps=40)
+    changes = {
+        "env_settings.wrappers": ["gymnasium.wrappers.RecordEpisodeStatistics"],
+        "behaviors.A.evaluation.wrappers": [],
+    }
+    run.train(changes, resume=True, max_steps=60)
+    assert read_checkpoint(run.path / "A" / "best.pt").steps == 20

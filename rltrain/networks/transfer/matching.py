@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 
 from rltrain.config.behavior import SensorChange
+from rltrain.config.sensor_names import sensor_number
 from rltrain.errors import UsageError
-from rltrain.networks.body import sensor_number
 from rltrain.specs import Array, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)

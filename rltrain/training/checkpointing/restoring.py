@@ -175,17 +175,15 @@ def _typed(flag: str, value: str) -> str:
 
 
 def _note_changed_task(saved: Checkpoint, trainer: Trainer, env: EnvSettings) -> None:
-    """Say which of the environment's arguments changed. Scores in another task do not compare."""
+    """Say how the evaluated task has changed, since scores in another task do not compare."""
 
     def arguments(env: EnvSettings, settings: BehaviorSettings) -> dict[str, Any]:
-        evaluation = settings.evaluation
-        own_wrappers = evaluation.wrappers if evaluation else None
+        own = settings.evaluation.env_changes if settings.evaluation else {}
+        evaluated = attrs.evolve(env, **own)
         return {
-            "env_settings.env_kwargs": dict(env.env_kwargs),
-            "env_settings.max_episode_steps": env.max_episode_steps,
-            "env_settings.wrappers": list(map(str, env.wrappers)),
-            "evaluation.env_kwargs": evaluation and evaluation.env_kwargs,
-            "evaluation.wrappers": own_wrappers and list(map(str, own_wrappers)),
+            "env_kwargs": dict(evaluated.env_kwargs),
+            "max_episode_steps": evaluated.max_episode_steps,
+            "wrappers": list(map(str, evaluated.wrappers)),
         }
 
     before, now = arguments(saved.env_settings, saved.settings), arguments(env, trainer.settings)
