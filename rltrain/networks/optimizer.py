@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -80,8 +79,8 @@ class Optimizer(nn.Module):
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         if self.max_norm is not None:
-            norm = math.sqrt(gradient.dot(gradient).item())
-            gradient = gradient * (self.max_norm / norm) if norm > self.max_norm else gradient
+            excess = torch.linalg.vector_norm(gradient).div_(self.max_norm).clamp_(min=1)
+            gradient = gradient / excess
         if self._anchor:
             weights, strength = self._anchor
             gradient = gradient.add(self.flat - weights, alpha=strength)
