@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 Job = Callable[[], object]
-Outcomes = SimpleQueue[Exception | None]
+Outcomes = SimpleQueue[BaseException | None]
 Requests = SimpleQueue[tuple[Job, Outcomes] | None]
 
 
@@ -32,8 +32,9 @@ class ThreadGroup:
         try:
             own()
         finally:
-            for error in filter(None, [outcomes.get() for _ in others]):
-                raise error
+            errors = [outcomes.get() for _ in others]
+        for error in filter(None, errors):
+            raise error
 
 
 def _serve(requests: Requests) -> None:
@@ -46,5 +47,5 @@ def _answer(job: Job, outcomes: Outcomes) -> None:
     try:
         job()
         outcomes.put(None)
-    except Exception as error:
+    except BaseException as error:
         outcomes.put(error)

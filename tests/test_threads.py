@@ -15,10 +15,18 @@ def test_all_jobs_run_at_once():
         assert not everyone.broken
 
 
-def test_a_failure_of_another_thread_reaches_the_caller_and_the_next_call_works():
+def test_the_callers_own_failure_comes_first():
+    with pytest.raises(SystemExit):
+        ThreadGroup().run([sys.exit, lambda: 1 / 0])
+
+
+@pytest.mark.parametrize(
+    ("job", "error"), [(lambda: 1 / 0, ZeroDivisionError), (sys.exit, SystemExit)]
+)
+def test_a_failure_of_another_thread_reaches_the_caller_and_the_next_call_works(job, error):
     group, done = ThreadGroup(), []
-    with pytest.raises(ZeroDivisionError):
-        group.run([lambda: None, lambda: 1 / 0])
+    with pytest.raises(error):
+        group.run([lambda: None, job])
     group.run([lambda: done.append("own"), lambda: done.append("other")])
     assert sorted(done) == ["other", "own"]
 

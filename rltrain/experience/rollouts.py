@@ -12,7 +12,7 @@ from rltrain.experience.ring import Ring, Rows
 from rltrain.specs import Array
 
 # The most rows given to a network at a time, and their size, which is to fit a CPU's cache.
-CHUNK, CHUNK_BYTES = 512, 1_500_000
+CHUNK, CACHE_BYTES = 512, 1_500_000
 
 
 class Rollout:
@@ -72,7 +72,7 @@ class Rollout:
         return value[: len(self)], value[self.next_state]
 
     def _chunk_size(self, rows_each: int = 1) -> int:
-        rows = min(CHUNK, self.ring.chunk_rows, CHUNK_BYTES // self.ring.layout.itemsize)
+        rows = min(CHUNK, self.ring.chunk_rows, CACHE_BYTES // self.ring.layout.itemsize)
         return max(1, rows // rows_each)
 
     def _in_order_of_time(self, size: int) -> Iterator[Array]:

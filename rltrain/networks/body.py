@@ -26,6 +26,7 @@ class MixedPrecision:
 
     device_types: frozenset[str] = frozenset()  # on which it is in force, throughout the process
     # A CPU cannot replay bfloat16, so only the gradient of so many multiplications gains from it.
+    # That of a convolution is never replayed, and so has nothing to lose.
     least_on_a_cpu = 30_000_000
 
     @classmethod
@@ -35,8 +36,10 @@ class MixedPrecision:
             return nullcontext()
         weights = list(module.parameters())
         device = weights[0].device.type
-        size = rows * sum(map(Tensor.numel, weights)) * torch.is_grad_enabled()
-        if device not in cls.device_types or (device == "cpu" and size < cls.least_on_a_cpu):
+        is_large = rows * sum(map(Tensor.numel, weights)) >= cls.least_on_a_cpu
+        convolves = any(isinstance(each, nn.Conv2d) for each in module.modules())
+        pays = device != "cpu" or (torch.is_grad_enabled() and (is_large or convolves))
+        if not (pays and device in cls.device_types):
             return nullcontext()
         # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.
         return torch.autocast(device, torch.bfloat16, cache_enabled=False)

@@ -82,5 +82,5 @@ def _with_bfloat16() -> Iterator[str]:
     """The types of device that have instructions for bfloat16. Emulating it is slower."""
     if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False):
         yield "cuda"
-    if torch.cpu._is_avx512_bf16_supported():
+    if getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)():  # which is private
         yield "cpu"

@@ -1,5 +1,7 @@
 """A minibatch in parts, on any number of threads, gives the update of the whole."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rltrain.algorithms.accumulation import Accumulator
+from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
 from rltrain.capture.backends import OnnxBackend
 from rltrain.capture.captured import Captured
+from rltrain.config.loading import load_settings
 from rltrain.maths.losses import masked_mean
+from tests.support import algorithm_for, spec_of
 from tests.training.devices import short_run
 
 
@@ -28,6 +32,15 @@ def test_the_mean_over_parts_is_the_mean_over_all_valid_steps(length, width, mos
     assert found.item() == pytest.approx(values[valid > 0].mean(), rel=1e-5)
     [shape] = shapes
     assert shape.numel() < most_rows + length
+
+
+def test_a_part_fits_the_cache_unless_the_network_is_the_users_own():
+    network = {"hidden_units": 500, "num_layers": 2}
+    algorithm = algorithm_for(spec_of(), network_settings=network)
+    policy, settings = algorithm.policy, algorithm.settings.network_settings
+    assert rows_in_cache(policy, settings) == 748  # of 3 inputs and 2,000 hidden units each
+    own = load_settings({"default_settings": {"network_settings": {"body": "mine.Network"}}})
+    assert rows_in_cache(policy, own.default_settings.network_settings) == sys.maxsize
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])

@@ -22,6 +22,7 @@ from rltrain.errors import UsageError
 from rltrain.networks.body import MixedPrecision
 from rltrain.pytree import map_leaves
 from rltrain.rewards.build import SIGNALS
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.training.hardware import computing
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
@@ -169,6 +170,23 @@ def test_a_cpu_with_bfloat16_uses_it_only_for_large_gradients(batch, in_gradient
         assert policy.body.encode([torch.ones(batch, 3)]).dtype == torch.float32
         torch.no_grad()(policy.body.encode)([torch.ones(batch, 3)])
     assert types == [in_gradient, torch.float32]
+
+
+def test_a_cpu_with_bfloat16_uses_it_for_the_gradient_of_any_convolution(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    spec = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))
+    body, types = algorithm_for(spec).policy.body, []
+    body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
+    with computing(TorchSettings(mixed_precision=True)):
+        body.encode([torch.ones(2, 3, 20, 20)])
+        torch.no_grad()(body.encode)([torch.ones(2, 3, 20, 20)])
+    assert types == [torch.bfloat16, torch.float32]
+
+
+def test_without_torchs_private_test_a_cpu_counts_as_lacking_bfloat16(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    with computing(TorchSettings(mixed_precision=True)):
+        assert "cpu" not in MixedPrecision.device_types
 
 
 def test_a_cpu_never_emulates_bfloat16_and_says_so(tmp_path, caplog, monkeypatch):

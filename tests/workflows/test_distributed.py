@@ -370,3 +370,11 @@ def test_a_slow_game_plays_its_whole_quota_while_the_learner_is_busy(tmp_path, m
             )
             played[waits] = worker.play(request).results[name].steps
     assert played[True] == 0 and played[False] >= 7
+
+
+def test_a_thread_reports_before_its_quota_once_the_learner_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr("rltrain.training.distributed.worker.LONGEST_ROLLOUT", 0.01)
+    quota = 50_000
+    large = {"behaviors.A.hyperparameters.buffer_size": 4 * quota}
+    summary = Run(tmp_path).train(large, threaded=True, max_steps=10)
+    assert summary["behaviors"]["A"]["steps"] < quota
