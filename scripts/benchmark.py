@@ -3,9 +3,10 @@
     python scripts/benchmark.py --peer-python PEERS/bin/python --sbx
     python scripts/benchmark.py U1 --unity U1 Game.x86_64 game.yaml --mlagents-learn mlagents-learn
 
-The parts are each --scene NAME (by the player's clock), W1 to W4 and each --unity NAME (speed),
-CartPole and LunarLander (time to solve), steps, agents and vector (scaling), and Atari (the
-memory of replay; it needs the extra `atari`). Name none to run them all.
+The parts are each --scene NAME (by the player's clock), each --game NAME (time to a good agent),
+W1 to W4 and each --unity NAME (speed), CartPole and LunarLander (time to solve), steps, agents
+and vector (scaling), and Atari (the memory of replay; it needs the extra `atari`). Name none to
+run them all.
 Standard error gets each single run.
 The peers' interpreter needs stable-baselines3, gymnasium[mujoco,box2d], and sbx-rl for --sbx.
 """
@@ -18,7 +19,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarking import replay_memory, scaling, scenes, solving, speed
+from benchmarking import games, replay_memory, scaling, scenes, solving, speed
 from benchmarking.runs import SCRIPTS, Failed, row
 
 
@@ -39,16 +40,30 @@ def main() -> None:
     add("--mlagents-learn", type=words, help="the command that starts ML-Agents' trainer")
     add("--unity", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
     add("--scene", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
-    add("--repeats", type=int, default=3, help="with seeds from 1; the median is given")
+    game = ("NAME", "BUILD", "CONFIG", "MARK", "EPISODES")
+    add("--game", nargs=len(game), action="append", default=[], metavar=game)
+    add(
+        "--prefer",
+        nargs="+",
+        default=["time"],
+        choices=("time", "steps", "neither"),
+        help="what `init` is told for a game",
+    )
+    add(
+        "--repeats",
+        type=int,
+        default=3,
+        help="with seeds from 1, or 101 for a game; the median is given",
+    )
     add("--scale", type=float, default=1, help="multiplies every run's steps")
     add("--give-up", type=float, default=math.inf, help="seconds to wait for a solved task")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
     try:
-        modules = scenes, speed, solving, scaling, replay_memory
+        modules = scenes, games, speed, solving, scaling, replay_memory
         tables = {table: table.parts(options) for table in modules}
-    except OSError as error:
+    except (OSError, ValueError) as error:
         parser.error(str(error))
     known = [name for parts in tables.values() for name in parts]
     if unknown := [name for name in options.parts if name not in known]:

@@ -52,10 +52,14 @@ class Run(ExitStack):
     """A trainer's process, in a temporary folder with config.yaml. Leaving it removes both."""
 
     def __init__(
-        self, command: list[str], config: Config, seed: int, variables: dict[str, str] | None = None
+        self,
+        command: list[str],
+        config: Config,
+        seed: int | None,
+        variables: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
-        self.command = [*command, "--seed", str(seed)]
+        self.command = command if seed is None else [*command, "--seed", str(seed)]
         self.log, self.seconds, self.megabytes = "", 0.0, 0.0
         self.summaries: list[Summary] = []  # of the first behaviour to report
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))

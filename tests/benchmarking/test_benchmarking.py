@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from rltrain.config.loading import load_settings
-from scripts.benchmarking import peers, scaling, scenes, solving, speed
+from scripts.benchmarking import games, peers, scaling, scenes, solving, speed
 from scripts.benchmarking.runs import WORKLOADS, Failed, Run, Summary, changed, descendants, timed
 from scripts.benchmarking.solving import Attempt
 from tests.wine import not_under_wine
@@ -188,3 +188,36 @@ def test_an_overlapped_scene_is_timed_to_its_end_against_the_peers_quicker_form(
     rows = scenes.rows("six", speed.Workload({"default_settings": {"max_steps": 1}}), options)
     cells = [[cell.strip() for cell in row.split("|")[4:6]] for row in rows]
     assert cells == [["300", "3.00"], ["600", "6.00"], ["100", ""], ["50", ""]]
+
+
+def test_a_games_mark_counts_over_all_copies_once_the_lucky_episodes_are_past(tmp_path):
+    (tmp_path / "curve-1.csv").write_text("10,5,0.1\n20,5,0.2\n40,-1,0.4\n70,4,0.7\n90,9,0")
+    (tmp_path / "curve-2.csv").write_text("33,5,0.3\n55,4,0.5\n88,5,0.8\n")
+    episodes = games.episodes_in(tmp_path)  # 5, 5, 5, -1, 4, 4, 5
+
+    assert games.cost_of_mark(episodes, mark=4, count=2) == (0.7, 70 + 55)
+    assert games.cost_of_mark(episodes, mark=4, count=3) == (0.8, 70 + 88)
+    assert games.cost_of_mark(episodes, mark=4.6, count=2) == games.Cost()
+
+
+@measures_memory
+def test_a_game_has_the_config_of_init_and_a_miss_counts_as_endless(monkeypatch, tmp_path):
+    init = program("import sys; open('config.yaml', 'w').write(str(sys.argv[4:]))")
+    ours = program("""
+import sys, yaml
+assert yaml.safe_load(open("config.yaml")) == ["--prefer", "time", "--memory"]
+open("curve-1.csv", "w").write(f"1,0,0.1\\n{sys.argv[-1]},1,2\\n")
+""")
+    theirs = program("""
+import sys
+open("curve-1.csv", "w").write(f"1,0,0.1\\n2000,{int(sys.argv[-1]) % 2},{sys.argv[-1]}\\n")
+""")
+    monkeypatch.setattr(games, "INIT", init)
+    monkeypatch.setattr(games, "RLTRAIN", ours)
+    config = {"behaviors": {"A": {"network_settings": {"memory": {}}}}}
+    options = Namespace(prefer=["time"], repeats=3, mlagents_learn=theirs, give_up=60)
+
+    first, second = games.rows("g", games.Game("g", tmp_path, config, 1, 1), options)
+
+    assert first.endswith("| 2.0 / 2.0 / 2.0 | 2.0 |  | 101 / 102 / 103 | 102 |")
+    assert "| 101.0 / missed / 103.0 | 103.0 | 51.50 | 2,000 / missed / 2,000 |" in second
