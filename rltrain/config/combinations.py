@@ -29,7 +29,7 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
     for name, parameter in settings.environment_parameters.items():
         _check_lessons(parameter, root.at("environment_parameters", name), settings, root, findings)
     if settings.torch_settings.mixed_precision and settings.torch_settings.dtype != "float32":
-        cause = "lowers the precision that dtype float64 raises; choose one of them"
+        cause = "cannot be used with dtype float64; delete one of them"
         findings.error(root.at("torch_settings", "mixed_precision"), cause)
 
 

@@ -35,13 +35,14 @@ _LENIENT = (
 # The blocks that a hint can name, when a key is written in the wrong one.
 _BLOCKS: dict[str, type] = {
     "the top level": RunSettings,
-    "a behaviour": BehaviorSettings,
+    "a behaviour, beside trainer_type": BehaviorSettings,
     "network_settings": behavior.NetworkSettings,
     "network_settings.memory": behavior.MemorySettings,
     "reward_signals.extrinsic": RewardSignalSettings,
     "env_settings": EnvSettings,
     "engine_settings": settings.EngineSettings,
     "checkpoint_settings": settings.CheckpointSettings,
+    "torch_settings": settings.TorchSettings,
 }
 
 

@@ -40,7 +40,8 @@ def choose_device(
             f"{str(error).splitlines()[0].rstrip('.')}. Try --torch-device cpu."
         ) from error
     if settings.mixed_precision and probe.device.type not in MixedPrecision.device_types:
-        logger.warning("mixed_precision has no effect on %s, which lacks bfloat16.", probe.device)
+        kind = probe.device.type.upper()
+        logger.warning("mixed_precision has no effect, since this %s device lacks bfloat16.", kind)
     return probe.device
 
 

@@ -58,7 +58,7 @@ def choose_behavior(
     """One entry of `behaviors`."""
     step = found.seconds_per_step / min(copies, usable_cores())
     update = UPDATE_SECONDS * (IMAGE_FACTOR if found.has_images else 1)
-    takes = f"a step takes {1000 * step:.2g} ms" + f" with {copies} copies" * (copies > 1)
+    takes = f"the environment takes {1000 * step:.2g} ms for each agent's step"
     agents = found.crowd * copies
     saves_steps = prefer == "steps" if prefer else step > BREAK_EVEN * update
     replays = saves_steps and not found.grouped

@@ -143,6 +143,17 @@ def test_all_errors_come_at_once_in_file_order(refusal):
     ]
 
 
+@pytest.mark.parametrize(
+    ("entry", "place"),
+    [
+        ("{mixed_precision: true}", "torch_settings"),
+        ("{hyperparameters: {threaded: true}}", "a behaviour, beside trainer_type"),
+    ],
+)
+def test_a_key_in_the_wrong_block_is_told_its_place(refusal, entry, place):
+    assert f"it belongs in {place}" in refusal(f"behaviors: {{A: {entry}}}")
+
+
 def lessons(first):
     return f"behaviors: {{A: }}\nenvironment_parameters: {{p: {{curriculum: [{first}, {{name: z, value: 1}}]}}}}"  # noqa: E501
 

@@ -196,7 +196,7 @@ def test_a_cpu_never_emulates_bfloat16_and_says_so(tmp_path, caplog, monkeypatch
     plain.train()
     with caplog.at_level(logging.WARNING):
         mixed.train({"torch_settings.mixed_precision": True})
-    assert "mixed_precision has no effect on cpu" in caplog.text
+    assert "mixed_precision has no effect, since this CPU" in caplog.text
     assert mixed.weights() == plain.weights()
 
 

@@ -79,6 +79,7 @@ def open_source(
             return EnvironmentSource(
                 environment, env.num_envs, timer, any(each[1:] for each in lessons)
             )
+        logger.info("A thread plays on during updates.")
         here = InProcessWorker(
             RolloutWorker(environment, env, learner_waits=lambda: pool.is_waiting)
         )
