@@ -201,7 +201,7 @@ def test_a_cpu_never_emulates_bfloat16_and_says_so(tmp_path, caplog, monkeypatch
 
 
 def test_mixed_precision_is_refused_with_float64():
-    with pytest.raises(UsageError, match="choose one of them"):
+    with pytest.raises(UsageError, match="delete one of them"):
         both = DOUBLE | {"torch_settings.mixed_precision": True}
         load_settings({"default_settings": {}}, overrides=both)
 
