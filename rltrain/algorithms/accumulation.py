@@ -10,11 +10,13 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
+from rltrain.algorithms.base import Transitions
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.policy import Policy
+from rltrain.pytree import map_leaves
 from rltrain.specs import Array
 from rltrain.threads import ThreadGroup
 
@@ -36,9 +38,10 @@ def rows_in_cache(policy: Policy, settings: NetworkSettings) -> int:
 
 
 class Accumulator:
-    """Calls a captured function, whose results must each be a mean over the valid steps.
+    """Calls a captured function on the parts of a large minibatch, and combines the results.
 
-    Each core takes whole parts of a large minibatch, which is quicker than sharing every operation.
+    A result is a mean over the valid steps, unless it is a [T, B] matrix, with a value for each.
+    Each core takes whole parts, which is quicker than sharing every operation.
     """
 
     def __init__(self) -> None:
@@ -70,14 +73,43 @@ class Accumulator:
         def add_up(thread: int) -> None:
             for start in starts[thread::threads]:
                 part = np.s_[:, start : start + size]
-                means = self._by_thread[thread](*arguments(positions[part], valid[part]))
-                totals[thread] = _added(totals[thread], means, valid[part].sum() / valid.sum())
+                results = self._by_thread[thread](*arguments(positions[part], valid[part]))
+                terms = [
+                    _placed(each, start, width) if each.ndim == 2 else each for each in results
+                ]
+                share = float(valid[part].sum() / valid.sum())
+                totals[thread] = _added(totals[thread], terms, share)
 
         self._threads.run([partial(add_up, thread) for thread in range(len(totals))])
         return reduce(_added, totals)
 
+    def mean_of_transitions(
+        self,
+        whole: Captured[Any],
+        batch: Transitions[Array],
+        *others: Array | float,  # [T, B, ...] each, or a number
+        most_rows: int,
+    ) -> Sequence[Tensor]:
+        """The results of `whole(batch, *others)`."""
+        if batch.valid.size <= most_rows:
+            return whole(batch, *others)
+
+        def arguments(columns: Array, valid: Array) -> tuple[object, ...]:
+            def part(x: Any) -> Any:  # importance is the one array without the axis T
+                return x.take(columns[0], min(1, x.ndim - 1)) if np.ndim(x) else x
+
+            some, *rest = map_leaves(part, (batch, *others))
+            return some._replace(valid=valid), *rest
+
+        return self.mean(whole, arguments, np.indices(batch.valid.shape)[1], batch.valid, most_rows)
+
+
+def _placed(part: Tensor, start: int, width: int) -> Tensor:  # -> [T, width], zero elsewhere
+    return nn.functional.pad(part, (start, width - start - part.shape[1]))  # which may also cut
+
 
 def _added(totals: list[Tensor], terms: Sequence[Tensor], share: float = 1) -> list[Tensor]:
+    shared = [(each, 1 if each.ndim == 2 else share) for each in terms]
     if not totals:
-        return [each * float(share) for each in terms]
-    return [total.add_(each, alpha=float(share)) for total, each in zip(totals, terms, strict=True)]
+        return [each * factor for each, factor in shared]
+    return [total.add_(x, alpha=factor) for total, (x, factor) in zip(totals, shared, strict=True)]

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
@@ -76,6 +77,8 @@ class FlashSAC(ReplayAlgorithm):
         blocks = (each for each in trained if isinstance(each, ExpandingBlock))
         self._matrices = [matrix.detach() for block in blocks for matrix in block.matrices()]
         self._gradients = Captured(self.gradients, self.policy.device)
+        self._parts = Accumulator()
+        self._most_rows = rows_in_cache(self.policy, network)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper, shape = self.hyper, (2, *batch.valid.shape)
@@ -87,8 +90,8 @@ class FlashSAC(ReplayAlgorithm):
         share = self.scheduled(
             hyper.branch_entropy, hyper.branch_entropy_schedule, step, BRANCH_ENTROPY_FLOOR
         )
-        actor, critic, temperature, errors, measures, values = self._gradients(
-            scaled, *noise, share
+        actor, critic, temperature, errors, measures, values = self._parts.mean_of_transitions(
+            self._gradients, scaled, *noise, share, most_rows=self._most_rows
         )
 
         self.actor_optimizer.apply_gradient(actor, rate := self.learning_rate(step))

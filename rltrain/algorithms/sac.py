@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
@@ -66,12 +67,16 @@ class SAC(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
         self.entcoef_optimizer = Optimizer([self.log_temperatures], hyper)
         self._gradients = Captured(self.gradients, self.policy.device)
+        self._parts = Accumulator()
+        self._most_rows = rows_in_cache(self.policy, settings.network_settings)
         self.tags = (*TAGS, *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper = self.hyper
         noise = self.random.standard_normal((2, *batch.valid.shape, self.size), np.float32)
-        actor, critic, temperature, errors, measures = self._gradients(batch, *noise)
+        actor, critic, temperature, errors, measures = self._parts.mean_of_transitions(
+            self._gradients, batch, *noise, most_rows=self._most_rows
+        )
         critic_rate = hyper.critic_learning_rate, hyper.critic_learning_rate_schedule
         entcoef_rate = hyper.entcoef_learning_rate, hyper.entcoef_learning_rate_schedule
         self.actor_optimizer.apply_gradient(actor, rate := self.learning_rate(step))

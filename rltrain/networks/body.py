@@ -1,7 +1,8 @@
 """From preprocessed observations to features: encoders, dense layers, then memory."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -25,20 +26,31 @@ class MixedPrecision:
     """
 
     device_types: frozenset[str] = frozenset()  # on which it is in force, throughout the process
-    # A CPU cannot replay bfloat16, so only the gradient of so many multiplications gains from it.
-    # That of a convolution is never replayed, and so has nothing to lose.
-    least_on_a_cpu = 30_000_000
+    # A CPU cannot replay bfloat16, so only a pass of so many multiplications gains from it.
+    # The gradient of a convolution is never replayed, and so has nothing to lose.
+    least_on_a_cpu = 64_000_000
+    _is_suspended = ContextVar("is_suspended", default=False)
+
+    @classmethod
+    @contextmanager
+    def suspended(cls) -> Iterator[None]:
+        """Compute in full precision inside the block, on this thread alone."""
+        token = cls._is_suspended.set(True)
+        try:
+            yield
+        finally:
+            cls._is_suspended.reset(token)
 
     @classmethod
     def region(cls, module: nn.Module, rows: int) -> AbstractContextManager[Any]:
         """A context for those layers of a module. The caller casts their results back."""
-        if not cls.device_types:
+        if not cls.device_types or cls._is_suspended.get():
             return nullcontext()
         weights = list(module.parameters())
         device = weights[0].device.type
         is_large = rows * sum(map(Tensor.numel, weights)) >= cls.least_on_a_cpu
         convolves = any(isinstance(each, nn.Conv2d) for each in module.modules())
-        pays = device != "cpu" or (torch.is_grad_enabled() and (is_large or convolves))
+        pays = device != "cpu" or is_large or (convolves and torch.is_grad_enabled())
         if not (pays and device in cls.device_types):
             return nullcontext()
         # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.

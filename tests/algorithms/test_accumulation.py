@@ -22,14 +22,15 @@ from tests.training.devices import short_run
 def test_the_mean_over_parts_is_the_mean_over_all_valid_steps(length, width, most_rows, threads):
     def mean(values, valid):
         shapes.add(values.shape)
-        return (masked_mean(values, valid),)
+        return masked_mean(values, valid), 2 * values
 
     random, shapes = np.random.default_rng(width), set()
     values = random.integers(100, size=(length, width))
     valid = np.float32(np.arange(length)[:, None] <= random.integers(length, size=width))
     whole = Captured(mean, torch.device("cpu"), OnnxBackend(threads))
-    [found] = Accumulator().mean(whole, lambda *both: both, values, valid, most_rows)
+    found, doubled = Accumulator().mean(whole, lambda *both: both, values, valid, most_rows)
     assert found.item() == pytest.approx(values[valid > 0].mean(), rel=1e-5)
+    assert doubled.tolist() == (2 * values).tolist()
     [shape] = shapes
     assert shape.numel() < most_rows + length
 
@@ -43,14 +44,15 @@ def test_a_part_fits_the_cache_unless_the_network_is_the_users_own():
     assert rows_in_cache(policy, own.default_settings.network_settings) == sys.maxsize
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac", "flash_sac"])
 def test_a_run_in_parts_reaches_the_same_weights(trainer, tmp_path, monkeypatch):
     run, weights = short_run(tmp_path, trainer, {}), []
     clipped = {"behaviors.A.hyperparameters.max_grad_norm": 0.01, "torch_settings.threads": 2}
     # With a large epsilon, Adam's step follows the gradient's size, and not only its sign.
     linear = {"behaviors.A.hyperparameters.optimizer.epsilon": 0.01}
-    for rows in (10**6, 1):
-        monkeypatch.setattr("rltrain.algorithms.ppo.rows_in_cache", lambda *_, rows=rows: rows)
+    module = "rltrain.algorithms." + trainer.replace("poca", "ppo")
+    for rows in (10**6, 3):
+        monkeypatch.setattr(f"{module}.rows_in_cache", lambda *_, rows=rows: rows)
         assert run.train(clipped | linear, force=True)["behaviors"]["A"]["gradient_steps"]
         weights.append(run.weights(prefix=""))
     assert_close(*weights, rtol=1e-3, atol=1e-6)

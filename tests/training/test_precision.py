@@ -20,9 +20,11 @@ from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
 from rltrain.networks.body import MixedPrecision
+from rltrain.networks.export.checking import check_model
+from rltrain.networks.export.model import export_policy
 from rltrain.pytree import map_leaves
 from rltrain.rewards.build import SIGNALS
-from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
 from rltrain.training.hardware import computing
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.export import export
@@ -161,15 +163,26 @@ def test_only_hidden_layers_are_bfloat16(trainer, sensors, signals, autocast_on_
     assert sensitive == results == weight_types(run) == {torch.float32}
 
 
-@pytest.mark.parametrize(("batch", "in_gradient"), [(64, torch.float32), (128, torch.bfloat16)])
-def test_a_cpu_with_bfloat16_uses_it_only_for_large_gradients(batch, in_gradient, monkeypatch):
+@pytest.mark.parametrize(("batch", "expected"), [(128, torch.float32), (256, torch.bfloat16)])
+def test_a_cpu_with_bfloat16_uses_it_only_for_large_batches(batch, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     policy, types = algorithm_for(spec_of(), network_settings={"hidden_units": 512}).policy, []
     policy.body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
     with computing(TorchSettings(mixed_precision=True)):
         assert policy.body.encode([torch.ones(batch, 3)]).dtype == torch.float32
-        torch.no_grad()(policy.body.encode)([torch.ones(batch, 3)])
-    assert types == [in_gradient, torch.float32]
+        torch.no_grad()(policy.body.encode)([torch.ones(batch, 3)])  # as a target network does
+    assert types == [expected, expected]
+
+
+def test_an_export_is_checked_against_the_policy_in_full_precision(monkeypatch):
+    monkeypatch.setattr(MixedPrecision, "device_types", {"cpu"})
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
+    policy, types = algorithm_for(spec_of()).policy, []
+    model = export_policy(policy, {})
+    policy.body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
+    check_model(model, policy, Decisions.empty(policy.spec))
+    policy.body.encode([torch.ones(1, 3)])
+    assert types == [torch.float32, torch.bfloat16]
 
 
 def test_a_cpu_with_bfloat16_uses_it_for_the_gradient_of_any_convolution(monkeypatch):

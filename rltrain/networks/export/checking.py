@@ -7,6 +7,7 @@ import numpy as np
 
 from rltrain.capture.sessions import open_session
 from rltrain.errors import RunError
+from rltrain.networks.body import MixedPrecision
 from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.policy import Policy
@@ -42,7 +43,8 @@ def check_model(
     if actions.branches:
         columns = outputs["deterministic_discrete_actions"] + np.cumsum((0, *actions.branches[:-1]))
         np.put_along_axis(noise[:, actions.continuous_size :], columns, TIE, 1)
-    decided = policy.decider()(len(mask), tuple(observations), mask, memory, noise)
+    with MixedPrecision.suspended():
+        decided = policy.decider()(len(mask), tuple(observations), mask, memory, noise)
 
     if policy.has_previous_action:  # the model remembers the action that it sampled
         decided[0][:, policy.memory_size :] = outputs["recurrent_out"][:, 0, policy.memory_size :]
