@@ -29,6 +29,7 @@ class Algorithm(nn.Module, ABC):
     policy: Policy
     critic_memory_size = team_size = 0  # the widths of those columns of the ring
     learns_in_groups = False
+    actors_lag = False  # they play on during an update, with the weights from before it
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator

@@ -74,6 +74,7 @@ class POCA(ProximalAlgorithm):
         # The lambda-return is the value plus GAE.
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
+        advantage = self.corrected_for_lag(rollout, advantage)
         wanted = self.value_targets(target, self.critic.head)
         before = self.as_outputs(baseline)  # on the scale that has just moved
 
@@ -110,7 +111,7 @@ class POCA(ProximalAlgorithm):
         self,
         rows: Rows[Tensor],  # [T, B]
         team: Team,  # [T, B, M]
-        advantage: Tensor,  # [T, B, 1]
+        advantage: Tensor,  # [T, B, 1], or one for each ratio
         target: Tensor,  # [T, B, S]
         old_baseline: Tensor,  # [T, B, S]
         valid: Tensor,  # [T, B] zero for padding

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), in the form that ML-Agents gave it."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -26,6 +27,7 @@ MOVED_TAGS = "Policy/Approximate KL", "Policy/Clipped Fraction"  # from the poli
 VALUE_SCALE_RATE = 0.1  # the weight of the newest round
 MOST_STEERING = 30.0  # the factor by which `target_kl` may raise or lower the learning rate
 HIGHEST_STEERED_RATE = 0.01
+LARGEST_WEIGHT = 2.0  # of a step that an older policy took
 
 
 class ProximalAlgorithm(OnPolicyAlgorithm):
@@ -46,6 +48,8 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self.value_scale = ValueScale(len(self.signals)) if self.hyper.normalize_values else None
         self.steering = RateSteering(self.hyper.target_kl) if self.hyper.target_kl else None
         self._parts = Accumulator()
+        self._most_rows = rows_in_cache(self.policy, settings.network_settings)
+        self._log_prob = Captured(self.log_prob, self.policy.device)
 
     def as_returns(self, outputs: Array) -> Array:  # [..., S]
         """The returns that the critic's outputs stand for."""
@@ -63,6 +67,30 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
     def reward_unit(self, reward: Array, discount: Array, successor: Array) -> float:
         """The reward that the critic counts as 1, from this rollout on."""
         return self.reward_scale.update(reward, discount, successor) if self.reward_scale else 1.0
+
+    def corrected_for_lag(self, rollout: Rollout, advantage: Array) -> Array:  # [N, 1]
+        """Make the present policy the one that updates stay near (Hilton et al. 2022).
+
+        Clipping around the older policy that acted would hold learning back. So the rollout takes
+        the present log-probabilities, and importance weights make up for the difference. The result
+        has a column for each probability ratio.
+        """
+        if not self.actors_lag:
+            return advantage
+        stored, slots = rollout.ring.columns.policy_info, rollout.ring.slots(rollout.numbers)
+        acted = stored[slots]
+        for positions, valid in rollout.in_order(min(self.hyper.batch_size, self._most_rows)):
+            present = self._log_prob(rollout.gather(positions)).numpy(force=True)
+            stored[slots[positions[valid > 0]]] = present[valid > 0]
+        log_weight = stored[slots] - acted
+        if self.hyper.joint_ratio:
+            log_weight = log_weight.sum(-1, keepdims=True)
+        return advantage * np.exp(np.minimum(log_weight, math.log(LARGEST_WEIGHT)))
+
+    @torch.no_grad()
+    def log_prob(self, rows: Rows[Tensor]) -> Tensor:  # [T, B, dimensions and branches]
+        features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
+        return self.policy.distribution(features, rows.mask).log_prob(rows.sample, rows.discrete)
 
     def policy_losses(
         self, features: Tensor, rows: Rows[Tensor], advantage: Tensor, valid: Tensor, clip: Tensor
@@ -100,10 +128,9 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         def arguments(positions: Array, valid: Array) -> tuple[object, ...]:
             return rollout.gather(positions), *extra_arguments(positions), valid, clip, beta
 
-        most_rows = rows_in_cache(self.policy, self.settings.network_settings) // team_size
         for positions, valid in rollout.shuffled(hyper.batch_size, hyper.num_epoch, self.random):
             gradient, losses, moved = self._parts.mean(
-                gradient_of, arguments, positions, valid, most_rows
+                gradient_of, arguments, positions, valid, self._most_rows // team_size
             )
             learning_rate = (
                 self.steering.rate(scheduled_rate, moved[0]) if self.steering else scheduled_rate
@@ -148,6 +175,7 @@ class PPO(ProximalAlgorithm):
         returns = value + advantages.numpy()
         target = self.value_targets(returns, self.critic.head)
         advantage = standardized(advantages.mean(-1, keepdim=True)).numpy()  # [N, 1]
+        advantage = self.corrected_for_lag(rollout, advantage)
         losses = self.optimize(
             rollout,
             self._gradient,
@@ -159,7 +187,7 @@ class PPO(ProximalAlgorithm):
     def gradient(
         self,
         rows: Rows[Tensor],  # [T, B]
-        advantage: Tensor,  # [T, B, 1]
+        advantage: Tensor,  # [T, B, 1], or one for each ratio
         target: Tensor,  # [T, B, S]
         valid: Tensor,  # [T, B] zero for padding
         clip: Tensor,

@@ -109,6 +109,13 @@ class Rollout:
             order = np.resize(random.permutation(places.shape[1]), (count, width))
             yield from zip(*(x[:, order].swapaxes(0, 1) for x in (places, valid)), strict=True)
 
+    def in_order(self, batch_size: int) -> Iterator[tuple[Array, Array]]:
+        """Positions and masks, [T, B], that hold each sequence once. All have one shape."""
+        width = max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
+        padded = [np.pad(x, [(0, 0), (0, -x.shape[1] % width)]) for x in self.sequences()]
+        places, valid = (np.hsplit(x, x.shape[1] // width) for x in padded)
+        return zip(places, valid, strict=True)
+
     def sequences(self) -> tuple[Array, Array]:
         """Cut the trajectories into sequences: their positions and padding mask, both [T, B]."""
         last, distance = _chain_ends(self.successor)

@@ -96,6 +96,47 @@ def test_a_joint_ratio_is_the_product_over_dimensions_and_branches(joint, ratios
     assert found.item() == approx(loss)
 
 
+def lagging_rollout(**settings):
+    """A learner with hybrid actions, and fifteen steps that it took."""
+    learner = algorithm_for(spec_of(continuous=1, branches=(2,)), **settings)
+    learner.actors_lag = True
+    crowd = Crowd(learner.policy, 100)
+    rollouts = Rollouts(crowd.ring, 14, 5, 2 if learner.policy.memory_size else 1)
+    for _ in range(6):
+        crowd.step([1, 2, 3])
+    return learner, rollouts.take_if_full()
+
+
+@pytest.mark.parametrize(
+    ("joint", "ratios", "weights"),
+    [(False, [0.5, 1.5], [0.5, 1.5]), (True, [0.5, 1.5], [0.75]), (False, [9, 1], [2, 1])],
+)
+@pytest.mark.parametrize("memory", [None, {"memory_size": 4, "sequence_length": 2}])
+def test_an_older_policys_steps_are_weighted_and_clipped_around_the_present_one(
+    joint, ratios, weights, memory
+):
+    hyper = {"joint_ratio": joint, "batch_size": 4, "buffer_size": 14}
+    learner, rollout = lagging_rollout(hyperparameters=hyper, network_settings={"memory": memory})
+    stored, slots = rollout.ring.columns.policy_info, rollout.ring.slots(rollout.numbers)
+    present = stored[slots]
+    stored[slots] -= np.log(ratios)  # as if a policy had acted that was so much less likely to
+    advantage = np.arange(15, dtype=np.float32)[:, None]
+    assert learner.corrected_for_lag(rollout, advantage) == approx(advantage * weights, rel=1e-4)
+    assert stored[slots] == approx(present, abs=1e-5)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+@pytest.mark.parametrize("lags", [False, True])
+def test_the_first_minibatch_is_clipped_only_without_the_correction_for_lag(trainer, lags):
+    hyper = {"num_epoch": 1, "batch_size": 14, "buffer_size": 14}
+    learner, rollout = lagging_rollout(trainer_type=trainer, hyperparameters=hyper)
+    learner.actors_lag = lags
+    shake(learner.policy)
+    reward = np.ones((len(rollout), 1), np.float32)
+    statistics = learner.learn(rollout, reward, 0.9 * reward, 0)
+    assert (statistics["Policy/Clipped Fraction"] == 0) == lags
+
+
 def test_the_initial_deviation_is_that_of_the_sample_which_is_three_actions_wide():
     policy = algorithm_for(spec_of(branches=()), hyperparameters={"initial_std": 0.6}).policy
     no_mask, noise = torch.ones(1, 0, dtype=bool), torch.tensor([[1.0, -2.0]])

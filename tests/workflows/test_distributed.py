@@ -15,6 +15,7 @@ from rltrain.config.loading import load_settings
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError, UsageError
+from rltrain.experience.rollouts import Rollout
 from rltrain.training.distributed import launch, pool
 from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest
@@ -190,6 +191,14 @@ def test_a_thread_plays_with_weights_that_are_a_bounded_number_of_steps_old(tmp_
     assert max(lags) == 10  # one rollout ahead of the learner, a quarter of the buffer
     assert found["gradient_steps"] >= 14
     assert (found["steps"], found["episodes"], found["mean_reward"]) == (400, 100, 1)
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_ppo_corrects_for_lag_only_beside_a_thread(threaded, tmp_path, monkeypatch):
+    calls, in_order = [], Rollout.in_order
+    monkeypatch.setattr(Rollout, "in_order", lambda *given: calls.append(1) or in_order(*given))
+    assert Run(tmp_path, env=MOODY).train(threaded=threaded)["behaviors"]["A"]["gradient_steps"]
+    assert bool(calls) == threaded
 
 
 def test_lessons_reach_the_workers(tmp_path):

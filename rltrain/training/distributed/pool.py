@@ -157,6 +157,7 @@ class WorkerPool(ExperienceSource):
 
     def add_trainer(self, behavior: str, trainer: Trainer) -> None:
         super().add_trainer(behavior, trainer)
+        trainer.algorithm.actors_lag = True
         shared_weights = None
         if self._shared_weights and trainer.settings.hyperparameters.asynchronous:
             self._shared_weights.mkdir(exist_ok=True)
