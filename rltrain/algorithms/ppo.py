@@ -69,7 +69,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         return self.reward_scale.update(reward, discount, successor) if self.reward_scale else 1.0
 
     def corrected_for_lag(self, rollout: Rollout, advantage: Array) -> Array:  # [N, 1]
-        """Make the present policy the one that updates stay near (Hilton et al. 2022).
+        """Make the present policy the one that updates stay near (Hilton et al. 2021).
 
         Clipping around the older policy that acted would hold learning back. So the rollout takes
         the present log-probabilities, and importance weights make up for the difference. The result
