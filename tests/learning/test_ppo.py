@@ -85,9 +85,9 @@ def test_the_crowd_task_cannot_be_learned_with_its_agents_mixed_up(tmp_path, mon
 def test_the_masks_task_cannot_be_played_without_its_masks(tmp_path, monkeypatch):
     step = Actor.step
 
-    def step_unmasked(self, steps):
+    def step_unmasked(self, steps, *others):
         decisions = steps.decisions._replace(mask=np.ones_like(steps.decisions.mask))
-        return step(self, steps._replace(decisions=decisions))
+        return step(self, steps._replace(decisions=decisions), *others)
 
     monkeypatch.setattr(Actor, "step", step_unmasked)
     with pytest.raises(RunError, match="ignores action masks"):

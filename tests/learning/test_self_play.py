@@ -45,10 +45,10 @@ def team_scores(row, seed, results, last=100):
     names, branches, self_play, steps = row
     returns, step = defaultdict(list), Actor.step
 
-    def watched(actor, news):
+    def watched(actor, news, *others):
         report = actor.report
         actor.report = lambda ended: (returns[news.team].extend(ended.reward), report(ended))
-        actions, actor.report = step(actor, news), report
+        actions, actor.report = step(actor, news, *others), report
         return actions
 
     behavior = ppo() | {"self_play": dict(zip(SETTINGS, self_play, strict=True))}
