@@ -103,7 +103,7 @@ class Rollout:
     ) -> Iterator[tuple[Array, Array]]:
         """The positions and masks of `minibatches`, for a caller that gathers the rows itself."""
         places, valid = self.sequences()
-        width = max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
+        width = self._sequences_in(batch_size)
         count = max(1, places.shape[1] // width)
         for _ in range(epochs):
             order = np.resize(random.permutation(places.shape[1]), (count, width))
@@ -111,10 +111,13 @@ class Rollout:
 
     def in_order(self, batch_size: int) -> Iterator[tuple[Array, Array]]:
         """Positions and masks, [T, B], that hold each sequence once. All have one shape."""
-        width = max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
+        width = self._sequences_in(batch_size)
         padded = [np.pad(x, [(0, 0), (0, -x.shape[1] % width)]) for x in self.sequences()]
         places, valid = (np.hsplit(x, x.shape[1] // width) for x in padded)
         return zip(places, valid, strict=True)
+
+    def _sequences_in(self, batch_size: int) -> int:
+        return max(1, min(batch_size, self.min_rollout_size) // self.sequence_length)
 
     def sequences(self) -> tuple[Array, Array]:
         """Cut the trajectories into sequences: their positions and padding mask, both [T, B]."""

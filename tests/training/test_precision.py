@@ -133,7 +133,7 @@ def test_checkpoints_move_between_types(start, before, after, tmp_path):
 
 @pytest.fixture
 def autocast_on_the_cpu(monkeypatch):
-    """In captured functions, though not in the check of an export, which no GPU makes."""
+    """In captured functions, whatever their size."""
 
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
@@ -145,7 +145,6 @@ def autocast_on_the_cpu(monkeypatch):
     types, results = Types(), set()
     monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
     surround_captured(monkeypatch, mixed)
-    monkeypatch.setattr("rltrain.training.checkpointing.exporting.check_model", lambda *_: None)
     return types, results
 
 
