@@ -46,10 +46,18 @@ class Format(NamedTuple):
         return result | {"format_version": self.version}
 
 
-CHECKPOINT = Format()  # a behaviour's .pt
-MANIFEST = Format()  # run_logs/manifest.json
+def keys_added(content: Content) -> Content:
+    """The upgrade to a version that only adds keys, all of which a reader can do without.
+
+    It raises the version, so that an earlier release names the cause instead of an unknown key.
+    """
+    return content
+
+
+CHECKPOINT = Format((keys_added,))  # a behaviour's .pt
+MANIFEST = Format((keys_added,))  # run_logs/manifest.json
 REPLAY = Format()  # .replay.npz
-MODEL_LABEL = Format()  # the metadata of an .onnx
+MODEL_LABEL = Format((keys_added,))  # the metadata of an .onnx
 SPACE_MAP = Format()  # within a spec: how Gymnasium's spaces map to a model's inputs and outputs
 SUMMARY = Format()  # run_logs/summary.json and timers.json
 SWEEP_STATE = Format()  # sweep.json and results.json

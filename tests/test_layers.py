@@ -18,6 +18,7 @@ ROWS = [
     {"cli"},
     {"workflows"},
     {"training"},
+    {"models"},
     {"algorithms", "rewards"},
     {"environments", "experience", "networks", "outputs"},
     {"capture", "config", "maths", "processes"},

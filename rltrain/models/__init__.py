@@ -1,0 +1,1 @@
+"""Saved models: opening them, exporting them, and testing whether their weights fit."""
