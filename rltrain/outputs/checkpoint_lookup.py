@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rltrain.config.names import check_folder_name
 from rltrain.errors import UsageError
 from rltrain.formats import NewerFormat
 from rltrain.outputs.checkpoint import Checkpoint
@@ -30,12 +29,15 @@ class FoundCheckpoint(NamedTuple):
     unreadable: tuple[Path, ...] = ()  # files that were tried first, and could not be read
 
 
-def find_checkpoint(path: Path, behavior: str | None = None) -> FoundCheckpoint:
+def find_checkpoint(
+    path: Path, behavior: str | None = None, *, shipped: bool = False
+) -> FoundCheckpoint:
     """Read the checkpoint that `path` stands for.
 
-    `behavior` chooses within a run's folder. It may be left out if the run has only one.
+    `behavior` chooses within a run's folder. It may be left out if the run has only one. A folder
+    stands for its latest checkpoint or, with `shipped`, for that of its model to ship.
     """
-    path = long_path(path)
+    path, choose = long_path(path), shipped_checkpoint if shipped else current_checkpoint
     if not path.is_dir():
         return FoundCheckpoint(read_any_checkpoint(path), path)
     folder = RunFolder(path)
@@ -46,13 +48,13 @@ def find_checkpoint(path: Path, behavior: str | None = None) -> FoundCheckpoint:
         manifest = read_manifest(folder)
         if not _has_checkpoints(folder, behavior):
             raise UsageError(f"{path} holds no checkpoint. Name a run's folder, or a .pt file.")
-        return current_checkpoint(folder, behavior, manifest)
+        return choose(folder, behavior, manifest)
     listed = ", ".join(map(repr, names))
     if behavior is None and len(names) > 1:
         raise UsageError(f"{path} holds the behaviors {listed}. Choose one with --behavior.")
     if behavior is not None and behavior not in names:
         raise UsageError(f"{path} has no checkpoint of {behavior!r}, only of {listed}.")
-    return current_checkpoint(folder, behavior or names[0], manifest)
+    return choose(folder, behavior or names[0], manifest)
 
 
 def behaviors_in(folder: RunFolder, manifest: Manifest | None) -> list[str]:
@@ -96,6 +98,27 @@ def current_checkpoint(
     raise UsageError(f"{folder} has no whole checkpoint of {behavior!r}. {reasons}".strip())
 
 
+def shipped_checkpoint(
+    folder: RunFolder, behavior: str, manifest: Manifest | None
+) -> FoundCheckpoint:
+    """Read the checkpoint of BEHAVIOR.onnx: the latest, unless the run chose best.pt over it."""
+    current = current_checkpoint(folder, behavior, manifest)
+    if not (manifest and behavior in manifest.ships_best and behavior in manifest.checkpoints):
+        return current
+    if current.checkpoint.steps != manifest.checkpoints[behavior][-1].steps:
+        return current  # the user went back to it, and the choice was about another
+    path = folder.shown(folder.of(behavior) / BEST)
+    try:
+        return FoundCheckpoint(read_any_checkpoint(path), path)
+    except NewerFormat:
+        raise
+    except UsageError as error:
+        raise UsageError(
+            f"{error} It is the checkpoint of the run's model. To use the last one in its place, "
+            f"name {current.path}."
+        ) from error
+
+
 def _candidates(folder: RunFolder, behavior: str, manifest: Manifest | None) -> list[Path]:
     """The behaviour's checkpoints, in the order in which they are tried.
 
@@ -115,8 +138,7 @@ def _candidates(folder: RunFolder, behavior: str, manifest: Manifest | None) -> 
 
 
 def _has_checkpoints(folder: RunFolder, name: str) -> bool:
-    is_allowed = not check_folder_name(name) and name.lower() != folder.logs.name
-    return is_allowed and bool(_candidates(folder, name, None))
+    return folder.allows(name) and bool(_candidates(folder, name, None))
 
 
 def _is_copy(folder: RunFolder, name: str, behaviors: set[str]) -> bool:

@@ -7,6 +7,7 @@ whose files are whole. Everything else in the folder is derived from those.
 import glob
 import logging
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -59,6 +60,7 @@ class CheckpointStore:
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
         self.manifest = self._load_manifest() if resume else Manifest()  # as of the last commit
+        self.identity = self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
         # Files that the next commit first puts in the backup. Waiting until then means that a run
         # which is refused at its start leaves the folder as it was.
         self._to_move: list[Path] = []

@@ -52,10 +52,15 @@ class RunFolder:
         """A path in this folder, as the user would type it."""
         return self._as_given / path.relative_to(self.path)
 
+    def allows(self, behavior: str) -> bool:
+        """Whether a behaviour of this name can have a folder here."""
+        is_taken = behavior.lower() in (self.logs.name, self.configuration.name)
+        return not (is_taken or check_folder_name(behavior))
+
     def of(self, behavior: str) -> Path:
         if reason := check_folder_name(behavior):
             raise UsageError(f"The behavior name {reason}. Rename the behavior.")
-        if behavior.lower() in (self.logs.name, self.configuration.name):
+        if not self.allows(behavior):
             raise UsageError(f"The behavior name {behavior!r} is taken. Rename the behavior.")
         return self.path / behavior
 
@@ -72,6 +77,11 @@ class RunFolder:
 
     def matching(self, *patterns: str) -> list[Path]:
         return [path for pattern in patterns for path in self.path.glob(pattern)]
+
+    def is_run(self) -> bool:
+        """Whether this is the folder of a run, ours or ML-Agents', that got as far as to write."""
+        has_logs = self.logs.is_dir() and any(self.logs.iterdir())
+        return has_logs or bool(self.configuration.exists() and self.matching(*RESULTS[1:]))
 
     def has_results(self) -> bool:
         """Whether a run has written here. One that failed before training needs no --force."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from attrs import Factory, define, evolve, frozen
 from rltrain import formats
 from rltrain.errors import UsageError
 from rltrain.outputs.files import retry, write_json, write_watched_json
-from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.folder import BEST, LATEST, RunFolder
 from rltrain.outputs.verifying import Count, verified
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class CheckpointRecord:
 class Manifest:
     """The content of run_logs/manifest.json."""
 
+    # Random, and the same in every launch of one run. None until a run without one is resumed.
+    identity: str | None = None
     seed: int | None = None
     seconds: float = 0.0
     phases: dict[str, float] = Factory(dict)  # seconds in each phase of the training loop
@@ -51,6 +54,7 @@ class Manifest:
     # By behaviour, the step that checkpoint.pt still holds until a commit has renewed it. This
     # tells a copy that a kill left behind from one that the user put there to go back.
     outdated_copies: dict[str, Count] = Factory(dict)
+    ships_best: list[str] = Factory(list)  # behaviours whose model is best.pt's, not the latest's
 
     def add_checkpoint(self, behavior: str, record: CheckpointRecord, keep: int) -> set[Count]:
         """List a new checkpoint, and return the steps of the earlier ones that it displaces.
@@ -91,6 +95,41 @@ def read_manifest(folder: RunFolder) -> Manifest | None:
     except (ValueError, KeyError, TypeError, RecursionError):
         logger.warning("%s is damaged, so the checkpoints are found by their names.", path)
         return None
+
+
+def own_files(folder: RunFolder, manifest: Manifest | None) -> set[Path]:
+    """The checkpoints and models that the run lists as its own, whether or not they exist.
+
+    The numbered files of a run without a manifest, as ML-Agents' are, count by their names.
+    """
+    if manifest:
+        steps = {
+            name: {each.steps for each in records} for name, records in manifest.checkpoints.items()
+        }
+        unlisted = manifest.inherited
+    else:
+        steps = {}
+        unlisted = [path.parent.name for path in folder.matching("*/*.pt") if folder.is_run()]
+    for name in filter(folder.allows, unlisted):
+        steps[name] = {*steps.get(name, ()), *map(Count, folder.numbered_files(name, ".pt"))}
+    files = set()
+    for name in filter(folder.allows, steps):
+        files |= {folder.numbered(name, n, kind) for n in steps[name] for kind in (".pt", ".onnx")}
+        files |= {folder.of(name) / each for each in (LATEST, BEST, "best.onnx")}
+        files.add(folder.path / f"{name}.onnx")
+    return files
+
+
+def run_of(path: Path) -> RunFolder | None:
+    """The run that `path` is the folder of, or that lists it as a file or a behaviour's folder."""
+    path = RunFolder(Path(os.path.normpath(path.absolute()))).path
+    if RunFolder(path).is_run():
+        return RunFolder(path)
+    for folder in map(RunFolder, path.parents[:2]):
+        files = own_files(folder, read_manifest(folder)) if folder.is_run() else ()
+        if any(path in (each, each.parent) for each in files):
+            return folder
+    return None
 
 
 def write_manifest(folder: RunFolder, manifest: Manifest) -> None:
