@@ -18,7 +18,13 @@ force_option = click.option("--force", is_flag=True, help="Overwrite that file i
 
 
 def already_there(path: Path) -> UsageError:
-    return UsageError(f"{path} exists. Choose another name with -o, or add --force.")
+    return UsageError(f"{path} exists. Choose another name, or add --force.")
+
+
+def refuse_existing(path: Path, force: bool) -> None:
+    """Call this before the work whose result would replace the file."""
+    if not force and long_path(path, room=0).exists():
+        raise already_there(path)
 
 
 def write_output(text: str, output: Path | None, force: bool) -> None:
