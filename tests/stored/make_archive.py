@@ -1,10 +1,12 @@
 """Store small runs and a half-finished sweep as the installed rltrain writes them.
 
 Run it once for each release that changes a format, as `python make_archive.py version-N.zip`.
+Further arguments choose among the ids in runs.yaml and `sweep`; without any, it stores them all.
 An archive is never made again: it stands for what users of that release have on their disks.
 """
 
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -58,8 +60,9 @@ def record_actions(model):
 def train_runs(runs):
     actions = {}
     for name, config in runs.items():
-        own = {"behaviors.A.trainer_type": name, "checkpoint_settings.run_id": name}
-        rltrain.train({"behaviors": {"A": {}}} | config, overrides=SMALL | own)
+        behavior = {"trainer_type": name} | config.get("behaviors", {}).get("A", {})
+        overrides = SMALL | {"checkpoint_settings.run_id": name}
+        rltrain.train(config | {"behaviors": {"A": behavior}}, overrides=overrides)
         actions[name] = record_actions(f"results/{name}/A.onnx")
     Path("actions.json").write_text(json.dumps(actions))
 
@@ -77,13 +80,16 @@ def interrupt_sweep():
 
 if __name__ == "__main__":
     runs = yaml.safe_load(Path(__file__).with_name("runs.yaml").read_bytes())
+    chosen = sys.argv[2:] or [*runs, "sweep"]
     with (
         zipfile.ZipFile(sys.argv[1], "x", zipfile.ZIP_DEFLATED) as archive,
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
     ):
-        train_runs(runs)
-        interrupt_sweep()
+        shutil.copy(Path(__file__).with_name("own.py"), ".")
+        train_runs({name: config for name, config in runs.items() if name in chosen})
+        if "sweep" in chosen:
+            interrupt_sweep()
         for path in sorted(Path().rglob("*")):
-            if path.is_file() and path.name != "lock":
+            if path.is_file() and path.name != "lock" and path.suffix != ".pyc":
                 archive.write(path)

@@ -1,4 +1,5 @@
-# The runs that each archive in this folder holds, by run id. `make_archive.py` adds small sizes.
+# The runs that an archive in this folder may hold, by run id, which is also the default trainer.
+# `make_archive.py` adds small sizes.
 ppo:
   env_settings: {env: "builtin:simple", env_kwargs: {continuous: 1, branches: 2, vectors: 2}}
   behaviors:
@@ -49,3 +50,45 @@ apex_dqn:
 apex_ddpg:
   env_settings: {env: "gym:Pendulum-v1"}
   behaviors: {A: {hyperparameters: {buffer_init_steps: 20, refresh_steps: 20}}}
+flash_sac:
+  env_settings: {env: "builtin:simple", env_kwargs: {continuous: 1, branches: 1}}
+  behaviors: {A: {hyperparameters: {buffer_init_steps: 20, steps_per_update: 8, atoms: 11, save_replay_buffer: true}}}
+carried:
+  env_settings: {env: "builtin:simple", env_kwargs: {continuous: 1, branches: 1, vectors: 2}}
+  checkpoint_settings: {initialize_from: flash_sac}
+  behaviors:
+    A:
+      trainer_type: flash_sac
+      hyperparameters: {buffer_init_steps: 20, steps_per_update: 8, atoms: 11}
+stacked:
+  env_settings:
+    env: "python:own:Screen"
+    wrappers: [gymnasium.wrappers.FrameStackObservation: {stack_size: 3}]
+  behaviors:
+    A:
+      trainer_type: dqn
+      hyperparameters: {buffer_init_steps: 20, save_replay_buffer: true}
+      network_settings: {vis_encode_type: fully_connected}
+own_network:
+  env_settings: {env: "gym:CartPole-v1"}
+  behaviors:
+    A:
+      trainer_type: ppo
+      network_settings: {body: {own.Block: {width: 4}}}
+      evaluation: {interval: 100, episodes: 2}
+scaled:
+  env_settings: {env: "builtin:simple", env_kwargs: {continuous: 1, branches: 1}}
+  behaviors:
+    A:
+      trainer_type: ppo
+      hyperparameters: {normalize_values: true, target_kl: 0.02}
+      network_settings: {normalize: true}
+      reward_signals:
+        extrinsic: {}
+        curiosity: {strength: 0.01, network_settings: {hidden_units: 4, normalize: true}}
+previous_action:
+  env_settings: {env: "builtin:simple", env_kwargs: {continuous: 1, branches: 1}}
+  behaviors:
+    A:
+      trainer_type: ppo
+      network_settings: {memory: {memory_size: 4, sequence_length: 4, previous_action: true}}

@@ -2,13 +2,13 @@
 
 import json
 import logging
+import shutil
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import yaml
 from click.testing import CliRunner
 from torch.testing import assert_close
 
@@ -21,20 +21,31 @@ from rltrain.workflows.evaluate import evaluate
 from tests.stored.make_archive import best_actions
 
 HERE = Path(__file__).parent
-TRAINERS = list(yaml.safe_load((HERE / "runs.yaml").read_bytes()))
+ARCHIVES = sorted(HERE.glob("version-*.zip"))
+RUNS = [
+    pytest.param(archive, run, id=f"{archive.stem}-{run}")
+    for archive in ARCHIVES
+    for run in json.loads(zipfile.Path(archive, "actions.json").read_bytes())
+]
 
 
-@pytest.fixture(autouse=True, params=sorted(HERE.glob("version-*.zip")), ids=lambda x: x.stem)
-def released(request, tmp_path, monkeypatch):
-    with zipfile.ZipFile(request.param) as archive:
-        archive.extractall(tmp_path)
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def resume(trainer, max_steps):
+def unpack(archive=HERE / "version-1.zip"):
+    shutil.unpack_archive(archive)
+
+
+def resume(run, max_steps):
     overrides = {"checkpoint_settings.resume": True, "behaviors.A.max_steps": max_steps}
-    summary = rltrain.train(f"results/{trainer}/configuration.yaml", overrides=overrides)
+    summary = rltrain.train(f"results/{run}/configuration.yaml", overrides=overrides)
     return summary["behaviors"]["A"]
+
+
+def read_progress(folder):
+    return (folder / "run_logs" / "progress.csv").read_text().splitlines()
 
 
 def leaves(tree, *path):
@@ -43,16 +54,18 @@ def leaves(tree, *path):
     return [leaf for key, value in tree.items() for leaf in leaves(value, *path, key)]
 
 
-@pytest.mark.parametrize("trainer", TRAINERS)
-def test_a_run_resumes_whole_acts_as_recorded_and_trains_on(trainer, caplog):
+@pytest.mark.parametrize(("archive", "run"), RUNS)
+def test_a_run_resumes_whole_acts_as_recorded_and_trains_on(archive, run, caplog):
+    unpack(archive)
     caplog.set_level(logging.INFO, "rltrain")
-    folder = Path("results", trainer)
+    folder = Path("results", run)
     stored = torch.load(folder / "A" / "checkpoint.pt")
     manifest = json.loads((folder / "run_logs" / "manifest.json").read_bytes())
-    recorded = json.loads(Path("actions.json").read_bytes())[trainer]
+    recorded = json.loads(Path("actions.json").read_bytes())[run]
+    progress = (folder / "run_logs" / "progress.csv").is_file() and read_progress(folder)
     (folder / "A.onnx").unlink()
 
-    before = resume(trainer, max_steps=0)
+    before = resume(run, max_steps=0)
 
     saved_again = torch.load(folder / "A" / "checkpoint.pt")
     assert_close({key: saved_again["state"][key] for key in stored["state"]}, stored["state"])
@@ -63,37 +76,46 @@ def test_a_run_resumes_whole_acts_as_recorded_and_trains_on(trainer, caplog):
         assert manifest_again[key] == manifest[key]
     actions = best_actions(str(folder / "A.onnx"), recorded["inputs"])
     assert actions.keys() == recorded["outputs"].keys()
+    if run == "previous_action":  # whose recorded memory holds a random draw
+        del recorded["outputs"]["recurrent_out"]
     for name, expected in recorded["outputs"].items():
         np.testing.assert_allclose(actions[name], expected, atol=1e-5)
 
-    after = resume(trainer, max_steps=400)
+    after = resume(run, max_steps=400)
 
     assert after["gradient_steps"] > before["gradient_steps"] > 0
+    if progress:
+        assert read_progress(folder)[: len(progress)] == progress
+        assert len(read_progress(folder)) > len(progress) > 1
     warnings = [x.message for x in caplog.records if x.levelno > logging.INFO]
     assert [each for each in warnings if not each.startswith("Advice")] == []
     if stored["settings"]["hyperparameters"].get("save_replay_buffer"):
         assert "fills again" not in caplog.text
 
 
-@pytest.mark.parametrize("trainer", TRAINERS)
-def test_every_stored_setting_is_still_read(trainer):
+@pytest.mark.parametrize(("archive", "run"), RUNS)
+def test_every_stored_setting_is_still_read(archive, run):
     """Some blocks pass over unknown keys, so a key that was renamed could be lost in silence."""
-    path = Path("results", trainer, "A", "checkpoint.pt")
+    unpack(archive)
+    path = Path("results", run, "A", "checkpoint.pt")
     read = dict(leaves(to_plain(read_checkpoint(path).settings)))
     renamed = {old: new for keys in formats.RENAMED_SETTINGS.values() for old, new in keys.items()}
     for keys, value in leaves(torch.load(path)["settings"]):
         assert read[tuple(renamed.get(key, key) for key in keys)] == value
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "dqn", "ddpg"])
-def test_a_stored_model_scores_as_its_checkpoint_does(trainer):
-    model, run = (
-        evaluate(x, episodes=2) for x in (f"results/{trainer}/A.onnx", f"results/{trainer}")
-    )
-    assert model["A"] == pytest.approx(run["A"], rel=1e-3)
+@pytest.mark.parametrize(
+    ("archive", "run"), [x for x in RUNS if x.values[1] in ("ppo", "dqn", "ddpg", "carried")]
+)
+def test_a_stored_model_scores_as_its_checkpoint_does(archive, run):
+    unpack(archive)
+    paths = f"results/{run}/A.onnx", f"results/{run}"
+    of_model, of_checkpoint = (evaluate(path, episodes=2) for path in paths)
+    assert of_model["A"] == pytest.approx(of_checkpoint["A"], rel=1e-3)
 
 
 def test_a_half_finished_sweep_goes_on():
+    unpack()
     folder = Path("results/sweeps/sweep")
     stored = json.loads((folder / "sweep.json").read_bytes())["trials"]
     assert [len(trial["runs"]) for trial in stored] == [1, 0]
@@ -107,6 +129,7 @@ def test_a_half_finished_sweep_goes_on():
 
 
 def test_a_renamed_setting_is_read_from_checkpoints_and_configs(monkeypatch):
+    unpack()
     monkeypatch.setitem(formats.RENAMED_SETTINGS, "NetworkSettings", {"width": "hidden_units"})
     content = torch.load("results/dqn/A/checkpoint.pt")
     network = content["settings"]["network_settings"]
