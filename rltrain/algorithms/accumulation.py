@@ -6,17 +6,18 @@ The result is that of the whole minibatch. It comes sooner, and takes a fraction
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from rltrain.algorithms.base import Transitions
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import NetworkSettings
 from rltrain.networks.policy import Policy
-from rltrain.pytree import map_leaves
+from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 from rltrain.threads import ThreadGroup
 
@@ -37,79 +38,92 @@ def rows_in_cache(policy: Policy, settings: NetworkSettings) -> int:
     return max(FEWEST_ROWS, NUMBERS_IN_CACHE // (observed + hidden))
 
 
+class PerStep(NamedTuple):
+    """Marks a result that has a value for each step. Any other is a mean over the valid steps."""
+
+    values: Tensor  # [T, B]
+
+
 class Accumulator:
     """Calls a captured function on the parts of a large minibatch, and combines the results.
 
-    A result is a mean over the valid steps, unless it is a [T, B] matrix, with a value for each.
     Each core takes whole parts, which is quicker than sharing every operation.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_rows: int) -> None:
+        self.most_rows = most_rows  # of one part
         self._threads = ThreadGroup()
         self._by_thread: list[Captured[Any]] = []
 
     def mean(
         self,
-        whole: Captured[Any],  # the same at every call
-        arguments: Callable[[Array, Array], tuple[object, ...]],  # for a part of the next two
+        function: Captured[Any],  # the same at every call
+        arguments: Callable[[Array, Array], tuple[object, ...]],
         positions: Array,  # [T, B]
         valid: Array,  # [T, B] zero for padding
-        most_rows: int,
-    ) -> Sequence[Tensor]:
-        threads, width = whole.backend.threads, positions.shape[1]
-        if positions.size <= most_rows or width == 1:
-            return whole(*arguments(positions, valid))
+        rows_per_step: int = 1,  # more where a step brings its teammates' rows
+    ) -> Sequence[Any]:
+        """The results of `function(*arguments(positions, valid))`.
+
+        For each part, `arguments` gets some columns of `positions` and the same ones of `valid`.
+        """
+        threads, width = function.backend.threads, positions.shape[1]
+        most_steps = max(1, self.most_rows // rows_per_step)
+        if positions.size <= most_steps or width == 1:
+            return function(*arguments(positions, valid))
         self._by_thread = self._by_thread or [
-            Captured(whole.function, whole.device, whole.backend.for_one_thread())
+            Captured(function.function, function.device, function.backend.for_one_thread())
             for _ in range(threads)
         ]
         # All parts have one shape, so that one recording serves them. The last may be padded.
-        size = math.ceil(width / threads / math.ceil(positions.size / threads / max(1, most_rows)))
+        size = math.ceil(width / threads / math.ceil(positions.size / threads / most_steps))
         padding = (0, 0), (0, -width % size)
         positions, valid = np.pad(positions, padding, "edge"), np.pad(valid, padding)
         starts = range(0, width, size)
-        totals: list[list[Tensor]] = [[] for _ in starts[:threads]]
+        totals: list[list[Any]] = [[] for _ in starts[:threads]]
 
         def add_up(thread: int) -> None:
             for start in starts[thread::threads]:
                 part = np.s_[:, start : start + size]
                 results = self._by_thread[thread](*arguments(positions[part], valid[part]))
-                terms = [
-                    _placed(each, start, width) if each.ndim == 2 else each for each in results
-                ]
+                totals[thread] = totals[thread] or [_zeros_for(each, width) for each in results]
                 share = float(valid[part].sum() / valid.sum())
-                totals[thread] = _added(totals[thread], terms, share)
+                for total, result in zip(totals[thread], results, strict=True):
+                    if isinstance(result, PerStep):
+                        total.values[part] = result.values[:, : width - start]
+                    else:
+                        total.add_(result, alpha=share)
 
         self._threads.run([partial(add_up, thread) for thread in range(len(totals))])
-        return reduce(_added, totals)
+        first, *others = map(tuple, totals)
+        for other in others:
+            for total, term in zip(leaves_of(first), leaves_of(other), strict=True):
+                total.add_(term)
+        return first
 
     def mean_of_transitions(
         self,
-        whole: Captured[Any],
+        function: Captured[Any],
         batch: Transitions[Array],
         *others: Array | float,  # [T, B, ...] each, or a number
-        most_rows: int,
-    ) -> Sequence[Tensor]:
-        """The results of `whole(batch, *others)`."""
-        if batch.valid.size <= most_rows:
-            return whole(batch, *others)
+    ) -> Sequence[Any]:
+        """The results of `function(batch, *others)`."""
+        if batch.valid.size <= self.most_rows:
+            return function(batch, *others)
 
         def arguments(columns: Array, valid: Array) -> tuple[object, ...]:
-            def part(x: Any) -> Any:  # importance is the one array without the axis T
-                return x.take(columns[0], min(1, x.ndim - 1)) if np.ndim(x) else x
+            def part_of(steps: Any) -> Any:
+                return steps.take(columns[0], axis=1) if np.ndim(steps) else steps
 
-            some, *rest = map_leaves(part, (batch, *others))
-            return some._replace(valid=valid), *rest
+            by_step = map_leaves(part_of, batch._replace(importance=1.0))  # which has no axis T
+            part = by_step._replace(valid=valid, importance=batch.importance[columns[0]])
+            return part, *map(part_of, others)
 
-        return self.mean(whole, arguments, np.indices(batch.valid.shape)[1], batch.valid, most_rows)
-
-
-def _placed(part: Tensor, start: int, width: int) -> Tensor:  # -> [T, width], zero elsewhere
-    return nn.functional.pad(part, (start, width - start - part.shape[1]))  # which may also cut
+        return self.mean(function, arguments, np.indices(batch.valid.shape)[1], batch.valid)
 
 
-def _added(totals: list[Tensor], terms: Sequence[Tensor], share: float = 1) -> list[Tensor]:
-    shared = [(each, 1 if each.ndim == 2 else share) for each in terms]
-    if not totals:
-        return [each * factor for each, factor in shared]
-    return [total.add_(x, alpha=factor) for total, (x, factor) in zip(totals, shared, strict=True)]
+def _zeros_for(result: Tensor | PerStep, width: int) -> Tensor | PerStep:
+    """Where the parts' results are added up, for a whole minibatch of `width` sequences."""
+    if isinstance(result, PerStep):
+        return PerStep(result.values.new_zeros(len(result.values), width))
+    return torch.zeros_like(result)

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
+from rltrain.algorithms.accumulation import Accumulator, PerStep, rows_in_cache
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
+from rltrain.algorithms.scaling import ReturnScale
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import FlashSACSettings
@@ -32,7 +33,6 @@ from rltrain.networks.optimizer import Optimizer, Target
 from rltrain.specs import Array, BehaviorSpec
 
 LARGEST_ATOM = 5.0
-LARGEST_RETURN = 4.0  # so far, once scaled. Bootstrapping past a time limit leads to larger values.
 BRANCH_ENTROPY_FLOOR = 0.1
 TAGS = (
     *("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy", "Policy/Clipped Target Mass"),
@@ -77,8 +77,7 @@ class FlashSAC(ReplayAlgorithm):
         blocks = (each for each in trained if isinstance(each, ExpandingBlock))
         self._matrices = [matrix.detach() for block in blocks for matrix in block.matrices()]
         self._gradients = Captured(self.gradients, self.policy.device)
-        self._parts = Accumulator()
-        self._most_rows = rows_in_cache(self.policy, network)
+        self._accumulator = Accumulator(rows_in_cache(self.policy, network))
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper, shape = self.hyper, (2, *batch.valid.shape)
@@ -90,8 +89,8 @@ class FlashSAC(ReplayAlgorithm):
         share = self.scheduled(
             hyper.branch_entropy, hyper.branch_entropy_schedule, step, BRANCH_ENTROPY_FLOOR
         )
-        actor, critic, temperature, errors, measures, values = self._parts.mean_of_transitions(
-            self._gradients, scaled, *noise, share, most_rows=self._most_rows
+        actor, critic, temperature, errors, measures, values = (
+            self._accumulator.mean_of_transitions(self._gradients, scaled, *noise, share)
         )
 
         self.actor_optimizer.apply_gradient(actor, rate := self.learning_rate(step))
@@ -105,11 +104,11 @@ class FlashSAC(ReplayAlgorithm):
 
         statistics = dict(zip(TAGS, measures.tolist(), strict=True))
         statistics |= zip(self.value_tags, (unit * values).tolist(), strict=True)
-        return errors, statistics | {"Policy/Learning Rate": rate}
+        return errors.values, statistics | {"Policy/Learning Rate": rate}
 
     def gradients(
         self, batch: Transitions[Tensor], noise: Tensor, next_noise: Tensor, branch_entropy: Tensor
-    ) -> tuple[Tensor, ...]:
+    ) -> tuple[Tensor | PerStep, ...]:
         rows, valid = batch.rows, batch.valid
         inputs = self.policy.preprocess(rows.observations)
         draw = self.draw(inputs, rows.memory[0], rows.mask, noise)
@@ -153,7 +152,7 @@ class FlashSAC(ReplayAlgorithm):
             self.actor_optimizer.gradient(actor_loss),
             self.critic_optimizer.gradient(value_loss),
             self.entcoef_optimizer.gradient(entcoef_loss),
-            (value - (target * self.atoms).sum(-1)).abs().mean(-1),
+            PerStep((value - (target * self.atoms).sum(-1)).abs().mean(-1)),
             torch.stack(measures).detach(),
             torch.stack([masked_mean(each, valid) for each in value.unbind(-1)]),
         )
@@ -217,28 +216,3 @@ def of_action(parts: Tensor, choices: Tensor) -> Tensor:
     """An action's logits: [T, B, S, 1 + C, Z] and one-hot [T, B, C] -> [T, B, S, Z]"""
     weights = torch.cat([choices.new_ones(*choices.shape[:-1], 1), choices], -1)
     return (parts * weights[..., None, :, None]).sum(-2)
-
-
-class ReturnScale(nn.Module):
-    """The reward that the critics count as 1. Signals share it, so strengths keep their meaning.
-
-    Rewards are stored as they came, so that old ones follow a change of the scale.
-    """
-
-    deviation: Tensor
-    largest: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("deviation", torch.tensor(0.0))
-        self.register_buffer("largest", torch.tensor(0.0))
-
-    def add(self, returns: Array) -> None:  # [N, S] discounted
-        """The scale never shrinks, since the critics would have to relearn every value."""
-        self.deviation.clamp_(min=float(returns.std(0).max()))
-        self.largest.clamp_(min=float(np.abs(returns).max()))
-
-    def unit(self, at_least: float) -> float:
-        """`at_least` is the size of a return that has to fit, whether or not it was added."""
-        self.largest.clamp_(min=at_least)
-        return max(self.deviation.item(), self.largest.item() / LARGEST_RETURN) or 1.0

@@ -49,7 +49,7 @@ class POCA(ProximalAlgorithm):
         size = int(self.critic.largest_team)
         gather = partial(teams.gather, size=size)
         outputs = rollout.estimate(self._estimate, gather, size)
-        estimates, next_estimates = map(self.as_returns, outputs)  # [N, 2, S]
+        estimates, next_estimates = map(self.value_scale.unscaled, outputs)  # [N, 2, S]
         value, baseline, next_value = estimates[:, 0], estimates[:, 1], next_estimates[:, 0]
 
         team_reward, following = teams.outcomes()
@@ -62,32 +62,25 @@ class POCA(ProximalAlgorithm):
             onward = following[leavers]
             rows = rollout.ring.gather(onward)
             then, _ = self._estimate(len(onward), gather(onward), rows.critic_memory)
-            next_value[leavers], successor[leavers] = (
-                self.as_returns(then[:, 0]),
-                rollout.places(onward),
-            )
+            next_value[leavers] = self.value_scale.unscaled(then[:, 0])
+            successor[leavers] = rollout.places(onward)
             gammas = [signal.gamma for signal in signals.values()]
             discount[leavers] = np.where(rows.terminal[:, None], discount[leavers], gammas)
 
-        unit = self.reward_unit(reward, discount, successor)
+        unit = self.reward_scale.update(reward, discount, successor)
         columns = map(torch.from_numpy, (reward / unit, discount, value, next_value, successor))
         # The lambda-return is the value plus GAE.
         target = value + generalized_advantage(*columns, lambd=self.hyper.lambd).numpy()
         advantage = standardized(torch.from_numpy(target - baseline).mean(-1, keepdim=True)).numpy()
-        advantage = self.corrected_for_lag(rollout, advantage)
-        wanted = self.value_targets(target, self.critic.head)
-        before = self.as_outputs(baseline)  # on the scale that has just moved
+        self.value_scale.update(target, self.critic.head)
+        scaled_target, old_baseline = map(self.value_scale.scaled, (target, baseline))
 
-        def extra_arguments(positions: Array) -> tuple[object, ...]:
-            return (
-                gather(rollout.numbers[positions]),
-                advantage[positions],
-                wanted[positions],
-                before[positions],
-            )
+        def critic_arguments(positions: Array) -> tuple[object, ...]:
+            team = gather(rollout.numbers[positions])
+            return team, scaled_target[positions], old_baseline[positions]
 
         return (
-            self.optimize(rollout, self._gradient, extra_arguments, step, size)
+            self.optimize(rollout, advantage, self._gradient, critic_arguments, step, size)
             | self.means("Value Estimate", unit * value)
             | self.means("Baseline Estimate", unit * baseline)
             | self.explained(value, target)
@@ -110,8 +103,8 @@ class POCA(ProximalAlgorithm):
     def gradient(
         self,
         rows: Rows[Tensor],  # [T, B]
-        team: Team,  # [T, B, M]
         advantage: Tensor,  # [T, B, 1], or one for each ratio
+        team: Team,  # [T, B, M]
         target: Tensor,  # [T, B, S]
         old_baseline: Tensor,  # [T, B, S]
         valid: Tensor,  # [T, B] zero for padding
@@ -119,7 +112,7 @@ class POCA(ProximalAlgorithm):
         beta: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         features, _ = self.policy.body(self.policy.preprocess(rows.observations), rows.memory[0])
-        policy_loss, entropy, moved = self.policy_losses(features, rows, advantage, valid, clip)
+        policy_loss, entropy, drift = self.policy_losses(features, rows, advantage, valid, clip)
 
         value, baseline, _ = self.value_and_baseline(team, rows.critic_memory[0])
         value_loss = masked_mean((target - value).square().mean(-1), valid)
@@ -129,4 +122,4 @@ class POCA(ProximalAlgorithm):
 
         loss = policy_loss + 0.5 * value_loss + 0.25 * baseline_loss - beta * entropy
         losses = torch.stack([policy_loss, value_loss, entropy, baseline_loss]).detach()
-        return self.optimizer.gradient(loss), losses, moved
+        return self.optimizer.gradient(loss), losses, drift

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
+from rltrain.algorithms.accumulation import Accumulator, PerStep, rows_in_cache
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
@@ -67,15 +67,14 @@ class SAC(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
         self.entcoef_optimizer = Optimizer([self.log_temperatures], hyper)
         self._gradients = Captured(self.gradients, self.policy.device)
-        self._parts = Accumulator()
-        self._most_rows = rows_in_cache(self.policy, settings.network_settings)
+        self._accumulator = Accumulator(rows_in_cache(self.policy, settings.network_settings))
         self.tags = (*TAGS, *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper = self.hyper
         noise = self.random.standard_normal((2, *batch.valid.shape, self.size), np.float32)
-        actor, critic, temperature, errors, measures = self._parts.mean_of_transitions(
-            self._gradients, batch, *noise, most_rows=self._most_rows
+        actor, critic, temperature, errors, measures = self._accumulator.mean_of_transitions(
+            self._gradients, batch, *noise
         )
         critic_rate = hyper.critic_learning_rate, hyper.critic_learning_rate_schedule
         entcoef_rate = hyper.entcoef_learning_rate, hyper.entcoef_learning_rate_schedule
@@ -85,11 +84,11 @@ class SAC(ReplayAlgorithm):
         self.targets.follow(self.critic_optimizer, hyper.tau)
         self.gradient_steps += 1
         statistics = dict(zip(self.tags, measures.tolist(), strict=True))
-        return errors, statistics | {"Policy/Learning Rate": rate}
+        return errors.values, statistics | {"Policy/Learning Rate": rate}
 
     def gradients(
         self, batch: Transitions[Tensor], noise: Tensor, next_noise: Tensor
-    ) -> tuple[Tensor, ...]:
+    ) -> tuple[Tensor | PerStep, ...]:
         rows, valid = batch.rows, batch.valid
         inputs = self.policy.preprocess(rows.observations)
         memory = rows.memory[0]  # critics have none stored, and start from the policy's
@@ -124,7 +123,7 @@ class SAC(ReplayAlgorithm):
             self.actor_optimizer.gradient(policy_loss),
             self.critic_optimizer.gradient(first_loss + second_loss),
             self.entcoef_optimizer.gradient(entcoef_loss),
-            (values[0] - target).abs().mean(-1).detach(),
+            PerStep((values[0] - target).abs().mean(-1).detach()),
             torch.stack(measures).detach(),
         )
 

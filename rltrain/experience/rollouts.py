@@ -95,6 +95,10 @@ class Rollout:
         for positions, valid in self.shuffled(batch_size, epochs, random):
             yield self.gather(positions), positions, valid
 
+    @property
+    def log_prob(self) -> Array:  # [N, dimensions and branches] under the policy that acted
+        return self.ring.columns.log_prob[self.ring.slots(self.numbers)]
+
     def gather(self, positions: Array) -> Rows[Array]:
         return self.ring.gather(self.numbers[positions])
 

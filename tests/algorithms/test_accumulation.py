@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
+from rltrain.algorithms.accumulation import NUMBERS_IN_CACHE, Accumulator, PerStep, rows_in_cache
 from rltrain.capture.backends import OnnxBackend
 from rltrain.capture.captured import Captured
 from rltrain.config.loading import load_settings
@@ -22,15 +22,16 @@ from tests.training.devices import short_run
 def test_the_mean_over_parts_is_the_mean_over_all_valid_steps(length, width, most_rows, threads):
     def mean(values, valid):
         shapes.add(values.shape)
-        return masked_mean(values, valid), 2 * values
+        return masked_mean(values, valid), PerStep(2 * values), torch.eye(2)
 
     random, shapes = np.random.default_rng(width), set()
     values = random.integers(100, size=(length, width))
     valid = np.float32(np.arange(length)[:, None] <= random.integers(length, size=width))
     whole = Captured(mean, torch.device("cpu"), OnnxBackend(threads))
-    found, doubled = Accumulator().mean(whole, lambda *both: both, values, valid, most_rows)
+    found, doubled, matrix = Accumulator(most_rows).mean(whole, lambda *both: both, values, valid)
     assert found.item() == pytest.approx(values[valid > 0].mean(), rel=1e-5)
-    assert doubled.tolist() == (2 * values).tolist()
+    assert doubled.values.tolist() == (2 * values).tolist()
+    assert_close(matrix, torch.eye(2))
     [shape] = shapes
     assert shape.numel() < most_rows + length
 
@@ -39,7 +40,7 @@ def test_a_part_fits_the_cache_unless_the_network_is_the_users_own():
     network = {"hidden_units": 500, "num_layers": 2}
     algorithm = algorithm_for(spec_of(), network_settings=network)
     policy, settings = algorithm.policy, algorithm.settings.network_settings
-    assert rows_in_cache(policy, settings) == 748  # of 3 inputs and 2,000 hidden units each
+    assert rows_in_cache(policy, settings) == NUMBERS_IN_CACHE // (3 + 2000)  # inputs and units
     own = load_settings({"default_settings": {"network_settings": {"body": "mine.Network"}}})
     assert rows_in_cache(policy, own.default_settings.network_settings) == sys.maxsize
 

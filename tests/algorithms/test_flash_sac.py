@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rltrain.algorithms.flash_sac import LARGEST_RETURN, ReturnScale, of_action
+from rltrain.algorithms.flash_sac import of_action
+from rltrain.algorithms.scaling import LARGEST_RETURN, ReturnScale
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.losses import project_onto_atoms, project_onto_even_atoms
 from rltrain.networks.layers import ExpandingBlock

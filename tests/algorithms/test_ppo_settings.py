@@ -9,7 +9,8 @@ import torch
 from pytest import approx
 from torch.testing import assert_close
 
-from rltrain.algorithms.ppo import RateSteering, RewardScale, ValueScale
+from rltrain.algorithms.adaptive_rate import AdaptiveKLRate
+from rltrain.algorithms.scaling import PopArt, RewardScale
 from rltrain.config.loading import convert_config
 from rltrain.experience.rollouts import Rollouts
 from tests.support import GOAL, VECTOR, Crowd, algorithm_for, shake, spec_of
@@ -120,9 +121,9 @@ def test_an_older_policys_steps_are_weighted_and_clipped_around_the_present_one(
     stored, slots = rollout.ring.columns.policy_info, rollout.ring.slots(rollout.numbers)
     present = stored[slots]
     stored[slots] -= np.log(ratios)  # as if a policy had acted that was so much less likely to
-    advantage = np.arange(15, dtype=np.float32)[:, None]
-    assert learner.corrected_for_lag(rollout, advantage) == approx(advantage * weights, rel=1e-4)
-    assert stored[slots] == approx(present, abs=1e-5)
+    log_prob, weight = learner.lag_correction(rollout)
+    assert weight == approx(np.tile(weights, (15, 1)), rel=1e-4)
+    assert log_prob == approx(present, abs=1e-5)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
@@ -165,7 +166,7 @@ def test_a_converted_config_has_none_of_these_settings():
 
 
 def test_standardising_anew_leaves_the_critics_values_as_they_were():
-    scale, head, features = ValueScale(1), torch.nn.Linear(2, 1), torch.eye(2)
+    scale, head, features = PopArt(1), torch.nn.Linear(2, 1), torch.eye(2)
     scale.update(np.float32([[100], [300]]), head)
     assert scale.scaled(np.float32([400])) == [2]
     assert not head(features).any()
@@ -178,21 +179,21 @@ def test_standardising_anew_leaves_the_critics_values_as_they_were():
 
 
 def test_a_first_round_without_rewards_does_not_drown_small_ones():
-    scale, head = ValueScale(1), torch.nn.Linear(2, 1)
+    scale, head = PopArt(1), torch.nn.Linear(2, 1)
     scale.update(np.float32([[0], [0]]), head)
     scale.update(np.float32([[-0.001], [0.001]]), head)
     assert scale.deviation.item() == pytest.approx(0.001 / 2**0.5, rel=1e-3)
 
 
 def test_the_rate_falls_on_a_large_divergence_and_rises_on_a_small_one():
-    steering = RateSteering(target_kl=0.01)
+    steering = AdaptiveKLRate(target_kl=0.01)
     rates = [steering.rate(3e-4, torch.tensor(kl)) for kl in (0.01, 0.03, 0.019, 0.004, 0.004)]
     assert rates == pytest.approx([3e-4, 2e-4, 2e-4, 3e-4, 4.5e-4])
 
 
 @pytest.mark.parametrize(("scheduled", "highest"), [(0, 0), (1e-4, 3e-3), (1e-3, 0.01), (0.1, 0.1)])
 def test_the_rate_rises_30_times_at_most_and_not_past_a_hundredth(scheduled, highest):
-    steering = RateSteering(target_kl=0.01)
+    steering = AdaptiveKLRate(target_kl=0.01)
     rates = [steering.rate(scheduled, torch.tensor(0.0)) for _ in range(20)]
     assert max(rates) == pytest.approx(highest)
 
