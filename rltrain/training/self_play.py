@@ -66,6 +66,7 @@ class SelfPlay:
         self.settings, self.learner, self.random, self.rules = settings, learner, random, rules
         self.policy = learner.policy
         self.latest = Snapshot(self.policy.state_dict(), settings.initial_elo)  # live weights
+        self.rating_is_void = False  # it does not measure skill, so nothing may go by it
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.teams: set[int] = set()  # that this behaviour has been seen in
         self.opponents: dict[int, Opponent] = {}  # by team
@@ -110,6 +111,12 @@ class SelfPlay:
     def start_from_rating(self, rating: float) -> None:
         self.latest.rating = rating
 
+    def void_rating(self) -> None:
+        self.rating_is_void = True
+
+    def trust_rating(self) -> None:
+        self.rating_is_void = False
+
     def swap(self) -> None:
         for opponent in self.opponents.values():
             opponent.snapshot = self._draw_into(opponent.policy)
@@ -122,6 +129,8 @@ class SelfPlay:
         A worker's games arrive late, and so come with the `rivals` that it was given.
         """
         self.rules.note_results(episodes, of_learner=True)
+        if self.rating_is_void:  # it stands still, to be of use again if the game is mended
+            return
         endings = episodes.endings
         alone = (endings.group == 0) | ~np.isin(endings.group, episodes.groups_left)
         results = (np.sign(endings.reward + endings.group_reward) + 1) / 2
@@ -147,6 +156,7 @@ class SelfPlay:
     def state_dict(self) -> dict[str, Any]:
         return {
             "rating": self.latest.rating,
+            "rating_is_void": self.rating_is_void,
             "pool": [(dict(each.weights), each.rating) for each in self.pool],
             "saved_at": self.saved_at,
             "led_from": self._turn_began_at,  # stored files have it under this key
@@ -154,6 +164,7 @@ class SelfPlay:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.latest.rating = state["rating"]
+        self.rating_is_void = state.get("rating_is_void", False)
         self.pool.extend(Snapshot(*each) for each in state["pool"])
         self.saved_at, self._turn_began_at = state["saved_at"], state["led_from"]
 

@@ -34,9 +34,9 @@ def test_group_rewards_call_for_poca(tmp_path, caplog, env, settings, count):
         ({"pay": [1, -1]}, False, None),
         ({"pay": [5, -0.1], "early_pay": 1}, True, None),
         ({"pay": [0, 0]}, False, None),
-        ({"pay": [-0.1, -2]}, False, "only falls"),
-        ({"pay": [1, 0]}, True, "only rises"),
-        ({"pay": [0, 0], "early_pay": 1}, False, "counts as a draw"),
+        ({"pay": [-0.1, -2]}, False, "no side's was positive"),
+        ({"pay": [1, 0]}, True, "no side's was negative"),
+        ({"pay": [0, 0], "early_pay": 1}, False, "always 0"),
     ],
 )
 def test_last_rewards_must_tell_who_won(tmp_path, caplog, monkeypatch, keywords, threaded, fault):
@@ -46,12 +46,12 @@ def test_last_rewards_must_tell_who_won(tmp_path, caplog, monkeypatch, keywords,
     assert [fault in each for each in warnings(caplog, "ELO")] == [True] * bool(fault)
 
 
-@pytest.mark.parametrize(("teams", "count"), [(2, 1), (4, 0)])
-def test_losses_may_outnumber_wins_only_among_more_than_two_teams(caplog, teams, count):
+@pytest.mark.parametrize(("teams", "is_fault"), [(2, True), (4, False)])
+def test_losses_may_outnumber_wins_only_among_more_than_two_teams(teams, is_fault):
     check, spec = league.ResultCheck(), spec_of()
     rewards = np.float32([3, -1, -1, -1] * 10)
     endings = Endings.of(spec, range(40), [np.zeros((40, 3))], rewards, [False] * 40)
     episodes = Episodes(rewards, 0 * rewards, *[None] * 3, endings, None)
-    for of_learner in (True, False):
-        check.add(episodes, of_learner, teams)
-    assert len(warnings(caplog, "often negative for both sides")) == count
+    *early, verdict = (check.add(episodes, of_learner, teams) for of_learner in [True, False] * 2)
+    assert early == [None] * 3
+    assert verdict.fault == ("it was often negative for both sides" if is_fault else None)

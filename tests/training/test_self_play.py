@@ -144,7 +144,7 @@ def test_a_single_team_learns_on_without_resets_and_is_told_so_once(caplog):
         scene.report(0, ended={0: 1})
         assert not scene.league.advance()
     assert (scene.trainer.steps, scene.trainer.elo) == (9, 1200)
-    assert caplog.text.count("met only team 0") == 1
+    assert caplog.text.count("met only team 0") == 1 and scene.side.rating_is_void
 
 
 def test_a_finished_behavior_gives_up_its_turns_and_stays_an_opponent(caplog):
@@ -238,3 +238,43 @@ def test_the_rating_tracks_true_skill():
             scene.report(0, agents=range(100), ended=dict(enumerate(results)))
         ratings.append(scene.trainer.elo - scene.side.pool[0].rating)
     assert ratings == pytest.approx([80, 0, -80], abs=30)
+
+
+def play_games(scene, results, arenas=10):
+    """Each pair of last rewards ends a game in every arena."""
+    for last_rewards in results:
+        for team, reward in enumerate(last_rewards):
+            scene.report(team, agents=range(arenas), ended=dict.fromkeys(range(arenas), reward))
+
+
+@pytest.mark.parametrize("results", [[(1, 0), (0, 1)], [(-1, 0)], [(2, 1)] * 3 + [(1, -1)]])
+def test_a_rating_that_measures_no_skill_is_void_until_the_game_is_mended(results, caplog):
+    scene = Scene()
+    play_games(scene, results * 12)
+    rating = scene.side.latest.rating
+    play_games(scene, results * 4)
+    assert scene.side.rating_is_void and scene.side.latest.rating == rating
+    assert caplog.text.count("does not measure skill") == 1
+
+    resumed = Scene()
+    resumed.side.load_state_dict(scene.side.state_dict())
+    play_games(resumed, [(1, -1)] * 4)
+    assert resumed.side.rating_is_void
+    play_games(resumed, [(1, -1)] * 8)
+    assert not resumed.side.rating_is_void and resumed.side.latest.rating > rating
+
+
+def test_a_game_whose_sides_are_counted_in_different_stretches_keeps_its_rating(caplog):
+    scene = Scene()
+    play_games(scene, [(1, -1)] * 5)
+    for _ in range(6):
+        play_games(scene, [(0, 0)] * 11 + [(1, -1)])  # a stretch ends between the two reports
+        scene.report(1, agents=range(10), ended=dict.fromkeys(range(10), 0))
+        assert not scene.side.rating_is_void
+    assert not caplog.text
+
+
+def test_a_rating_without_opponents_is_void_long_before_the_teams_change():
+    scene = Scene("A")
+    play_games(scene, [(1,)] * 6)
+    assert scene.side.rating_is_void
