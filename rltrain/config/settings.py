@@ -64,9 +64,12 @@ class EnvSettings:
     base_port: int = setting(
         5005, "Port of the first Unity build; the others follow it.", minimum=0, maximum=65535
     )
+    editor_port: int = setting(
+        5004, "The Editor Port in Unity's Project Settings.", minimum=1, maximum=65535
+    )
     timeout_wait: int = setting(60, "Seconds to wait for an environment to answer.", minimum=1)
-    float_image_order: Literal["hwc", "chw"] = setting(
-        "hwc", "The order of the floats in Unity's uncompressed images."
+    float_image_order: Literal["hwc", "chw"] | None = setting(
+        None, "The order of the floats in Unity's uncompressed images; null follows its package."
     )
     max_lifetime_restarts: int = setting(
         10, "Restarts allowed to each copy; -1 is unlimited.", minimum=-1

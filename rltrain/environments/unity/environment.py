@@ -13,6 +13,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed, News
 from rltrain.environments.unity.batching import TeamBatch
 from rltrain.environments.unity.decoding import Decoder
+from rltrain.environments.unity.image_order import ORDER_KEY, player_metadata
 from rltrain.environments.unity.messages import CLOSING, Message
 from rltrain.environments.unity.player import Phase, Player
 from rltrain.environments.unity.player_pool import PlayerPool
@@ -27,7 +28,6 @@ from rltrain.environments.unity.standard_channels import (
     StatisticsChannel,
     parameter_frames,
 )
-from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, BehaviorSpec
 
@@ -158,14 +158,15 @@ class UnityEnvironment(Environment):
     def _learn_spec(self, player: Player, brain_name: str, first: Message) -> None:
         if brain_name not in player.brains:
             raise player.malformed(f"agents of {brain_name!r} without announcing that behaviour")
+        metadata = player_metadata(player.package_version, self._settings.float_image_order)
         decoder = Decoder(
             player.brains[brain_name],
             first,
             package_major=player.package_major,
-            float_image_order=self._settings.float_image_order,
+            float_image_order=metadata[ORDER_KEY],
             warned=self._pool.history.warnings,
         )
-        spec = attrs.evolve(decoder.spec, metadata={PACKAGE_KEY: player.package_version})
+        spec = attrs.evolve(decoder.spec, metadata=metadata)
         known = self.specs.setdefault(decoder.behavior, spec)
         if known != decoder.spec:
             raise RunError(

@@ -13,6 +13,12 @@ def parse_version(text: str) -> tuple[int, int]:
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
+def parse_release(text: str) -> tuple[int, int, int]:
+    """The major, minor and patch numbers. Zeros for those that the text lacks."""
+    patch = re.match(r"\d+\.\d+\.(\d{1,9})", text)
+    return *parse_version(text), int(patch[1]) if patch else 0
+
+
 def reported_package(spec: BehaviorSpec) -> int | None:
     """The major version of the ML-Agents package whose player gave this spec, if one did."""
     return parse_version(str(spec.metadata.get(PACKAGE_KEY)))[0] or None

@@ -8,6 +8,7 @@ import numpy as np
 from rltrain.environments.datasets import is_dataset, read_dataset
 from rltrain.environments.spec_spaces import stored_like
 from rltrain.environments.unity.demo_reading import Demo, read_demo
+from rltrain.environments.unity.image_order import read_order
 from rltrain.errors import UsageError
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.specs import Array, BehaviorSpec
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_demonstrations(
-    path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str = "hwc"
+    path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str | None = None
 ) -> Demonstrations:
     """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
     if is_dataset(path):
@@ -24,7 +25,7 @@ def load_demonstrations(
             [*x.observations, *x.actions, x.terminal, x.begins] for x in read_dataset(path, spec)
         ]
     else:
-        columns = _read_demos(path, behavior, spec, float_image_order)
+        columns = _read_demos(path, behavior, spec, read_order(spec, float_image_order))
     if not any(len(each[-1]) for each in columns):
         raise UsageError(f"{path} holds no step: that takes two records of one episode.")
     *observations, continuous, discrete, terminal, begins = map(
