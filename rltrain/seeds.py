@@ -1,5 +1,12 @@
-"""Derives the seeds of environment copies, workers and restarts from the seed of the run."""
+"""Derives the seeds of environment copies, workers and restarts from the seed of the run.
 
+It also seeds the global generators, from which many environments draw and rltrain does not.
+"""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, TypeVar, cast
 
 import attrs
@@ -45,3 +52,23 @@ def shift_seed(seed: int, shift: int) -> int:
 def shifted(settings: Seeded, shift: int) -> Seeded:
     """A copy of the settings, with `shift` added to their seed."""
     return cast(Seeded, attrs.evolve(cast(Any, settings), seed=shift_seed(settings.seed, shift)))
+
+
+def seed_global_generators(seed: int) -> None:
+    """Seed `random`, `np.random` and, if torch has been imported, its generator for the CPU."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def separate_global_generators(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block, and afterwards let them go on as if it never ran."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        seed_global_generators(seed)
+        yield

@@ -5,12 +5,12 @@ may belong to a group. B counts the agents in a batch.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -65,13 +65,101 @@ class BehaviorSpec:
 
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
-    # Plain data that an exported model carries along, such as the map to a Gymnasium space.
+    # Plain data that checkpoints and models carry along. Read it through the properties below.
     metadata: Mapping[str, Any] = field(factory=dict, eq=False)
 
     def __str__(self) -> str:
         shapes = ", ".join(str(list(sensor.shape)) for sensor in self.observations)
         size, branches = self.actions.continuous_size, list(self.actions.branches)
         return f"observations {shapes}, {size} continuous actions and branches {branches}"
+
+    @property
+    def agent_names(self) -> Mapping[str, int]:
+        """The id of each agent by its name. Empty unless there is a fixed set of named agents."""
+        return dict(self.metadata.get("agents", {}))
+
+    @property
+    def has_spaces(self) -> bool:
+        """Whether it was made from Gymnasium's spaces."""
+        return "gymnasium" in self.metadata
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether its agents are the rows of a Gymnasium vector, which holds its own copies."""
+        return bool(self.metadata.get("is_vector"))
+
+    @property
+    def unity_package(self) -> str | None:
+        """The version of com.unity.ml-agents, as the player reported it."""
+        return self.metadata.get("unity_package")
+
+    @property
+    def time_limit(self) -> int | None:
+        """The task's own limit, if it declares one: no episode has more steps than this."""
+        return self.metadata.get("time_limit")
+
+    @property
+    def clips_rewards(self) -> bool:
+        """Whether a trainer is to learn from rewards clipped to ±1, and report them unclipped."""
+        return bool(self.metadata.get("clips_rewards"))
+
+    @property
+    def has_masks(self) -> bool:
+        """Of a saved spec: whether a mask forbade some choice in training."""
+        return bool(self.metadata.get("has_masks"))
+
+    def with_masks(self, has_masks: bool) -> "BehaviorSpec":
+        """The spec to save, given whether a mask has forbidden some choice in training."""
+        return evolve(self, metadata={**self.metadata, "has_masks": True}) if has_masks else self
+
+    @property
+    def stacked_frames(self) -> int:
+        """How many frames its only image holds, oldest first. 1 if it is no such stack."""
+        leaves = self._leaves("observations")
+        is_by_frame = len(leaves) == 1 and leaves[0].get("axes", [None])[0] == 0
+        count: int = self.metadata.get("stacked_frames", 1)
+        return count if is_by_frame and self.observations[0].shape[0] % count == 0 else 1
+
+    @property
+    def pads_frames_with_zeros(self) -> bool:
+        """Whether an episode's first stacks are filled with zeros, and not with its first frame."""
+        return bool(self.metadata.get("pads_frames_with_zeros"))
+
+    def flattened_rows(self, sensor: int) -> int | None:
+        """The length of the first axis, if this sensor is a flattened Box of several axes."""
+        leaves = self._leaves("observations")
+        if leaves and leaves[sensor]["encoding"] == "flat" and leaves[sensor]["shape"][1:]:
+            return int(leaves[sensor]["shape"][0])
+        return None
+
+    @property
+    def action_labels(self) -> tuple[list[Hashable], list[Hashable]]:
+        """A label for each continuous action and each branch: its keys in Gymnasium, and place."""
+        labels: dict[str, list[Hashable]] = {
+            "continuous": list(range(self.actions.continuous_size)),
+            "discrete": list(range(len(self.actions.branches))),
+        }
+        for leaf in self._leaves("actions"):
+            first, end = leaf["columns"]
+            labels[leaf["source"]][first:end] = [(*leaf["path"], n) for n in range(end - first)]
+        return labels["continuous"], labels["discrete"]
+
+    @property
+    def action_names(self) -> list[str]:
+        """The keys of each leaf of its Gymnasium action space, with the continuous leaves first."""
+        leaves = sorted(self._leaves("actions"), key=lambda leaf: leaf["source"])
+        return [".".join(map(str, leaf["path"])) for leaf in leaves]
+
+    @property
+    def action_ranges(self) -> list[tuple[float, float]]:
+        """For each continuous action, what the task gets in place of -1 and 1."""
+        if not self.has_spaces:
+            return [(-1.0, 1.0)] * self.actions.continuous_size
+        boxes = [leaf for leaf in self._leaves("actions") if leaf["source"] == "continuous"]
+        return [pair for box in boxes for pair in zip(box["low"], box["high"], strict=True)]
+
+    def _leaves(self, part: Literal["observations", "actions"]) -> Sequence[Mapping[str, Any]]:
+        return list(self.metadata.get("gymnasium", {}).get(part, ()))
 
 
 def find_sensor(sensors: Sequence[ObservationSpec], name: str) -> int | None:
@@ -94,10 +182,7 @@ def reordering(saved: BehaviorSpec, present: BehaviorSpec) -> str | None:
 
 def _names(spec: BehaviorSpec) -> tuple[list[str], list[str]]:
     """The names of the sensors, and those of the actions where a Gymnasium space gives any."""
-    actions = spec.metadata.get("gymnasium", {}).get("actions", ())
-    by_source = sorted(actions, key=lambda action: action["source"])
-    paths = [".".join(map(str, action["path"])) for action in by_source]
-    return [sensor.name for sensor in spec.observations], paths
+    return [sensor.name for sensor in spec.observations], spec.action_names
 
 
 def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:
