@@ -46,7 +46,7 @@ def train(
     run goes. Failures raise `rltrain.errors.RltrainError`.
     """
     # Imported here, since importing the package must not import torch.
-    from rltrain.config.loading import load_settings, to_plain
+    from rltrain.config.loading import load_settings, to_source
     from rltrain.config.settings import RunSettings
     from rltrain.environments.checked import EnvironmentFactory
     from rltrain.workflows.train import train
@@ -54,7 +54,7 @@ def train(
     maker = None if environment is None else EnvironmentFactory(environment)
     if maker:
         overrides = {**(overrides or {}), "env_settings.env": maker.label}
-    source = to_plain(config) if isinstance(config, RunSettings) else config
+    source = to_source(config) if isinstance(config, RunSettings) else config
     settings = load_settings(source, overrides=overrides, curriculum=curriculum, sampler=sampler)
     if maker:
         maker.warn_of_idle_settings(settings)

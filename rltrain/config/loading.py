@@ -3,7 +3,7 @@
 import itertools
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from rltrain.config.references import Reference
 from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import RunSettings
 from rltrain.config.settings_reader import SettingsReader
+from rltrain.config.variables import Template, with_variables
 from rltrain.config.yaml_text import format_yaml, read_file
 
 logger = logging.getLogger(__name__)
@@ -35,35 +36,30 @@ def load_settings(
     overrides: Mapping[str, Any] | None = None,
     curriculum: str | Path | None = None,
     sampler: str | Path | None = None,
+    allowed_variables: Collection[str] | None = None,
 ) -> RunSettings:
     """Read a file or its data, raising one `UsageError` that lists everything wrong with it.
 
     `overrides` maps dotted paths, in today's layout, to values that replace the file's.
-    `behaviors.*.` reaches every behaviour, and `default_settings`.
+    `behaviors.*.` reaches every behaviour, and `default_settings`. Settings that someone else wrote
+    may read only the `allowed_variables`; None allows all.
     """
-    settings, _ = _load(source, overrides or {}, curriculum, sampler)
-    return _choose_start(settings, overrides or {})
+    findings = Findings()
+    settings, _ = read_settings(source, overrides or {}, curriculum, sampler, findings)
+    findings.log_remarks()
+    findings.raise_errors()
+    return with_variables(_choose_start(settings, overrides or {}), allowed_variables)
 
 
 def convert_config(
     source: Source, *, curriculum: str | Path | None = None, sampler: str | Path | None = None
 ) -> str:
     """Return the config as YAML in the current format, without filling in defaults."""
-    _, tidy_tree = _load(source, {}, curriculum, sampler)
-    return format_yaml(tidy_tree.plain())
-
-
-def _load(
-    source: Source,
-    overrides: Mapping[str, Any],
-    curriculum: str | Path | None,
-    sampler: str | Path | None,
-) -> tuple[RunSettings, Node]:
     findings = Findings()
-    loaded = read_settings(source, overrides, curriculum, sampler, findings)
+    _, tidy_tree = read_settings(source, {}, curriculum, sampler, findings, conceal=False)
     findings.log_remarks()
     findings.raise_errors()
-    return loaded
+    return format_yaml(tidy_tree.plain())
 
 
 def read_settings(
@@ -72,12 +68,18 @@ def read_settings(
     curriculum: str | Path | None,
     sampler: str | Path | None,
     findings: Findings,
+    *,
+    conceal: bool = True,
 ) -> tuple[RunSettings, Node]:
     """Return the settings, and the config's tree in the current format.
 
-    Errors go to `findings` and are not raised. A setting with an error holds a placeholder.
+    Errors go to `findings` and are not raised. A setting with an error holds its default.
+    No variable is read. Only a copy of the user's own file may do without `conceal`, which puts
+    placeholders for credentials.
     """
     reader = SettingsReader(findings)
+    if not conceal:
+        reader.concealer = None
     if source is None:
         logger.warning(
             "No config file was given, so %s's built-in settings are used.", DEFAULT_TRAINER.upper()
@@ -132,16 +134,28 @@ def with_seeds(settings: RunSettings) -> RunSettings:
 
 
 def to_plain(settings: Any) -> Any:
-    """Any settings object as dicts, lists and scalars, laid out as in a file."""
+    """Any settings object as dicts, lists and scalars, laid out as in a file, to store or show."""
+    return _laid_out(settings, str)
+
+
+def to_source(settings: Any) -> Any:
+    """As `to_plain`, but to load again at once: its placeholders still carry their values."""
+    return _laid_out(settings, lambda template: template)
+
+
+def _laid_out(settings: Any, of_template: Callable[[Template], str]) -> Any:
+    if isinstance(settings, Template):
+        return of_template(settings)
     if isinstance(settings, Mapping):
-        return {key: to_plain(value) for key, value in settings.items()}
+        return {key: _laid_out(value, of_template) for key, value in settings.items()}
     if isinstance(settings, tuple | list):
-        return [to_plain(item) for item in settings]
+        return [_laid_out(item, of_template) for item in settings]
     if isinstance(settings, Reference):
-        return {settings.name: to_plain(settings.keywords)} if settings.keywords else settings.name
+        keywords = _laid_out(settings.keywords, of_template)
+        return {settings.name: keywords} if keywords else settings.name
     if not attrs.has(type(settings)):
         return settings
-    plain = to_plain(attrs.asdict(settings, recurse=False))
+    plain = _laid_out(attrs.asdict(settings, recurse=False), of_template)
     if type(settings) in _SAMPLER_NAMES:
         return {"sampler_type": _SAMPLER_NAMES[type(settings)], "sampler_parameters": plain}
     if isinstance(settings, RunSettings) and not settings.environment_parameters:

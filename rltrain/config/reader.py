@@ -14,9 +14,11 @@ import attrs
 import cattrs
 
 from rltrain import formats
+from rltrain.config.credentials import Concealer
 from rltrain.config.fields import value_error
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.nodes import Node
+from rltrain.config.variables import Template
 
 T = TypeVar("T")
 
@@ -36,6 +38,7 @@ class Reader:
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
+        self.concealer: Concealer | None = Concealer()  # None leaves credentials as written
         self.converter = cattrs.BaseConverter()
         self.hook(attrs.has, self.block)
         self.hook(lambda kind: kind is Any, self._anything)
@@ -65,6 +68,10 @@ class Reader:
             if node is not None:
                 return self.read(node, kind)
         return otherwise
+
+    def conceal(self, node: Node) -> None:
+        if self.concealer:
+            self.concealer.conceal(node)
 
     def refuse(self, node: Node, cause: str) -> NoReturn:
         self.findings.error(node, cause)
@@ -152,7 +159,10 @@ class Reader:
         return tuple(self.each(self.read, zip(node.items, kinds, strict=True)))
 
     def _mapping(self, node: Node, kind: Any) -> dict[str, Any]:
-        entries, item = self.entries(node), get_args(kind)[1]
+        item = get_args(kind)[1]
+        if item is Any:  # arguments for a user's code
+            self.conceal(node)
+        entries = self.entries(node)
         values = self.each(self.read, [(child, item) for child in entries.values()])
         return dict(zip(entries, values, strict=True))
 
@@ -192,4 +202,6 @@ class Reader:
     def _text(self, node: Node, _: Any) -> str:
         if not isinstance(node.value, str | int | float) or "\0" in str(node.value):
             self.expected(node, "text")
-        return str(node.value) if node.text is None else node.text
+        if node.text is not None:
+            return node.text
+        return node.value if isinstance(node.value, Template) else str(node.value)

@@ -112,6 +112,10 @@ class SettingsReader(Reader):
         entries = self.entries(node)
         if node.get("env") and node.get("env_path"):
             self.findings.error(entries["env_path"], "is another name for env; give only one")
+        for argument in node.at("env_args").items:
+            if type(argument.value) is int:  # a command line holds only text
+                argument.value = argument.text or str(argument.value)
+        self.conceal(node.at("env_args"))
         env = self.read_or(node.get("env") or node.get("env_path"), str, None)
         env_path = {key: entries.pop(key) for key in ["env_path"] if key in entries}
         result = self.block(node, kind, env=env)

@@ -17,6 +17,7 @@ from rltrain.config.nodes import Node
 from rltrain.config.reader import Reader
 from rltrain.config.settings import RunSettings
 from rltrain.config.space import MOST_SETTINGS, Dimension, Space, fit_space, read_dimension
+from rltrain.config.variables import with_variables
 from rltrain.config.yaml_text import format_yaml, read_file
 from rltrain.errors import UsageError
 
@@ -97,6 +98,7 @@ def _read(path: Path, overrides: Mapping[str, Any], findings: Findings) -> Sweep
         raise UsageError(f"{path} is a run's config. A sweep's file names one as its `base`.")
     reader = Reader(findings)
     reader.hook(lambda kind: kind == Dimension, lambda node, _: read_dimension(reader, node))
+    reader.conceal(root.at("search"))
     settings: Any = reader.read_or(root, SweepSettings, None)
     findings.raise_errors()
 
@@ -123,4 +125,5 @@ def _read(path: Path, overrides: Mapping[str, Any], findings: Findings) -> Sweep
         findings.error(root.at("behavior"), f"the base has no such behaviour; {hint}")
     space = fit_space(settings.search, root.at("search"), lambda values: read(values)[0], findings)
     findings.raise_errors()
-    return Sweep(attrs.evolve(settings, search=space), config, base)
+    # The variables are read here, since a run may go to another machine.
+    return with_variables(Sweep(attrs.evolve(settings, search=space), config, base))

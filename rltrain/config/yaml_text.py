@@ -9,6 +9,7 @@ import yaml
 
 from rltrain.config.findings import Findings
 from rltrain.config.nodes import MAX_DEPTH, Node
+from rltrain.config.variables import Template
 from rltrain.errors import UsageError
 
 MAX_BYTES = 1_000_000
@@ -40,6 +41,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(Template, lambda dumper, text: dumper.represent_str(str(text)))
 
 # To YAML 1.1, `1e-3` and `None` are text. The dumper learns them too, to quote text like them.
 for _dialect in (_Loader, _Dumper):

@@ -11,7 +11,7 @@ import filelock
 
 from rltrain.config.behavior import BehaviorSettings, EvaluationSettings
 from rltrain.config.findings import suggest
-from rltrain.config.loading import load_settings, to_plain
+from rltrain.config.loading import load_settings, to_source
 from rltrain.config.settings import RunSettings
 from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
@@ -124,7 +124,7 @@ def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int
         "torch_settings": run.torch_settings,
         "environment_parameters": lessons,
     }
-    scores = evaluate(folder, episodes=episodes, overrides=to_plain(place))
+    scores = evaluate(folder, episodes=episodes, overrides=to_source(place))
     if absent := [name for name in names if name not in scores]:
         raise RunError(f"{absent[0]} did not appear for scoring. Set `behavior` to one that does.")
     return [scores[name]["mean_reward"] for name in names]
