@@ -36,14 +36,19 @@ class MemorySettings:
         minimum=2,
         check=_check_even,
         structural=True,
+        in_shapes=True,
     )
     previous_action: bool = setting(
-        False, "The networks also observe the agent's previous action.", structural=True
+        False,
+        "The networks also observe the agent's previous action.",
+        structural=True,
+        in_shapes=True,
     )
     skip_connection: bool = setting(
         False,
         "The output layers read the LSTM's input too. Adding memory to a trained agent sets this.",
         structural=True,
+        in_shapes=True,
     )
 
 
@@ -61,18 +66,30 @@ class CriticSettings:
     """How the critics differ from the actor. They always share its `normalize` and `memory`."""
 
     hidden_units: Widths | None = setting(
-        None, "Null is the actor's, here and below.", minimum=1, check=_check_depth, structural=True
+        None,
+        "Null is the actor's, here and below.",
+        minimum=1,
+        check=_check_depth,
+        structural=True,
+        in_shapes=True,
     )
     num_layers: int | None = setting(
-        None, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural=True
+        None,
+        "Number of hidden layers.",
+        minimum=0,
+        maximum=MOST_LAYERS,
+        structural=True,
+        in_shapes=True,
     )
     activation: Activation | None = setting(None, "Follows each hidden layer.", structural=True)
-    layer_norm: bool | None = setting(None, "Layer norm before each activation.", structural=True)
+    layer_norm: bool | None = setting(
+        None, "Layer norm before each activation.", structural=True, in_shapes=True
+    )
     vis_encode_type: VisualEncoder | None = setting(
-        None, "The encoder for images.", structural=True
+        None, "The encoder for images.", structural=True, in_shapes=True
     )
     goal_conditioning_type: Literal["hyper", "none"] | None = setting(
-        None, "How goal observations are read.", structural=True
+        None, "How goal observations are read.", structural=True, in_shapes=True
     )
 
 
@@ -81,7 +98,10 @@ class NetworkSettings:
     """The shape of a network."""
 
     normalize: bool = setting(
-        False, "Normalise vector observations by running statistics.", structural=True
+        False,
+        "Normalise vector observations by running statistics.",
+        structural=True,
+        in_shapes=True,
     )
     hidden_units: Widths = setting(
         128,
@@ -89,18 +109,31 @@ class NetworkSettings:
         minimum=1,
         check=_check_depth,
         structural=True,
+        in_shapes=True,
     )
     num_layers: int = setting(
-        2, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural=True
+        2,
+        "Number of hidden layers.",
+        minimum=0,
+        maximum=MOST_LAYERS,
+        structural=True,
+        in_shapes=True,
     )
     activation: Activation = setting("swish", "Follows each hidden layer.", structural=True)
-    layer_norm: bool = setting(False, "Layer norm before each activation.", structural=True)
-    vis_encode_type: VisualEncoder = setting("simple", "The encoder for images.", structural=True)
-    memory: MemorySettings | None = setting(None, "Recurrent memory.", structural=True)
+    layer_norm: bool = setting(
+        False, "Layer norm before each activation.", structural=True, in_shapes=True
+    )
+    vis_encode_type: VisualEncoder = setting(
+        "simple", "The encoder for images.", structural=True, in_shapes=True
+    )
+    memory: MemorySettings | None = setting(
+        None, "Recurrent memory.", structural=True, in_shapes=True
+    )
     goal_conditioning_type: Literal["hyper", "none"] = setting(
         "hyper",
         "Goal observations drive a hypernetwork, or count as plain observations.",
         structural=True,
+        in_shapes=True,
     )
     encoders: Mapping[str, Reference] = setting(
         Factory(dict),
@@ -177,10 +210,13 @@ class GAILSettings(RewardModelSettings):
 
     demo_path: str = setting(NOTHING, DEMO_PATH)
     use_actions: bool = setting(
-        False, "The discriminator sees actions as well as observations.", structural=True
+        False,
+        "The discriminator sees actions as well as observations.",
+        structural=True,
+        in_shapes=True,
     )
     use_vail: bool = setting(
-        False, "Put a variational bottleneck in the discriminator.", structural=True
+        False, "Put a variational bottleneck in the discriminator.", structural=True, in_shapes=True
     )
 
 
@@ -230,6 +266,7 @@ class SensorChange:
     """How a sensor differs from the earlier agent's. Places count from 0, within one frame."""
 
     was: str | None = setting(None, "Its earlier name.")
+    new: bool = setting(False, "It continues no earlier sensor, and is learned from scratch.")
     inserted: tuple[int, ...] | None = setting(None, "The places of its new values.", minimum=0)
     removed: tuple[int, ...] | None = setting(
         None, "The earlier places of the values that are gone.", minimum=0
@@ -308,6 +345,7 @@ class BehaviorSettings:
         "Rewards to learn from. By default `extrinsic` alone; a map without it leaves it out.",
         check=lambda signals: None if signals else "is empty, so there is nothing to learn from",
         structural=True,
+        in_shapes=True,
     )
     max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
     time_horizon: int = setting(64, "Steps after which a trajectory is bootstrapped.", minimum=1)
@@ -324,7 +362,7 @@ class BehaviorSettings:
     threaded: bool = setting(False, "Update while the environment steps.")
     self_play: SelfPlaySettings | None = setting(None, "Self-play.")
     behavioral_cloning: CloningSettings | None = setting(
-        None, "Cloning of demonstrations.", structural=True
+        None, "Cloning of demonstrations.", structural=True, in_shapes=True
     )
     evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
     stop: StopSettings | None = setting(None, "Early stopping.")

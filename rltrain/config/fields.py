@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -22,11 +22,14 @@ def setting(
     above: float | None = None,
     maximum: float | None = None,
     check: Callable[[Any], str | None] | None = None,
-    structural: bool = False,
+    structural: bool | Callable[[Any], bool] = False,
+    in_shapes: bool = False,
 ) -> Any:
     """Declare a field. `check` returns what is wrong with a value that the bounds let through.
 
-    A `structural` setting decides which weights there are, or what they mean.
+    A `structural` setting decides which weights there are, or what they mean, so saved weights
+    do not fit another value. A function of the setting's block says when that is so. If the
+    setting is `in_shapes`, any effect of it shows in the shapes of the weights, and those decide.
     """
     bounds = {
         name: bound
@@ -38,7 +41,13 @@ def setting(
         if reason := value_error(field, value):
             raise ValueError(f"{field.name}: {reason}")
 
-    metadata = {"meaning": meaning, "bounds": bounds, "check": check, "structural": structural}
+    metadata = {
+        "meaning": meaning,
+        "bounds": bounds,
+        "check": check,
+        "structural": structural,
+        "in_shapes": in_shapes,
+    }
     return attrs.field(default=default, validator=validate, metadata=metadata)
 
 
@@ -53,22 +62,31 @@ def derived(rule: Callable[[Any], Any]) -> Any:
     return attrs.Factory(rule, takes_self=True)
 
 
-def structural_settings(settings: Any, prefix: str = "") -> dict[str, Any]:
-    """The structural settings at any depth, by dotted path. Switches and blocks are on or off."""
-    if isinstance(settings, Mapping):
-        entries = [(key, value, True) for key, value in settings.items()]
-    elif attrs.has(type(settings)):
-        fields = attrs.fields(type(settings))
-        entries = [(x.name, getattr(settings, x.name), x.metadata["structural"]) for x in fields]
-    else:
-        return {}
+class StructuralValue(NamedTuple):
+    """The value of a structural setting. That of a switch or a block is "on" or "off"."""
+
+    value: Any
+    in_shapes: bool
+
+
+def structural_settings(block: Any, prefix: str = "") -> dict[str, StructuralValue]:
+    """The structural settings at any depth, by dotted path. Each entry of a map counts as one."""
     found = {}
-    for name, value, is_structural in entries:
-        if is_structural and not isinstance(value, Mapping):
-            is_switch = value is None or isinstance(value, bool) or attrs.has(type(value))
-            found[prefix + name] = ("on" if value else "off") if is_switch else value
-        if is_structural or not isinstance(value, Mapping):
-            found |= structural_settings(value, f"{prefix}{name}.")
+    for field in attrs.fields(type(block)):
+        value, is_structural = getattr(block, field.name), field.metadata["structural"]
+        if callable(is_structural):
+            is_structural = is_structural(block)
+        entries = {prefix + field.name: value}
+        if is_structural and isinstance(value, Mapping):
+            entries = {f"{prefix}{field.name}.{key}": each for key, each in value.items()}
+        for path, each in entries.items():
+            is_block = attrs.has(type(each))
+            if is_structural:
+                is_switch = is_block or each is None or isinstance(each, bool)
+                shown = ("on" if each else "off") if is_switch else each
+                found[path] = StructuralValue(shown, field.metadata["in_shapes"])
+            if is_block:
+                found |= structural_settings(each, f"{path}.")
     return found
 
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Required, TypedDict
+from typing import Any, NotRequired, Required, TypedDict
 
 import attrs
 import torch
@@ -29,6 +29,11 @@ class _StoredEvaluations(TypedDict):
     lessons: dict[str, Count]
     best: float | None
     since_best: Count
+    count: NotRequired[Count]
+    best_episodes: NotRequired[Count]
+    best_variance: NotRequired[float]
+    mean_variance: NotRequired[float]
+    best_is_better: NotRequired[bool]
 
 
 class _SelfPlay(TypedDict):
@@ -43,6 +48,8 @@ class _Progress(TypedDict, total=False):
     episodes: Count
     gradient_steps: Count
     returns: list[float]
+    successes: list[float]
+    has_group_rewards: bool
     lessons_of_returns: dict[str, Count] | None
     standing: _StoredEvaluations
     self_play: _SelfPlay | None

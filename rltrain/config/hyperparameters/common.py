@@ -79,7 +79,7 @@ class Hyperparameters:
 
     @property
     def saves_replay(self) -> bool:
-        """Whether a checkpoint is to include the replay buffer."""
+        """Whether the replay buffer is saved with checkpoints, and when training is finished."""
         return False
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
@@ -94,10 +94,6 @@ class Hyperparameters:
         if num_workers is None:
             return self.wants_workers
         return num_workers > 0 and (self.wants_workers or self.asynchronous)
-
-    def output_scale(self) -> object:
-        """The settings that give the networks' outputs their meaning, as a value to compare."""
-        return None
 
     def for_worker(self, index: int, count: int) -> Self:
         """As they are for one of several workers."""

@@ -8,17 +8,15 @@ from typing import Any
 import attrs
 
 from rltrain.config.behavior import BehaviorSettings
-from rltrain.config.fields import structural_settings
-from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import CheckpointSettings, EnvSettings, RunSettings
 from rltrain.errors import UsageError
+from rltrain.models.fit import WeightsInContext, differences, shapes_of
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_lookup import FoundCheckpoint, behaviors_in, find_checkpoint
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
-from rltrain.specs import reordering
 from rltrain.training.checkpointing.carrying import NOT_CARRIED, as_it_was, carry_over
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.off_policy import OffPolicyTrainer
@@ -140,10 +138,10 @@ def _initialize(trainer: Trainer, start: FoundCheckpoint) -> None:
     saved, path, _ = start
     checkpoint = _converted(saved, trainer)
     hints = trainer.settings.carry_over.sensors
-    if _fits(checkpoint, trainer, whole=saved is checkpoint) and not hints:
+    if not (hints or _differences(saved, trainer)):
         _warn_of_fresh_parts(trainer, saved, _load_what_fits(trainer, checkpoint))
         return
-    logger.info("%s has changed since %s: %s.", trainer.name, path, _changes(checkpoint, trainer))
+    logger.info("%s has changed since %s: %s.", trainer.name, path, _differences(saved, trainer))
     fresh = _load_what_fits(trainer, checkpoint, with_optimizers=False)
     if earlier := saved if isinstance(saved, Checkpoint) else as_it_was(saved, trainer):
         carry_over(trainer, earlier, path)
@@ -154,9 +152,9 @@ def _initialize(trainer: Trainer, start: FoundCheckpoint) -> None:
 def _resume(trainer: Trainer, start: FoundCheckpoint, mode: CheckpointSettings) -> None:
     saved, path, _ = start
     checkpoint = _converted(saved, trainer)
-    if not _fits(checkpoint, trainer, whole=saved is checkpoint):
+    if _differences(saved, trainer):
         raise UsageError(
-            f"Cannot resume from {path}: {_changes(checkpoint, trainer)}. Change that back, or "
+            f"Cannot resume from {path}: {_differences(saved, trainer)}. Change that back, or "
             "carry the agent into a new run: in place of --resume, give "
             f"{_typed('--initialize-from', mode.run_id)} {_typed('--run-id', f'{mode.run_id}-2')}"
         )
@@ -216,7 +214,7 @@ def _load_what_fits(
     wanted, offered = shapes_of(state), shapes_of(checkpoint.state)
     # A layer comes over whole or not at all, and an optimiser only with all of its weights.
     fresh = {_layer(key) for key, shape in wanted.items() if offered.get(key) != shape}
-    if _output_scale(checkpoint.settings) != _output_scale(trainer.settings):
+    if not with_optimizers:
         fresh |= {_layer(key) for key in wanted if not _reads_observations(key)}
     if fresh or wanted != offered or not with_optimizers:
         fresh |= {_layer(key) for key in wanted if "optimizer" in key}
@@ -250,31 +248,11 @@ def _warn_of_scrambled_images(trainer: Trainer) -> None:
             )
 
 
-def _fits(checkpoint: Checkpoint, trainer: Trainer, whole: bool) -> bool:
-    """Whether the checkpoint fits the trainer: as a `whole`, or only its policy (for ML-Agents)."""
-    states, prefix = (checkpoint.state, trainer.algorithm.state_dict()), "" if whole else "policy."
-    before, now = (shapes_of(state, prefix) for state in states)
-    same_meaning = _meaning(checkpoint.settings) == _meaning(trainer.settings)
-    same_scene = checkpoint.spec == trainer.spec and not reordering(checkpoint.spec, trainer.spec)
-    return same_scene and before == now and same_meaning
-
-
-def _meaning(settings: BehaviorSettings) -> list[Any]:
-    """The settings that decide what the weights mean, but do not show in their shapes."""
-    models = [each for name, each in sorted(settings.reward_signals.items()) if name != "extrinsic"]
-    own = settings.network_settings
-    networks = [own, own.for_role("critic"), *(each.network_settings for each in models)]
-    name = settings.trainer_type
-    algorithm = REGISTRY[name].algorithm if name in REGISTRY else name
-    return [
-        algorithm,
-        [(x.activation, set(x.critic_only)) for x in networks],
-        _output_scale(settings),
-    ]
-
-
-def _output_scale(settings: BehaviorSettings) -> Any:
-    return settings.hyperparameters.output_scale()
+def _differences(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> str:
+    checkpoint = _converted(saved, trainer)
+    before = WeightsInContext(checkpoint.spec, checkpoint.settings, checkpoint.state)
+    now = WeightsInContext(trainer.spec, trainer.settings, trainer.algorithm.state_dict())
+    return "; ".join(differences(before, now, "" if saved is checkpoint else "policy."))
 
 
 def _reads_observations(key: str) -> bool:
@@ -288,32 +266,9 @@ def _converted(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Chec
     return saved.to_checkpoint(trainer.spec, trainer.settings)
 
 
-def shapes_of(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The shapes of the tensors whose names begin with `prefix`, leaving out empty tensors."""
-    shapes = {key: getattr(tensor, "shape", ["no tensor"]) for key, tensor in state.items()}
-    return {key: each for key, each in shapes.items() if key.startswith(prefix) and 0 not in each}
-
-
 def _all_shapes(state: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tensor.shape for key, tensor in state.items()}
 
 
 def _layer(key: str) -> str:
     return key.rpartition(".")[0] or key
-
-
-def _changes(checkpoint: Checkpoint, trainer: Trainer) -> str:
-    before, now = (structural_settings(each.settings) for each in (checkpoint, trainer))
-    changed = [key for key in before | now if before.get(key, "off") != now.get(key, "off")]
-    changes = [
-        f"{key} was {before.get(key, 'off')} and is now {now.get(key, 'off')}"
-        for key in changed
-        if not any(key.startswith(f"{other}.") for other in changed)
-    ]
-    if rearranged := reordering(checkpoint.spec, trainer.spec):
-        changes.append(rearranged)
-    elif str(checkpoint.spec) != str(trainer.spec):
-        changes.append(f"the agents had {checkpoint.spec} and now have {trainer.spec}")
-    elif checkpoint.spec != trainer.spec:
-        changes.append("a sensor's compression changed, or whether it is a goal")
-    return "; ".join(changes) or "the observations had other shapes"

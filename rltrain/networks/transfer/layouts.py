@@ -1,0 +1,94 @@
+"""What the values of a sensor and of the actions stand for, as far as a spec records that."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rltrain.specs import Array, BehaviorSpec
+
+_STACKED = re.compile(r"^StackingSensor_size(\d+)_")
+
+
+def stem(name: str) -> str:
+    """A sensor's name without the sizes that Unity writes into it."""
+    return re.sub(r"^VectorSensor_size\d+", "VectorSensor", _STACKED.sub("", name))
+
+
+def sensor_layout(spec: BehaviorSpec, number: int) -> str | None:
+    """How a sensor's values are arranged, in words. None where only their count is known."""
+    leaf, name = _leaf(spec, number), spec.observations[number].name
+    if leaf.get("encoding") == "one_hot":
+        ends = np.add(leaf["starts"], leaf["sizes"]) - 1
+        ranges = (f"{first} to {last}" for first, last in zip(leaf["starts"], ends, strict=True))
+        return f"whole numbers from {', '.join(ranges)}"
+    if leaf.get("encoding") == "flat":
+        sizes = [size for size in leaf["shape"] if size != 1]
+        return f"an array of shape {sizes}" if len(sizes) > 1 else "a vector"
+    if found := _STACKED.match(name):
+        return f"a stack of {found[1]} frames"
+    return "a single frame" if name.startswith("VectorSensor_size") else None
+
+
+def rows_of(spec: BehaviorSpec, number: int) -> int:
+    """How many rows of equal length a vector holds: a stack's frames, or an array's first axis."""
+    sensor, leaf = spec.observations[number], _leaf(spec, number)
+    count = int(found[1]) if (found := _STACKED.match(sensor.name)) else 1
+    if leaf.get("encoding") == "flat" and leaf["shape"][1:]:
+        count = leaf["shape"][0]
+    return count if count and len(sensor.shape) == 1 and sensor.shape[0] % count == 0 else 1
+
+
+def is_stack(spec: BehaviorSpec, number: int) -> bool:
+    """Whether a vector's rows are known to be frames, of which the newest comes last."""
+    return bool(_STACKED.match(spec.observations[number].name) or "stacked_frames" in spec.metadata)
+
+
+def row_labels(spec: BehaviorSpec, number: int) -> list[Hashable] | None:
+    """What each value in a row of a vector stands for, if its space says more than their count."""
+    leaf = _leaf(spec, number)
+    if leaf.get("encoding") == "one_hot":
+        parts = enumerate(zip(leaf["starts"], leaf["sizes"], strict=True))
+        return [(part, start + n) for part, (start, size) in parts for n in range(size)]
+    if leaf.get("encoding") == "flat" and leaf["shape"][2:]:
+        return list(np.ndindex(*leaf["shape"][1:]))
+    return None
+
+
+def action_labels(spec: BehaviorSpec) -> tuple[list[Hashable], list[Hashable]]:
+    """A label for each continuous action and each branch: its keys in Gymnasium, and its place."""
+    numbers: list[Hashable] = list(range(spec.actions.continuous_size))
+    branches: list[Hashable] = list(range(len(spec.actions.branches)))
+    for labels, source in ((numbers, "continuous"), (branches, "discrete")):
+        for leaf in _action_leaves(spec, source):
+            first, end = leaf["columns"]
+            labels[first:end] = [(*leaf["path"], place) for place in range(end - first)]
+    return numbers, branches
+
+
+def action_ranges(spec: BehaviorSpec) -> Array:  # [A, 2]
+    """What the environment receives for -1 and for 1, of each continuous action."""
+    ranges = np.tile([-1.0, 1.0], (spec.actions.continuous_size, 1))
+    for leaf in _action_leaves(spec, "continuous"):
+        centre, radius = np.array(leaf["centre"]), np.array(leaf["radius"])
+        ranges[slice(*leaf["columns"])] = np.stack([centre - radius, centre + radius], -1)
+    return ranges
+
+
+def first_choices(spec: BehaviorSpec) -> list[int]:
+    """What the environment receives for the first choice of each branch."""
+    starts = [0] * len(spec.actions.branches)
+    for leaf in _action_leaves(spec, "discrete"):
+        starts[slice(*leaf["columns"])] = leaf["starts"]
+    return starts
+
+
+def _leaf(spec: BehaviorSpec, number: int) -> Mapping[str, Any]:
+    leaves = spec.metadata.get("gymnasium", {}).get("observations")
+    return leaves[number] if leaves else {}
+
+
+def _action_leaves(spec: BehaviorSpec, source: str) -> list[Mapping[str, Any]]:
+    leaves = spec.metadata.get("gymnasium", {}).get("actions", ())
+    return [leaf for leaf in leaves if leaf["source"] == source]
