@@ -60,6 +60,7 @@ REPLAY = Format()  # .replay.npz
 MODEL_LABEL = Format((keys_added,))  # the metadata of an .onnx
 SPACE_MAP = Format()  # within a spec: how Gymnasium's spaces map to a model's inputs and outputs
 SUMMARY = Format()  # run_logs/summary.json and timers.json
+LAUNCH = Format()  # run_logs/launch.json
 SWEEP_STATE = Format()  # sweep.json and results.json
 
 # Settings are stored in checkpoints, run folders and sweeps, and in users' own configs. So renaming

@@ -196,6 +196,11 @@ class RewardModelSettings(RewardSignalSettings):
 class CuriositySettings(RewardModelSettings):
     """A reward for outcomes that a learned model fails to predict."""
 
+    standardize: bool = setting(
+        False,
+        "Scale its vector inputs by running statistics. Its `normalize` only clips them to 5.",
+    )
+
 
 @frozen(kw_only=True)
 class RNDSettings(RewardModelSettings):

@@ -41,6 +41,7 @@ class _SelfPlay(TypedDict):
     pool: list[tuple[dict[str, Tensor], float]]
     saved_at: Count
     led_from: Count
+    rating_is_void: NotRequired[bool]
 
 
 class _Progress(TypedDict, total=False):
@@ -117,7 +118,7 @@ class Checkpoint:
             )
         except formats.NewerFormat:
             raise
-        except (KeyError, ValueError, UsageError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, UsageError) as error:
             raise UsageError(f"{path} is damaged: {error}") from error
 
 

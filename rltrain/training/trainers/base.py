@@ -96,7 +96,10 @@ class Trainer(ABC):
 
     @property
     def elo(self) -> float | None:
-        return self.self_play.latest.rating if self.self_play else None
+        """The self-play rating, unless the rewards do not tell who has won."""
+        if not self.self_play or self.self_play.rating_is_void:
+            return None
+        return self.self_play.latest.rating
 
     # Acting and learning
 
