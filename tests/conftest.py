@@ -21,3 +21,11 @@ def untouched_log(caplog):
     logger.setLevel(logging.NOTSET)
     logger.handlers.clear()
     logger.propagate = True
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_records_folder(tmp_path_factory):
+    """Training records its runs in the user's folder, which the tests must leave alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RLTRAIN_HOME", str(tmp_path_factory.mktemp("home")))
+        yield

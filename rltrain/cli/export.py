@@ -55,7 +55,7 @@ def _read_shapes(
     "--unity-package",
     type=click.Choice(["2", "3", "4"]),
     help="The major version of Unity's ML-Agents package that will run the model. It matters for "
-    "entity lists. Default: the one that the run's player reported, or else 3.",
+    "entity lists. Default: the one that the run's player reported.",
 )
 @import_option
 @debug_option
@@ -76,8 +76,8 @@ def export(
         raise UsageError(f"-o {output}: the name must end in .onnx, or Unity will not import it.")
 
     with importing_torch():
+        from rltrain.models.rebuilt_policy import SensorHints
         from rltrain.workflows.export import export
-        from rltrain.workflows.models import SensorHints
 
     package = int(unity_package) if unity_package else None
     export(model, output, behavior, SensorHints(shapes, goals), package, imports)

@@ -2,10 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-
-from rltrain.errors import UsageError
 
 # Short names for what rltrain brings itself.
 PRESETS = {
@@ -45,13 +42,3 @@ def check_presets(references: Iterable[Reference], presets: Collection[str] = ()
             choices = "".join(f", or {name}" for name in presets)
             return f"{each.name} needs its module, as in my_module.{each.name}{choices}"
     return None
-
-
-def require_consent(model: Path, references: Iterable[Reference], named: Collection[str]) -> None:
-    """Refuse a saved model that needs a module which the user has not `named`."""
-    if modules := sorted({each.module for each in references if each.module} - set(named)):
-        flags = " ".join(f"--import {module}" for module in modules)
-        raise UsageError(
-            f"{model} needs code from {', '.join(modules)}. A model file does not get to choose "
-            f"code to run. If you trust that code, add {flags} (from Python, imports={modules})."
-        )

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
+from rltrain.models.export import checked_model, list_form
+from rltrain.models.rebuilt_policy import SensorHints
+from rltrain.models.saved_model import open_model
 from rltrain.outputs.files import write_bytes
-from rltrain.training.checkpointing.exporting import checked_model
-from rltrain.workflows.models import SensorHints, load_model
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,8 @@ def export(
     unity_package: int | None = None,  # the major version, in place of the one that the run knows
     imports: Collection[str] = (),
 ) -> None:
-    checkpoint, policy = load_model(model, behavior, hints, imports)
+    checkpoint, policy = open_model(model, behavior, imports).rebuilt(hints)
+    list_form(checkpoint, unity_package)  # a missing flag is no failure of the export
     write_bytes(output, checked_model(checkpoint, policy, unity_package=unity_package))
     name, steps = checkpoint.behavior, checkpoint.progress["steps"]
     logger.info("Exported %s at step %d to %s, with %s.", name, steps, output, checkpoint.spec)

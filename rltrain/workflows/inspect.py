@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from rltrain.config.loading import to_plain
 from rltrain.environments.unity.demo_reading import read_demo
-from rltrain.environments.unity.versions import PACKAGE_KEY
 from rltrain.errors import UsageError
+from rltrain.models.label import read_label, read_onnx
 from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.networks.export.inputs import METADATA_KEY
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
@@ -42,16 +41,15 @@ def _describe_checkpoint(path: Path) -> Description:
         "network_settings": to_plain(saved.settings.network_settings),
         "env": saved.env_settings.env,
         "env_kwargs": to_plain(saved.env_settings.env_kwargs),
-        "unity_package": saved.spec.metadata.get(PACKAGE_KEY),
+        "unity_package": saved.spec.unity_package,
     }
 
 
 def _describe_model(path: Path) -> Description:
+    model = read_onnx(path)
+    label = read_label(model, path)
     try:
-        model = onnx.load_model_from_string(path.read_bytes())  # so that no side file is opened
         opset = max(each.version for each in model.opset_import if not each.domain)
-        texts = {each.key: each.value for each in model.metadata_props}
-        metadata = json.loads(texts.get(METADATA_KEY, "null"))
         weights = {each.name for each in model.graph.initializer}
         description = {
             "written_by": f"{model.producer_name} {model.producer_version}".strip(),
@@ -62,13 +60,11 @@ def _describe_model(path: Path) -> Description:
             "outputs": {each.name: _shape(each) for each in model.graph.output},
             "constants": _constant_outputs(model.graph),
             "entity_list_form": form_in_graph(model.graph),
-            "metadata": metadata,
+            "metadata": json.loads(label.to_metadata()[METADATA_KEY]) if label else None,
         }
         json.dumps(description)  # a name that is not UTF-8 comes as bytes
         return description
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (DecodeError, ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError) as error:
         raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
 
 

@@ -1,7 +1,6 @@
 """A saved policy for use in a script, which `rltrain.load` gives. An `.onnx` needs no torch."""
 
-import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,23 +10,21 @@ from rltrain.environments.misreadings import MASK_KEY
 from rltrain.environments.spaces import cause_of, flat_mask
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
+from rltrain.models.saved_model import open_model
+from rltrain.networks.export.running import sampling_noise
 from rltrain.specs import Actions, Array
 
 if TYPE_CHECKING:
     from rltrain.networks.policy import ActingPolicy
 
-AFTER_TRAINING = 2**62  # a step by which every schedule of exploration has ended
-
 
 class Predictor:
     """Chooses actions in the task's own spaces. `spec` describes its sensors and actions."""
 
-    def __init__(
-        self, name: str, policy: "ActingPolicy", sample: Callable[..., list[Array]]
-    ) -> None:
+    def __init__(self, name: str, policy: "ActingPolicy") -> None:
         self.spec, self._name, self._policy = policy.spec, name, policy
         self._spaces = spaces_of(policy.spec, f"The policy {name!r}")
-        self._best, self._sample, self._random = policy.decider(), sample, np.random.default_rng()
+        self._decide, self._random = policy.decider(), np.random.default_rng()
 
     def predict(
         self,
@@ -58,9 +55,8 @@ class Predictor:
 
         noise = np.zeros((count, policy.noise_size), np.float32)
         if not deterministic:
-            noise = policy.draw_noise(self._random, noise, AFTER_TRAINING).astype(np.float32)
-        decide = self._best if deterministic else self._sample
-        memory, continuous, discrete, *_ = decide(count, observations, mask, memory, noise)
+            noise = sampling_noise(policy, self._random, count)
+        memory, continuous, discrete, *_ = self._decide(count, observations, mask, memory, noise)
         actions = Actions(continuous, discrete)
         if is_batch:
             return self._spaces.batched_actions(actions), memory if memory.size else None
@@ -89,15 +85,5 @@ class Predictor:
 
 
 def load(path: Path, behavior: str | None, imports: Collection[str]) -> Predictor:
-    if path.suffix.lower() == ".onnx":
-        from rltrain.networks.export.running import ExportedPolicy
-
-        model = ExportedPolicy(path)
-        (sampling := copy.copy(model)).samples = True
-        return Predictor(model.behavior or path.stem, model, sampling.decider())
-
-    from rltrain.workflows.eval_setup import run_around
-    from rltrain.workflows.models import load_model
-
-    checkpoint, policy = load_model(path, behavior, imports=None if run_around(path) else imports)
-    return Predictor(checkpoint.behavior, policy.eval(), policy.decider())
+    model = open_model(path, behavior, imports)
+    return Predictor(model.behavior, model.policy())

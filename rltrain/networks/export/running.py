@@ -1,37 +1,55 @@
 """Playing an `.onnx` file, ours or ML-Agents', as Unity would. This needs no torch."""
 
-import json
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import cattrs
 import numpy as np
 
-from rltrain import formats
 from rltrain.capture.sessions import open_session
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import form_in_graph
-from rltrain.networks.export.inputs import METADATA_KEY, UNITY_VERSION, model_inputs
+from rltrain.networks.export.inputs import UNITY_VERSION, model_inputs
 from rltrain.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
+
+if TYPE_CHECKING:
+    import onnx
+
+    from rltrain.networks.policy import ActingPolicy
+
+
+def sampling_noise(policy: "ActingPolicy", random: np.random.Generator, count: int) -> Array:
+    """The noise with which a policy samples as its exported model does, without exploring.
+
+    It is normal for continuous actions and Gumbel for choices, and drawn anew for each decision.
+    """
+    noise, actions = np.zeros((count, policy.noise_size), np.float32), policy.spec.actions
+    if policy.stochastic:
+        size = actions.continuous_size
+        noise[:, :size] = random.standard_normal((count, size))
+        noise[:, size : size + actions.mask_size] = random.gumbel(size=(count, actions.mask_size))
+    return noise
 
 
 class ExportedPolicy:
-    """An `.onnx` model that takes its best actions, or samples if it is too old to offer those.
+    """An `.onnx` model that acts like a `Policy`: it is given its noise, and zeros give its best.
 
-    Without a `spec` to check it against, it has the one that it was saved with or its shapes show.
+    Without a `spec` to check it against, it has the one that its shapes show.
     """
 
-    noise_size = 0
-    samples = False  # whether later deciders take the sampled actions
+    stochastic = True  # a model that does not sample ignores its noise
+    behavior = None
 
-    def __init__(self, path: Path, spec: BehaviorSpec | None = None) -> None:
+    def __init__(
+        self, path: Path, spec: BehaviorSpec | None = None, previous_action_size: int = 0
+    ) -> None:
         import onnx  # takes a second, which playing a .pt need not spend
 
         try:
-            model = path.read_bytes()
-            self._session = open_session(model)
-            self._list_form = form_in_graph(onnx.load_model_from_string(model).graph)
+            model = onnx.load_model_from_string(path.read_bytes())
+            self._list_form = form_in_graph(model.graph)
+            self._session = open_session(model.SerializeToString())
             shapes = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
             zeros = {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()}
             outputs = self._run(zeros)
@@ -50,61 +68,82 @@ class ExportedPolicy:
             tuple(ObservationSpec(name, shapes[name]) for name in sensors),
             ActionSpec(size, tuple(branches[branches > 0].tolist())),
         )
-        self.behavior, saved, previous_size = self._read_label(path)
-        self.spec = spec or saved or offered
+        self.spec = spec or offered
         if str(offered) != str(self.spec):
-            raise UsageError(
-                f"{path} has {offered}, but the environment has {self.spec}. Check --env."
-            )
+            raise UsageError(f"{path} has {offered}, where {self.spec} are expected. Check --env.")
         self.state_size = shapes.get("recurrent_in", (0,))[-1]
-        self.memory_size = self.state_size - previous_size
-
-    def _read_label(self, path: Path) -> tuple[str | None, BehaviorSpec | None, int]:
-        """The behaviour's name, its spec, and the size of the previous action in its state."""
-        if not (text := self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)):
-            return None, None, 0
-        try:
-            label = formats.MODEL_LABEL.upgraded(json.loads(text), path)
-            spec = cattrs.structure(label["spec"], BehaviorSpec)
-            return str(label["behavior"]), spec, int(label.get("previous_action_size", 0))
-        except (KeyError, TypeError, ValueError, cattrs.BaseValidationError) as error:
-            raise UsageError(f"The metadata of {path} is damaged. Export it again.") from error
+        self.memory_size = self.state_size - previous_action_size
+        self.noise_size = size + offered.actions.mask_size
+        self._noise_columns = _make_noise_an_input(model.graph, offered.actions)
+        self._session = open_session(model.SerializeToString())
 
     @property
     def has_previous_action(self) -> bool:
         return self.state_size > self.memory_size
 
     def decider(self) -> Callable[..., list[Array]]:
-        return partial(self._decide, "" if self.samples else "deterministic_")
+        return self._decide
 
     def draw_noise(self, random: np.random.Generator, previous: Array, step: int) -> Array:
-        return previous
+        return sampling_noise(self, random, len(previous))
 
     def _decide(
-        self,
-        kind: str,
-        count: int,
-        observations: Sequence[Array],
-        mask: Array,
-        state: Array,
-        _: Array,
+        self, count: int, observations: Sequence[Array], mask: Array, state: Array, noise: Array
     ) -> list[Array]:
-        outputs = self._run(model_inputs(observations, mask, state, self._list_form))
-        nothing = state[:, :0]
+        kind, nothing = "", state[:, :0]
+        if not noise.any():
+            kind, noise = "deterministic_", np.zeros((count, self.noise_size))
+        inputs = model_inputs(observations, mask, state, self._list_form)
+        for name, columns in self._noise_columns.items():
+            inputs[name] = np.ascontiguousarray(noise[:, columns], np.float32)
+        outputs = self._run(inputs)
         continuous, discrete = (
             outputs.get(kind + name, outputs.get(name, nothing))
             for name in ("continuous_actions", "discrete_actions")
         )
-        # ML-Agents' SAC leaves its best action unsquashed, and so perhaps out of range.
-        continuous, discrete = continuous.clip(-1, 1), discrete.astype(np.int64)
         state = outputs.get("recurrent_out", nothing).reshape(state.shape)
-        if self.has_previous_action:  # the model has remembered its sampled action
-            chosen = [
-                np.arange(n) == discrete[:, [b]] for b, n in enumerate(self.spec.actions.branches)
-            ]
-            state[:, self.memory_size :] = np.hstack([continuous, *chosen])
-        return [state, continuous, discrete]
+        # ML-Agents' SAC leaves its best action unsquashed, and so perhaps out of range.
+        return [state, continuous.clip(-1, 1), discrete.astype(np.int64)]
 
     def _run(self, inputs: dict[str, Array]) -> dict[str, Array]:
         names = [each.name for each in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+
+def _make_noise_an_input(graph: "onnx.GraphProto", actions: ActionSpec) -> dict[str, slice]:
+    """Replace the nodes that draw actions, and return each new input's columns of the noise.
+
+    The actions keep their distribution: the largest of logits plus Gumbel noise is a sample of
+    their softmax. But a seed then repeats them, and gives the same ones as from the `.pt`.
+    """
+    from onnx import TensorProto
+    from onnx.helper import make_node, make_tensor_value_info
+
+    size, inputs, nodes = actions.continuous_size, dict[str, slice](), []
+    ends = list(accumulate(actions.branches, initial=size))
+    unfed = {
+        "RandomNormalLike": [slice(0, size)] if size else [],
+        "Multinomial": list(map(slice, ends, ends[1:])),
+    }
+    kinds = [node.op_type for node in graph.node]
+    if any(kinds.count(kind) != len(columns) for kind, columns in unfed.items()):
+        return {}  # it does not sample, or not in the way of ML-Agents
+    for node in graph.node:
+        if node.op_type not in unfed:
+            nodes.append(node)
+            continue
+        name = f"noise for {node.output[0]}"
+        inputs[name] = unfed[node.op_type].pop(0)
+        graph.input.append(make_tensor_value_info(name, TensorProto.FLOAT, [None, None]))
+        if node.op_type == "RandomNormalLike":
+            nodes.append(make_node("Identity", [name], node.output))
+            continue
+        dtype = next((x.i for x in node.attribute if x.name == "dtype"), TensorProto.INT32)
+        nodes += [
+            make_node("Add", [node.input[0], name], [f"{name}, added"]),
+            make_node("ArgMax", [f"{name}, added"], [f"{name}, largest"], axis=1),
+            make_node("Cast", [f"{name}, largest"], node.output, to=dtype),
+        ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    return inputs

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from statistics import fmean, pstdev
 
+import numpy as np
+
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
@@ -17,8 +19,10 @@ from rltrain.training.trainers.actor import Actor
 logger = logging.getLogger(__name__)
 
 MEAN, DEVIATION, SUCCESS_RATE, RATING = "Mean Reward", "Std of Reward", "Success Rate", "ELO"
-LONGEST_EPISODE = 10_000  # steps, where max_episode_steps sets no limit
+# Where max_episode_steps sets no limit. It lies beyond those that tasks have: Atari's is 108,000.
+LONGEST_EPISODE = 120_000
 STEPS_PER_DECISION = 50  # the most steps of the environment that an awaited agent may need for one
+MOST_IDLE_STEPS = 500_000  # in which no awaited episode ends, without max_episode_steps
 
 
 class EpisodeReturns:
@@ -56,6 +60,10 @@ class EpisodeRunner:
     """Plays whole episodes in an environment, without exploring or learning.
 
     A behaviour that has no policy takes zeros, and the first allowed choice of each branch.
+
+    Without `max_episode_steps`, episodes last until the task ends them. One that reaches
+    `LONGEST_EPISODE` has no true score, and is refused. If `cuts_off` is set, it counts as it
+    stands and ends the evaluation, since the scores of one run need only compare with each other.
     """
 
     def __init__(
@@ -63,10 +71,16 @@ class EpisodeRunner:
         environment: Environment,
         policy_for: Callable[[str], ActingPolicy | None],
         max_episode_steps: int | None,
+        sampling_seed: int | None = None,  # to sample actions with; None takes the best ones
+        *,
+        unscored: Collection[str] = (),  # behaviours that only play along
+        cuts_off: bool = True,
     ) -> None:
         self.environment, self.policy_for = environment, policy_for
         self.max_episode_steps = max_episode_steps or LONGEST_EPISODE
-        self._warn = not max_episode_steps  # of an episode that is cut off by the built-in limit
+        self._has_limit, self._cuts_off = bool(max_episode_steps), cuts_off
+        self._sampling_seed, self._unscored = sampling_seed, unscored
+        self._warned = False  # of an episode that was cut off
         self._parameters: Mapping[str, Sampler] = {}
         self._actors: dict[str, Actor] = {}
         self._returns: dict[str, EpisodeReturns] = {}
@@ -99,6 +113,8 @@ class EpisodeRunner:
         counted.clear()
         self._restart()
         most_idle = STEPS_PER_DECISION * self.max_episode_steps
+        if not self._has_limit:
+            most_idle = min(most_idle, MOST_IDLE_STEPS)
         idle, awaited = 0, None  # steps of the environment since an awaited episode ended
         while not counted or any(each.awaited for each in counted.values()):
             if stopped():
@@ -106,7 +122,8 @@ class EpisodeRunner:
             news = self.environment.poll()
             self._admit_behaviors()
             for name, actor in self._actors.items():
-                if name not in counted and scored in (None, actor.policy):
+                is_scored = scored in (None, actor.policy) and name not in self._unscored
+                if is_scored and name not in counted:
                     counted[name] = EpisodeReturns(actor.begun, episodes)
             if news.abandoned:
                 self._abandon(news.abandoned)
@@ -140,8 +157,10 @@ class EpisodeRunner:
                         f"to evaluate it has {spec}. Check env, env_kwargs and wrappers. If the "
                         "game has changed, carry the agent over with `run --initialize-from`."
                     )
+                seed, score = self._sampling_seed, partial(self._score, name)
+                random = None if seed is None else np.random.default_rng([seed, *name.encode()])
                 self._actors[name] = Actor(
-                    policy, None, partial(self._score, name), None, self.max_episode_steps
+                    policy, random, score, None, self.max_episode_steps, explores=False
                 )
 
     def _answer(self, steps: Steps) -> Actions:
@@ -158,12 +177,24 @@ class EpisodeRunner:
                 self._returns[name].replace(lost, actor.begun)
 
     def _score(self, name: str, episodes: Episodes) -> None:
-        if self._warn and episodes.length.max() >= self.max_episode_steps:
-            self._warn = False
-            logger.warning(
-                "An episode of %s was cut off after %d steps of evaluation. Set "
-                "env_settings.max_episode_steps to choose that limit.",
-                *(name, self.max_episode_steps),
+        if not (returns := self._returns.get(name)):
+            return
+        too_long = episodes.serial[episodes.length >= self.max_episode_steps].tolist()
+        is_endless = not self._has_limit and not returns.awaited.isdisjoint(too_long)
+        returns.add(episodes, self._successes)
+        if not is_endless:
+            return
+        cause = f"An episode of {name} has not ended in {self.max_episode_steps:,} steps"
+        if not self._cuts_off:
+            raise UsageError(
+                f"{cause}. Say how long an episode may last, as in "
+                "--set env_settings.max_episode_steps=10000"
             )
-        if name in self._returns:
-            self._returns[name].add(episodes, self._successes)
+        returns.awaited.clear()
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "%s, so the evaluation ends with it. Set env_settings.max_episode_steps to "
+                "evaluate on shorter episodes.",
+                cause,
+            )

@@ -7,6 +7,7 @@ import numpy as np
 from rltrain.experience.agent_index import AgentIndex, Index, extended
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
+from rltrain.networks.export.running import sampling_noise
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves
@@ -16,7 +17,8 @@ from rltrain.specs import Actions, Array, Decisions, Endings, Steps
 class Actor:
     """Keeps each agent's memory and score, and writes its experience to a ring if given one.
 
-    Without a random generator it takes the best actions.
+    Without a random generator it takes the best actions. With one it explores as training does or,
+    if `explores` is false, samples as the exported model does.
     """
 
     def __init__(
@@ -26,15 +28,18 @@ class Actor:
         report: Callable[[Episodes], None],
         ring: Ring | None = None,
         max_episode_steps: int | None = None,  # steps, after which an episode counts as cut off
+        *,
+        explores: bool = True,
     ) -> None:
         self.policy, self.random, self.report, self.ring = policy, random, report, ring
-        self.max_episode_steps = max_episode_steps
+        self.max_episode_steps, self._explores = max_episode_steps, explores
         self.steps = 0  # decisions whose outcome is known
         self.earlier_steps = 0  # of a run that it was carried over from; they count for exploration
         self.begun = 0  # episodes
         self.has_group_rewards = False
+        self.has_masks = False  # whether a mask has forbidden any choice
         self._decide = policy.decider()
-        self._clips_rewards = policy.spec.metadata.get("clips_rewards", False)
+        self._clips_rewards = policy.spec.clips_rewards
         self._agent_index = AgentIndex()
         self._agents = np.zeros(  # by agent index; zero as an episode begins
             0,
@@ -64,10 +69,13 @@ class Actor:
             return self._act(steps.decisions, outdated)
         return Actions.zeros(self.policy.spec.actions, 0)
 
-    def add_steps(self, steps: int, *, has_group_rewards: bool = False) -> None:
+    def add_steps(
+        self, steps: int, *, has_group_rewards: bool = False, has_masks: bool = False
+    ) -> None:
         """Count steps that were played elsewhere: by a worker, or before the run was resumed."""
         self.steps += steps
         self.has_group_rewards |= has_group_rewards
+        self.has_masks |= has_masks
 
     def stop_storing(self) -> None:
         """Write no more experience to the ring."""
@@ -103,11 +111,15 @@ class Actor:
             if outdated:
                 agents["outdated"][numbers] |= np.isin(decisions.agent, outdated)
 
+        if not self.has_masks and np.count_nonzero(decisions.mask) < decisions.mask.size:
+            self.has_masks = True
         memory, noise = agents["memory"][indices], agents["noise"][indices]
-        if self.random:
+        if self.random and self._explores:
             noise = agents["noise"][indices] = self.policy.draw_noise(
                 self.random, noise, self.earlier_steps + self.steps
             )
+        elif self.random:
+            noise = sampling_noise(self.policy, self.random, count)
         next_memory, *choice = self._decide(
             count, decisions.observations, decisions.mask, memory, noise
         )
