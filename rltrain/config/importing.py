@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 FAILURES = Exception, SystemExit  # a game often calls `sys.exit` when its window is closed
 _OUR_FOLDER = Path(__file__).parents[1]
+OLD_GYM_FIX = "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0."
 _RESULTS_HINT = (
     "\n`step` must return five values (observation, reward, terminated, truncated, info), and "
     "`reset` two (observation, info). The old Gym interface returned four values from `step`, with "

@@ -14,6 +14,8 @@ from rltrain.environments import gym_registry
 from rltrain.environments.camera import Camera
 from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import Environment, News
+from rltrain.environments.layers import method_of
+from rltrain.environments.mask_sources import MASK_METHOD, MaskSource
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
 from rltrain.environments.step_results import (
@@ -26,7 +28,7 @@ from rltrain.environments.step_results import (
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError
-from rltrain.seeds import derive_seed
+from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
 
 
@@ -71,12 +73,14 @@ class GymEnvironment(Environment):
                 (first.observation_space, first.action_space),
                 self._wrappers.metadata(first),
             )
-            self._spaces = Spaces(*spaces, self._name, first, settings, facts)
+            self._spaces = Spaces(*spaces, self._name, settings, facts)
+            self._masks = MaskSource(first, first.action_space, self._name, settings.action_masks)
         except BaseException:
             self.close()
             raise
 
         self._behavior = behavior_name(name)
+        self._mask_methods: list[Any] = [method_of(env, MASK_METHOD) for env in self._envs]
         self._last_infos: list[dict[str, Any]] = [{} for _ in copies]  # of each open episode
         spec = self._spaces.spec
         self.specs = {self._behavior: spec}
@@ -162,6 +166,8 @@ class GymEnvironment(Environment):
 
     def _start_episode(self, row: int) -> tuple[Any, dict[str, Any]]:
         seed, options = self._unused_seeds.pop(row, None), self._parameters[row].draw() or None
+        if seed is not None:
+            seed_global_generators(seed)
         try:
             observation, info = self._envs[row].reset(seed=seed, options=options)
         except FAILURES as error:
@@ -170,6 +176,9 @@ class GymEnvironment(Environment):
         self._last_infos[row].clear()
         return snapshot(observation), read_info(info)
 
+    def _call_mask_method(self, row: int) -> Any:
+        return self._mask_methods[row]()
+
     def _decisions(
         self,
         observations: tuple[Array, ...],
@@ -177,7 +186,7 @@ class GymEnvironment(Environment):
         raw: Sequence[Any],
         infos: Sequence[dict[str, Any]],
     ) -> Decisions:
-        masks = self._spaces.masks(raw, infos)
+        masks = self._masks.read(raw, infos, self._call_mask_method)
         return Decisions(
             self._agents,
             observations,

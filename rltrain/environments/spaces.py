@@ -14,11 +14,21 @@ from operator import getitem
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
 from rltrain import formats
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.misreadings import MASK_KEY, ForeignMasks, warn_once
+from rltrain.environments.leaves import (
+    Countable,
+    Keys,
+    Leaf,
+    children_of,
+    choices_of,
+    leaf_name,
+    leaves_of,
+)
+from rltrain.environments.masks import MASK_KEY
+from rltrain.environments.misreadings import warn_once
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 
@@ -26,12 +36,8 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_SETTINGS = EnvSettings()
 SMALLEST_IMAGE_SIDE = 5
-MOST_CHOICES = 1_000_000  # in one discrete space
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
 
-Keys: TypeAlias = tuple[str | int, ...]
-Countable: TypeAlias = "Discrete[Any] | MultiDiscrete[Any] | MultiBinary"
-Leaf: TypeAlias = "Box[Any] | Countable"
 Writer: TypeAlias = Callable[[Actions], list[Any]]
 
 
@@ -52,8 +58,8 @@ def cause_of(error: Exception) -> str:
 class Spaces:
     """One behaviour's observation and action spaces, with the spec that they amount to.
 
-    `owner` names the environment in messages, and `env` is searched for another library's mask.
-    `settings` say how bytes and masks are read, and `facts` go into the spec's metadata.
+    `owner` names the environment in messages. `settings` say how bytes and masks are read,
+    and `facts` go into the spec's metadata.
     """
 
     actions: Writer  # gives a member of the action space for each row
@@ -63,19 +69,17 @@ class Spaces:
         observation_space: Space[Any],
         action_space: Space[Any],
         owner: str,
-        env: Any = None,
         settings: EnvSettings = DEFAULT_SETTINGS,
         facts: Mapping[str, Any] | None = None,
     ) -> None:
-        self._owner, self._action_space = owner, action_space
-        self._reads_masks = settings.action_masks
-        self._mask_is_observed = self._reads_masks and (
+        self.action_space = action_space
+        mask_is_observed = settings.action_masks and (
             isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
         )
         self._sensors = [
             _Sensor(path, leaf, owner, settings.uint8_observations == "codes")
-            for path, leaf in _leaves(observation_space, f"{owner}: observation")
-            if not (self._mask_is_observed and path[:1] == (MASK_KEY,))
+            for path, leaf in leaves_of(observation_space, f"{owner}: observation")
+            if not (mask_is_observed and path[:1] == (MASK_KEY,))
         ]
         if not self._sensors:
             raise UsageError(f"{owner} observes nothing but its {MASK_KEY}. Add an observation.")
@@ -83,13 +87,13 @@ class Spaces:
         controls: list[_Range | _Choice] = []
         continuous_size = 0
         branches: list[int] = []
-        for path, leaf in _leaves(action_space, f"{owner}: action"):
+        for path, leaf in leaves_of(action_space, f"{owner}: action"):
             if isinstance(leaf, Box):
                 controls.append(_Range(path, leaf, continuous_size, owner))
                 continuous_size += leaf.low.size
             else:
                 controls.append(_Choice(path, leaf, len(branches)))
-                branches += _choices(leaf)[1].tolist()
+                branches += choices_of(leaf)[1].tolist()
 
         self._controls, self.actions = controls, _nest(action_space, iter(controls))
 
@@ -103,8 +107,6 @@ class Spaces:
             ActionSpec(continuous_size, tuple(branches)),
             {"gymnasium": metadata, **(facts or {})},
         )
-        self._branch_starts = np.cumsum([0, *branches[:-1]])
-        self._foreign_masks = ForeignMasks(owner, sum(branches), env)
 
     def observations(self, batch: Sequence[Any]) -> tuple[Array, ...]:
         """A new array [B, *shape] for each sensor."""
@@ -116,7 +118,7 @@ class Spaces:
 
     def batched_actions(self, actions: Actions) -> Any:
         """As `actions`, in a vector's form."""
-        return _stacked(self._action_space, self.actions(actions))
+        return _stacked(self.action_space, self.actions(actions))
 
     def read_actions(self, batch: Any) -> Actions:
         """The inverse of `batched_actions`. Raises LookupError or ValueError for another form.
@@ -129,45 +131,6 @@ class Spaces:
         discrete = np.hstack([nothing.discrete, *(x for kind, x in parts if kind is _Choice)])
         return Actions(continuous.astype(np.float32), discrete)
 
-    def masks(self, batch: Sequence[Any], infos: Sequence[dict[str, Any]]) -> Array | None:
-        """The allowed choices, [B, mask_size], or None if no agent was given a mask."""
-        if not self._reads_masks:
-            return None
-        holders = batch if self._mask_is_observed else infos
-        masks = None
-        for row, holder in enumerate(holders):
-            if holder and holder.get(MASK_KEY) is not None:
-                if masks is None:
-                    masks = np.ones((len(batch), self.spec.actions.mask_size), bool)
-                masks[row] = self._flat_mask(holder[MASK_KEY])
-        if masks is None:
-            if not self._foreign_masks.is_settled:
-                self._foreign_masks.look(batch, infos)
-            return None
-        self._foreign_masks.note_action_mask()
-        if not np.logical_or.reduceat(masks, self._branch_starts, 1).all():
-            raise RunError(
-                f"{self._owner} gave an {MASK_KEY} that forbids every choice of an action. "
-                "Allow one (1 means allowed), or end the episode."
-            )
-        return masks
-
-    def _flat_mask(self, mask: Any) -> Array:
-        flat, actions = flat_mask(mask), self.spec.actions
-        if len(flat) != actions.mask_size:
-            raise RunError(
-                f"{self._owner} gave an {MASK_KEY} of size {len(flat)}, but its actions have "
-                f"{actions.mask_size} choices, in branches of {list(actions.branches)}. "
-                "Give one value for each choice, in one array or in a tuple of arrays."
-            )
-        if flat.dtype.kind == "f" and flat.min(initial=0) < 0:
-            warn_once(
-                f"{self._owner} gave an {MASK_KEY} with negative values, as for adding to logits. "
-                "rltrain reads 0 as forbidden and any other value as allowed, so give 1 for each "
-                "allowed choice and 0 for each forbidden one."
-            )
-        return flat
-
 
 class _Sensor:
     """One leaf of an observation space."""
@@ -176,11 +139,11 @@ class _Sensor:
         self._path, self._space, self._owner = path, space, owner
         self._shape: tuple[int, ...] = space.shape or ()
         self._encoding: Literal["flat", "one_hot", "image"] = "flat"
-        name = _name("observation", path)
+        name = leaf_name("observation", path)
         self.spec = ObservationSpec(name, (math.prod(self._shape),))
         if isinstance(space, Discrete | MultiDiscrete):
             self._encoding = "one_hot"
-            self._starts, self._sizes = _choices(space)
+            self._starts, self._sizes = choices_of(space)
             self._offsets = np.cumsum(self._sizes) - self._sizes
             self.spec = ObservationSpec(name, (int(self._sizes.sum()),))
         elif isinstance(space, Box) and (axes := _image_axes(space)):
@@ -258,7 +221,7 @@ class _Range:
         no_ceiling = ~np.ravel(space.bounded_above) | (high > LARGEST_BOUND)
         if (no_floor | no_ceiling).any():
             logger.warning(
-                f"{owner}: {_name('action', path)} is unbounded, so only a range of width 2 is "
+                f"{owner}: {leaf_name('action', path)} is unbounded, so only a range of width 2 is "
                 "used: -1 to 1, or the one next to its finite bound. Give the Box finite bounds."
             )
         low, high = low[None], high[None]  # NumPy is quickest when a lone copy's shapes match
@@ -293,7 +256,7 @@ class _Choice:
 
     def __init__(self, path: Keys, space: Countable, first: int) -> None:
         self._path, self._space = path, space
-        self._starts, _ = _choices(space)
+        self._starts, _ = choices_of(space)
         self._columns = slice(first, first + len(self._starts))
         self._start = int(space.start) if isinstance(space, Discrete) else None  # gives ints
 
@@ -319,7 +282,9 @@ def _columns_at(batch: Any, path: Keys, columns: slice) -> Array:
 def _stacked(space: Space[Any], members: list[Any]) -> Any:
     if not isinstance(space, Dict | Tuple):
         return np.array(members, space.dtype)
-    parts = {key: _stacked(x, [row[key] for row in members]) for key, x in _children(space).items()}
+    parts = {
+        key: _stacked(x, [row[key] for row in members]) for key, x in children_of(space).items()
+    }
     return parts if isinstance(space, Dict) else tuple(parts.values())
 
 
@@ -333,24 +298,6 @@ def _describe_control(path: Keys, space: Leaf, source: str, columns: slice) -> d
     }
 
 
-def _leaves(space: Space[Any], root: str, path: Keys = ()) -> Iterator[tuple[Keys, Leaf]]:
-    where = _name(root, path)
-    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple):
-        raise UsageError(
-            f"{where} is a {type(space).__name__} space, which rltrain cannot learn with. Wrap the "
-            "environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
-        )
-    if (len(space) if isinstance(space, Dict | Tuple) else math.prod(space.shape or ())) == 0:
-        raise UsageError(f"{where} is an empty {type(space).__name__} space. Leave it out.")
-    if isinstance(space, Dict | Tuple):
-        for key, child in _children(space).items():
-            yield from _leaves(child, root, (*path, key))
-    elif not isinstance(space, Box) and _choices(space)[1].sum(dtype=float) > MOST_CHOICES:
-        raise UsageError(f"{where} has over {MOST_CHOICES:,} choices. Split it, or use a Box.")
-    else:
-        yield path, space
-
-
 def flat_mask(mask: Any) -> Array:
     """Gymnasium nests masks as it does spaces, so their parts differ in size and depth."""
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
@@ -358,15 +305,11 @@ def flat_mask(mask: Any) -> Array:
     return np.ravel(mask)
 
 
-def _name(root: str, path: Keys) -> str:
-    return root + "".join(f"[{key!r}]" for key in path)
-
-
 def _nest(space: Space[Any], controls: Iterator[_Range | _Choice]) -> Writer:
     """Join the controls, which come in the order of the leaves, as the space nests them."""
     if not isinstance(space, Dict | Tuple):
         return next(controls).write
-    children = _children(space)
+    children = children_of(space)
     writers = [_nest(child, controls) for child in children.values()]
 
     def write(actions: Actions) -> list[Any]:
@@ -378,23 +321,11 @@ def _nest(space: Space[Any], controls: Iterator[_Range | _Choice]) -> Writer:
     return write
 
 
-def _children(space: Dict | Tuple[Any]) -> dict[Any, Space[Any]]:
-    return space.spaces if isinstance(space, Dict) else dict(enumerate(space.spaces))
-
-
 def _members(rows: Array, space: Leaf) -> list[Any]:
     values = rows.astype(space.dtype)
     if values.shape[1:] != space.shape:
         values = values.reshape(-1, *space.shape or ())
     return [values[row, ...] for row in range(len(values))]  # arrays, even of rank 0
-
-
-def _choices(space: Countable) -> tuple[Array, Array]:
-    """The lowest value and the number of values, for each element of a discrete space."""
-    if isinstance(space, MultiBinary):
-        return np.zeros(math.prod(space.shape), np.int64), np.full(math.prod(space.shape), 2)
-    sizes = space.n if isinstance(space, Discrete) else space.nvec
-    return np.ravel(space.start).astype(np.int64), np.ravel(sizes).astype(np.int64)
 
 
 def _is_pixels(space: Box[Any]) -> bool:

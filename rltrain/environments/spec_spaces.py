@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.spaces import Keys, Spaces
+from rltrain.environments.leaves import Keys
+from rltrain.environments.spaces import Spaces
 from rltrain.errors import RunError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 
@@ -131,7 +132,10 @@ def _observation_leaf(leaf: Mapping[str, Any]) -> Space[Any]:
 def _action_leaf(leaf: Mapping[str, Any], branches: Sequence[int]) -> Space[Any]:
     shape, dtype = tuple(leaf["shape"]), leaf["dtype"]
     if leaf["source"] == "discrete":
-        return _countable(branches[slice(*leaf["columns"])], leaf["starts"], shape, dtype)
+        sizes = branches[slice(*leaf["columns"])]
+        if shape and dtype == "int8" and set(sizes) == {2} and not any(leaf["starts"]):
+            return MultiBinary(shape)
+        return _countable(sizes, leaf["starts"], shape, dtype)
     low, high = (np.array(leaf[end], dtype).reshape(shape) for end in ("low", "high"))
     return Box(low, high, shape, dtype)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from rltrain.config.importing import FAILURES
 from rltrain.config.parameters import Sampler
@@ -13,12 +14,14 @@ from rltrain.config.settings import EnvSettings
 from rltrain.environments.gym import behavior_name
 from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.misreadings import MASK_KEY, warn_once
+from rltrain.environments.layers import layers_of, method_of
+from rltrain.environments.mask_sources import MASK_METHOD, MaskSource
+from rltrain.environments.masks import MASK_KEY
 from rltrain.environments.spaces import Spaces
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
-from rltrain.errors import RltrainError, RunError
-from rltrain.seeds import derive_seed
+from rltrain.errors import RltrainError, RunError, UsageError
+from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Decisions, Endings, Statistic, Steps
 
 
@@ -37,7 +40,8 @@ class VectorEnvironment(Environment):
             self._open[0] = self._vector = self._wrappers.around(vector)
             spaces = self._vector.single_observation_space, self._vector.single_action_space
             facts = {"is_vector": True, **({} if settings.wrappers else _stacking(vector))}
-            self._spaces = Spaces(*spaces, self._name, None, settings, facts)
+            self._spaces = Spaces(*spaces, self._name, settings, facts)
+            self._masks = MaskSource(self._vector, spaces[1], self._name, settings.action_masks)
         except BaseException:
             self.close()
             raise
@@ -56,6 +60,8 @@ class VectorEnvironment(Environment):
 
     def reset(self) -> None:
         seed, self._unused_seed, self._deciding = self._unused_seed, None, np.s_[:]
+        if seed is not None:
+            seed_global_generators(seed)
         with self._blaming("in `reset`"):
             raw, info = self._vector.reset(seed=seed)
         decisions = self._decisions(self._observations(raw), self._no_rewards, raw, info)
@@ -95,14 +101,18 @@ class VectorEnvironment(Environment):
                     raw, first_info = self._vector.reset(options={"reset_mask": ended})
                 observations, info = (
                     self._observations(raw),
-                    _with_first_masks(info, first_info, rows),
+                    _with_first_masks(info, first_info, ended),
                 )
         decisions = self._decisions(observations, reward, raw, info)
         self._news = News([Steps(self._behavior, 0, endings, decisions)], (), statistics)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         if parameters:
-            warn_once(f"{self._name} is a vector, which gets no environment_parameters.")
+            raise UsageError(
+                f"{self._name} is a vector, which starts its episodes itself, so "
+                "environment_parameters cannot reach its copies. Remove them, or name a single "
+                "environment and set env_settings.num_envs."
+            )
 
     def close(self) -> None:
         close_all(self._open, self._name)
@@ -120,10 +130,17 @@ class VectorEnvironment(Environment):
         self, observations: tuple[Array, ...], reward: Array, raw: Any, info: Mapping[str, Any]
     ) -> Decisions:
         rows, masks = self._deciding, None
-        if MASK_KEY in info or (isinstance(raw, dict) and MASK_KEY in raw):
+        if (
+            self._masks.has_method
+            or MASK_KEY in info
+            or (isinstance(raw, dict) and MASK_KEY in raw)
+        ):
             asked = self._agents[rows].tolist()
-            holders = ([_row_of(batch, row) for row in asked] for batch in (raw, info))
-            masks = self._spaces.masks(*holders)
+            seen, infos = ([_row_of(batch, row) for row in asked] for batch in (raw, info))
+            results = cache(partial(_call_mask_methods, self._vector, asked))
+            masks = self._masks.read(seen, infos, lambda place: results()[place])
+        elif self._masks.is_searching:
+            self._masks.search(_row_of(raw, 0), _row_of(info, 0))
         return Decisions(
             self._agents[rows],
             tuple([sensor[rows] for sensor in observations]),
@@ -148,18 +165,33 @@ def _row_of(batch: Any, row: int) -> Any:
     if isinstance(batch, tuple):
         return tuple(_row_of(each, row) for each in batch)
     if not isinstance(batch, dict):
-        return batch[row] if np.ndim(batch) and row < len(batch) else None
+        has_rows = isinstance(batch, list) or np.ndim(batch)
+        return batch[row] if has_rows and row < len(batch) else None
     given = [key for key in batch if f"_{key}" not in batch or batch[f"_{key}"][row]]
     return {key: _row_of(batch[key], row) for key in given if not str(key).startswith("_")}
 
 
-def _with_first_masks(info: dict[str, Any], first: dict[str, Any], rows: Array) -> dict[str, Any]:
-    """A step's info, in which the rows that were reset have the masks of their new episodes."""
+def _with_first_masks(info: dict[str, Any], first: dict[str, Any], reset: Array) -> dict[str, Any]:
+    """A step's info, in which the rows that were `reset` have the masks of their new episodes."""
     if MASK_KEY not in info:
         return first
-    masks = np.array(info[MASK_KEY])
-    masks[rows] = first[MASK_KEY][rows] if MASK_KEY in first else 1
-    return info | {MASK_KEY: masks}
+    infos = (_row_of(first if is_new else info, row) for row, is_new in enumerate(reset))
+    return {MASK_KEY: [each.get(MASK_KEY) for each in infos]}
+
+
+def _call_mask_methods(vector: Any, rows: Sequence[int]) -> list[Any]:
+    """What `action_masks()` gives for these rows. It is a method of the vector, or of each copy."""
+    for layer in layers_of(vector):
+        if hasattr(type(layer), MASK_METHOD):
+            batch = getattr(layer, MASK_METHOD)()
+            return [_row_of(batch, row) for row in rows]
+        if isinstance(layer, SyncVectorEnv):
+            methods = (method_of(layer.envs[row], MASK_METHOD) for row in rows)
+            return [method() if method else None for method in methods]
+        if isinstance(layer, AsyncVectorEnv):
+            masks = layer.call(MASK_METHOD)
+            return [masks[row] for row in rows]
+    raise TypeError(f"`{MASK_METHOD}` is no method of the vector, nor of Gymnasium's own vectors")
 
 
 def _stacking(vector: Any) -> dict[str, int]:

@@ -8,7 +8,8 @@ import gymnasium
 
 from rltrain.config.importing import create, failure, resolve
 from rltrain.config.references import Reference
-from rltrain.environments.misreadings import layers_of, warn_once
+from rltrain.environments.layers import layers_of
+from rltrain.environments.misreadings import warn_once
 from rltrain.errors import RunError, UsageError
 
 # What a wrapper of Gymnasium's keeps running statistics in, and the setting that replaces it.

@@ -189,29 +189,6 @@ def test_observations_that_do_not_fit_are_refused(space, batch, fault):
         observing(space).observations(batch)
 
 
-def test_masks_come_flat_or_by_branch_and_a_missing_one_allows_all():
-    converter = acting(MultiDiscrete([2, 3]))
-    infos = [{"action_mask": [0, 1, 1, 0, 0]}, {}, {"action_mask": ([1, 0], np.int8([0, 1, 1]))}]
-    assert_array_equal(converter.masks([0] * 3, infos), [[0, 1, 1, 0, 0], [1] * 5, [1, 0, 0, 1, 1]])
-    assert converter.masks([0], [{}]) is None
-
-
-def test_masks_nest_as_their_space_does():
-    converter = acting(Tuple([Discrete(2), MultiDiscrete([2, 3])]))
-    mask = np.int8([0, 1]), (np.int8([1, 0]), np.int8([0, 1, 1]))
-    assert_array_equal(converter.masks([0], [{"action_mask": mask}]), [[0, 1, 1, 0, 0, 1, 1]])
-
-
 def test_an_observed_mask_is_no_sensor():
     converter = observing(Dict(board=Box(0, 1, (3,)), action_mask=MultiBinary(2)))
     assert [sensor.name for sensor in converter.spec.observations] == ["observation['board']"]
-    assert_array_equal(converter.masks([{"action_mask": np.int8([0, 1])}], [{}]), [[0, 1]])
-
-
-@pytest.mark.parametrize(
-    ("mask", "fault"),
-    [([1, 1], "size 2.*5 choices"), ([], "size 0"), ([1, 1, 0, 0, 0], "forbids every choice")],
-)
-def test_unusable_masks_are_refused(mask, fault):
-    with pytest.raises(RunError, match=fault):
-        acting(MultiDiscrete([2, 3])).masks([0], [{"action_mask": mask}])

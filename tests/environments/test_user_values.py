@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
 
+import attrs
 import gymnasium
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from rltrain.config import importing
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments import misreadings
 from rltrain.environments.manager import named_module, open_environment
-from rltrain.errors import RunError
+from rltrain.errors import RunError, UsageError
 from tests.environments.helpers import choosing, play
 
 PIXELS = Box(0, 255, (5, 5), np.uint8)
@@ -62,7 +64,7 @@ def played(request, monkeypatch):
     """The first batches of two copies of `Plain` with other attributes."""
     misreadings.warn_once.cache_clear()
 
-    def played(env_kwargs=None, **attributes):
+    def played(env_kwargs=None, settings=(), **attributes):
         task, module = type("Task", (Plain,), attributes), ModuleType("my_game")
         module.parallel_env = as_parallel(task)
         monkeypatch.setitem(sys.modules, "my_game", module)
@@ -70,6 +72,7 @@ def played(request, monkeypatch):
         monkeypatch.setitem(gymnasium.registry, "Task-v0", entry)
         env = {"gym": "gym:Task-v0", "pettingzoo": "pettingzoo:my_game"}[request.param]
         chosen = EnvSettings(env=env, env_kwargs=env_kwargs or {}, num_envs=2, seed=1)
+        chosen = attrs.evolve(chosen, **dict(settings))
         environment = open_environment(RunSettings(env_settings=chosen))
         return list(play(environment, choosing(lambda asking: 0 * asking.agent, 3), 3))
 
@@ -144,24 +147,45 @@ def observing_dict(**arrays):
         (observing(PIXELS, np.full((5, 5), 300, np.int32)), "int32"),
         (observing(Discrete(3), 1.5), "fractions"),
         (observing(MultiDiscrete([3, 3]), [1, 0.5]), "fractions"),
-        ({"action_masks": lambda self: [1, 1, 0]}, "`action_masks()`"),
-        ({"info": {"action_masks": [1, 1, 0]}}, "info['action_masks']"),
-        ({"info": {"legal_actions": [0]}}, "info['legal_actions']"),
-        ({"info": {"action_mask": [-np.inf, 0, 0]}}, "negative values"),
-        (observing_dict(obs=[0], mask=np.ones(3)), "observation['mask']"),
-        (observing_dict(obs=[0], avail_actions=np.ones(3)), "observation['avail_actions']"),
-        (observing(Dict(x=Discrete(2)), {"x": 0, "action_mask": [1] * 3}), "['action_mask']"),
         (observing(PIXELS, np.full((5, 5), 255.0)), None),
         (observing(Discrete(3), np.float32(2)), None),
-        (observing_dict(obs=[0], mask=np.ones(8)), None),
-        ({"info": {"invalid_actions": 3}}, None),
-        ({"action_masks": lambda self: None, "info": {"action_mask": [1, 1, 0]}}, None),
     ],
 )
 def test_what_would_be_misread_draws_one_warning(played, caplog, attributes, named):
     for _ in ("training", "evaluation"):
         played(**attributes)
     assert [named in message for message in caplog.messages] == [True] * bool(named)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "allowed"),
+    [
+        ({"action_masks": lambda self: [1, 1, 0]}, [1, 1, 0]),
+        ({"action_masks": lambda self: 1 / 0, "info": {"action_mask": [1, 0, 1]}}, [1, 0, 1]),
+        ({"legal_moves": lambda self: [0], "info": {"action_mask": [1, 0, 0]}}, [1, 0, 0]),
+        (observing(Dict(x=Discrete(2)), {"x": 0, "action_mask": [1, 0, 1]}), [1, 0, 1]),
+        (observing_dict(obs=[0], mask=np.zeros(8)), [1, 1, 1]),
+        ({"info": {"invalid_actions": 3}}, [1, 1, 1]),
+    ],
+)
+def test_a_mask_comes_from_the_observation_the_info_or_the_method(played, attributes, allowed):
+    assert [steps.decisions.mask.tolist() for steps in played(**attributes)] == [[allowed] * 2] * 3
+
+
+@pytest.mark.parametrize(
+    ("attributes", "named"),
+    [
+        ({"get_avail_actions": lambda self: [1, 1, 0]}, "`get_avail_actions()`"),
+        ({"info": {"action_masks": [1, 1, 0]}}, "info['action_masks']"),
+        ({"info": {"legal_actions": [0]}}, "info['legal_actions']"),
+        (observing_dict(obs=[0], mask=np.ones(3)), "observation['mask']"),
+        (observing_dict(obs=[0], avail_actions=np.ones(3)), "observation['avail_actions']"),
+    ],
+)
+def test_another_librarys_mask_is_refused_unless_masks_are_off(played, attributes, named):
+    with pytest.raises(UsageError, match=f"{re.escape(named)}.*action_masks: false"):
+        played(**attributes)
+    assert played(settings={"action_masks": False}, **attributes)[2].decisions.mask.all()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import attrs
 import numpy as np
 
 from rltrain.config.importing import FAILURES, failure
@@ -15,6 +14,7 @@ from rltrain.environments.camera import Camera
 from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import News
 from rltrain.environments.lockstep import AgentReport, Kind, Lockstep, Row
+from rltrain.environments.mask_sources import MaskSource
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.pettingzoo import loading
 from rltrain.environments.pettingzoo.games import (
@@ -113,14 +113,12 @@ class PettingZooEnvironment(Lockstep):
         ids_by_behavior: dict[str, dict[str, int]] = defaultdict(dict)
         for name, role in zip(spaces, roles, strict=True):
             ids_by_behavior[role.behavior][name] = role.id
-        self._spaces, self.specs = {}, {}
+        self._spaces, self._mask_sources, self.specs = {}, {}, {}
         for behavior, ids in ids_by_behavior.items():
-            own = Spaces(
-                *spaces[next(iter(ids))], f"{self._name} ({behavior})", env, self._settings
-            )
-            metadata = {**own.spec.metadata, "agents": ids}
-            self._spaces[behavior] = own
-            self.specs[behavior] = attrs.evolve(own.spec, metadata=metadata)
+            (sees, acts), owner = spaces[next(iter(ids))], f"{self._name} ({behavior})"
+            self._spaces[behavior] = Spaces(sees, acts, owner, self._settings, {"agents": ids})
+            self._mask_sources[behavior] = MaskSource(env, acts, owner, self._settings.action_masks)
+            self.specs[behavior] = self._spaces[behavior].spec
 
     def _advance(self, move: Callable[[int, Game], list[Turn]]) -> Iterator[Row]:
         for copy, game in self._games.items():
@@ -137,14 +135,18 @@ class PettingZooEnvironment(Lockstep):
                     self._statistics += self._info_reader.statistics(
                         info or {}, behavior, int(identify(copy, number))
                     )
-                yield copy, AgentReport(behavior, number, seen, reward, kind, info, team, group)
+                mask = info, game
+                yield copy, AgentReport(behavior, number, seen, reward, kind, mask, team, group)
 
     def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:
         return self._spaces[behavior].observations([each.observations for each in reports])
 
     def _masks(self, behavior: str, reports: Sequence[AgentReport]) -> Array:
-        """Read each mask from the observation or the info. A report's `mask` holds the info."""
-        seen, infos = [each.observations for each in reports], [each.mask for each in reports]
-        masks = self._spaces[behavior].masks(seen, infos)
+        """A report's `mask` holds the info and the game, which may each have the mask."""
+        seen = [each.observations for each in reports]
+        infos, games = zip(*(each.mask for each in reports), strict=True)
+        masks = self._mask_sources[behavior].read(
+            seen, infos, lambda row: games[row].call_mask_method(self._agents[reports[row].agent])
+        )
         size = self.specs[behavior].actions.mask_size
         return np.ones((len(reports), size), bool) if masks is None else masks

@@ -1,11 +1,14 @@
 """One copy of a PettingZoo environment, as an endless run of decisions and endings."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rltrain.environments.camera import Camera
+from rltrain.environments.layers import method_of
+from rltrain.environments.mask_sources import MASK_METHOD
 from rltrain.environments.parameter_draws import ParameterDraws
 from rltrain.environments.step_results import (
     read_by_agent,
@@ -14,6 +17,7 @@ from rltrain.environments.step_results import (
     read_reward,
     snapshot,
 )
+from rltrain.seeds import seed_global_generators
 
 
 class BrokenRule(Exception):
@@ -57,6 +61,16 @@ class Game(ABC):
         self._unused_seed: int | None = seed
         self._limit = limit  # of any one agent's decisions in a game
         self._possible = set(env.possible_agents)
+        self._mask_method: Any = (method := method_of(env, MASK_METHOD))
+        self._mask_method_takes_agent = bool(method and inspect.signature(method).parameters)
+
+    def call_mask_method(self, agent: Hashable) -> Any:
+        """`action_masks` takes the agent, gives a dict by agent, or is about the one to move."""
+        if self._mask_method_takes_agent:
+            return self._mask_method(agent)
+        masks = self._mask_method()
+        is_by_agent = isinstance(masks, Mapping) and masks.keys() <= self._possible
+        return masks.get(agent) if is_by_agent else masks
 
     def film(self, owner: str) -> Camera:
         self.env = camera = Camera(self.env, owner)
@@ -67,6 +81,8 @@ class Game(ABC):
         self._playing: dict[Hashable, Any] = {}  # the latest observation of each
         self._deferred_rewards: dict[Hashable, float] = {}
         seed, self._unused_seed = self._unused_seed, None
+        if seed is not None:
+            seed_global_generators(seed)
         _, asking = self._sort(self._reset(seed, self.parameters.draw() or None))
         if not asking:
             raise BrokenRule("No agent is left to act after `reset`.")

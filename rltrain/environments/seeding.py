@@ -1,0 +1,14 @@
+"""Opens a Python environment with the global random generators seeded."""
+
+from collections.abc import Callable, Sequence
+
+from rltrain.environments.interface import Environment
+from rltrain.seeds import derive_seed, seed_global_generators
+
+
+def open_seeded(
+    make: Callable[..., Environment], *, copies: Sequence[int], seed: int
+) -> Environment:
+    """For what is drawn on import and in constructors. An adapter seeds its first `reset` too."""
+    seed_global_generators(derive_seed(seed, copies[0], "opening"))
+    return make(copies=copies, seed=seed)
