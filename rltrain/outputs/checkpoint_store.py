@@ -4,6 +4,7 @@ Numbered files are written first and the manifest last, so a kill at any moment 
 whose files are whole. Everything else in the folder is derived from those.
 """
 
+import errno
 import glob
 import logging
 import time
@@ -11,6 +12,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
+from shutil import disk_usage
 from typing import NamedTuple
 
 import attrs
@@ -18,8 +20,8 @@ import attrs
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_lookup import FoundCheckpoint, behaviors_in, current_checkpoint
-from rltrain.outputs.files import PARTIAL_SUFFIX, best_effort, discard, write_bytes
-from rltrain.outputs.folder import BEST, LATEST, REPLACEABLE, RunFolder
+from rltrain.outputs.files import PARTIAL_SUFFIX, best_effort, discard, write_bytes, writing
+from rltrain.outputs.folder import BEST, BEST_MODEL, LATEST, REPLACEABLE, RunFolder
 from rltrain.outputs.manifest import (
     CheckpointRecord,
     Manifest,
@@ -28,11 +30,14 @@ from rltrain.outputs.manifest import (
     write_manifest,
     write_training_status,
 )
+from rltrain.outputs.replaced_runs import prune_replaced_runs
 from rltrain.outputs.replay_file import REPLAY, write_replay
 from rltrain.outputs.verifying import Count
 from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)
+
+LEAST_SPARE_BYTES = 256_000_000  # that saved replay leaves free, or half its size if that is more
 
 
 class CommitEntry(NamedTuple):
@@ -41,7 +46,7 @@ class CommitEntry(NamedTuple):
     checkpoint: Checkpoint
     reward: float | None
     lasting: bool
-    replay: Mapping[str, Array] | None = None
+    ships_best: bool = False  # whether the behaviour's model is that of best.pt
 
 
 class RunState(NamedTuple):
@@ -52,6 +57,7 @@ class RunState(NamedTuple):
     phases: dict[str, float]
     lessons: dict[str, int]
     learning_team: int | None
+    has_trained: bool
 
 
 class CheckpointStore:
@@ -59,7 +65,7 @@ class CheckpointStore:
 
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
-        self.manifest = self._load_manifest() if resume else Manifest()  # as of the last commit
+        self.manifest = self._load_manifest() if resume else Manifest(has_trained=False)
         self.identity = self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
         # Files that the next commit first puts in the backup. Waiting until then means that a run
         # which is refused at its start leaves the folder as it was.
@@ -78,12 +84,14 @@ class CheckpointStore:
         steps, records = found.checkpoint.steps, self.manifest.checkpoints.get(behavior, [])
         self._to_move += found.unreadable
         if later := [record.steps for record in records if record.steps > steps]:
-            suffixes = ".pt", ".onnx", REPLAY
+            suffixes = ".pt", ".onnx"
             self._to_move += [folder.numbered(behavior, n, x) for n in later for x in suffixes]
+        replays = folder.numbered_files(behavior, REPLAY)
+        self._to_move += [path for step, path in replays.items() if step > steps]
         if found.path.name == LATEST or later or not records:  # not as the last commit left it
-            own = [folder.of(behavior) / name for name in (LATEST, BEST, "best.onnx")]
+            own = [folder.of(behavior) / name for name in (LATEST, BEST, BEST_MODEL)]
             same_step = [folder.numbered(behavior, steps, suffix) for suffix in (".pt", ".onnx")]
-            self._to_copy += [*own, *same_step, folder.path / f"{behavior}.onnx"]
+            self._to_copy += [*own, *same_step, folder.model(behavior)]
         return found
 
     def newest_replay(self, behavior: str, steps: int) -> Path:
@@ -96,6 +104,11 @@ class CheckpointStore:
         """Have the next commit move a file that could not be read to the backup."""
         self._to_move.append(path)
 
+    def retire_best(self, behavior: str) -> None:
+        """Have the next commit put best.* in the backup, with the settings that it was best in."""
+        self._to_move += [self.folder.of(behavior) / name for name in (BEST, BEST_MODEL)]
+        self._to_copy.append(self.folder.configuration)
+
     def commit(self, entries: Sequence[CommitEntry], run: RunState) -> None:
         """Save these behaviours and the state of the run, all or nothing."""
         self.manifest = attrs.evolve(self.manifest, **run._asdict())
@@ -106,8 +119,6 @@ class CheckpointStore:
             name, steps = entry.checkpoint.behavior, entry.checkpoint.steps
             written[name] = entry.checkpoint.to_bytes()
             write_bytes(folder.numbered(name, steps, ".pt"), written[name])
-        for entry in entries:  # after all checkpoints, since replay may use up the disk
-            outdated += self._write_replay(entry)
         for entry in entries:
             outdated += self._add_record(entry)
         write_manifest(folder, manifest)
@@ -122,13 +133,23 @@ class CheckpointStore:
             write_manifest(folder, manifest)
         with best_effort():
             write_training_status(folder, manifest)
+        prune_replaced_runs(folder, has_trained=manifest.has_trained)
 
-    def add_model(self, behavior: str, steps: int, model: bytes) -> Path:
-        """Put the export beside its checkpoint, and where users look for the latest."""
-        latest = self.folder.path / f"{behavior}.onnx"
-        for path in (self.folder.numbered(behavior, steps, ".onnx"), latest):
-            write_bytes(path, model)
-        return self.folder.shown(latest)
+    def save_replay(self, behavior: str, steps: int, replay: Mapping[str, Array]) -> None:
+        """Put the replay buffer in place of the one before, if that leaves the disk some room."""
+        path = self.folder.numbered(behavior, steps, REPLAY)
+        older = list(self.folder.numbered_files(behavior, REPLAY).values())
+        size = sum(each.nbytes for each in replay.values())
+        with writing(path):
+            lacking = size + max(size // 2, LEAST_SPARE_BYTES) - disk_usage(path.parent).free
+            if lacking > sum(each.stat().st_size for each in older):
+                raise OSError(errno.ENOSPC, f"its {size / 1e6:,.0f} MB would leave too little room")
+        if lacking > 0:  # there is room for one, but not for both
+            for each in older:
+                discard(each)
+        write_replay(path, replay)
+        for each in set(older) - {path}:
+            discard(each)
 
     def _load_manifest(self) -> Manifest:
         folder, manifest = self.folder, read_manifest(self.folder)
@@ -137,11 +158,11 @@ class CheckpointStore:
             cause = "has no checkpoint"
             if folder.matching("*/*.ckpt*", "*.nn"):
                 cause = "was trained with TensorFlow, whose checkpoints rltrain cannot read"
+            fix = "leave out --resume"
+            if folder.has_results():
+                fix += ", and choose another --run-id or add --force"
             raise UsageError(
-                f"There is no run to resume in {folder}: it {cause}. To start a new run, leave out "
-                "--resume"
-                + ", and choose another --run-id or add --force" * folder.has_results()
-                + "."
+                f"There is no run to resume in {folder}: it {cause}. To start a new run, {fix}."
             )
         if manifest is None:
             folder.copy_to_backup(folder.matching(*REPLACEABLE, "run_logs/*.log"))
@@ -156,22 +177,14 @@ class CheckpointStore:
         self.folder.copy_to_backup(path for path in self._to_copy if path.exists())
         self._to_copy.clear()
 
-    def _write_replay(self, entry: CommitEntry) -> list[Path]:
-        """Save the entry's replay buffer, if it has one. Return the older files that can now go."""
-        if entry.replay is not None:
-            name, steps = entry.checkpoint.behavior, entry.checkpoint.steps
-            with best_effort():
-                write_replay(self.folder.numbered(name, steps, REPLAY), entry.replay)
-                saved = self.folder.numbered_files(name, REPLAY)
-                return [path for step, path in saved.items() if step != steps]
-        return []
-
     def _add_record(self, entry: CommitEntry) -> list[Path]:
         """List a checkpoint in the manifest. Return the files that are then no longer needed."""
-        checkpoint, reward, lasting, _ = entry
+        checkpoint, reward, lasting, ships_best = entry
         name, steps = checkpoint.behavior, checkpoint.steps
         elo = (checkpoint.progress.get("self_play") or {}).get("rating")
         record = CheckpointRecord(Count(steps), reward, time.time(), lasting, elo)
+        others = [each for each in self.manifest.ships_best if each != name]
+        self.manifest.ships_best = [*others, name] if ships_best else others
         gone = self.manifest.add_checkpoint(name, record, checkpoint.settings.keep_checkpoints)
         pruned = [
             self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")

@@ -15,16 +15,21 @@ from rltrain.config.settings import CheckpointSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import readable
 from rltrain.outputs.curves import EVENT_FILES
-from rltrain.outputs.files import discard, long_path, replacing, retry, writing
+from rltrain.outputs.files import long_path, replacing, retry, writing
 
 logger = logging.getLogger(__name__)
 
-LATEST, BEST = "checkpoint.pt", "best.pt"  # in a behaviour's folder
+LATEST, BEST, BEST_MODEL = "checkpoint.pt", "best.pt", "best.onnx"  # in a behaviour's folder
 LOOP_PHASES = ("environment", "acting", "learning", "evaluating", "recording")  # in timers.json
-# The files that a run may write over or remove.
+# The files that a resume may write over or remove.
 REPLACEABLE = ("configuration.yaml", "*.onnx", "*/*.onnx", "*/*.pt", "run_logs/*.json")
+WEIGHTS = ("*/*.pt", "*.onnx", "*/*.onnx", "*.nn", "*/*.nn", "*/*.ckpt*")
 # Any one of these shows that a run was here: ours, or one of ML-Agents with torch or TensorFlow.
-RESULTS = (*REPLACEABLE, f"*/{EVENT_FILES}", "*/*.npz", "*/*.hdf5", "*.nn", "*/*.nn", "*/*.ckpt*")
+RESULTS = (
+    *WEIGHTS,
+    *("configuration.yaml", f"*/{EVENT_FILES}", "*/*.npz", "*/*.hdf5"),
+    *("run_logs/manifest.json", "run_logs/training_status.json", "run_logs/timers.json"),
+)
 
 
 class RunFolder:
@@ -64,6 +69,10 @@ class RunFolder:
             raise UsageError(f"The behavior name {behavior!r} is taken. Rename the behavior.")
         return self.path / behavior
 
+    def model(self, behavior: str) -> Path:
+        """The behaviour's model to ship."""
+        return self.path / f"{behavior}.onnx"
+
     def numbered(self, behavior: str, steps: int, suffix: str) -> Path:
         return self.of(behavior) / f"{behavior}-{steps}{suffix}"
 
@@ -80,21 +89,17 @@ class RunFolder:
 
     def is_run(self) -> bool:
         """Whether this is the folder of a run, ours or ML-Agents', that got as far as to write."""
-        has_logs = self.logs.is_dir() and any(self.logs.iterdir())
-        return has_logs or bool(self.configuration.exists() and self.matching(*RESULTS[1:]))
+        if not self.logs.is_dir():
+            return self.configuration.exists() and self.has_weights()
+        # While ML-Agents trains in the Editor, its run_logs/ is empty.
+        return any(self.logs.iterdir()) or bool(self.matching(f"*/{EVENT_FILES}"))
 
     def has_results(self) -> bool:
         """Whether a run has written here. One that failed before training needs no --force."""
         return bool(self.matching(*RESULTS))
 
-    def forget_results(self) -> None:
-        """Remove what would be taken for part of a new run. Numbered checkpoints stay."""
-        stale = self.matching(f"*/{LATEST}", f"*/{BEST}", "*/best.onnx", "*/*.replay.npz")
-        for path in (self.manifest, self.summary, *stale):
-            with writing(path):
-                retry(path.unlink, missing_ok=True)
-        for path in (self.progress, self.advice, *self.matching(f"*/{EVENT_FILES}")):
-            discard(path)  # TensorBoard may hold it, and then hides its points
+    def has_weights(self) -> bool:
+        return bool(self.matching(*WEIGHTS))
 
     def copy_to_backup(self, paths: Iterable[Path]) -> None:
         """Keep a copy of each file, unless the backup has an equal one already."""
@@ -147,11 +152,11 @@ def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
         ) from error
     try:
         # Inference replaces nothing, so it may repeat in a folder that holds no trained weights.
-        repeats = settings.inference and not folder.matching("*/*.pt", "*.onnx", "*.nn")
+        repeats = settings.inference and not folder.has_weights()
         if folder.has_results() and not (settings.resume or settings.force or repeats):
             raise UsageError(
                 f"{folder} already holds a run. Use --resume to continue it, --force to "
-                "overwrite it, or another --run-id."
+                "replace it, or another --run-id."
             )
         yield folder
     finally:

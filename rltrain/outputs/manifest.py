@@ -14,7 +14,7 @@ from attrs import Factory, define, evolve, frozen
 from rltrain import formats
 from rltrain.errors import UsageError
 from rltrain.outputs.files import retry, write_json, write_watched_json
-from rltrain.outputs.folder import BEST, LATEST, RunFolder
+from rltrain.outputs.folder import BEST, BEST_MODEL, LATEST, RunFolder
 from rltrain.outputs.verifying import Count, verified
 
 logger = logging.getLogger(__name__)
@@ -55,6 +55,9 @@ class Manifest:
     # tells a copy that a kill left behind from one that the user put there to go back.
     outdated_copies: dict[str, Count] = Factory(dict)
     ships_best: list[str] = Factory(list)  # behaviours whose model is best.pt's, not the latest's
+    # False until the run has saved an update, other than on failing. Till then, --force keeps the
+    # trained runs that this one replaced.
+    has_trained: bool = True
 
     def add_checkpoint(self, behavior: str, record: CheckpointRecord, keep: int) -> set[Count]:
         """List a new checkpoint, and return the steps of the earlier ones that it displaces.
@@ -100,7 +103,7 @@ def read_manifest(folder: RunFolder) -> Manifest | None:
 def own_files(folder: RunFolder, manifest: Manifest | None) -> set[Path]:
     """The checkpoints and models that the run lists as its own, whether or not they exist.
 
-    The numbered files of a run without a manifest, as ML-Agents' are, count by their names.
+    Without a manifest, ML-Agents' list counts or, failing that, the names of the numbered files.
     """
     if manifest:
         steps = {
@@ -108,16 +111,26 @@ def own_files(folder: RunFolder, manifest: Manifest | None) -> set[Path]:
         }
         unlisted = manifest.inherited
     else:
-        steps = {}
-        unlisted = [path.parent.name for path in folder.matching("*/*.pt") if folder.is_run()]
+        steps = _steps_in_status(folder)
+        present = {path.parent.name for path in folder.matching("*/*.pt") if folder.is_run()}
+        unlisted = list(present - steps.keys())
     for name in filter(folder.allows, unlisted):
         steps[name] = {*steps.get(name, ()), *map(Count, folder.numbered_files(name, ".pt"))}
     files = set()
     for name in filter(folder.allows, steps):
         files |= {folder.numbered(name, n, kind) for n in steps[name] for kind in (".pt", ".onnx")}
-        files |= {folder.of(name) / each for each in (LATEST, BEST, "best.onnx")}
-        files.add(folder.path / f"{name}.onnx")
+        files |= {folder.of(name) / each for each in (LATEST, BEST, BEST_MODEL)}
+        files.add(folder.model(name))
     return files
+
+
+def _steps_in_status(folder: RunFolder) -> dict[str, set[Count]]:
+    try:
+        entries = json.loads(folder.status.read_bytes()).items()
+        listed = {name: each["checkpoints"] for name, each in entries if each.get("checkpoints")}
+        return {name: {Count(int(x["steps"])) for x in each} for name, each in listed.items()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        return {}
 
 
 def run_of(path: Path) -> RunFolder | None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -107,25 +106,11 @@ class Reporter:
         statistics.clear()
         self._callbacks.tell("on_summary", trainer.name, step, scalars)
 
-    def conclude(
-        self, reason: str, seconds: float, models: Mapping[Trainer, Path | None]
-    ) -> dict[str, Any]:
+    def conclude(self, reason: str) -> dict[str, Any]:
         """Write the run's summary, and return it."""
-        for trainer, path in models.items():
-            if path:
-                logger.info("The model of %s is %s.", trainer.name, path)
-            if reason == "max_steps" and not (
-                trainer.algorithm.gradient_steps or trainer.actor.earlier_steps
-            ):
-                fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
-                if self._first_steps[trainer]:
-                    fix = (
-                        "Its checkpoint was saved before the first update, and without the steps "
-                        "gathered by then. Raise max_steps and resume, or start again with --force."
-                    )
-                logger.warning(
-                    "%s was never updated, so it has learned nothing. %s", trainer.name, fix
-                )
+        if reason == "max_steps":
+            for trainer in self._intervals:
+                self._warn_if_never_updated(trainer)
         behaviors = {
             trainer.name: {
                 "steps": trainer.steps,
@@ -135,9 +120,22 @@ class Reporter:
             }
             for trainer in self._intervals
         }
+        seconds = self._timer.seconds
         summary = {"stopped_because": reason, "seconds": seconds, "behaviors": behaviors}
         if behaviors and not self._read_only:
             with best_effort():
                 write_watched_json(self._folder.summary, formats.SUMMARY.stamped(summary))
         self._callbacks.tell("on_end", deepcopy(summary))
         return summary
+
+    def _warn_if_never_updated(self, trainer: Trainer) -> None:
+        is_frozen = trainer.settings.max_steps == 0
+        if is_frozen or trainer.algorithm.gradient_steps or trainer.actor.earlier_steps:
+            return
+        fix = "Raise max_steps, or lower buffer_size (with replay, buffer_init_steps)."
+        if self._first_steps[trainer]:
+            fix = (
+                "Its checkpoint was saved before the first update, and without the steps "
+                "gathered by then. Raise max_steps and resume, or start again with --force."
+            )
+        logger.warning("%s was never updated, so it has learned nothing. %s", trainer.name, fix)

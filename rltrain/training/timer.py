@@ -1,7 +1,8 @@
 """Where a run's time goes, and when something that recurs is due."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from rltrain.outputs.folder import LOOP_PHASES
 
@@ -26,6 +27,24 @@ class RunTimer:
         now = time.perf_counter()
         self.phases[phase] += now - self._lap_began
         self._lap_began = now
+
+
+class TimeBudget:
+    """Holds a recurring chore to a small share of a launch's time."""
+
+    SHARE, FREE_SECONDS = 0.05, 2.0
+
+    def __init__(self, timer: RunTimer) -> None:
+        self._timer, self._began, self._spent = timer, timer.seconds, 0.0
+
+    def has_time_left(self) -> bool:
+        return self._spent <= self.FREE_SECONDS + self.SHARE * (self._timer.seconds - self._began)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        began = self._timer.seconds
+        yield
+        self._spent += self._timer.seconds - began
 
 
 class Interval:

@@ -17,8 +17,9 @@ from rltrain.errors import RltrainError
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
 from rltrain.outputs.folder import claim_folder
+from rltrain.outputs.launch_record import LaunchRecord
 from rltrain.processes.interrupts import stop_requests
-from rltrain.seeds import shifted
+from rltrain.seeds import seed_global_generators, shifted
 from rltrain.training.advice import Advisor
 from rltrain.training.build import build_trainer
 from rltrain.training.callbacks import Callbacks
@@ -54,21 +55,21 @@ def train(
         stack.enter_context(chdir(directory := Path.cwd()))  # an environment may change it
         stack.enter_context(computing(settings.torch_settings))
         folder = stack.enter_context(claim_folder(mode))
+        record = stack.enter_context(LaunchRecord(folder, mode))
         store = CheckpointStore(folder, mode.resume)
         saved = store.manifest
         if settings.env_settings.seed < 0 and saved.seed is not None:
             settings = settings.with_env(seed=saved.seed)
         settings = with_seeds(settings)
         timer = RunTimer(saved.seconds, saved.phases)
-        # Inference saves no weights, so it must leave a trained run as it finds it.
-        read_only = mode.inference and folder.has_results()
+        read_only, logs = record.read_only, record.logs
 
         told = Callbacks(settings.callbacks, callbacks, stop)
 
         # A resumed run must not meet the episodes of its beginning again.
         steps = sum(records[-1].steps for records in saved.checkpoints.values())
         reseeded = attrs.evolve(settings, env_settings=shifted(settings.env_settings, steps))
-        logs = folder.logs / "inference" if read_only else folder.logs
+        seed_global_generators(reseeded.env_settings.seed)
         open_here = make_environment or partial(
             open_environment, reseeded, log_folder=logs, side_channels=side_channels
         )
@@ -77,9 +78,7 @@ def train(
 
         curriculum = Curriculum(settings.environment_parameters, saved.lessons)
         league = League(saved.learning_team)
-        checkpointer = Checkpointer(
-            settings, store, timer, curriculum, league, told, read_only=read_only
-        )
+        checkpointer = Checkpointer(settings, store, timer, curriculum, league, told, record)
         console = stack.enter_context(Console())
         reporter = Reporter(settings, folder, console, curriculum, timer, told, read_only=read_only)
         evaluator = Evaluator(settings, curriculum, checkpointer, reporter, stop, make_environment)
@@ -109,17 +108,21 @@ def train(
             with suppress(EnvironmentClosed, KeyboardInterrupt):
                 reason = loop.run(stop)
             with stop.uninterrupted():
-                checkpointer.save(trainers, lasting=trainers)
+                checkpointer.save(trainers, lasting=trainers, occasion="stop")
                 logger.info("Stopped because: %s. The results are in %s.", reason, folder)
                 if reason == "interrupted" and not (on_evaluation or mode.inference):
                     logger.info("To go on from here, add --resume.")
-                summary = reporter.conclude(reason, timer.seconds, checkpointer.models)
+                checkpointer.delivery.require_models()
+                checkpointer.delivery.announce()
+                summary = reporter.conclude(reason)
         except (Exception, SystemExit) as error:  # a user's environment may call sys.exit
             diverged = error.behavior if isinstance(error, Diverged) else None
+            sound = [each for each in trainers if each.name != diverged]
             with stop.uninterrupted():
                 with suppress(RltrainError):  # the first failure is the one to report
-                    checkpointer.save([each for each in trainers if each.name != diverged])
-                reporter.conclude("error", timer.seconds, checkpointer.models)
+                    checkpointer.save(sound, occasion="failure")
+                checkpointer.delivery.announce()
+                reporter.conclude("error")
             raise
         with suppress(KeyboardInterrupt):  # the run is safe, so another Ctrl-C only hurries this
             stack.close()

@@ -10,7 +10,7 @@ import gymnasium
 import pytest
 
 from rltrain.errors import RunError, UsageError
-from rltrain.formats import Format
+from rltrain.formats import CHECKPOINT, Format
 from rltrain.outputs import checkpoint_store
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.workflows.evaluate import evaluate
@@ -123,7 +123,7 @@ def test_a_damaged_manifest_is_kept_and_the_run_resumes(trained):
 
 def test_a_checkpoint_of_a_later_release_is_not_passed_over(trained, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rltrain.formats.CHECKPOINT", Format(upgrades=(dict,)))
+        patch.setattr("rltrain.formats.CHECKPOINT", Format((*CHECKPOINT.upgrades, dict)))
         trained.train(resume=True, max_steps=160)
     with pytest.raises(UsageError, match="newer rltrain"):
         trained.train(resume=True)

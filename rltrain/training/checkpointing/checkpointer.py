@@ -1,8 +1,8 @@
-"""Saving each behaviour's checkpoint and model, when that is due and when the run ends."""
+"""Saving each behaviour's checkpoint, model and replay, when that is due and when the run ends."""
 
 import logging
 from collections.abc import Collection
-from pathlib import Path
+from typing import Literal
 
 from rltrain import formats
 from rltrain.config.settings import RunSettings
@@ -11,20 +11,23 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_store import CheckpointStore, CommitEntry, RunState
 from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST
+from rltrain.outputs.launch_record import LaunchRecord
 from rltrain.training.callbacks import Callbacks
-from rltrain.training.checkpointing.exporting import checked_model
+from rltrain.training.checkpointing.delivery import Delivery, EarlierModel, read_best
 from rltrain.training.checkpointing.restoring import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.finite import Diverged
 from rltrain.training.league import League
-from rltrain.training.timer import Interval, RunTimer
+from rltrain.training.timer import Interval, RunTimer, TimeBudget
 from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
 
+SECONDS_BETWEEN_SAVES = 180  # at most, whatever checkpoint_interval is
+
 
 class Checkpointer:
-    """Saves trainers as checkpoints, and exports their models.
+    """Saves trainers as checkpoints, by their steps and by the clock, and delivers their models.
 
     Every save also keeps the run's times, its lessons and its learning team.
     """
@@ -37,63 +40,82 @@ class Checkpointer:
         curriculum: Curriculum,
         league: League,
         callbacks: Callbacks,
-        *,
-        read_only: bool,  # the folder holds an earlier run, which must stay as it is
+        record: LaunchRecord,
     ) -> None:
-        self.settings, self.store, self._read_only = settings, store, read_only
+        self.settings, self.store, self._record = settings, store, record
         self._timer, self._curriculum, self._league = timer, curriculum, league
         self._callbacks = callbacks
+        is_required = True
+        self.delivery = Delivery(store.folder, is_required=is_required)
         self._trainers: list[Trainer] = []
         self._intervals: dict[Trainer, Interval] = {}  # empty in inference, which saves no weights
-        self.models: dict[Trainer, Path | None] = {}  # None while the export fails
+        self._all_saved_at = timer.seconds
+        self._replay_budget = TimeBudget(timer)
+        self._without_replay: set[Trainer] = set()  # whose replay could not be saved last time
 
     def add(self, trainers: Collection[Trainer]) -> None:
-        """Save these trainers, now and in future. The first call clears a folder for --force."""
-        mode = self.settings.checkpoint_settings
+        """Save these trainers, now and in future. Nothing is written if one is refused."""
         check_fresh_starts(trainers, self._trainers, self.settings, self.store)
-        if not (self._trainers or self._read_only or mode.resume):
-            self.store.folder.forget_results()
+        if not self.settings.checkpoint_settings.inference:
+            for each in trainers:
+                self.delivery.try_export(each, self.checkpoint(each))
+        if not self._trainers:
+            self._record.take_folder([each.name for each in trainers])
         self._trainers += trainers
-        for trainer in () if mode.inference else trainers:
-            self._intervals[trainer] = Interval(trainer.settings.checkpoint_interval, trainer.steps)
+        if not self.settings.checkpoint_settings.inference:
+            for each in trainers:
+                self._intervals[each] = Interval(each.settings.checkpoint_interval, each.steps)
         self.save(trainers)
 
     def save_if_due(self) -> None:
-        if due := [each for each, saves in self._intervals.items() if saves.passed(each.steps)]:
-            # Behaviours that depend on each other's networks must resume from the same moment.
-            linked = [each for each in self._intervals if each.settings.learns_with_others]
-            together = linked if any(each in linked for each in due) else []
-            self.save(list(dict.fromkeys(due + together)), lasting=due)
+        due = [each for each, saves in self._intervals.items() if saves.passed(each.steps)]
+        is_time = self._timer.seconds >= self._all_saved_at + SECONDS_BETWEEN_SAVES
+        if due or is_time:
+            trainers = list(self._intervals) if is_time else self._with_linked(due)
+            self.save(trainers, lasting=due, occasion="due")
 
-    def save(self, trainers: Collection[Trainer], lasting: Collection[Trainer] = ()) -> None:
+    def _with_linked(self, trainers: list[Trainer]) -> list[Trainer]:
+        """Behaviours that depend on each other's networks must resume from the same moment."""
+        linked = [each for each in self._intervals if each.settings.learns_with_others]
+        together = linked if any(each in linked for each in trainers) else []
+        return list(dict.fromkeys(trainers + together))
+
+    def save(
+        self,
+        trainers: Collection[Trainer],
+        lasting: Collection[Trainer] = (),
+        *,
+        occasion: Literal["due", "stop", "failure"] | None = None,  # None saves no replay
+    ) -> None:
         """Save these behaviours. A checkpoint that is not `lasting` is deleted at the next save.
 
         One whose weights are no longer finite is left out, and raises once the others are safe.
         """
-        entries, diverged, timer = {}, None, self._timer
+        checkpoints, diverged = {}, None
         for each in (each for each in trainers if each in self._intervals):
             try:
-                checkpoint, reward = self.checkpoint(each), each.score.mean_reward
-                entries[each] = CommitEntry(checkpoint, reward, each in lasting, each.replay())
+                checkpoints[each] = self.checkpoint(each)
             except Diverged as error:
                 diverged = error
+        best = {each: self._best_to_ship(each) for each in checkpoints}
+        entries = [
+            CommitEntry(checkpoint, each.score.mean_reward, each in lasting, bool(best[each]))
+            for each, checkpoint in checkpoints.items()
+        ]
         if entries:
-            run = RunState(
-                seed=self.settings.env_settings.seed,
-                seconds=timer.seconds,
-                phases=dict(timer.phases),
-                lessons=dict(self._curriculum.lessons),
-                learning_team=self._league.learning_team,
-            )
-            self.store.commit(list(entries.values()), run)
-        for trainer, entry in entries.items():
-            self._export(trainer, entry.checkpoint)
-        if self._trainers and not self._read_only:
-            parts = {name: {"total": total, "self": total} for name, total in timer.phases.items()}
-            timers = {"name": "root", "total": sum(timer.phases.values()), "children": parts}
-            with best_effort():
-                write_watched_json(self.store.folder.timers, formats.SUMMARY.stamped(timers))
-        for trainer in (each for each in entries if each in lasting):
+            self.store.commit(entries, self._run_state(has_failed=occasion == "failure"))
+        for trainer, checkpoint in checkpoints.items():
+            self.delivery.deliver(trainer, checkpoint, best[trainer])
+        self._write_timers()
+        # Replay comes last. It takes longest, and a closing console allows five seconds.
+        is_stop = occasion in ("stop", "failure")
+        if is_stop or (occasion == "due" and self._replay_budget.has_time_left()):
+            with self._replay_budget.spending():
+                for trainer in checkpoints:
+                    self._save_replay(trainer)
+        if len(checkpoints) == len(self._intervals):
+            self._all_saved_at = self._timer.seconds
+        for trainer in (each for each in checkpoints if each in lasting):
             path = self.store.folder.numbered(trainer.name, trainer.steps, ".pt")
             self._callbacks.tell("on_checkpoint", trainer.name, trainer.steps, path)
         if diverged:
@@ -107,29 +129,52 @@ class Checkpointer:
         except RunError as error:
             logger.warning("%s The best model so far is not saved.", error)
             return False
-        try:
-            write_bytes(
-                folder / "best.onnx", checked_model(checkpoint, trainer.policy, trainer.latest)
-            )
-        except RunError as error:
-            logger.warning(
-                "%s\nbest.onnx is missing or out of date; `rltrain export` makes it from best.pt.",
-                error,
-            )
+        self.delivery.write_best(trainer, checkpoint)
+        if trainer.name in self.store.manifest.ships_best:  # the model that was just replaced
+            self.save(self._with_linked([trainer]))
         return True
 
-    def _export(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+    def discard_best(self, trainer: Trainer) -> None:
+        """Move best.pt and best.onnx to the backup."""
+        self.store.retire_best(trainer.name)
+        self.save(self._with_linked([trainer]))
+
+    def _best_to_ship(self, trainer: Trainer) -> EarlierModel | None:
+        record = trainer.score.evaluations
+        if record.best_is_better and record.lessons == self._curriculum.lessons:
+            return read_best(self.store.folder, trainer)
+        return None
+
+    def _run_state(self, has_failed: bool) -> RunState:
+        has_updated = any(each.algorithm.gradient_steps for each in self._trainers)
+        return RunState(
+            seed=self.settings.env_settings.seed,
+            seconds=self._timer.seconds,
+            phases=dict(self._timer.phases),
+            lessons=dict(self._curriculum.lessons),
+            learning_team=self._league.learning_team,
+            has_trained=self.store.manifest.has_trained or (has_updated and not has_failed),
+        )
+
+    def _write_timers(self) -> None:
+        if self._trainers and not self._record.read_only:
+            phases = self._timer.phases
+            parts = {name: {"total": total, "self": total} for name, total in phases.items()}
+            timers = {"name": "root", "total": sum(phases.values()), "children": parts}
+            with best_effort():
+                write_watched_json(self.store.folder.timers, formats.SUMMARY.stamped(timers))
+
+    def _save_replay(self, trainer: Trainer) -> None:
+        if (replay := trainer.replay()) is None:
+            return
         try:
-            model = checked_model(checkpoint, trainer.policy, trainer.latest)
-            self.models[trainer] = self.store.add_model(trainer.name, trainer.steps, model)
+            self.store.save_replay(trainer.name, trainer.steps, replay)
         except RunError as error:
-            if self.models.get(trainer, True):
-                logger.warning(
-                    "%s\nThe checkpoints are safe, and each save tries again. Until then, "
-                    "%s.onnx is missing or out of date; `rltrain export` tries it too.",
-                    *(error, trainer.name),
-                )
-            self.models[trainer] = None
+            if trainer not in self._without_replay:
+                logger.warning("%s A resume would gather the missing experience again.", error)
+            self._without_replay.add(trainer)
+        else:
+            self._without_replay.discard(trainer)
 
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
         state = trainer.algorithm.state_dict()

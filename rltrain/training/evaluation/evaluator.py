@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from statistics import fmean, pstdev
 
@@ -15,11 +15,12 @@ from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import RunError, UsageError
-from rltrain.outputs.checkpoint import read_checkpoint
-from rltrain.outputs.folder import BEST
-from rltrain.seeds import shifted
+from rltrain.maths.significance import Score
+from rltrain.networks.policy import Policy
+from rltrain.seeds import derive_seed, separate_global_generators, shifted
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.best_model import BestModels
 from rltrain.training.evaluation.episodes import (
     DEVIATION,
     MEAN,
@@ -30,7 +31,7 @@ from rltrain.training.evaluation.episodes import (
 from rltrain.training.reporter import Reporter
 from rltrain.training.timer import Interval
 from rltrain.training.trainers.base import Trainer
-from rltrain.training.trainers.scores import RECENT, EvaluationRecord
+from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
@@ -57,74 +58,89 @@ class Evaluator(ExitStack):
         self._make_environment = make_environment
         self._checkpointer, self._reporter, self._stopped = checkpointer, reporter, stop.is_set
         self._folder = checkpointer.store.folder
+        self._best = BestModels(checkpointer, curriculum)
+        self._trainers: Mapping[str, Trainer] = {}  # by the environment's name for each behaviour
         self._intervals: dict[Trainer, Interval] = {}
         self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None with the Unity Editor
-        self._reopen: dict[Trainer, Callable[[], EpisodeRunner | None]] = {}
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
 
     def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
         """Open the behaviour's environment at once, so that a mistake shows before it trains."""
+        self._trainers = trainers
+        if self.settings.checkpoint_settings.resume:
+            self._best.resume(trainer)
         if evaluation := trainer.settings.evaluation:
             self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
-            if self.settings.checkpoint_settings.resume:
-                self._recall_best(trainer)
             if not trainer.settings.is_rated:
-                self._reopen[trainer] = partial(self._open, trainer.name, evaluation, trainers)
-                self._runners[trainer] = self._reopen[trainer]()
+                with self._own_generators(trainer):
+                    self._runners[trainer] = self._open(trainer, evaluation)
 
     def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> dict[str, float]:
         """Evaluate if the interval has passed or this step `is_last`. Return the scores, if any."""
-        evaluation = trainer.settings.evaluation
-        if not (evaluation and (self._intervals[trainer].passed(trainer.steps) or is_last)):
+        if not (evaluation := trainer.settings.evaluation):
+            return {}
+        if trainer.settings.is_rated and trainer.self_play and trainer.self_play.rating_is_void:
+            self._best.forget(trainer)
+            return {}
+        if not (self._intervals[trainer].passed(trainer.steps) or is_last):
             return {}
         if trainer.settings.is_rated:
-            measure, scores = RATING, {RATING: trainer.elo or 0.0}
+            scores = {RATING: trainer.elo or 0.0}
+            best = self._best.add_rating(trainer, scores[RATING])
+        elif scores := self._scores(trainer, evaluation):
+            others = (each for each in self._trainers.values() if each is not trainer)
+            best = self._best.add_score(
+                trainer,
+                self._measured(trainer, evaluation, scores),
+                partial(self._score_anew, trainer, evaluation),
+                others_learn=any(each.algorithm.gradient_steps for each in others),
+            )
         else:
-            measure = SUCCESS_RATE if evaluation.measure == "success" else MEAN
-            scores = self._scores(trainer, evaluation.episodes)
-        if scores and measure not in scores:
+            return {}
+        self._reporter.report_evaluation(trainer, scores, best)
+        return scores
+
+    def _measured(
+        self, trainer: Trainer, evaluation: EvaluationSettings, scores: Mapping[str, float]
+    ) -> Score:
+        episodes = evaluation.episodes
+        if self._runners[trainer] is None:
+            episodes = min(episodes, RECENT)
+        if evaluation.measure != "success":
+            return Score(scores[MEAN], scores[DEVIATION] ** 2, episodes)
+        if (rate := scores.get(SUCCESS_RATE)) is None:
             raise UsageError(
                 f"{trainer.name} has evaluation.measure: success, but no episode said whether it "
                 'was one. Return info["is_success"] from `step`, or choose another measure.'
             )
-        if scores:
-            best = self._keep_if_best(trainer, scores[measure])
-            self._reporter.report_evaluation(trainer, scores, best)
-        return scores
+        return Score(rate, rate * (1 - rate), episodes)
 
-    def _keep_if_best(self, trainer: Trainer, score: float) -> float:
-        """Save the model if it is the best of the present lessons. Return the best score."""
-        lessons, record = dict(self.curriculum.lessons), trainer.score.evaluations
-        if record.lessons != lessons:
-            record = EvaluationRecord(lessons)
-        best = score if record.best is None else max(score, record.best)
-        # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
-        if best != record.best or (trainer.settings.is_rated and score == best):
-            trainer.score.set_evaluations(EvaluationRecord(lessons, score))  # best.pt holds it
-            if not self._checkpointer.save_best(trainer):  # so the older best.pt is still to beat
-                trainer.score.set_evaluations(EvaluationRecord(lessons, record.best))
-        else:
-            trainer.score.set_evaluations(attrs.evolve(record, since_best=record.since_best + 1))
-        return best
+    def _score_anew(
+        self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy
+    ) -> Score | None:
+        """Play an earlier policy of the behaviour, among the present ones of the others."""
+        if self._runners[trainer] is None:
+            return None
+        scores = self._scores(trainer, evaluation, earlier)
+        return self._measured(trainer, evaluation, scores) if scores else None
 
-    def _recall_best(self, trainer: Trainer) -> None:
-        """Take the evaluation record from best.pt, if that is newer than the checkpoint."""
-        with suppress(UsageError):
-            best = read_checkpoint(self._folder.of(trainer.name) / BEST)
-            if best.progress["steps"] > trainer.steps:
-                trainer.score.set_evaluations(EvaluationRecord(**best.progress["standing"]))
-
-    def _scores(self, trainer: Trainer, episodes: int) -> dict[str, float]:
+    def _scores(
+        self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy | None = None
+    ) -> dict[str, float]:
+        episodes = evaluation.episodes
         if (runner := self._runners[trainer]) is None:
             recent = list(trainer.score.returns)[-episodes:]
             enough = len(recent) >= min(episodes, RECENT)
             return {MEAN: fmean(recent), DEVIATION: pstdev(recent)} if enough else {}
         try:
-            if trainer in self._failed:
-                self._failed.remove(trainer)
-                self._runners[trainer] = runner = self._reopen[trainer]() or runner
-            runner.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
-            played = runner.play(episodes, trainer.policy, self._stopped)
+            with self._own_generators(trainer):
+                if trainer in self._failed:
+                    self._failed.remove(trainer)
+                    self._runners[trainer] = runner = self._open(trainer, evaluation) or runner
+                runner.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
+                if earlier:
+                    runner = self._runner(runner.environment, {trainer: earlier})
+                played = runner.play(episodes, earlier or trainer.policy, self._stopped)
         except (RunError, EnvironmentClosed) as error:
             logger.warning(
                 "The evaluation of %s failed. %s\nTraining goes on, and the next evaluation opens "
@@ -136,9 +152,13 @@ class Evaluator(ExitStack):
             return {}
         return runner.scores(next(iter(played))) if played else {}
 
-    def _open(
-        self, name: str, evaluation: EvaluationSettings, trainers: Mapping[str, Trainer]
-    ) -> EpisodeRunner | None:
+    def _own_generators(self, trainer: Trainer) -> AbstractContextManager[None]:
+        """An environment may draw from the global generators, which training must not notice."""
+        seed = derive_seed(self.settings.env_settings.seed, trainer.steps, "evaluation")
+        return separate_global_generators(seed)
+
+    def _open(self, trainer: Trainer, evaluation: EvaluationSettings) -> EpisodeRunner | None:
+        name = trainer.name
         training = self.settings.env_settings
         if not (kind_of(training.env).has_copies or self._make_environment):
             logger.info(
@@ -152,8 +172,13 @@ class Evaluator(ExitStack):
         logs = self._folder.logs / f"{name}-evaluation"
         settings = attrs.evolve(self.settings, env_settings=own)
         opener = self._make_environment or partial(open_environment, settings, log_folder=logs)
-        return EpisodeRunner(
-            self.enter_context(closing(opener())),
-            lambda behavior: trainers[behavior].policy if behavior in trainers else None,
-            own.max_episode_steps,
-        )
+        return self._runner(self.enter_context(closing(opener())), {})
+
+    def _runner(self, environment: Environment, earlier: Mapping[Trainer, Policy]) -> EpisodeRunner:
+        """Behaviours play by their present policies, unless they are given an `earlier` one."""
+
+        def policy_for(behavior: str) -> Policy | None:
+            trainer = self._trainers.get(behavior)
+            return earlier.get(trainer, trainer.policy) if trainer else None
+
+        return EpisodeRunner(environment, policy_for, self.settings.env_settings.max_episode_steps)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import attrs
+import numpy as np
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.experience.episodes import Episodes
@@ -13,6 +14,7 @@ from rltrain.outputs.statistics import Statistics
 from rltrain.specs import SUCCESS, Statistic
 
 RECENT = 100  # episodes, over which the mean reward is taken
+OWN_RETURN, GROUP_RETURN = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 
 
 @attrs.frozen
@@ -22,6 +24,11 @@ class EvaluationRecord:
     lessons: dict[str, int] = attrs.Factory(dict)
     best: float | None = None
     since_best: int = 0  # evaluations
+    count: int = 0  # of the evaluations whose variance is known
+    mean_variance: float = 0.0  # of one episode's result, over those evaluations
+    best_variance: float = 0.0
+    best_episodes: int = 0  # 0 if the best score is a rating, or its variance is not known
+    best_is_better: bool = False  # than the latest that was evaluated, by more than chance
 
 
 class ScoreTracker:
@@ -35,13 +42,14 @@ class ScoreTracker:
         self.successes: deque[float] = deque(maxlen=RECENT)  # if the environment tells of them
         self.new_returns: list[float] = []  # until the curriculum takes them
         self.evaluations = EvaluationRecord()
+        self._has_group_rewards = algorithm.learns_in_groups
 
     @property
     def mean_reward(self) -> float | None:
         return fmean(self.returns) if self.returns else None
 
     def take_new_returns(self) -> list[float]:
-        """The returns, without group rewards, of the episodes that ended since the last call."""
+        """The returns, with group rewards, of the episodes that ended since the last call."""
         returns, self.new_returns = self.new_returns, []
         return returns
 
@@ -66,11 +74,15 @@ class ScoreTracker:
         self.count(episodes)
         current = ~episodes.outdated
         self.returns += total[current].tolist()
-        self.new_returns += episodes.reward[current].tolist()
+        self.new_returns += total[current].tolist()
         add = self._statistics.add
-        add("Environment/Cumulative Reward", own, "histogram")
-        if self._algorithm.learns_in_groups:
-            add("Environment/Group Cumulative Reward", episodes.group_reward.tolist(), "histogram")
+        add(OWN_RETURN, own, "histogram")
+        self._has_group_rewards |= bool(np.count_nonzero(episodes.group_reward))
+        if self._has_group_rewards:
+            # The summary's episodes before the first group reward had none.
+            shown = self._statistics.histograms
+            unpaid = len(shown[OWN_RETURN]) - len(own) - len(shown.get(GROUP_RETURN, ()))
+            add(GROUP_RETURN, [0.0] * unpaid + episodes.group_reward.tolist(), "histogram")
         add("Environment/Episode Length", (episodes.length - 1).tolist())  # as ML-Agents counts
         if extrinsic := self._algorithm.settings.reward_signals.get("extrinsic"):
             add("Policy/Extrinsic Reward", (extrinsic.strength * total).tolist())
@@ -84,6 +96,7 @@ class ScoreTracker:
         return {
             "episodes": self.episodes,
             "returns": list(self.returns),
+            "successes": list(self.successes),
             "lessons_of_returns": self._lessons,
             "standing": attrs.asdict(self.evaluations),  # stored files have it under this key
         }
@@ -91,4 +104,6 @@ class ScoreTracker:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.episodes, self.evaluations = state["episodes"], EvaluationRecord(**state["standing"])
         self.returns += state["returns"]
+        self.successes += state["successes"]
         self._lessons = state.get("lessons_of_returns")
+        self._has_group_rewards |= state.get("has_group_rewards", False)

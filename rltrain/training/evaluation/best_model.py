@@ -1,0 +1,156 @@
+"""Keeping each behaviour's best model, and deciding whether it is better than the latest."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from statistics import pvariance
+from typing import Any
+
+import attrs
+
+from rltrain.config.environment_kinds import kind_of
+from rltrain.config.loading import to_plain
+from rltrain.config.settings import TASK_SETTINGS
+from rltrain.errors import UsageError
+from rltrain.maths.significance import Score, beats
+from rltrain.networks.policy import Policy
+from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
+from rltrain.outputs.folder import BEST
+from rltrain.training.checkpointing.checkpointer import Checkpointer
+from rltrain.training.checkpointing.delivery import read_best
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.scores import EvaluationRecord
+
+logger = logging.getLogger(__name__)
+
+LARGEST_VARIANCE_OF_SUCCESS = 0.25
+
+
+class BestModels:
+    """Holds each behaviour's evaluation record and its best.pt in step with each other."""
+
+    def __init__(self, checkpointer: Checkpointer, curriculum: Curriculum) -> None:
+        self._checkpointer, self._curriculum = checkpointer, curriculum
+        self._folder = checkpointer.store.folder
+
+    def resume(self, trainer: Trainer) -> None:
+        """Go on with the record of best.pt, unless that was scored by another measure or task."""
+        score = trainer.score
+        if not trainer.settings.evaluation:
+            score.evaluations = attrs.evolve(score.evaluations, best_is_better=False)
+            return
+        path = self._folder.of(trainer.name) / BEST
+        try:
+            best = read_checkpoint(path)
+            record = EvaluationRecord(**best.progress["standing"])
+        except (UsageError, KeyError):
+            if path.exists():
+                self._checkpointer.store.retire_best(trainer.name)
+            score.evaluations = EvaluationRecord()
+            return
+        in_same_lessons = record.lessons == self._curriculum.lessons
+        before = evaluated_task(best, in_same_lessons)
+        now = evaluated_task(self._checkpointer.checkpoint(trainer), in_same_lessons)
+        if changes := [
+            f"{k} was {v} and is now {now[k]}" for k, v in before.items() if v != now[k]
+        ]:
+            logger.warning(
+                "%s resumes in a changed task: %s. Evaluations look for the best model anew.",
+                *(trainer.name, "; ".join(changes)),
+            )
+            self._checkpointer.store.retire_best(trainer.name)
+            score.evaluations = EvaluationRecord()
+        elif (record.lessons, record.best) != (score.evaluations.lessons, score.evaluations.best):
+            score.evaluations = record  # best.pt was written after the checkpoint
+
+    def add_score(
+        self,
+        trainer: Trainer,
+        score: Score,
+        score_anew: Callable[[Policy], Score | None],
+        *,
+        others_learn: bool,
+    ) -> float:
+        """Take in an evaluation, and return the best score of the present lessons.
+
+        Where other behaviours learn, an earlier score was made among other players. So the best
+        model must then beat the latest again, among the present ones.
+        """
+        record = self._record(trainer)
+        count = record.count + 1
+        variance = record.mean_variance + (score.variance - record.mean_variance) / count
+        record = attrs.evolve(record, count=count, mean_variance=variance)
+        if record.best is None or score.mean > record.best:
+            return self._replace_best(trainer, record, score)
+
+        typical = variance if score.episodes > 1 else _variance_in_training(trainer)
+        best = Score(record.best, record.best_variance, record.best_episodes or score.episodes)
+        # Under self-play a model meets itself, so its return says nothing of its strength.
+        is_better = not trainer.self_play and beats(
+            best, score, tries=max(1, count - 1), typical_variance=typical
+        )
+        if is_better and (others_learn or not record.best_episodes):
+            earlier = read_best(self._folder, trainer)
+            again = score_anew(earlier.policy) if earlier else None
+            is_better = again is not None and beats(again, score, tries=1, typical_variance=typical)
+        since_best = record.since_best + 1
+        trainer.score.evaluations = attrs.evolve(
+            record, since_best=since_best, best_is_better=is_better
+        )
+        return record.best
+
+    def add_rating(self, trainer: Trainer, rating: float) -> float:
+        """Take in a rating, and return the best. Its error is unknown, so the last model ships."""
+        record = self._record(trainer)
+        # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
+        if record.best is None or rating >= record.best:
+            return self._replace_best(trainer, record, Score(rating, 0.0, 0))
+        trainer.score.evaluations = attrs.evolve(record, since_best=record.since_best + 1)
+        return record.best
+
+    def forget(self, trainer: Trainer) -> None:
+        """Move the best model, if there is one, to the backup."""
+        if trainer.score.evaluations.best is not None:
+            trainer.score.evaluations = EvaluationRecord()
+            self._checkpointer.discard_best(trainer)
+
+    def _record(self, trainer: Trainer) -> EvaluationRecord:
+        lessons, record = dict(self._curriculum.lessons), trainer.score.evaluations
+        return record if record.lessons == lessons else EvaluationRecord(lessons)
+
+    def _replace_best(self, trainer: Trainer, record: EvaluationRecord, score: Score) -> float:
+        record = attrs.evolve(record, since_best=0, best_is_better=False)
+        trainer.score.evaluations = attrs.evolve(  # first, since best.pt holds it
+            record, best=score.mean, best_variance=score.variance, best_episodes=score.episodes
+        )
+        if not self._checkpointer.save_best(trainer):  # so the older best.pt is still to beat
+            trainer.score.evaluations = record
+        return score.mean
+
+
+def evaluated_task(checkpoint: Checkpoint, with_parameters: bool) -> dict[str, Any]:
+    """The measure of the checkpoint's evaluations, and the settings of what they play."""
+    settings, evaluation = checkpoint.settings, checkpoint.settings.evaluation
+    env = attrs.evolve(checkpoint.env_settings, **(evaluation.env_changes if evaluation else {}))
+    plain = to_plain(env)
+    task = {key: plain[key] for key in (*TASK_SETTINGS, "max_episode_steps", "env_args")}
+    if env.env and kind_of(env.env).is_program:
+        task["env"] = os.path.normcase(os.path.normpath(Path(env.env).absolute()))
+    measure = evaluation and evaluation.measure
+    task["evaluation.measure"] = "elo" if settings.is_rated else measure or "reward"
+    if with_parameters:
+        task["environment_parameters"] = {
+            name: attrs.asdict(each.curriculum[0].value, filter=attrs.filters.exclude("seed"))
+            for name, each in checkpoint.parameters.items()
+        }
+    return task
+
+
+def _variance_in_training(trainer: Trainer) -> float:
+    """It stands in where an evaluation has one episode, and so no variance of its own."""
+    evaluation = trainer.settings.evaluation
+    if evaluation and evaluation.measure == "success":
+        return LARGEST_VARIANCE_OF_SUCCESS
+    return pvariance(trainer.score.returns or [0.0])

@@ -1,0 +1,26 @@
+"""Group rewards count toward lessons, and are plotted under any trainer."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from rltrain.outputs.statistics import Statistics
+from rltrain.training.trainers.scores import GROUP_RETURN, OWN_RETURN, ScoreTracker
+
+
+def test_a_trainer_without_groups_still_shows_and_counts_their_rewards():
+    algorithm = SimpleNamespace(learns_in_groups=False, settings=SimpleNamespace(reward_signals={}))
+    tracker = ScoreTracker(algorithm, statistics := Statistics())
+
+    def end_episode(group_reward):
+        episode = {"reward": -1.0, "group_reward": group_reward, "length": 4, "outdated": False}
+        tracker.add(SimpleNamespace(**{key: np.array([x]) for key, x in episode.items()}))
+
+    end_episode(0.0)
+    assert GROUP_RETURN not in statistics.scalars()
+    end_episode(6.0)
+    assert [statistics.scalars()[tag] for tag in (OWN_RETURN, GROUP_RETURN)] == [-1, 3]
+    assert tracker.take_new_returns() == [-1, 5]
+    statistics.clear()
+    end_episode(0.0)
+    assert statistics.scalars()[GROUP_RETURN] == 0
