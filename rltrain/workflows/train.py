@@ -14,6 +14,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RltrainError
+from rltrain.models.trust import remember_own_run
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
 from rltrain.outputs.folder import claim_folder
@@ -63,6 +64,8 @@ def train(
         settings = with_seeds(settings)
         timer = RunTimer(saved.seconds, saved.phases)
         read_only, logs = record.read_only, record.logs
+        if not read_only:
+            remember_own_run(store.identity, settings)
 
         told = Callbacks(settings.callbacks, callbacks, stop)
 

@@ -11,10 +11,10 @@ import pytest
 
 from rltrain.errors import RunError, UsageError
 from rltrain.formats import CHECKPOINT, Format
+from rltrain.models.saved_model import open_model
 from rltrain.outputs import checkpoint_store
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.workflows.evaluate import evaluate
-from rltrain.workflows.models import load_model
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run, behavior
@@ -96,7 +96,7 @@ def test_an_mlagents_run_resumes_from_its_newest_whole_checkpoint(tmp_path, fate
     fate(run.path / "A" / "checkpoint.pt")
     before = run.files()
 
-    assert load_model(run.path).checkpoint.steps == 1000
+    assert open_model(run.path).rebuilt().checkpoint.steps == 1000
     assert run.train(resume=True, max_steps=0)["behaviors"]["A"]["steps"] == 1000
 
     assert "A-1000.pt" in caplog.text
@@ -108,7 +108,7 @@ def test_checkpoints_that_cannot_be_read_are_kept_and_every_command_falls_back(t
         (trained.path / "A" / name).write_bytes(f"what is left of {name}".encode())
     damaged = {name: x for name, x in trained.files().items() if x.startswith(b"what is left")}
 
-    assert load_model(trained.path).checkpoint.steps == 100
+    assert open_model(trained.path).rebuilt().checkpoint.steps == 100
     assert evaluate(trained.path, episodes=1)["A"]["mean_reward"] == 5
     trained.train(resume=True, max_steps=200, checkpoint_interval=50, keep_checkpoints=1)
 
@@ -133,7 +133,7 @@ def test_copying_an_earlier_checkpoint_over_the_latest_goes_back(trained, origin
     shutil.copy(trained.path / "A" / "A-50.pt", trained.path / "A" / "checkpoint.pt")
     later = {name: x for name, x in trained.files().items() if name.startswith("A/A-1")}
 
-    assert load_model(trained.path).checkpoint.steps == 50
+    assert open_model(trained.path).rebuilt().checkpoint.steps == 50
     trained.train(resume=True, max_steps=0)
     assert trained.weights() == original.weights(file="A-50.pt")
     assert "checkpoint.pt was replaced by a checkpoint of step 50" in caplog.text
@@ -162,15 +162,15 @@ def test_a_copy_that_could_not_be_renewed_is_not_taken_for_going_back(trained, m
         refuse_to_replace(patch, "checkpoint.pt")
         trained.train(resume=True, max_steps=250, checkpoint_interval=50)
     assert trained.checkpoint().steps == 150
-    assert load_model(trained.path).checkpoint.steps == 250
+    assert open_model(trained.path).rebuilt().checkpoint.steps == 250
     assert trained.train(resume=True, max_steps=0)["behaviors"]["A"]["steps"] == 250
 
 
 def test_a_users_copy_of_a_behaviors_folder_is_no_behavior(trained):
     shutil.copytree(trained.path / "A", trained.path / "A - Copy")
     trained.train(resume=True, max_steps=200)
-    assert load_model(trained.path).checkpoint.steps == 200
-    assert load_model(trained.path / "A - Copy").checkpoint.steps == 150
+    assert open_model(trained.path).rebuilt().checkpoint.steps == 200
+    assert open_model(trained.path / "A - Copy").rebuilt().checkpoint.steps == 150
     assert list(evaluate(trained.path, episodes=1)) == ["A"]
 
 

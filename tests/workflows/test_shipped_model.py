@@ -10,7 +10,7 @@ from rltrain.errors import RunError
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.training.checkpointing import delivery
 from rltrain.training.evaluation.episodes import DEVIATION, MEAN
-from rltrain.training.evaluation.evaluator import Evaluator
+from rltrain.training.evaluation.evaluator import Evaluator, Played
 from rltrain.training.self_play import SelfPlay
 from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run, behavior
@@ -90,13 +90,14 @@ def test_the_best_model_of_an_earlier_lesson_is_not_shipped(tmp_path):
 
 @pytest.mark.parametrize(("again", "step"), [(9, 40), (1, 80)])
 def test_among_other_learners_the_best_model_must_win_again(tmp_path, monkeypatch, again, step):
-    play = Evaluator._scores
+    play = Evaluator._play
 
     def scores(evaluator, trainer, evaluation, earlier=None):
         assert play(evaluator, trainer, evaluation, earlier)
-        return {MEAN: again if earlier else 9 if trainer.steps == 40 else 1, DEVIATION: 0.1}
+        present = 9 if trainer.steps == 40 else 1
+        return Played({MEAN: again if earlier else present, DEVIATION: 0.1}, 2)
 
-    monkeypatch.setattr(Evaluator, "_scores", scores)
+    monkeypatch.setattr(Evaluator, "_play", scores)
     run = Run(tmp_path, behaviors=["A", "B"], step_size=1)
     evaluation = {"interval": 40, "episodes": 2}
     run.config["behaviors"] = {"A": behavior(evaluation=evaluation), "B": behavior()}

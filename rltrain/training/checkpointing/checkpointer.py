@@ -182,7 +182,7 @@ class Checkpointer:
             raise Diverged("A weight", trainer.name, trainer.steps)
         return Checkpoint(
             behavior=trainer.name,
-            spec=trainer.spec,
+            spec=trainer.spec.with_masks(trainer.actor.has_masks),
             settings=trainer.settings,
             env_settings=self.settings.env_settings,
             parameters=self._curriculum.present_parameters(),

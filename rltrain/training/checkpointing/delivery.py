@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from rltrain.errors import RunError, UsageError
+from rltrain.models.export import checked_model
 from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
 from rltrain.outputs.files import best_effort, discard, write_bytes
 from rltrain.outputs.folder import BEST, BEST_MODEL, RunFolder
-from rltrain.training.checkpointing.exporting import checked_model
 from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)

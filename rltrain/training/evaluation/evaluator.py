@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from statistics import fmean, pstdev
+from typing import NamedTuple
 
 import attrs
 
@@ -36,6 +37,13 @@ from rltrain.training.trainers.scores import RECENT
 logger = logging.getLogger(__name__)
 
 SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
+
+
+class Played(NamedTuple):
+    """The scores of an evaluation, by their names in TensorBoard, and its number of episodes."""
+
+    scores: dict[str, float]
+    episodes: int
 
 
 class Evaluator(ExitStack):
@@ -87,11 +95,12 @@ class Evaluator(ExitStack):
         if trainer.settings.is_rated:
             scores = {RATING: trainer.elo or 0.0}
             best = self._best.add_rating(trainer, scores[RATING])
-        elif scores := self._scores(trainer, evaluation):
+        elif played := self._play(trainer, evaluation):
+            scores = played.scores
             others = (each for each in self._trainers.values() if each is not trainer)
             best = self._best.add_score(
                 trainer,
-                self._measured(trainer, evaluation, scores),
+                _measured(trainer, evaluation, played),
                 partial(self._score_anew, trainer, evaluation),
                 others_learn=any(each.algorithm.gradient_steps for each in others),
             )
@@ -100,38 +109,24 @@ class Evaluator(ExitStack):
         self._reporter.report_evaluation(trainer, scores, best)
         return scores
 
-    def _measured(
-        self, trainer: Trainer, evaluation: EvaluationSettings, scores: Mapping[str, float]
-    ) -> Score:
-        episodes = evaluation.episodes
-        if self._runners[trainer] is None:
-            episodes = min(episodes, RECENT)
-        if evaluation.measure != "success":
-            return Score(scores[MEAN], scores[DEVIATION] ** 2, episodes)
-        if (rate := scores.get(SUCCESS_RATE)) is None:
-            raise UsageError(
-                f"{trainer.name} has evaluation.measure: success, but no episode said whether it "
-                'was one. Return info["is_success"] from `step`, or choose another measure.'
-            )
-        return Score(rate, rate * (1 - rate), episodes)
-
     def _score_anew(
         self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy
     ) -> Score | None:
         """Play an earlier policy of the behaviour, among the present ones of the others."""
         if self._runners[trainer] is None:
             return None
-        scores = self._scores(trainer, evaluation, earlier)
-        return self._measured(trainer, evaluation, scores) if scores else None
+        played = self._play(trainer, evaluation, earlier)
+        return _measured(trainer, evaluation, played) if played else None
 
-    def _scores(
+    def _play(
         self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy | None = None
-    ) -> dict[str, float]:
+    ) -> Played | None:
         episodes = evaluation.episodes
         if (runner := self._runners[trainer]) is None:
             recent = list(trainer.score.returns)[-episodes:]
-            enough = len(recent) >= min(episodes, RECENT)
-            return {MEAN: fmean(recent), DEVIATION: pstdev(recent)} if enough else {}
+            if len(recent) < min(episodes, RECENT):
+                return None
+            return Played({MEAN: fmean(recent), DEVIATION: pstdev(recent)}, len(recent))
         try:
             with self._own_generators(trainer):
                 if trainer in self._failed:
@@ -140,7 +135,7 @@ class Evaluator(ExitStack):
                 runner.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
                 if earlier:
                     runner = self._runner(runner.environment, {trainer: earlier})
-                played = runner.play(episodes, earlier or trainer.policy, self._stopped)
+                returns = runner.play(episodes, earlier or trainer.policy, self._stopped)
         except (RunError, EnvironmentClosed) as error:
             logger.warning(
                 "The evaluation of %s failed. %s\nTraining goes on, and the next evaluation opens "
@@ -149,8 +144,11 @@ class Evaluator(ExitStack):
             )
             self._failed.add(trainer)
             runner.environment.close()
-            return {}
-        return runner.scores(next(iter(played))) if played else {}
+            return None
+        if not returns:
+            return None
+        behavior = next(iter(returns))
+        return Played(runner.scores(behavior), len(returns[behavior]))
 
     def _own_generators(self, trainer: Trainer) -> AbstractContextManager[None]:
         """An environment may draw from the global generators, which training must not notice."""
@@ -181,4 +179,19 @@ class Evaluator(ExitStack):
             trainer = self._trainers.get(behavior)
             return earlier.get(trainer, trainer.policy) if trainer else None
 
-        return EpisodeRunner(environment, policy_for, self.settings.env_settings.max_episode_steps)
+        env = self.settings.env_settings
+        # Unity samples a model's actions.
+        sampling_seed = shifted(env, SEED_OFFSET).seed if kind_of(env.env).is_program else None
+        return EpisodeRunner(environment, policy_for, env.max_episode_steps, sampling_seed)
+
+
+def _measured(trainer: Trainer, evaluation: EvaluationSettings, played: Played) -> Score:
+    scores, episodes = played
+    if evaluation.measure != "success":
+        return Score(scores[MEAN], scores[DEVIATION] ** 2, episodes)
+    if (rate := scores.get(SUCCESS_RATE)) is None:
+        raise UsageError(
+            f"{trainer.name} has evaluation.measure: success, but no episode said whether it "
+            'was one. Return info["is_success"] from `step`, or choose another measure.'
+        )
+    return Score(rate, rate * (1 - rate), episodes)
