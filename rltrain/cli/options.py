@@ -62,6 +62,13 @@ import_option = click.option(
     metavar="MODULE",
     help="A module with the model's own networks or wrappers, which you trust. May be repeated.",
 )
+allow_variable_option = click.option(
+    "--allow-variable",
+    "allow_variables",
+    multiple=True,
+    metavar="NAME",
+    help="An environment variable that someone else's model may read. May be repeated.",
+)
 base_port_option = click.option(
     "--base-port", metavar="N", help="The first port to try for a Unity build."
 )
