@@ -8,6 +8,7 @@ import click
 
 from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, import_option
+from rltrain.cli.writing import force_option
 from rltrain.errors import UsageError
 
 LONGEST_SIDE = 2048  # of an image or an entity list
@@ -34,6 +35,7 @@ def _read_shapes(
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .onnx file to write.")
+@force_option
 @click.option("--behavior", help="Which behavior, if the run has several.")
 @click.option(
     "--shape",
@@ -62,15 +64,18 @@ def _read_shapes(
 def export(
     model: Path,
     output: Path,
+    force: bool,
     behavior: str | None,
     shapes: dict[int, tuple[int, ...]],
     goals: tuple[int, ...],
     unity_package: str | None,
     imports: tuple[str, ...],
+    allow_variables: tuple[str, ...] = (),
 ) -> None:
     """Write MODEL as an .onnx file for Unity.
 
-    MODEL is a run's folder, a behavior's folder or a .pt, of rltrain or of ML-Agents.
+    MODEL is a run's folder, a behavior's folder or a .pt, of rltrain or of ML-Agents. Without
+    --force, the only file that it replaces is an earlier model that rltrain made of that behavior.
     """
     if output.suffix.lower() != ".onnx":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .onnx, or Unity will not import it.")
@@ -80,4 +85,13 @@ def export(
         from rltrain.workflows.export import export
 
     package = int(unity_package) if unity_package else None
-    export(model, output, behavior, SensorHints(shapes, goals), package, imports)
+    export(
+        model,
+        output,
+        behavior,
+        SensorHints(shapes, goals),
+        package,
+        imports,
+        allow_variables,
+        force=force,
+    )

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
+from rltrain.cli.evaluate import sample_option, with_option
 from rltrain.cli.flags import overrides_from
 from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
-from rltrain.cli.writing import already_there, force_option
+from rltrain.cli.writing import force_option, refuse_existing
 from rltrain.errors import UsageError
 
 
@@ -18,6 +19,8 @@ from rltrain.errors import UsageError
 @force_option
 @click.option("--behavior", help="Which behavior to record, if several play.")
 @playing_options
+@sample_option
+@with_option
 @set_option
 @debug_option
 def record(
@@ -28,7 +31,10 @@ def record(
     episodes: int,
     seed: int,
     imports: tuple[str, ...],
+    samples: bool | None,
+    others: tuple[Path, ...],
     overrides: dict[str, Any],
+    allow_variables: tuple[str, ...] = (),
     **flags: Any,
 ) -> None:
     """Record MODEL's play, without exploration, as a demonstration to imitate.
@@ -37,8 +43,7 @@ def record(
     """
     if output.suffix.lower() != ".demo":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .demo.")
-    if output.exists() and not force:  # it may be someone's own play, which cannot be made again
-        raise already_there(output)
+    refuse_existing(output, force)  # it may be someone's own play, which cannot be made again
 
     with importing_torch():
         from rltrain.workflows.record import record
@@ -51,5 +56,8 @@ def record(
         episodes=episodes,
         seed=seed,
         overrides=overrides,
+        samples=samples,
+        others=others,
         imports=imports,
+        allow_variables=allow_variables,
     )

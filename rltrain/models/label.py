@@ -11,6 +11,7 @@ import cattrs
 from attrs import frozen
 
 from rltrain import formats
+from rltrain.config.loading import settings_from_plain
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import ListForm
@@ -59,6 +60,10 @@ def read_label(model: "onnx.ModelProto", path: Path) -> ModelLabel | None:
         json.dumps(content, indent=0, ensure_ascii=False).encode()  # can be walked and printed
         label = cattrs.structure(content, ModelLabel)
         _check_spec(label.spec)
+        parameters = label.environment_parameters or {}
+        settings_from_plain(
+            {"env_settings": label.env_settings, "environment_parameters": parameters}
+        )
     except formats.NewerFormat:
         raise
     except Exception as error:  # json, cattrs, numpy and Gymnasium share no narrower class

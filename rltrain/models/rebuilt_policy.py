@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from attrs import Factory, frozen
 
+from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.models.fit import shapes_of
-from rltrain.networks.attention import ENTITY_WIDTH
 from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint
@@ -27,10 +27,14 @@ AXES = {1: ["SIZE"], 2: ["ENTITIES", "FEATURES"], 3: ["CHANNELS", "HEIGHT", "WID
 
 
 class RebuiltPolicy(NamedTuple):
-    """A checkpoint, and the policy that was rebuilt from it."""
+    """A checkpoint, and its algorithm. Only the policy has been given its saved weights."""
 
     checkpoint: Checkpoint
-    policy: Policy
+    algorithm: Algorithm
+
+    @property
+    def policy(self) -> Policy:
+        return self.algorithm.policy
 
 
 @frozen
@@ -54,22 +58,22 @@ def rebuild_policy(
     else:
         spec = _deduce_spec(saved, sensors or SensorHints())
         checkpoint, fix = _converted(saved, spec), "Check --shape and --goal"
-    return RebuiltPolicy(checkpoint, _policy(checkpoint, path, fix))
+    return RebuiltPolicy(checkpoint, _algorithm(checkpoint, path, fix))
 
 
 def _converted(saved: MLAgentsCheckpoint, spec: BehaviorSpec) -> Checkpoint:
     return saved.to_checkpoint(spec, BehaviorSettings(trainer_type=saved.policy_type))
 
 
-def _policy(checkpoint: Checkpoint, path: Path, fix: str) -> Policy:
+def _algorithm(checkpoint: Checkpoint, path: Path, fix: str) -> Algorithm:
     name, spec, settings = checkpoint.behavior, checkpoint.spec, checkpoint.settings
-    policy = build_algorithm(name, spec, settings, 0, torch.device("cpu")).policy
-    state = policy.state_dict(prefix="policy.")
+    algorithm = build_algorithm(name, spec, settings, 0, torch.device("cpu"))
+    state = algorithm.policy.state_dict(prefix="policy.")
     if shapes_of(state) != shapes_of(checkpoint.state, "policy."):
         raise UsageError(f"The weights in {path} do not fit {spec}. {fix}.")
     for key in shapes_of(state):
         state[key].copy_(checkpoint.state[key])
-    return policy
+    return algorithm
 
 
 def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
@@ -89,9 +93,7 @@ def _deduce_spec(saved: MLAgentsCheckpoint, hints: SensorHints) -> BehaviorSpec:
     # A lone vector of unknown size fills what the other sensors leave of the first layer.
     vectors = [shape[0] for shape in shapes if len(shape) == 1]
     if vectors.count(None) == 1:
-        ranks = [len(shape) for shape in shapes]
-        others = ranks.count(3) * saved.hidden_units + (2 in ranks) * ENTITY_WIDTH
-        rest = saved.encoded_size - others - sum(filter(None, vectors))
+        rest = saved.vector_size - sum(filter(None, vectors))
         shapes[shapes.index((None,))] = (max(0, rest),)
 
     flags = [

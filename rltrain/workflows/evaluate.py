@@ -1,7 +1,7 @@
 """Scoring a saved policy, without changing it."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -25,22 +25,32 @@ def evaluate(
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     video: str | Path | None = None,
+    samples: bool | None = None,
+    others: Sequence[Path] = (),
     imports: Collection[str] = (),
+    allow_variables: Collection[str] = (),
 ) -> dict[str, dict[str, float]]:
-    """Play the best actions, and return each behaviour's episodes, mean_reward and std_reward.
+    """Play whole episodes, and return each behaviour's episodes, mean_reward and std_reward.
 
     If episodes tell of `is_success`, there is a success_rate too.
 
     `model` is a run's folder, a `.pt` or an `.onnx`. It plays where it was trained, unless
     `overrides` (dotted paths, as for `--set`) say otherwise. `video` names a GIF or an MP4 to
-    write of the first copy of the environment. `imports` are the modules that a lone file may use.
+    write of the first copy of the environment. `open_evaluation` explains the other arguments.
     """
     overrides = {"env_settings.seed": seed, **(overrides or {})}
     if video is not None:
         check_video_path(Path(video))
         video = Path(video).absolute()  # an environment may change the working directory
     opening = open_evaluation(
-        Path(model), overrides, episodes, rendering=bool(video), imports=imports
+        Path(model),
+        overrides,
+        episodes,
+        samples=samples,
+        others=others,
+        rendering=bool(video),
+        imports=imports,
+        allow_variables=allow_variables,
     )
     with (
         stop_requests() as stop,

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import attrs
 import onnx
 
-from rltrain.config.loading import to_plain
+from rltrain.config.loading import settings_from_plain, to_plain
 from rltrain.environments.unity.demo_reading import read_demo
 from rltrain.errors import UsageError
-from rltrain.models.label import read_label, read_onnx
+from rltrain.models.label import ModelLabel, read_label, read_onnx
 from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.networks.export.inputs import METADATA_KEY
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
@@ -48,6 +49,7 @@ def _describe_checkpoint(path: Path) -> Description:
 def _describe_model(path: Path) -> Description:
     model = read_onnx(path)
     label = read_label(model, path)
+    metadata = _shown_label(label) if label else None
     try:
         opset = max(each.version for each in model.opset_import if not each.domain)
         weights = {each.name for each in model.graph.initializer}
@@ -60,12 +62,22 @@ def _describe_model(path: Path) -> Description:
             "outputs": {each.name: _shape(each) for each in model.graph.output},
             "constants": _constant_outputs(model.graph),
             "entity_list_form": form_in_graph(model.graph),
-            "metadata": json.loads(label.to_metadata()[METADATA_KEY]) if label else None,
+            "metadata": metadata,
         }
         json.dumps(description)  # a name that is not UTF-8 comes as bytes
         return description
     except (ValueError, TypeError, LookupError) as error:
         raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
+
+
+def _shown_label(label: ModelLabel) -> Description:
+    """The label as plain data, without the credentials that version 1 could hold."""
+    env = to_plain(settings_from_plain({"env_settings": label.env_settings}).env_settings)
+    shown = attrs.evolve(
+        label, env_settings={key: env[key] for key in env if key in label.env_settings}
+    )
+    content: Description = json.loads(shown.to_metadata()[METADATA_KEY])
+    return content
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | str]:

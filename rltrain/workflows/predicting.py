@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rltrain.environments.misreadings import MASK_KEY
-from rltrain.environments.spaces import cause_of, flat_mask
+from rltrain.environments.masks import MASK_KEY, MaskForm
+from rltrain.environments.spaces import cause_of
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
 from rltrain.models.saved_model import open_model
@@ -24,6 +24,7 @@ class Predictor:
     def __init__(self, name: str, policy: "ActingPolicy") -> None:
         self.spec, self._name, self._policy = policy.spec, name, policy
         self._spaces = spaces_of(policy.spec, f"The policy {name!r}")
+        self._masks = MaskForm(self._spaces.action_space, f"The policy {name!r}")
         self._decide, self._random = policy.decider(), np.random.default_rng()
 
     def predict(
@@ -36,22 +37,20 @@ class Predictor:
         """Give the action for one observation or a batch, and the state for the next call.
 
         The state is None for a policy without memory. An episode starts from None, or from zeros.
-        `action_mask` is 1 for each allowed choice. A Dict observation may hold it instead.
+        `action_mask` is 1 for each allowed choice, or in the form that Gymnasium samples with. A
+        Dict observation may hold it instead. A policy that was trained with masks needs one.
         """
         policy, (observations, is_batch) = self._policy, self._read(observation)
         count = len(observations[0])
         is_sensor = any(MASK_KEY in sensor.name for sensor in self.spec.observations)
         if action_mask is None and isinstance(observation, Mapping) and not is_sensor:
             action_mask = observation.get(MASK_KEY)
-        if is_batch and isinstance(action_mask, tuple):  # a batch for each branch
-            action_mask = np.hstack(action_mask)
-        mask = None if action_mask is None else flat_mask(action_mask)
-        mask = self._rows("action_mask", mask, count, self.spec.actions.mask_size, 1).astype(bool)
+        mask = self._mask(action_mask, count, is_batch)
         if not all(np.isfinite(each).all() for each in observations):
             raise UsageError(
                 f"The observation for the policy {self._name!r} holds NaN or infinity."
             )
-        memory = self._rows("state", state, count, policy.state_size, 0)
+        memory = self._memory(state, count)
 
         noise = np.zeros((count, policy.noise_size), np.float32)
         if not deterministic:
@@ -73,17 +72,35 @@ class Predictor:
                 cause = cause_of(error)
                 raise UsageError(f"{cause}. It is no batch of such observations either.") from None
 
-    def _rows(self, name: str, given: Any, count: int, size: int, default: float) -> Array:
-        if given is None:
-            return np.full((count, size), default, np.float32)
-        if np.size(given) != count * size:
+    def _mask(self, given: Any, count: int, is_batch: bool) -> Array:
+        if given is None and self.spec.has_masks:
             raise UsageError(
-                f"The policy {self._name!r} needs {size} numbers of {name} for each of the "
-                f"{count} observations, but got {np.size(given)} in all."
+                f"The policy {self._name!r} was trained with action masks, and has not learned to "
+                "avoid what they forbade. Pass the environment's mask, as in predict(observation, "
+                'state, action_mask=info["action_mask"]). To allow every choice, pass ones.'
             )
-        return np.array(given, np.float32).reshape(count, size)
+        try:
+            return self._masks.read_batch(given, count) if is_batch else self._masks.read([given])
+        except RunError as error:
+            raise UsageError(str(error)) from None
+
+    def _memory(self, state: Array | None, count: int) -> Array:
+        size = self._policy.state_size
+        if state is None:
+            return np.zeros((count, size), np.float32)
+        if np.size(state) != count * size:
+            raise UsageError(
+                f"The policy {self._name!r} needs {size} numbers of state for each of the "
+                f"{count} observations, but got {np.size(state)} in all."
+            )
+        return np.array(state, np.float32).reshape(count, size)
 
 
-def load(path: Path, behavior: str | None, imports: Collection[str]) -> Predictor:
-    model = open_model(path, behavior, imports)
+def load(
+    path: Path,
+    behavior: str | None,
+    imports: Collection[str],
+    allow_variables: Collection[str] = (),
+) -> Predictor:
+    model = open_model(path, behavior, imports, allow_variables)
     return Predictor(model.behavior, model.policy())

@@ -66,7 +66,8 @@ class EpisodeRecorder:
                 self._write(self._open.pop(agent), cut_off, row)
             if agent not in self._open:
                 self._open[agent] = Episode(kept=len(self.episodes) < self.count)
-                self.episodes += [self._open[agent]] * self._open[agent].kept
+                if self._open[agent].kept:
+                    self.episodes.append(self._open[agent])
             episode = self._open[agent]
             self._write(episode, decisions, row)
             episode.add_action(actions, row)
@@ -92,15 +93,27 @@ def record(
     episodes: int = 10,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
+    samples: bool | None = None,
+    others: Sequence[Path] = (),
     imports: Collection[str] = (),
+    allow_variables: Collection[str] = (),
 ) -> None:
     """Play as `evaluate` does, and write one behaviour's episodes to a `.demo` file."""
     overrides = {"env_settings.seed": seed, **(overrides or {})}
     recorders: dict[str, EpisodeRecorder] = {}  # of one behaviour, by the environment's name
+    opening = open_evaluation(
+        Path(model),
+        overrides,
+        episodes,
+        samples=samples,
+        others=others,
+        imports=imports,
+        allow_variables=allow_variables,
+    )
     with (
         replacing(Path(output)) as file,  # first, so that a bad place shows before any play
         stop_requests() as stop,
-        open_evaluation(Path(model), overrides, episodes, imports=imports) as (runner, names),
+        opening as (runner, names),
     ):
 
         def watch(news: News, answers: Sequence[Actions]) -> None:
@@ -115,7 +128,7 @@ def record(
                 if (name := steps.behavior) in names and behavior in (None, name, names[name]):
                     if name not in recorders:
                         recorders[name] = EpisodeRecorder(
-                            runner.environment.specs[name], episodes, runner.max_episode_steps
+                            runner.environment.specs[name], episodes, runner.longest_episode(name)
                         )
                     recorders[name].add(steps, actions)
 

@@ -19,10 +19,11 @@ from rltrain.training.trainers.actor import Actor
 logger = logging.getLogger(__name__)
 
 MEAN, DEVIATION, SUCCESS_RATE, RATING = "Mean Reward", "Std of Reward", "Success Rate", "ELO"
-# Where max_episode_steps sets no limit. It lies beyond those that tasks have: Atari's is 108,000.
+# Steps, unless max_episode_steps or the task declares a limit. Many tasks have one without
+# declaring it, so this lies beyond those that are known: Atari's is 108,000.
 LONGEST_EPISODE = 120_000
 STEPS_PER_DECISION = 50  # the most steps of the environment that an awaited agent may need for one
-MOST_IDLE_STEPS = 500_000  # in which no awaited episode ends, without max_episode_steps
+MOST_IDLE_STEPS = 500_000  # of the environment, where no limit says how long an episode may take
 
 
 class EpisodeReturns:
@@ -77,8 +78,7 @@ class EpisodeRunner:
         cuts_off: bool = True,
     ) -> None:
         self.environment, self.policy_for = environment, policy_for
-        self.max_episode_steps = max_episode_steps or LONGEST_EPISODE
-        self._has_limit, self._cuts_off = bool(max_episode_steps), cuts_off
+        self._max_episode_steps, self._cuts_off = max_episode_steps, cuts_off
         self._sampling_seed, self._unscored = sampling_seed, unscored
         self._warned = False  # of an episode that was cut off
         self._parameters: Mapping[str, Sampler] = {}
@@ -86,6 +86,11 @@ class EpisodeRunner:
         self._returns: dict[str, EpisodeReturns] = {}
         self._successes: dict[int | None, float] = {}  # by agent, in the latest news
         self._admit_behaviors()
+
+    def longest_episode(self, behavior: str) -> int:
+        """The steps after which an episode of this behaviour is cut off."""
+        own_limit = self.environment.specs[behavior].time_limit or 0
+        return self._max_episode_steps or max(LONGEST_EPISODE, own_limit + 1)
 
     def scores(self, behavior: str) -> dict[str, float]:
         """A behaviour's scores in the last `play`, by their names in TensorBoard."""
@@ -112,9 +117,7 @@ class EpisodeRunner:
         counted = self._returns
         counted.clear()
         self._restart()
-        most_idle = STEPS_PER_DECISION * self.max_episode_steps
-        if not self._has_limit:
-            most_idle = min(most_idle, MOST_IDLE_STEPS)
+        most_idle = self._most_idle_steps()
         idle, awaited = 0, None  # steps of the environment since an awaited episode ended
         while not counted or any(each.awaited for each in counted.values()):
             if stopped():
@@ -144,6 +147,13 @@ class EpisodeRunner:
                 self._restart()
         return {name: each.returns for name, each in counted.items()}
 
+    def _most_idle_steps(self) -> int:
+        """The steps of the environment in which an awaited episode must end."""
+        limits = (spec.time_limit or 0 for spec in self.environment.specs.values())
+        if self._max_episode_steps:
+            return STEPS_PER_DECISION * self._max_episode_steps
+        return max(MOST_IDLE_STEPS, STEPS_PER_DECISION * max(limits, default=0))
+
     def _restart(self) -> None:
         self._abandon(None)
         self.environment.reset()
@@ -160,7 +170,7 @@ class EpisodeRunner:
                 seed, score = self._sampling_seed, partial(self._score, name)
                 random = None if seed is None else np.random.default_rng([seed, *name.encode()])
                 self._actors[name] = Actor(
-                    policy, random, score, None, self.max_episode_steps, explores=False
+                    policy, random, score, None, self.longest_episode(name), explores=False
                 )
 
     def _answer(self, steps: Steps) -> Actions:
@@ -179,12 +189,12 @@ class EpisodeRunner:
     def _score(self, name: str, episodes: Episodes) -> None:
         if not (returns := self._returns.get(name)):
             return
-        too_long = episodes.serial[episodes.length >= self.max_episode_steps].tolist()
-        is_endless = not self._has_limit and not returns.awaited.isdisjoint(too_long)
+        longest = self.longest_episode(name)
+        cut_off = returns.awaited.intersection(episodes.serial[episodes.length >= longest].tolist())
         returns.add(episodes, self._successes)
-        if not is_endless:
+        if self._max_episode_steps or not cut_off:
             return
-        cause = f"An episode of {name} has not ended in {self.max_episode_steps:,} steps"
+        cause = f"An episode of {name} has not ended in {longest:,} steps"
         if not self._cuts_off:
             raise UsageError(
                 f"{cause}. Say how long an episode may last, as in "
