@@ -26,7 +26,15 @@ class AgentSettings:
 
 
 # The env_settings that say what a Python environment's task is.
-TASK_SETTINGS = ("env", "env_kwargs", "agents", "wrappers", "uint8_observations", "action_masks")
+TASK_SETTINGS = (
+    "env",
+    "env_kwargs",
+    "agents",
+    "wrappers",
+    "uint8_observations",
+    "action_masks",
+    "action_bounds",
+)
 
 
 @frozen(kw_only=True)
@@ -35,8 +43,8 @@ class EnvSettings:
 
     env: str | None = setting(
         None,
-        "`gym:ID`, `pettingzoo:MODULE`, `python:MODULE:NAME`, `builtin:NAME` or the path of a "
-        "Unity build; null is the Unity Editor. `env_path` is read as the same.",
+        "`gym:ID`, `pettingzoo:MODULE`, `pettingzoo:ID`, `python:MODULE:NAME`, `builtin:NAME` or "
+        "the path of a Unity build; null is the Unity Editor. `env_path` is read as the same.",
     )
     env_kwargs: Mapping[str, Any] = setting(Factory(dict), "Arguments of a Python environment.")
     wrappers: tuple[Reference, ...] = setting(
@@ -45,7 +53,12 @@ class EnvSettings:
     uint8_observations: Literal["pixels", "codes"] = setting(
         "pixels", "A uint8 Box of 0 to 255 holds `pixels`, or `codes` that are not divided by 255."
     )
-    action_masks: bool = setting(True, "Read the key `action_mask` as the allowed actions.")
+    action_masks: bool = setting(
+        True, "Read the key `action_mask` or the method `action_masks()` as the allowed actions."
+    )
+    action_bounds: tuple[float, float] | None = setting(
+        None, "The lowest and highest action, where a Gymnasium Box has no bound of its own."
+    )
     agents: Mapping[str, AgentSettings] = setting(
         Factory(dict), "The `behavior`, `team` and `group` of PettingZoo agents, by name or glob."
     )
@@ -55,7 +68,12 @@ class EnvSettings:
         None, "Processes that step them; 0 is the trainer's own, null chooses.", minimum=0
     )
     cluster: str | None = setting(None, "The address of a Ray cluster, on which the workers run.")
-    num_areas: int = setting(1, "Training areas in each Unity scene.", minimum=1)
+    num_areas: int = setting(
+        1,
+        "Areas that a scene's Training Area Replicator makes, in place of the number in its "
+        "Inspector. Other scenes ignore it, as the Editor does unless Build Only is off.",
+        minimum=1,
+    )
     max_episode_steps: int | None = setting(
         None, "Cut episodes off at this length; null keeps the environment's limit.", minimum=1
     )
@@ -64,8 +82,8 @@ class EnvSettings:
     base_port: int = setting(
         5005, "Port of the first Unity build; the others follow it.", minimum=0, maximum=65535
     )
-    editor_port: int = setting(
-        5004, "The Editor Port in Unity's Project Settings.", minimum=1, maximum=65535
+    editor_port: int | None = setting(
+        None, "The Editor Port in Unity's Project Settings; null is 5004.", minimum=1, maximum=65535
     )
     timeout_wait: int = setting(60, "Seconds to wait for an environment to answer.", minimum=1)
     float_image_order: Literal["hwc", "chw"] | None = setting(
@@ -87,7 +105,12 @@ class EngineSettings:
     width: int = setting(84, "Width of a build's window, in pixels.", minimum=0)
     height: int = setting(84, "Height of a build's window, in pixels.", minimum=0)
     quality_level: int = setting(5, "Unity's quality level.")
-    time_scale: float = setting(20.0, "Simulated seconds per real second.", minimum=0)
+    time_scale: float = setting(
+        20.0,
+        "How much faster the game's time runs: at least 1, and in the Editor at most 100. To watch "
+        "in real time, set it to 1 and `capture_frame_rate` to 0.",
+        minimum=0,
+    )
     target_frame_rate: int = setting(-1, "Frames per second; -1 is unlimited.", minimum=-1)
     capture_frame_rate: int = setting(60, "Frames per simulated second; 0 follows the clock.")
     no_graphics: bool = setting(False, "Run builds without rendering.")
@@ -104,8 +127,13 @@ class CheckpointSettings:
         None, "The id of a run whose weights to start from, at step 0.", check=check_run_id
     )
     resume: bool = setting(False, "Go on from this run's checkpoint.")
-    force: bool = setting(False, "Start anew although the run's folder exists.")
+    force: bool = setting(
+        False, "Start anew although the run's folder exists. Only `--force` or Python can set it."
+    )
     inference: bool = setting(False, "Act without learning.")
+    require_onnx: bool = setting(
+        True, "Fail without an .onnx model. False trains a network that cannot be exported."
+    )
 
 
 @frozen(kw_only=True)

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltrain.environments.misreadings import warn_once
-from rltrain.environments.spaces import cause_of
-from rltrain.environments.spec_spaces import spaces_of
-from rltrain.errors import RunError, UsageError
+from rltrain.environments.spaces import Spaces, cause_of
+from rltrain.environments.spec_spaces import PlainSpaces, spaces_of
+from rltrain.errors import UsageError
 from rltrain.specs import Actions, Array, BehaviorSpec
 
 MINARI_PREFIX = "minari:"
 ARRAYS = "observations", "actions", "terminations", "truncations"  # the last may be left out
 MOST_BYTES = 16 * 10**9  # of an `.npz`, once unpacked
+ROWS_AT_ONCE = 128
+
+_RawSteps = tuple[Any, Any, Array, Array]  # observations, actions, terminal, ended in either way
 
 
 class RecordedSteps(NamedTuple):
@@ -35,44 +37,68 @@ def is_dataset(path: Path) -> bool:
 
 
 def read_dataset(path: Path, spec: BehaviorSpec) -> list[RecordedSteps]:
-    spaces, parts = spaces_of(spec, str(path)), []
+    spaces, read = spaces_of(spec, str(path)), _npz if path.suffix.lower() == ".npz" else _minari
     try:
-        for seen, taken, terminal, ended in (_npz if path.suffix.lower() == ".npz" else _minari)(
-            path
-        ):
-            actions, count = spaces.read_actions(taken), len(ended)
-            observations = spaces.batched_observations(seen)
-            # An episode's last observation may follow its last action.
-            if len(actions.discrete) != count or {len(x) - count for x in observations} - {0, 1}:
-                lengths = f"{len(observations[0])} observations and {len(actions.discrete)} actions"
-                raise ValueError(f"its arrays differ in length: {lengths} for {count} steps")
-            if not all(np.isfinite(each).all() for each in (*observations, actions.continuous)):
-                raise ValueError("it holds NaN or infinity")
-            continuous, discrete = actions
-            if ((discrete < 0) | (discrete >= spec.actions.branches) | (discrete % 1 > 0)).any():
-                raise ValueError("it holds choices outside the action space")
-            if (np.abs(continuous) > 1.001).any():
-                warn_once(f"{path} holds actions outside the action space, which are clipped.")
-            actions = Actions(continuous.clip(-1, 1), discrete.astype(np.int64))
-            begins = np.roll(ended, 1) | (np.arange(count) == 0)
-            parts.append(
-                RecordedSteps(tuple(x[:count] for x in observations), actions, terminal, begins)
-            )
-    except (
-        OSError,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        zipfile.BadZipFile,
-        RunError,
-    ) as error:
+        return [_converted(part, spaces) for part in read(path)]
+    except UsageError:
+        raise
+    except Exception as error:  # zipfile, zlib, numpy and h5py share no narrower class
         cause = cause_of(error).removeprefix(f"{path}: ")
         raise UsageError(f"{path} does not hold demonstrations of {spec}: {cause}.") from error
-    return parts
 
 
-def _npz(path: Path) -> Iterator[tuple[Any, Any, Array, Array]]:
+def _converted(part: _RawSteps, spaces: Spaces | PlainSpaces) -> RecordedSteps:
+    seen, taken, terminal, ended = part
+    (continuous, discrete), count = spaces.read_actions(taken), len(ended)
+    # An episode's last observation may follow its last action.
+    lengths = {len(each) for each in _leaves(seen)}
+    if len(discrete) != count or lengths - {count, count + 1}:
+        found = f"{max(lengths)} observations and {len(discrete)} actions"
+        raise ValueError(f"its arrays differ in length: {found} for {count} steps")
+    _require_finite(continuous, discrete)
+    if ((discrete < 0) | (discrete >= spaces.spec.actions.branches) | (discrete % 1 > 0)).any():
+        raise ValueError("it holds choices outside the action space")
+    if (np.abs(continuous) > 1.001).any():
+        raise ValueError(
+            "it holds actions outside the action space. Give them in the task's own units, and "
+            "clip them to its bounds if the task does so"
+        )
+    actions = Actions(continuous.clip(-1, 1), discrete.astype(np.int64))
+    begins = np.roll(ended, 1) | (np.arange(count) == 0)
+    return RecordedSteps(_observations(seen, count, spaces), actions, terminal, begins)
+
+
+def _observations(seen: Any, count: int, spaces: Spaces | PlainSpaces) -> tuple[Array, ...]:
+    """The first `count`, converted a few at a time, since each conversion makes several copies."""
+    columns = tuple(np.empty((count, *x.shape), x.dtype) for x in spaces.spec.observations)
+    for start in range(0, count, ROWS_AT_ONCE):
+        rows = slice(start, min(start + ROWS_AT_ONCE, count))
+        batches = spaces.batched_observations(_rows(seen, rows))
+        _require_finite(*batches)
+        for column, batch in zip(columns, batches, strict=True):
+            column[rows] = batch
+    return columns
+
+
+def _require_finite(*arrays: Array) -> None:
+    if not all(np.isfinite(each).all() for each in arrays):
+        raise ValueError("it holds NaN or infinity")
+
+
+def _leaves(nest: Any) -> list[Any]:
+    if not isinstance(nest, dict | tuple):
+        return [nest]
+    children = nest.values() if isinstance(nest, dict) else nest
+    return [leaf for child in children for leaf in _leaves(child)]
+
+
+def _rows(nest: Any, rows: slice) -> Any:
+    if isinstance(nest, dict):
+        return {key: _rows(child, rows) for key, child in nest.items()}
+    return tuple(_rows(child, rows) for child in nest) if isinstance(nest, tuple) else nest[rows]
+
+
+def _npz(path: Path) -> Iterator[_RawSteps]:
     """A part of a Dict or Tuple space is named like `observations/image` or `actions/0`."""
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
@@ -87,8 +113,9 @@ def _npz(path: Path) -> Iterator[tuple[Any, Any, Array, Array]]:
             holder[last] = file[name]
         if missing := [name for name in ARRAYS[:-1] if name not in arrays]:
             raise ValueError(f"it has no array named {missing[0]}, only {', '.join(file.files)}")
-    terminal = np.ravel(arrays["terminations"]).astype(bool)
-    ended = terminal | np.ravel(arrays.get("truncations", False)).astype(bool)
+    terminal, truncated = np.ravel(arrays["terminations"]), np.ravel(arrays.get("truncations", 0))
+    _require_finite(terminal, truncated)
+    terminal, ended = terminal.astype(bool), np.logical_or(terminal, truncated)
     yield _with_tuples(arrays["observations"]), _with_tuples(arrays["actions"]), terminal, ended
 
 
@@ -97,7 +124,7 @@ def _with_tuples(nest: Any) -> Any:
     return tuple(nest[n] for n in range(len(nest))) if is_numbered else nest
 
 
-def _minari(path: Path) -> Iterator[tuple[Any, Any, Array, Array]]:
+def _minari(path: Path) -> Iterator[_RawSteps]:
     if find_spec("minari") is None:
         raise UsageError(f'{path} needs Minari. Run: pip install "rltrain[minari]"')
     import minari

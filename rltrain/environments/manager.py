@@ -15,7 +15,9 @@ import attrs
 from rltrain.config.environment_kinds import BY_PREFIX, kind_of, named_module
 from rltrain.config.importing import announce_import
 from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.config.variables import revealed
 from rltrain.environments.interface import Environment
+from rltrain.environments.seeding import open_seeded
 from rltrain.environments.subprocess.auto_workers import AutoWorkersEnvironment
 from rltrain.environments.subprocess.opening import open_in_workers
 from rltrain.errors import UsageError
@@ -73,19 +75,12 @@ def open_environment(
     Only Unity uses `log_folder` and `side_channels`.
     """
     chosen, kind = settings.env_settings, kind_of(settings.env_settings.env)
-    if chosen.agents and not kind.takes_roles:
-        raise UsageError(
-            "env_settings.agents is only for PettingZoo. Other environments set their own "
-            "behaviors, teams and groups, so remove it."
-        )
     if not kind.adapter:
         raise UsageError(
             f"{chosen.env} stands for a class that was given to rltrain.train(environment=...). "
             "Pass it there again, or name it with its module: --env python:my_module:MyClass."
         )
-    if chosen.wrappers and not kind.has_spaces:
-        place = chosen.wrappers[0].label
-        raise UsageError(f"{place}: only a Gymnasium or PettingZoo environment can be wrapped.")
+    _refuse_ignored_settings(chosen, side_channels)
     adapter: Callable[..., Environment] = resolve_name(f"rltrain.environments.{kind.adapter}")
     if kind.is_program:
         if chosen.env is not None:
@@ -99,17 +94,47 @@ def open_environment(
 
     announce_imports(chosen)
     name = str(chosen.env).partition(":")[2]
-    make = partial(adapter, name, chosen.env_kwargs, max_episode_steps=chosen.max_episode_steps)
+    make = partial(
+        adapter, name, revealed(chosen.env_kwargs), max_episode_steps=chosen.max_episode_steps
+    )
     if kind.takes_roles:
         make = partial(make, agents=chosen.agents)
     if kind.has_spaces:
         make = partial(make, settings=chosen)
+    make = partial(open_seeded, make)
     if chosen.num_workers:
         return open_in_workers(make, chosen, chosen.num_workers)
     if chosen.num_workers is None and chosen.num_envs > 1:
         steps = max((entry.max_steps for entry in settings.entries), default=0)
         return AutoWorkersEnvironment(make, chosen, steps)
     return make(copies=range(chosen.num_envs), seed=chosen.seed)
+
+
+def _refuse_ignored_settings(chosen: EnvSettings, side_channels: Sequence[Any]) -> None:
+    """Refuse what would change the task, if this kind of environment would run without it."""
+    kind = kind_of(chosen.env)
+    if chosen.agents and not kind.takes_roles:
+        raise UsageError(
+            "env_settings.agents is only for PettingZoo. Other environments set their own "
+            "behaviors, teams and groups, so remove it."
+        )
+    if chosen.wrappers and not kind.has_spaces:
+        place = chosen.wrappers[0].label
+        raise UsageError(f"{place}: only a Gymnasium or PettingZoo environment can be wrapped.")
+    for name in ("uint8_observations", "action_masks", "action_bounds"):
+        if getattr(chosen, name) != getattr(EnvSettings(), name) and not kind.has_spaces:
+            raise UsageError(
+                f"env_settings.{name} is only for Gymnasium and PettingZoo. Other environments "
+                "describe their own observations and actions, so remove it."
+            )
+    if chosen.env_kwargs and kind.is_program:
+        raise UsageError(
+            "env_kwargs does not reach Unity. Give the scene its values as environment_parameters, "
+            "or a build its arguments as env_args."
+        )
+    if (chosen.env_args or side_channels) and not kind.is_program:
+        name = "env_settings.env_args" if chosen.env_args else "side_channels"
+        raise UsageError(f"{name} is only for Unity. Give {chosen.env} its values as env_kwargs.")
 
 
 def announce_imports(settings: EnvSettings) -> None:

@@ -1,5 +1,7 @@
 """Demonstrations: an expert's recorded steps, for GAIL and behavioural cloning."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -20,8 +22,9 @@ class Moves(NamedTuple, Generic[Data]):
 class Demonstrations:
     """An expert's steps, one episode after another. `begins` is true at each episode's first."""
 
-    def __init__(self, moves: Moves[Array], begins: Array) -> None:
+    def __init__(self, moves: Moves[Array], begins: Array, idle_files: Sequence[Path] = ()) -> None:
         self.moves = moves
+        self.idle_files = idle_files  # Unity's recordings among them whose actions are all zero
         self.firsts = np.flatnonzero(begins)  # the position of each episode's first step
 
     def __len__(self) -> int:

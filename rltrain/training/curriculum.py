@@ -5,21 +5,33 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import attrs
 
 from rltrain.config.parameters import CompletionCriteria, ParameterSettings, Sampler
+from rltrain.errors import UsageError
 
 logger = logging.getLogger(__name__)
+
+LONGEST_WAIT_IN_PROGRESS, LONGEST_WAIT_IN_EPISODES = 0.1, 1000
 
 
 class Curriculum:
     """Keeps each environment parameter's lesson, and advances it when its criteria are met."""
 
     def __init__(
-        self, parameters: Mapping[str, ParameterSettings], lessons: Mapping[str, int]
+        self,
+        parameters: Mapping[str, ParameterSettings],
+        lessons: Mapping[str, int],
+        may_come_late: Collection[str] = (),
     ) -> None:
-        """`lessons` holds the numbers reached so far, if the run is resumed."""
+        """`lessons` holds the numbers reached so far, if the run is resumed.
+
+        A lesson waits without limit only for the behaviours that `may_come_late`.
+        """
+        self._may_come_late, self._absent = set(may_come_late), set[str]()
+        self._waits: dict[str, tuple[float, int]] = {}  # first progress and episodes, by behaviour
         self._curricula = {name: each.curriculum for name, each in parameters.items()}
         self.lessons = {
             name: min(lessons.get(name, 0), len(curriculum) - 1)
@@ -47,6 +59,17 @@ class Curriculum:
             for name, lesson in present.items()
         }
 
+    def state_dict(self) -> dict[str, Any]:
+        """The progress within the present lessons, as plain data."""
+        measures = {name: x for name, x in self._measures.items() if math.isfinite(x)}
+        returns = {name: list(window) for name, window in self._returns.items()}
+        return {"returns": returns, "measures": measures}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, window in self._returns.items():
+            window += state.get("returns", {}).get(name, ())
+        self._measures |= state.get("measures", {})
+
     def _announce(self, name: str) -> None:
         lesson = self._curricula[name][self.lessons[name]]
         values = attrs.asdict(lesson.value, filter=attrs.filters.exclude("seed"))
@@ -59,7 +82,9 @@ class Curriculum:
         return self._returns.keys()
 
     def warn_of_absent(self, present: Collection[str]) -> None:
-        for name in (each for each in self.watched if each not in present):
+        """Note which behaviours have appeared, and name those that the present lessons await."""
+        self._absent = {name for name in self.watched if name not in present}
+        for name in sorted(self._missing() & self._may_come_late):
             logger.warning(
                 "A lesson waits for the behavior %r, but so far there is only %s.",
                 *(name, ", ".join(map(repr, present))),
@@ -67,11 +92,42 @@ class Curriculum:
 
     def has_passed_all_lessons(self, behavior: str) -> bool:
         """Whether no lesson is left that this behaviour has to pass."""
-        return not any(
-            lesson.completion_criteria and lesson.completion_criteria.behavior == behavior
+        return not self._left_to_pass(behavior)
+
+    def waits_for_rating(self, behavior: str) -> bool:
+        """Whether a lesson that this behaviour has yet to pass goes by its rating."""
+        return any(criteria.measure == "elo" for criteria in self._left_to_pass(behavior))
+
+    def _left_to_pass(self, behavior: str) -> list[CompletionCriteria]:
+        return [
+            lesson.completion_criteria
             for name, curriculum in self._curricula.items()
             for lesson in curriculum[self.lessons[name] : -1]
-        )
+            if lesson.completion_criteria and lesson.completion_criteria.behavior == behavior
+        ]
+
+    def _missing(self) -> set[str]:
+        """The behaviours on which a present lesson depends, and which have not appeared."""
+        return self._absent & {
+            criteria.behavior
+            for name, curriculum in self._curricula.items()
+            if self.lessons[name] < len(curriculum) - 1
+            and (criteria := curriculum[self.lessons[name]].completion_criteria)
+        }
+
+    def _refuse_endless_wait(self, behavior: str, progress: float, episodes: int) -> None:
+        """Give a missing behaviour a while to appear, counted in the play of this `behavior`."""
+        if not (missing := self._missing() - self._may_come_late):
+            self._waits.clear()
+            return
+        began, played = self._waits.get(behavior, (progress, 0))
+        self._waits[behavior] = began, played + episodes
+        if progress - began > LONGEST_WAIT_IN_PROGRESS or played > LONGEST_WAIT_IN_EPISODES:
+            raise UsageError(
+                f"A lesson waits for the behavior {min(missing)!r}, which has not appeared, so it "
+                f"would never end. Correct its completion_criteria.behavior, as to {behavior!r}. "
+                "If that behavior joins a Unity scene late, give it an entry under `behaviors`."
+            )
 
     def advance(
         self, behavior: str, progress: float, returns: Sequence[float], elo: float | None = None
@@ -80,6 +136,8 @@ class Curriculum:
 
         Return the criteria that were met, by parameter.
         """
+        if self._absent:
+            self._refuse_endless_wait(behavior, progress, len(returns))
         if behavior not in self._returns:
             return {}
         window = self._returns[behavior]

@@ -182,11 +182,7 @@ class League:
             side.void_rating()
         if cause not in self._told:
             self._told.add(cause)
-            logger.warning(
-                "%s Until then no game is rated, and the rating chooses no model, ends no lesson "
-                "and does not stop the run.",
-                cause,
-            )
+            logger.warning("%s Until then no game is rated, and nothing goes by the rating.", cause)
 
     def _trust_ratings(self) -> None:
         if any(side.rating_is_void for side in self._self_plays.values()):

@@ -8,10 +8,11 @@ import attrs
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import load_settings, with_seeds
-from rltrain.config.settings import EngineSettings
+from rltrain.config.settings import EngineSettings, RunSettings
 from rltrain.environments.exposed.roster import Roster
 from rltrain.environments.interface import Environment
 from rltrain.environments.manager import open_environment
+from rltrain.errors import UsageError
 from rltrain.seeds import SEED_LIMIT
 
 
@@ -29,6 +30,7 @@ def open_roster(
             )
             config.setdefault(block, {})[key] = value
     settings = load_settings(config)
+    _refuse_what_only_training_does(settings)
 
     def open_with(seed: int | None) -> Environment:
         seeded = with_seeds(settings if seed is None else settings.with_env(seed=seed % SEED_LIMIT))
@@ -38,4 +40,16 @@ def open_roster(
         return environment
 
     can_reopen = kind_of(settings.env_settings.env).has_copies
-    return Roster(open_with(None), open_with if can_reopen else None)
+    limit = settings.env_settings.max_episode_steps
+    return Roster(open_with(None), open_with if can_reopen else None, limit)
+
+
+def _refuse_what_only_training_does(settings: RunSettings) -> None:
+    if settings.env_settings.cluster:
+        raise UsageError("Only training runs on a cluster. Leave `cluster` out.")
+    for name, parameter in settings.environment_parameters.items():
+        if len(parameter.curriculum) > 1:
+            raise UsageError(
+                f"environment_parameters.{name} has several lessons, and only training moves "
+                "through them. Give it one value or sampler."
+            )

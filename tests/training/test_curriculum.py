@@ -1,4 +1,7 @@
+import pytest
+
 from rltrain.config.parameters import CompletionCriteria, ConstantSampler, Lesson, ParameterSettings
+from rltrain.errors import UsageError
 from rltrain.training.curriculum import Curriculum
 
 
@@ -52,3 +55,28 @@ def test_a_resumed_lesson_is_held_to_the_curriculum_as_it_is_now():
     curriculum = Curriculum({"x": course(1), "y": course(1)}, {"x": 5, "gone": 1})
     assert curriculum.lessons == {"x": 1, "y": 0}
     assert curriculum.samplers(["x"]) == {"x": ConstantSampler(value=1)}
+
+
+def play_without(curriculum, progresses):
+    curriculum.warn_of_absent(["A"])
+    for progress in progresses:
+        curriculum.advance("A", progress, [0])
+
+
+def test_a_lesson_waits_a_while_for_its_behavior_and_is_then_refused():
+    curriculum = Curriculum({"x": course(1, behavior="Boss")}, {})
+    play_without(curriculum, [0.5, 0.59])
+    with pytest.raises(UsageError, match="'Boss', which has not appeared"):
+        play_without(curriculum, [0.61])
+
+
+@pytest.mark.parametrize(("lessons", "late"), [({}, ["Boss"]), ({"x": 1}, [])])
+def test_an_announced_behavior_or_a_passed_lesson_is_no_cause_to_refuse(lessons, late, caplog):
+    play_without(Curriculum({"x": course(1, behavior="Boss")}, lessons, late), [0, 0.5, 1])
+    assert ("waits for the behavior 'Boss'" in caplog.text) == bool(late)
+
+
+def test_only_lessons_that_are_left_wait_for_the_rating():
+    parameters = {"x": course(1300, measure="elo"), "y": course(1, behavior="B")}
+    assert [Curriculum(parameters, {}).waits_for_rating(name) for name in "AB"] == [True, False]
+    assert not Curriculum(parameters, {"x": 1}).waits_for_rating("A")

@@ -13,7 +13,7 @@ from rltrain.environments.unity.messages import (
 )
 from rltrain.errors import UsageError
 from rltrain.specs import ObservationSpec
-from rltrain.training.trainers.demonstrations import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations, require_actions
 from rltrain.workflows.inspect import describe
 from tests.support import spec_of
 
@@ -133,13 +133,22 @@ def test_a_path_without_recordings_is_refused(tmp_path, name):
     [
         (demo_bytes()[:-15], "cut off before its 7 records. Reading the 6", [1, 2, 4]),
         (demo_bytes(closed=False), "never closed. Reading the 7", [1, 2, 4, 6]),
-        (demo_bytes([pair(1, 0), pair(2, 0)]), "no action but zero", [1]),
     ],
-    ids=["cut off", "never closed", "idle"],
+    ids=["cut off", "never closed"],
 )
 def test_a_doubtful_file_gives_what_it_has_with_a_warning(load, caplog, data, warning, steps):
     assert seen(load(data)) == steps
     assert warning in caplog.text
+
+
+def test_a_file_without_actions_serves_only_those_who_use_none(tmp_path):
+    (tmp_path / "good.demo").write_bytes(demo_bytes())
+    require_actions(load_demonstrations(tmp_path, "A", SPEC), tmp_path)
+    (tmp_path / "idle.demo").write_bytes(demo_bytes([pair(9, 0), pair(2, 0)]))
+    both = load_demonstrations(tmp_path, "A", SPEC)
+    assert seen(both)[-1] == 9
+    with pytest.raises(UsageError, match=r"idle\.demo holds no action but zero"):
+        require_actions(both, tmp_path)
 
 
 REFUSED = {

@@ -22,26 +22,22 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
             )
         self._roster, [(self._name, spaces)] = roster, roster.spaces.items()
         self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
-        self._mask = np.ones(spaces.spec.actions.mask_size, bool)
+        self._all_allowed = np.ones(spaces.spec.actions.mask_size, bool)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         first = self._roster.reset(seed)[self._name]
-        self._mask = first.info.get("action_mask", self._mask)
         return first.observation, first.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self._roster.step({self._name: action})[
-            self._name
-        ]
-        self._mask = info.get("action_mask", self._mask)
-        return observation, reward, terminated, truncated, info
+        result = self._roster.step({self._name: action})[self._name]
+        return result.observation, result.reward, result.terminated, result.truncated, result.info
 
     def action_masks(self) -> Array:
-        """True for each allowed choice, as sb3-contrib's MaskablePPO asks for it."""
-        return self._mask.astype(bool)
+        """True for each allowed choice, in one row, as sb3-contrib's MaskablePPO asks for it."""
+        return self._roster.masks.get(self._name, self._all_allowed).copy()
 
     def close(self) -> None:
         self._roster.close()

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.environments.interface import Environment, News
+from rltrain.environments.masks import MASK_KEY, MaskForm
 from rltrain.environments.spec_spaces import PlainSpaces
 from rltrain.errors import UsageError
-from rltrain.specs import Actions, Decisions, Endings, copy_of
+from rltrain.specs import Actions, Array, Decisions, Endings, copy_of
 
 COUNTING_STEPS = 20  # of the environment, in which every agent is expected to ask for a decision
 
@@ -34,9 +35,15 @@ class Roster:
     """
 
     def __init__(
-        self, environment: Environment, reopen: Callable[[int], Environment] | None
+        self,
+        environment: Environment,
+        reopen: Callable[[int], Environment] | None,
+        max_episode_steps: int | None = None,
     ) -> None:
         self._environment, self._reopen = environment, reopen
+        self._max_episode_steps = max_episode_steps
+        self._lengths = Counter[str]()  # the steps of each name's episode
+        self.masks: dict[str, Array] = {}  # of each name's latest decision, branches end to end
         self._ids: dict[str, int] = {}  # of the agents whose episode is under way, by name
         self._latest: dict[str, AgentStep] = {}
         self._lost: list[int] = []  # the copies that the latest news tells were restarted
@@ -54,6 +61,7 @@ class Roster:
         }
         plain = {name: PlainSpaces(spec, name) for name, spec in environment.specs.items()}
         self.spaces = {name: plain[behavior] for name, (behavior, _) in self.sides.items()}
+        self._mask_forms = {name: MaskForm(x.action_space, name) for name, x in self.spaces.items()}
 
     @property
     def playing(self) -> list[str]:
@@ -68,6 +76,7 @@ class Roster:
             self._send({})
             self._start()
         self._ids, self._latest, self._lost = {}, {}, []
+        self._lengths.clear()
         while not (firsts := self._name_new_agents()):
             self._send({})
             self._poll()
@@ -179,6 +188,7 @@ class Roster:
                 for row, agent in enumerate(batch.agent.tolist()):
                     if agent in names:
                         name = names.pop(agent)
+                        self._lengths[name] += 1
                         results[name] = self._agent_step(name, batch, row)
         self._latest |= results
         for name in [name for name, x in results.items() if x.terminated or x.truncated]:
@@ -192,6 +202,9 @@ class Roster:
         if isinstance(batch, Endings):
             cut_off = bool(batch.interrupted[row])
             return AgentStep(observation, reward, not cut_off, cut_off, info)
+        if self._lengths[name] == self._max_episode_steps:
+            return AgentStep(observation, reward, False, True, info)
+        self.masks[name] = batch.mask[row].copy()
         if batch.mask.size:
-            info["action_mask"] = batch.mask[row].astype(np.int8)
+            info[MASK_KEY] = self._mask_forms[name].for_sampling(batch.mask[row])
         return AgentStep(observation, reward, False, False, info | {"wants_action": True})

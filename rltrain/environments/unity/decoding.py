@@ -33,8 +33,7 @@ def read_action_spec(brain: Message) -> ActionSpec:
 class Decoder:
     """Learns a behaviour's spec from its `BrainParameters` and one `AgentInfo` record.
 
-    `package_major` settles an image's layout only where the record leaves it open. `warned`
-    holds the warnings about sensors that have been given, so that decoders can share them.
+    `package_major` settles an image's layout only where the record leaves it open.
     """
 
     def __init__(
@@ -44,9 +43,7 @@ class Decoder:
         *,
         package_major: int = 3,
         float_image_order: str = "hwc",
-        warned: set[str] | None = None,
     ):
-        self._warned = set() if warned is None else warned
         self.behavior, self.team = split_brain_name(brain.brain_name)
         actions = read_action_spec(brain)
         if not actions.is_possible:
@@ -103,11 +100,6 @@ class Decoder:
                 batches.append(sensor.decode(column))
             except ValueError as error:
                 raise self._sensor_error(sensor.spec.name, error) from error
-            for fault in sensor.faults:
-                warning = f"Behaviour {self.behavior!r}: sensor {sensor.spec.name!r} {fault}."
-                if warning not in self._warned:
-                    self._warned.add(warning)
-                    logger.warning("%s", warning)
         return tuple(batches)
 
     def masks(self, records: Sequence[Message]) -> Array:  # [B, mask_size], true where allowed

@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 
 HEADER_SIZE = 33
 VERSION = 1  # the newest; 0 has the same layout
-OUR_NAME = "rltrain"  # in the header of the files that rltrain writes
+# A file records no package, so those that rltrain writes tell the order of floats by their name.
+OUR_NAMES = {"hwc": "rltrain", "chw": "rltrain-chw"}
 MOST_RECORDS, MOST_BYTES = 1_000_000, 2_000_000_000
 LIMITS = f"{MOST_RECORDS:,} records and {MOST_BYTES // 10**9} GB, on disk or decoded"
 
@@ -87,7 +88,8 @@ def _parse(data: bytes, path: Path, float_image_order: str) -> Demo:
         logger.warning("%s %s. Reading the %d that are whole.", path, cause, len(pairs))
 
     records = [pair.agent_info for pair in pairs]
-    order = "hwc" if header.demonstration_name == OUR_NAME else float_image_order
+    orders = {name: order for order, name in OUR_NAMES.items()}
+    order = orders.get(header.demonstration_name, float_image_order)
     decoder = Decoder(brain, records[0], float_image_order=order)
     _check_size(path, len(records), len(records) * decoded_size(decoder.spec))
     demo = Demo(

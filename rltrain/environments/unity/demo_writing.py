@@ -1,13 +1,15 @@
-"""Writes a `.demo` file, in the form of Unity's package 3.0."""
+"""Writes a `.demo` file, in the form of Unity's package 3.0, with floats in the game's order."""
 
 from collections.abc import Sequence
+from functools import partial
 from io import BytesIO
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
-from rltrain.environments.unity.demo_reading import HEADER_SIZE, OUR_NAME, VERSION
+from rltrain.environments.unity.demo_reading import HEADER_SIZE, OUR_NAMES, VERSION
+from rltrain.environments.unity.image_order import read_order
 from rltrain.environments.unity.messages import (
     GOAL,
     PLAIN,
@@ -32,7 +34,8 @@ def encode_record(
     seen = [column[row] for column in batch.observations]
     pair = AgentInfoActionPair()
     record = pair.agent_info
-    record.observations.extend(map(_observation, spec.observations, seen))
+    encode = partial(_observation, read_order(spec))
+    record.observations.extend(map(encode, spec.observations, seen))
     if isinstance(batch, Endings):
         record.done, record.max_step_reached = True, bool(batch.interrupted[row])
     else:
@@ -54,7 +57,7 @@ def write_demo(
 ) -> None:
     header = DemonstrationMeta(
         api_version=VERSION,
-        demonstration_name=OUR_NAME,
+        demonstration_name=OUR_NAMES[read_order(spec)],
         number_steps=sum(map(len, episodes)),
         number_episodes=len(episodes),
         mean_reward=mean_reward,
@@ -76,7 +79,7 @@ def _delimited(piece: bytes) -> bytes:
     return bytes([*prefix, length]) + piece
 
 
-def _observation(sensor: ObservationSpec, values: Array) -> Message:
+def _observation(order: str, sensor: ObservationSpec, values: Array) -> Message:
     observation = Observation(
         name=sensor.name,
         shape=sensor.shape,
@@ -92,7 +95,8 @@ def _observation(sensor: ObservationSpec, values: Array) -> Message:
         observation.compressed_data = b"".join(map(_png, np.split(planes, len(planes) // 3)))
     else:
         floats = values / 255 if sensor.dtype == "uint8" else values
-        floats = np.moveaxis(floats, 0, -1) if values.ndim == 3 else floats  # as Unity does
+        if values.ndim == 3 and order == "hwc":
+            floats = np.moveaxis(floats, 0, -1)
         observation.float_data.data = floats.astype("<f4").tobytes()
     return observation
 

@@ -164,7 +164,6 @@ class UnityEnvironment(Environment):
             first,
             package_major=player.package_major,
             float_image_order=metadata[ORDER_KEY],
-            warned=self._pool.history.warnings,
         )
         spec = attrs.evolve(decoder.spec, metadata=metadata)
         known = self.specs.setdefault(decoder.behavior, spec)

@@ -13,17 +13,18 @@ from rltrain.specs import Array
 _SIGNATURE_SIZE = 8
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # the header of a camera's files: 8 bits, RGB, not interlaced
 _CHUNK_OVERHEAD = 12  # length, type and checksum
+NOT_SQUARE = (
+    "seems to be a grid sensor that is not square. Unity swaps the sides of such a grid, so the "
+    "model would see other cells in Unity than in training. Make X and Z of its Grid Size equal"
+)
 
 
-def read_planes(data: bytes, height: int, width: int) -> tuple[Array, bool]:
-    """Give the colour planes, [3 * files, H, W] uint8, and whether a file's sides were swapped.
+def read_planes(data: bytes, height: int, width: int) -> Array:
+    """Give the colour planes, [3 * files, H, W] uint8.
 
-    Such a file is transposed to fit. Raises ValueError, with a text that is meant to follow
-    the sensor's name.
+    Raises ValueError, with a text that is meant to follow the sensor's name.
     """
-    files = [_read(file, width, height) for file in _split(data)]
-    fitted = [each if each.shape[1] == height else each.transpose(0, 2, 1) for each in files]
-    return np.concatenate(fitted), any(each.shape[1] != height for each in files)
+    return np.concatenate([_read(file, width, height) for file in _split(data)])
 
 
 def planes_to_channels(planes: Array, channels: int, mapping: Sequence[int]) -> Array:
@@ -68,13 +69,15 @@ def _split(data: bytes) -> Iterator[_File]:
         raise ValueError("sent data that is not whole PNG files")
 
 
-def _read(file: _File, width: int, height: int) -> Array:  # [3, H, W] or [3, W, H]
+def _read(file: _File, width: int, height: int) -> Array:  # [3, H, W]
     try:
         *size, form = struct.unpack_from(">II5s", file.data, _SIGNATURE_SIZE + 8)
-        if size in ([width, height], [height, width]):
-            return np.asarray(_decode(file, (size[0], size[1]), form)).transpose(2, 0, 1)
+        if size == [width, height]:
+            return np.asarray(_decode(file, (width, height), form)).transpose(2, 0, 1)
     except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
         raise ValueError("sent a damaged PNG file") from error
+    if size == [height, width]:
+        raise ValueError(NOT_SQUARE)
     raise ValueError(f"is {width}x{height} but sent a {size[0]}x{size[1]} image")
 
 

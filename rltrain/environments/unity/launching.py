@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from rltrain.config.settings import RunSettings
+from rltrain.config.variables import revealed
 from rltrain.errors import UsageError
 from rltrain.logs import readable
 from rltrain.processes import guard
@@ -79,7 +80,7 @@ class Launcher:
     def __init__(self, env: str, settings: RunSettings, log_folder: Path | None):
         self._executable = find_executable(env)
         self._engine = settings.engine_settings
-        self._arguments = settings.env_settings.env_args or ()
+        self._arguments = list(map(str, revealed(settings.env_settings.env_args or ())))
         self._log_folder = log_folder
 
     def launch(self, copy: int, port: int, restarts: int) -> Build:

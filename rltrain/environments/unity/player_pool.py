@@ -7,7 +7,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from weakref import WeakValueDictionary
 
-from attrs import Factory, define
+from attrs import define
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.unity.connection import PortsTaken
@@ -19,7 +19,8 @@ from rltrain.seeds import launch_shift
 
 logger = logging.getLogger(__name__)
 
-EDITOR_PORT = 5004
+EDITOR_PORT = 5004  # Unity's default
+_SLOWEST, _FASTEST_IN_EDITOR = 1, 100  # Unity puts the time scale within these, and tells nobody
 _LONG_WAIT = 5.0  # seconds between two checks, after which the players count as left waiting
 
 _UNITYS_LOG = "Player.log, in Unity's usual place"
@@ -37,7 +38,6 @@ class BuildHistory:
     """What is known of a build. Its pools for training and for evaluation share one history."""
 
     has_worked: bool = False  # some player has reported an agent
-    warnings: set[str] = Factory(set)  # about its sensors, given already
 
     def note_working(self) -> None:
         self.has_worked = True
@@ -56,6 +56,7 @@ class PlayerPool:
                 f"--num-envs {env.num_envs} needs a build, since the Editor is one copy. "
                 "Give --env, or leave --num-envs out."
             )
+        _check_time_scale(settings)
         self.players: list[Player] = []
         self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
         self._watchdog = Watchdog(env, env.num_envs)
@@ -98,7 +99,7 @@ class PlayerPool:
                 self._restart(player, failure)
                 failed.append(player.copy)
             elif watchdog.is_overdue(player.copy) and not was_overdue[player.copy]:
-                hint = _NO_AGENT if player.phase is Phase.STARTING else "Press Play, or unpause it."
+                hint = _editor_hint(player)
                 logger.warning("Still waiting for the Unity Editor. %s Ctrl-C ends the run.", hint)
         return failed
 
@@ -118,13 +119,14 @@ class PlayerPool:
         if self._launcher:
             ports = range(max(env.base_port, 1024), 65536)
             return Player(copy, seed_offset, env, ports, self._inbox.put)
+        port = env.editor_port or EDITOR_PORT
         try:
-            ports = range(EDITOR_PORT, EDITOR_PORT + 1)
-            return Player(copy, seed_offset, env, ports, self._inbox.put)
+            return Player(copy, seed_offset, env, range(port, port + 1), self._inbox.put)
         except PortsTaken:
             raise UsageError(
-                f"Port {EDITOR_PORT}, which the Unity Editor calls, is in use. "
-                "End the other trainer, or train a build with --env."
+                f"Port {port}, which the Unity Editor calls, is in use. End the other trainer, or "
+                "train a build with --env. For a second Editor, change its Editor Port in Project "
+                "Settings, and set env_settings.editor_port to match."
             ) from None
 
     def _launch(self, player: Player) -> None:
@@ -163,3 +165,28 @@ class PlayerPool:
         logger.warning("%s\nRestarting it.", failure)
         self.players[player.copy] = self._listen(player.copy)
         self._launch(self.players[player.copy])
+
+
+def _check_time_scale(settings: RunSettings) -> None:
+    scale = settings.engine_settings.time_scale
+    if scale < _SLOWEST:
+        raise UsageError(
+            f"engine_settings.time_scale is {scale:g}, but Unity runs no slower than {_SLOWEST}. "
+            f"Set it to {_SLOWEST}. For slow motion, also set target_frame_rate below "
+            "capture_frame_rate."
+        )
+    if scale > _FASTEST_IN_EDITOR and settings.env_settings.env is None:
+        raise UsageError(
+            f"engine_settings.time_scale is {scale:g}, but the Unity Editor runs no faster than "
+            f"{_FASTEST_IN_EDITOR}. Lower it, or train a build with --env."
+        )
+
+
+def _editor_hint(player: Player) -> str:
+    if player.phase is Phase.AWAITED:
+        return (
+            "Press Play. If it is playing, look under ML-Agents in Project Settings: Connect "
+            f"Trainer must be on, and the Editor Port must be {player.connection.port}, or be "
+            "given as env_settings.editor_port."
+        )
+    return _NO_AGENT if player.phase is Phase.STARTING else "Press Play, or unpause it."

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from rltrain.environments.unity.images import planes_to_channels, read_planes
+from rltrain.environments.unity.images import NOT_SQUARE, planes_to_channels, read_planes
 from rltrain.environments.unity.messages import (
     GOAL,
     PLAIN,
@@ -23,18 +23,8 @@ from rltrain.threads import ThreadGroup
 
 BYTES_PER_THREAD = 80_000  # of decoded images; fewer do not repay waking a thread
 
-# Two faults of Unity's own grid sensor. Each text is meant to follow the sensor's name.
-_ONLY_RED = (
-    "is grey, but its PNG images hold only red, as those of a grid sensor with one tag do. "
-    "Training then sees a third of each value, while the model sees the whole value in Unity and "
-    "plays worse. Set the sensor's Compression Type to None, or give it a second Detectable Tag"
-)
-_NOT_SQUARE = (
-    "seems to be a grid sensor that is not square. Unity swaps the sides of such a grid, so the "
-    "model will see other cells in Unity than in training. Make X and Z of its Grid Size equal"
-)
 # A sensor's kind is not sent, but these are in the names that Unity gives by default.
-_GRID_NAME = re.compile(r"GridSensor|-OneHot$")
+_GRID_NAME = re.compile(r"(^|_)GridSensor$|-OneHot$")
 _CAMERA_NAME = re.compile(r"Camera|RenderTexture")
 
 
@@ -54,15 +44,14 @@ class Sensor:
             is_goal=first.observation_type == GOAL,
         )
         self._byte_count = 4 * math.prod(self.spec.shape)
-        # Unity writes an image's floats channels last, whichever way it declares the shape.
+        # The order of an image's floats does not follow from the way that its shape is declared.
         self._transposed = len(self.spec.shape) == 3 and float_image_order == "hwc"
         self._threads, self._cores = ThreadGroup(), usable_cores()
-        self.faults: list[str] = []  # found so far, which do not keep it from being read
 
         # A PNG image shows swapped sides by itself. Floats do not, so the name must tell.
         sides = self.spec.shape[1:]
         if self._compression != PNG and len(set(sides)) == 2 and _GRID_NAME.search(name):
-            self.faults.append(_NOT_SQUARE)
+            raise ValueError(f"{NOT_SQUARE}. If it is a sensor of your own, give it another name")
         channels, mapping = self.spec.shape[0], list(first.channel_mapping)
         is_grey = mapping.count(0) == 3 if mapping else channels == 1
         self._may_be_one_tag_grid = is_grey and not _CAMERA_NAME.search(name)
@@ -90,13 +79,13 @@ class Sensor:
 
     def _decode_image(self, observation: Message) -> Array:  # [C, H, W]
         channels, height, width = self.spec.shape
-        planes, were_sides_swapped = read_planes(observation.compressed_data, height, width)
-        if were_sides_swapped and _NOT_SQUARE not in self.faults:
-            self.faults.append(_NOT_SQUARE)
-        if self._may_be_one_tag_grid and planes.any():  # the first image that is not black tells
-            self._may_be_one_tag_grid = False
-            if not (planes[1::3].any() or planes[2::3].any()):
-                self.faults.append(_ONLY_RED)
+        planes = read_planes(observation.compressed_data, height, width)
+        # A grid with one tag fills only red, and its model is given that value, not the mean.
+        if self._may_be_one_tag_grid:
+            if planes[1::3].any() or planes[2::3].any():
+                self._may_be_one_tag_grid = False
+            else:
+                planes = planes[::3].repeat(3, axis=0)
         return planes_to_channels(planes, channels, observation.channel_mapping)
 
     def _decode_floats(self, observations: Sequence[Message]) -> Array:

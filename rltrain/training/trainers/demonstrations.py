@@ -20,24 +20,35 @@ def load_demonstrations(
     path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str | None = None
 ) -> Demonstrations:
     """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
+    idle: list[Path] = []
     if is_dataset(path):
-        columns = [
+        parts = [
             [*x.observations, *x.actions, x.terminal, x.begins] for x in read_dataset(path, spec)
         ]
     else:
-        columns = _read_demos(path, behavior, spec, read_order(spec, float_image_order))
-    if not any(len(each[-1]) for each in columns):
+        files, order = _demo_files(path, behavior), read_order(spec, float_image_order)
+        parts = [_read_columns(file, behavior, spec, order) for file in files]
+        idle = [file for file, part in zip(files, parts, strict=True) if _is_idle(part)]
+    if not any(len(each[-1]) for each in parts):
         raise UsageError(f"{path} holds no step: that takes two records of one episode.")
     *observations, continuous, discrete, terminal, begins = map(
-        np.concatenate, zip(*columns, strict=True)
+        np.concatenate, zip(*parts, strict=True)
     )
     logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(begins))
-    return Demonstrations(Moves(tuple(observations), continuous, discrete, terminal), begins)
+    return Demonstrations(Moves(tuple(observations), continuous, discrete, terminal), begins, idle)
 
 
-def _read_demos(
-    path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str
-) -> list[list[Array]]:
+def require_actions(demonstrations: Demonstrations, path: str | Path) -> None:
+    """Refuse recordings whose actions are all zero, for a learner that imitates actions."""
+    if idle := demonstrations.idle_files:
+        raise UsageError(
+            f"{idle[0]} holds no action but zero, so imitating {path} would teach the agent to do "
+            "nothing. Unity records only what the agent's Heuristic method writes: fill that in, "
+            "and record again. GAIL with use_actions: false can use the file as it is."
+        )
+
+
+def _demo_files(path: Path, behavior: str) -> list[Path]:
     files = [path]
     if path.is_dir():
         files = sorted(each for each in path.glob("*") if each.suffix.lower() == ".demo")
@@ -46,19 +57,18 @@ def _read_demos(
             f"Behavior {behavior!r}: there is no .demo file at {path}. Correct demo_path, which "
             "counts from the working directory."
         )
-    columns = []
-    for file in files:
-        demo = read_demo(file, float_image_order)
-        _check_fit(demo, file, behavior, spec)
-        steps = demo.steps()
-        if not (demo.continuous[steps].any() or demo.discrete[steps].any()):
-            logger.warning(
-                "%s holds no action but zero, so it teaches none. In Unity, only what the agent's "
-                "Heuristic method writes is recorded.",
-                file,
-            )
-        columns.append(_columns(demo, steps, spec))
-    return columns
+    return files
+
+
+def _read_columns(file: Path, behavior: str, spec: BehaviorSpec, order: str) -> list[Array]:
+    demo = read_demo(file, order)
+    _check_fit(demo, file, behavior, spec)
+    return _columns(demo, demo.steps(), spec)
+
+
+def _is_idle(columns: list[Array]) -> bool:
+    *_, continuous, discrete, _, begins = columns
+    return len(begins) > 0 and not (continuous.any() or discrete.any())
 
 
 def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> None:

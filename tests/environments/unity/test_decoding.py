@@ -136,35 +136,27 @@ def test_colour_planes_become_channels(colours, mapping, channels):
     assert values[0, :, 1, 2].tolist() == channels
 
 
-def warnings_after(caplog, *observations):
-    """Decode them one after another, for each of two teams."""
-    records, warned = [AgentInfo(observations=[each]) for each in observations], set()
-    for _ in range(2):
-        decoder = Decoder(BRAIN, records[0], warned=warned)
-        for record in records:
-            decoder.observations([record])
-    return caplog.messages
-
-
 @pytest.mark.parametrize(("frames", "mapping"), [(1, []), (2, [0, 0, 0, 1, 1, 1])])
-def test_a_png_grid_with_one_tag_is_warned_of_once(caplog, frames, mapping):
-    empty, filled = (camera([colour] * frames, frames, mapping) for colour in ("black", "red"))
-    [warning] = warnings_after(caplog, empty, filled, filled)
-    assert "'Ball': sensor 'Eye'" in warning and "Compression Type to None" in warning
+def test_a_png_grid_with_one_tag_is_read_from_red_alone(frames, mapping):
+    empty, filled = (camera([(red, 0, 0)] * frames, frames, mapping) for red in (0, 210))
+    assert decode(empty, filled)[1][:, :, 0, 0].tolist() == [[0] * frames, [210] * frames]
 
 
 @pytest.mark.parametrize(
     "observations",
-    [
-        [camera(["grey"], 1), camera(["red"], 1)],
-        [camera(["red"], 1, name="CameraSensor")],
-        [camera(["red"], 2)],
-        [floats(range(6), [1, 2, 3], dimension_properties=[1, 2, 2], name="Board")],
-        [floats(range(8), [2, 2, 2], dimension_properties=[1, 2, 2], name="GridSensor-OneHot")],
-    ],
+    [[camera(["grey"], 1), camera(["red"], 1)], [camera(["red"], 1, name="CameraSensor")]],
 )
-def test_sound_images_get_no_warning(caplog, observations):
-    assert not warnings_after(caplog, *observations)
+def test_a_grey_camera_that_sees_only_red_gives_the_mean(observations):
+    assert decode(*observations)[1][-1, 0, 0, 0] == 85
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("Board", [1, 2, 3]), ("ConnectGridSensor", [1, 2, 3]), ("GridSensor-OneHot", [6, 1, 1])],
+)
+def test_square_grids_and_other_boards_are_read(name, shape):
+    board = floats(range(6), shape, dimension_properties=[1, 2, 2], name=name)
+    assert decode(board)[1].ravel().tolist() == [*range(6)]
 
 
 @pytest.mark.parametrize(
@@ -175,15 +167,9 @@ def test_sound_images_get_no_warning(caplog, observations):
         floats(range(6), [1, 2, 3], dimension_properties=[1, 2, 2], name="Near-OneHot"),
     ],
 )
-def test_a_grid_that_is_not_square_is_warned_of_once(caplog, grid):
-    [warning] = warnings_after(caplog, grid, grid)
-    assert "not square" in warning and "Grid Size" in warning
-
-
-def test_an_image_with_swapped_sides_keeps_its_neighbours():
-    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
-    _, values = decode(camera([], 3, shape=[3, 3, 2], compressed_data=png(Image.fromarray(pixels))))
-    assert values[0, 0].tolist() == [[0, 9], [3, 12], [6, 15]]
+def test_a_grid_that_is_not_square_is_refused(grid):
+    with pytest.raises(RunError, match=r"not square.*Grid Size"):
+        decode(grid)
 
 
 def test_a_signature_inside_a_file_does_not_split_it():

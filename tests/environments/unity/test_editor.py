@@ -166,7 +166,7 @@ def test_closing_answers_the_open_request(connect):
 def test_the_editor_is_awaited_past_the_timeout(connect, caplog, monkeypatch):
     ManualClock(monkeypatch).run_while(lambda: True)
     editor = connect(timeout_wait=5)
-    drive(editor.environment, until=lambda _: "Press Play, or unpause" in caplog.text)
+    drive(editor.environment, until=lambda _: "Connect Trainer must be on" in caplog.text)
     assert editor.shake_hands().say(step(team0=[{"id": 0}])).steps
 
 
