@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from shutil import disk_usage
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -56,6 +56,7 @@ class RunState(NamedTuple):
     seconds: float
     phases: dict[str, float]
     lessons: dict[str, int]
+    lesson_progress: dict[str, Any]
     learning_team: int | None
     has_trained: bool
 

@@ -5,7 +5,7 @@ import logging
 import os
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import cattrs
 import torch
@@ -37,6 +37,11 @@ class CheckpointRecord:
     elo: float | None = None
 
 
+class _LessonProgress(TypedDict, total=False):
+    returns: dict[str, list[float]]  # by behaviour
+    measures: dict[str, float]  # by parameter
+
+
 @define
 class Manifest:
     """The content of run_logs/manifest.json."""
@@ -47,6 +52,7 @@ class Manifest:
     seconds: float = 0.0
     phases: dict[str, float] = Factory(dict)  # seconds in each phase of the training loop
     lessons: dict[str, int] = Factory(dict)
+    lesson_progress: _LessonProgress = Factory(lambda: _LessonProgress())
     learning_team: int | None = None  # in self-play
     checkpoints: dict[str, list[CheckpointRecord]] = Factory(dict)  # by behaviour, oldest first
     inherited: list[str] = Factory(list)  # behaviours that had checkpoints before the manifest

@@ -73,6 +73,7 @@ class TrainingLoop:
 
     def _evaluate(self, trainer: Trainer) -> None:
         """Evaluate the behaviour if that is due, and finish it if it meets a condition to stop."""
+        self.stop_conditions.require_rating(trainer)
         limit = self.stop_conditions.limit_reached(trainer)
         scores = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
         if reason := self.stop_conditions.goal_reached(trainer, scores) or limit:

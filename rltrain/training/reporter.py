@@ -5,16 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-import attrs
-
 from rltrain import formats
-from rltrain.config.loading import dump_yaml, to_plain
+from rltrain.config.loading import to_plain
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
 from rltrain.outputs.console import Console
 from rltrain.outputs.curves import TensorBoardWriter
-from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
+from rltrain.outputs.files import best_effort, write_watched_json
 from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.launch import Launch, write_launch
 from rltrain.outputs.progress import ProgressFile
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.curriculum import Curriculum
@@ -35,12 +34,13 @@ class Reporter:
         curriculum: Curriculum,
         timer: RunTimer,
         callbacks: Callbacks,
+        launch: Launch | None,
         *,
         read_only: bool,  # the folder holds an earlier run, which must stay as it is
     ) -> None:
         self._settings, self._folder, self._console = settings, folder, console
         self._curriculum, self._read_only = curriculum, read_only
-        self._timer, self._callbacks = timer, callbacks
+        self._timer, self._callbacks, self._launch = timer, callbacks, launch
         self._progress = None if read_only else ProgressFile(folder.progress)
         self._writers: dict[Trainer, TensorBoardWriter] = {}
         self._intervals: dict[Trainer, Interval] = {}
@@ -49,10 +49,7 @@ class Reporter:
     def add(self, trainers: Collection[Trainer]) -> None:
         """Report on these trainers from now on. The first call writes configuration.yaml."""
         if not (self._writers or self._read_only):
-            # Without these two switches, the file repeats the run under any other id.
-            mode = attrs.evolve(self._settings.checkpoint_settings, resume=False, force=False)
-            text = dump_yaml(attrs.evolve(self._settings, checkpoint_settings=mode))
-            write_bytes(self._folder.configuration, text.encode())
+            write_launch(self._folder, self._settings, self._launch)
         if self._progress:
             self._progress.forget_after({each.name: each.steps for each in trainers})
         for trainer in trainers:

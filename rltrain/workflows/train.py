@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import to_plain, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed
@@ -18,6 +19,7 @@ from rltrain.models.trust import remember_own_run
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
 from rltrain.outputs.folder import claim_folder
+from rltrain.outputs.launch import Launch
 from rltrain.outputs.launch_record import LaunchRecord
 from rltrain.processes.interrupts import stop_requests
 from rltrain.seeds import seed_global_generators, shifted
@@ -48,6 +50,7 @@ def train(
     make_environment: Callable[[], Environment] | None = None,
     on_evaluation: EvaluationCallback | None = None,
     callbacks: Sequence[object] = (),
+    launch: Launch | None = None,
 ) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
     mode = settings.checkpoint_settings
@@ -79,11 +82,15 @@ def train(
         by_name = not (make_environment or side_channels)
         source = open_source(stack, reseeded, open_here, logs, by_name, timer)
 
-        curriculum = Curriculum(settings.environment_parameters, saved.lessons)
+        may_join_late = settings.behaviors if kind_of(settings.env_settings.env).is_program else ()
+        curriculum = Curriculum(settings.environment_parameters, saved.lessons, may_join_late)
+        curriculum.load_state_dict(saved.lesson_progress)
         league = League(saved.learning_team)
         checkpointer = Checkpointer(settings, store, timer, curriculum, league, told, record)
         console = stack.enter_context(Console())
-        reporter = Reporter(settings, folder, console, curriculum, timer, told, read_only=read_only)
+        reporter = Reporter(
+            settings, folder, console, curriculum, timer, told, launch, read_only=read_only
+        )
         evaluator = Evaluator(settings, curriculum, checkpointer, reporter, stop, make_environment)
 
         def make_trainer(behavior: str) -> Trainer:

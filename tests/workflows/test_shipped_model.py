@@ -122,16 +122,32 @@ def test_another_measure_or_task_starts_a_new_record_and_keeps_the_old(collapsed
     assert collapsed.checkpoint(file="best.pt").steps == shipped_step(collapsed) == 130
 
 
-def test_a_void_rating_leaves_no_best_model_and_tries_no_patience(tmp_path, monkeypatch):
+@pytest.fixture
+def unrated(tmp_path, monkeypatch):
+    """A run of self-play whose rating is void after 30 steps."""
     void = property(lambda side: side.learner.steps > 30, lambda *_: None)
     monkeypatch.setattr(SelfPlay, "rating_is_void", void, raising=False)
     run = Run(tmp_path, env="builtin:duel")
     rated = behavior(self_play={}, evaluation={"interval": 20}, stop={"patience": 2})
     run.config["behaviors"] = {"Duel": rated}
-    assert run.train()["stopped_because"] == "max_steps"
-    assert [name for name in run.files() if name.endswith("best.pt")] == [
-        "run_logs/backup/Duel/best.pt"
+    return run
+
+
+def test_a_void_rating_leaves_no_best_model_and_tries_no_patience(unrated):
+    assert unrated.train()["stopped_because"] == "max_steps"
+    best = [name for name in unrated.files() if name.endswith("best.pt")]
+    assert best == ["run_logs/backup/Duel/best.pt"]
+
+
+def test_a_lesson_that_waits_for_a_void_rating_ends_the_run_saved(unrated):
+    criteria = {"behavior": "Duel", "measure": "elo", "threshold": 2000}
+    lessons = [
+        {"name": "a", "value": 0, "completion_criteria": criteria},
+        {"name": "b", "value": 1},
     ]
+    with pytest.raises(RunError, match="another measure"):
+        unrated.train({"environment_parameters.level": {"curriculum": lessons}})
+    assert 40 < unrated.checkpoint("Duel").steps < 50
 
 
 def fail_exports(monkeypatch, from_step):

@@ -45,7 +45,7 @@ class Checkpointer:
         self.settings, self.store, self._record = settings, store, record
         self._timer, self._curriculum, self._league = timer, curriculum, league
         self._callbacks = callbacks
-        is_required = True
+        is_required = settings.checkpoint_settings.require_onnx
         self.delivery = Delivery(store.folder, is_required=is_required)
         self._trainers: list[Trainer] = []
         self._intervals: dict[Trainer, Interval] = {}  # empty in inference, which saves no weights
@@ -152,6 +152,7 @@ class Checkpointer:
             seconds=self._timer.seconds,
             phases=dict(self._timer.phases),
             lessons=dict(self._curriculum.lessons),
+            lesson_progress=self._curriculum.state_dict(),
             learning_team=self._league.learning_team,
             has_trained=self.store.manifest.has_trained or (has_updated and not has_failed),
         )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from statistics import fmean
 
+from rltrain.errors import RunError
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.episodes import MEAN, RATING, SUCCESS_RATE
 from rltrain.training.trainers.base import Trainer
@@ -19,13 +20,31 @@ EvaluationCallback = Callable[[str, int, float], bool]
 class StopConditions:
     """Decides when a behaviour stops training.
 
-    Both methods return the reason that the run's summary gives, or None to go on.
+    `limit_reached` and `goal_reached` return the reason for the run's summary, or None to go on.
     """
 
     def __init__(self, curriculum: Curriculum, callback: EvaluationCallback | None = None) -> None:
         self._curriculum, self._callback = curriculum, callback
         self._started = time.monotonic()
         self._without_success: set[str] = set()  # the behaviours that were warned of
+        self._void_since: dict[Trainer, int] = {}  # the step, in this launch
+
+    def require_rating(self, trainer: Trainer) -> None:
+        """End the run if a lesson waits for a rating that has long been void.
+
+        It gets a tenth of `max_steps` to recover, since a sound game may begin without any win.
+        """
+        if not (trainer.self_play and trainer.self_play.rating_is_void):
+            self._void_since.pop(trainer, None)
+            return
+        steps = trainer.steps - self._void_since.setdefault(trainer, trainer.steps)
+        is_long = steps > trainer.settings.max_steps / 10
+        if is_long and self._curriculum.waits_for_rating(trainer.name):
+            raise RunError(
+                f"A lesson waits for the rating (ELO) of {trainer.name}, which has not measured "
+                f"skill for {steps} steps. Make the last reward positive for the winner and "
+                "negative for the loser, or give the lesson another measure. Then add --resume."
+            )
 
     def limit_reached(self, trainer: Trainer) -> str | None:
         """Check `max_steps` and `stop.minutes`."""
