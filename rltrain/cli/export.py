@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from rltrain.cli.importing import importing_torch
-from rltrain.cli.options import PATH, debug_option, import_option
+from rltrain.cli.options import PATH, allow_variable_option, debug_option, import_option
 from rltrain.cli.writing import force_option
 from rltrain.errors import UsageError
 
@@ -60,6 +60,7 @@ def _read_shapes(
     "entity lists. Default: the one that the run's player reported.",
 )
 @import_option
+@allow_variable_option
 @debug_option
 def export(
     model: Path,
@@ -70,7 +71,7 @@ def export(
     goals: tuple[int, ...],
     unity_package: str | None,
     imports: tuple[str, ...],
-    allow_variables: tuple[str, ...] = (),
+    allow_variables: tuple[str, ...],
 ) -> None:
     """Write MODEL as an .onnx file for Unity.
 

@@ -2,11 +2,11 @@
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import to_plain
-from rltrain.config.settings import TASK_SETTINGS, EnvSettings
+from rltrain.config.settings import EnvSettings
 from rltrain.environments.unity.versions import reported_package
 from rltrain.errors import RunError, UsageError
 from rltrain.models.label import ModelLabel
-from rltrain.models.saved_model import ANY_ENVIRONMENT, evaluated_task
+from rltrain.models.saved_model import ANY_ENVIRONMENT, SAME_ENVIRONMENT, evaluated_task
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.entity_lists import ListForm, form_for_package
 from rltrain.networks.export.model import export_policy
@@ -56,7 +56,8 @@ def _label(checkpoint: Checkpoint, form: ListForm | None) -> ModelLabel:
     task, defaults = to_plain(evaluated_task(checkpoint)), to_plain(EnvSettings())
     env = task["env_settings"]
     # A build's path is private to this machine, and the model travels with the game.
-    keys = ANY_ENVIRONMENT if kind_of(env["env"]).is_program else TASK_SETTINGS + ANY_ENVIRONMENT
+    own = () if kind_of(env["env"]).is_program else SAME_ENVIRONMENT
+    keys = *own, *ANY_ENVIRONMENT
     network = checkpoint.settings.network_settings
     return ModelLabel(
         behavior=checkpoint.behavior,

@@ -14,6 +14,7 @@ import attrs
 from attrs import frozen
 
 from rltrain.config.loading import to_source
+from rltrain.config.settings import TASK_SETTINGS
 from rltrain.config.variables import with_variables
 from rltrain.environments.unity.image_order import (
     chosen_order,
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
 
 # The env_settings that belong to a model's task in whichever environment it plays.
 ANY_ENVIRONMENT = ("max_episode_steps", "float_image_order")
+# And those that it brings only to the Python environment that it was trained in. The number of
+# copies decides which episodes a seed gives.
+SAME_ENVIRONMENT = (*TASK_SETTINGS, "num_envs", "num_workers")
 
 
 @frozen(kw_only=True, eq=False, slots=False)

@@ -12,12 +12,18 @@ import attrs
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.findings import Findings
 from rltrain.config.loading import load_settings, read_settings, to_source, with_seeds
-from rltrain.config.settings import TASK_SETTINGS, RunSettings
+from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import RltrainError, RunError, UsageError
-from rltrain.models.saved_model import ANY_ENVIRONMENT, SavedModel, open_model, open_models
+from rltrain.models.saved_model import (
+    ANY_ENVIRONMENT,
+    SAME_ENVIRONMENT,
+    SavedModel,
+    open_model,
+    open_models,
+)
 from rltrain.models.trust import modules_named_by, variables_named_by
 from rltrain.networks.policy import ActingPolicy
 from rltrain.outputs.checkpoint_lookup import behaviors_in
@@ -28,9 +34,7 @@ from rltrain.training.hardware import computing
 
 logger = logging.getLogger(__name__)
 
-# The env_settings that are taken from a model only for the environment that it was trained in, and
-# those that are taken only from a run's folder, since they reach a program that the user starts.
-SAME_ENVIRONMENT = (*TASK_SETTINGS, "num_envs", "num_workers")
+# The env_settings that are taken only from a run's folder, for a build that the user names.
 UNITY_BUILD = ("env_args", "num_areas", "timeout_wait")
 
 

@@ -5,8 +5,13 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+from rltrain import formats
 from rltrain.cli.main import main
-from tests.workflows.runs import Run, behavior
+from rltrain.environments.builtin.environment import BuiltinEnvironment
+from rltrain.workflows.evaluate import evaluate
+from tests.environments.unity.driving import free_port
+from tests.environments.unity.player import make_build
+from tests.workflows.runs import PROBE, Run, behavior
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +30,12 @@ def results(tmp_path_factory):
     onnx.save(old, folder / "old.onnx")
     newer = onnx.load(pole.path / "A.onnx")
     [label] = newer.metadata_props
-    label.value = json.dumps(json.loads(label.value) | {"format_version": 2})
+    label.value = json.dumps(
+        json.loads(label.value) | {"format_version": formats.MODEL_LABEL.version + 1}
+    )
     onnx.save(newer, folder / "newer.onnx")
+    for name in "AB":
+        shutil.copy(pair.path / f"{name}.onnx", folder / f"lone-{name}.onnx")
     (folder / "broken.onnx").write_text("not a model")
     return folder
 
@@ -60,9 +69,48 @@ def test_a_limit_on_steps_cuts_episodes_off(command):
     assert result.stdout == "A: mean reward 3.000, std of reward 0.000, over 10 episodes\n"
 
 
-@pytest.mark.parametrize(("model", "names"), [("pair", ["A", "B"]), ("pair/B.onnx", ["B"])])
-def test_each_behavior_that_has_a_model_is_scored(command, model, names):
-    assert list(json.loads(command(f"{model} --json").stdout)) == names
+def test_other_behaviors_play_with_their_own_models_and_are_not_scored(command, monkeypatch):
+    sent, send = [], BuiltinEnvironment.send
+
+    def spy(environment, actions):
+        sent[-1].extend(each.continuous.round(4).tolist() for each in actions)
+        send(environment, actions)
+
+    monkeypatch.setattr(BuiltinEnvironment, "send", spy)
+    scored = {"pair": "AB", "pair/B.onnx": "B", "lone-B.onnx --with lone-A.onnx": "B"}
+    for model, names in scored.items():
+        sent.append([])
+        assert list(json.loads(command(f"{model} --json --episodes 1").stdout)) == list(names)
+    assert sent[0][:6] == sent[1][:6] == sent[2][:6]
+    assert all(actions != [[0]] for actions in sent[0][:6])
+
+
+def test_sampling_is_asked_for_and_gives_the_same_in_every_form(command):
+    best = command("pole").stdout
+    assert command("pole --deterministic").stdout == best
+    assert command("pole --sample").stdout == command("pole/A.onnx --sample").stdout != best
+
+
+def test_a_model_samples_in_unity_unless_told_otherwise(tmp_path):
+    build = make_build(tmp_path / "build", agents=4)
+    run, game = Run(tmp_path, env=str(build)), {"env_settings.base_port": free_port()}
+    run.config["behaviors"] = {"Sign": behavior(max_steps=0)}
+    run.train(game)
+    game["env_settings.env"] = str(build)
+    default, sampled, best = (
+        evaluate(run.path / file, overrides=game, samples=samples, episodes=8)
+        for file, samples in (("", None), ("Sign.onnx", True), ("", False))
+    )
+    assert default == sampled != best
+
+
+def test_a_copied_model_plays_the_task_of_its_runs_evaluations(tmp_path):
+    run = Run(tmp_path, env=PROBE, event="crash", at=4)  # which training never reaches
+    run.config["environment_parameters"] = {"pay": 7}
+    evaluation = {"episodes": 1, "env_kwargs": {}}
+    run.train({"env_settings.max_episode_steps": 3}, max_steps=0, evaluation=evaluation)
+    copy = shutil.copy(run.path / "A.onnx", tmp_path)
+    assert evaluate(copy, imports=["tests.workflows.probe"])["A"]["mean_reward"] == 3 * 7
 
 
 @pytest.mark.parametrize(
@@ -74,9 +122,11 @@ def test_each_behavior_that_has_a_model_is_scored(command, model, names):
         ("old.onnx", "lacks version_number 3"),
         ("newer.onnx", "a newer rltrain"),
         (".", "holds no checkpoint"),
-        ("pole --env gym:Pendulum-v1", "Check env, env_kwargs"),
+        ("pole --env gym:Pendulum-v1", "Check --env"),
         ("pole/A.onnx --env gym:Pendulum-v1", "Check --env"),
         ("pair --env gym:CartPole-v1", "The model is for 'A', 'B'"),
+        ("lone-B.onnx", "also has the behavior 'A', which has no model"),
+        ("pole --video broken.onnx", "broken.onnx exists"),
         ("pole --episodes 0", "--episodes"),
     ],
 )

@@ -1,11 +1,12 @@
 import json
 import shutil
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
+from rltrain import formats
 from rltrain.cli.main import main
-from rltrain.training.checkpointing import exporting
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run, behavior
 
@@ -82,29 +83,39 @@ def test_a_checkpoint_of_mlagents_is_inspected_and_exported(command, tmp_path):
     assert described["metadata"]["env_settings"] == {}
 
 
-def test_an_entity_list_of_an_unknown_package_gets_a_warning_with_the_flag(
-    command, tmp_path, caplog
-):
+def test_an_entity_list_of_an_unknown_package_needs_the_flag(command, tmp_path, caplog):
     Learner([(4, 5), (2,)]).save(tmp_path / "old")
-    for flag, form in (("--unity-package 2", "barracuda"), ("", "sentis")):
-        assert command(f"export old --shape 0=4x5 -o new.onnx {flag}").exit_code == 0
+    assert command("export old --shape 0=4x5 -o new.onnx").exit_code == 2
+    assert "--unity-package" in caplog.text
+    assert not (tmp_path / "new.onnx").exists()
+    for package, form in ((2, "barracuda"), (3, "sentis")):
+        line = f"export old --shape 0=4x5 -o new.onnx --unity-package {package}"
+        assert command(line).exit_code == 0
         assert json.loads(command("inspect new.onnx --json").stdout)["entity_list_form"] == form
-        assert ("--unity-package 2" in caplog.text) == (not flag)
 
 
 def test_a_gymnasium_model_carries_its_task_and_the_map_to_its_actions(command, tmp_path):
     Run(tmp_path, env="gym:Pendulum-v1", g=9.0).train(max_steps=0)
     label = json.loads(command("inspect run/A.onnx --json").stdout)["metadata"]
-    assert (label["format_version"], label["behavior"]) == (1, "A")
+    assert (label["format_version"], label["behavior"]) == (formats.MODEL_LABEL.version, "A")
     assert label["env_settings"] == {"env": "gym:Pendulum-v1", "env_kwargs": {"g": 9.0}}
     assert label["spec"]["metadata"]["gymnasium"]["actions"][0]["radius"] == [2]
     assert "env: gym:Pendulum-v1\n" in command("inspect run/A/checkpoint.pt").stdout
 
 
-def test_a_failing_export_warns_once_and_costs_no_checkpoint(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(exporting, "export_policy", lambda *_: b"no model")
-    run = Run(tmp_path)
-    assert run.train(checkpoint_interval=50)["stopped_because"] == "max_steps"
-    assert run.numbered() == [50, 100]
-    assert caplog.text.count("Cannot export A") == 1
-    assert not list(run.path.rglob("*.onnx"))
+def test_export_replaces_only_an_earlier_export_of_the_behavior(command, pair, tmp_path, caplog):
+    files = pair.files()
+    shutil.copytree(pair.path, tmp_path / "other")
+    unlabelled = onnx.load(pair.path / "A.onnx")
+    unlabelled.ClearField("metadata_props")
+    onnx.save(unlabelled, tmp_path / "bought.onnx")
+    (tmp_path / "B.onnx").write_bytes(files["B.onnx"])
+    reasons = {"bought": "did not write it", "B": "model of 'B'", "other/A": "belongs to the run"}
+    for name, reason in reasons.items():
+        before = (tmp_path / f"{name}.onnx").read_bytes()
+        assert command(f"export run/A -o {name}.onnx").exit_code == 2
+        assert reason in caplog.text
+        assert (tmp_path / f"{name}.onnx").read_bytes() == before
+    for words in ("B.onnx --force", "B.onnx", "run/A.onnx"):
+        assert command(f"export run/A -o {words}").exit_code == 0
+    assert (tmp_path / "B.onnx").read_bytes() == files["A.onnx"]

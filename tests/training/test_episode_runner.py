@@ -4,6 +4,7 @@ import itertools
 import logging
 from statistics import fmean
 
+import attrs
 import numpy as np
 import pytest
 
@@ -94,11 +95,21 @@ def test_a_long_evaluation_counts_only_whole_episodes():
     assert play(runner_of(environment, max_episode_steps=4), 150) == [3] * 150
 
 
-def test_an_endless_episode_is_cut_off_with_one_warning(monkeypatch, caplog):
+def test_an_endless_episode_ends_a_runs_evaluation_and_gives_a_user_no_score(monkeypatch, caplog):
     monkeypatch.setattr(playing, "LONGEST_EPISODE", 7)
     with caplog.at_level(logging.WARNING):
-        assert play(runner_of(Timed(itertools.repeat(10**9))), 3) == [7] * 3
+        assert play(runner_of(Timed([2, 10**9, 2])), 3) == [2, 7]
     assert caplog.text.count("max_episode_steps") == 1
+    runner = EpisodeRunner(Timed([2, 10**9, 2]), lambda behavior: POLICY, None, cuts_off=False)
+    with pytest.raises(UsageError, match=r"has not ended in 7 steps.*max_episode_steps"):
+        play(runner, 3)
+
+
+def test_an_episode_lasts_to_the_limit_that_its_task_declares(monkeypatch):
+    monkeypatch.setattr(playing, "LONGEST_EPISODE", 7)
+    environment = Timed(itertools.repeat(12))
+    environment.specs["A"] = attrs.evolve(SPEC, metadata={"time_limit": 12})
+    assert play(runner_of(environment), 2) == [12, 12]
 
 
 def test_agents_that_fall_silent_are_given_a_fresh_start():

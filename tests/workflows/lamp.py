@@ -10,6 +10,8 @@ class Lamp(gymnasium.Env):
     action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, render_mode=None, rate=10, fault=None):
+        if render_mode and fault == "mode":
+            raise KeyError(render_mode)
         self.render_mode, self.fault = render_mode, fault
         self.metadata = {
             "render_modes": [] if fault == "unlisted" else ["rgb_array"],

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import numpy as np
 import pytest
-from gymnasium.spaces import MultiBinary
+from gymnasium.spaces import MultiBinary, MultiDiscrete
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
@@ -21,10 +21,13 @@ from rltrain.environments.unity.side_channels import (
 )
 from rltrain.errors import UsageError
 from rltrain.seeds import derive_seed
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.evaluate import evaluate
+from rltrain.workflows.predicting import Predictor
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, read_reports
 from tests.environments.wrapped import NAME, Counting
+from tests.support import algorithm_for
 from tests.workflows.runs import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the checkers' remarks on style
@@ -89,6 +92,44 @@ def test_a_mask_is_obeyed(env, tmp_path):
     assert [policy.predict(observation, action_mask=x) for x in np.eye(2)] == [(0, None), (1, None)]
 
 
+class Levers(Counting):
+    """Of its second lever, only the last position is allowed."""
+
+    action_space = MultiDiscrete([2, 3])
+    mask = np.int8([1, 1]), np.int8([0, 0, 1])
+
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0], {"action_mask": self.mask}
+
+    def step(self, action):
+        return self.observe(), 0.0, True, False, {}
+
+
+def test_a_policy_that_was_trained_with_masks_needs_one(tmp_path):
+    (run := Run(tmp_path, env=f"python:{__name__}:Levers")).train(max_steps=5)
+    observation, info = Levers().reset()
+    for policy in map(rltrain.load, (run.path, run.path / "A.onnx")):
+        with pytest.raises(UsageError, match="was trained with action masks"):
+            policy.predict(observation)
+        for mask in (info["action_mask"], [1, 1, 0, 0, 1]):
+            assert policy.predict(observation, action_mask=mask)[0][1] == 2
+        batch = {key: np.stack([value] * 2) for key, value in observation.items()}
+        masks = np.int8([[1, 0], [0, 1]]), np.int8([[0, 1, 0], [1, 0, 0]])
+        assert policy.predict(batch, action_mask=masks)[0].tolist() == [[0, 1], [1, 0]]
+
+
+def test_pixels_in_another_type_are_read_as_meant_or_refused():
+    spec = BehaviorSpec((ObservationSpec("Eye", (1, 4, 4), "uint8"),), ActionSpec(2))
+    network = {"vis_encode_type": "fully_connected"}
+    policy = Predictor("A", algorithm_for(spec, network_settings=network).policy)
+    image = np.arange(16, dtype=np.uint8).reshape(1, 4, 4) * 9
+    for form in (image.astype(np.int32), image / 255):
+        assert policy.predict(form)[0].tolist() == policy.predict(image)[0].tolist()
+    for form in (image.astype(float), image.astype(int) * 2):
+        with pytest.raises(UsageError, match="Eye"):
+            policy.predict(form)
+
+
 def test_models_and_environments_for_other_libraries_need_no_torch(run):
     program = """if True:
         import sys, rltrain
@@ -123,7 +164,7 @@ def test_a_unity_build_plays_whole_episodes_as_a_gymnasium_environment(tmp_path)
             (observation, info), total = env.reset(), 0
             for step in range(1, 1 + length):
                 assert env.observation_space.contains(observation)
-                assert info["action_mask"].tolist() == [1, 1, 0]
+                assert info["action_mask"][1].tolist() == [1, 1, 0]
                 cue, level = observation["VectorSensor"]
                 observation, reward, terminated, _, info = env.step(([cue], int(cue > 0)))
                 assert (terminated, level) == (step == 4, 7)

@@ -63,9 +63,8 @@ def test_a_recording_holds_the_episodes_that_evaluation_scores(tmp_path, model):
     assert (told["done_records"], told["reward_sum"], told["pairs"]) == (4, total, total + 4)
 
 
-def test_an_endless_episode_is_cut_off_as_in_evaluation(tmp_path, monkeypatch):
-    monkeypatch.setattr("rltrain.training.evaluation.episodes.LONGEST_EPISODE", 3)
-    (run := Run(tmp_path)).train(max_steps=0)
+def test_a_long_episode_is_cut_off_as_in_evaluation(tmp_path):
+    (run := Run(tmp_path)).train({"env_settings.max_episode_steps": 3}, max_steps=0)
     record(run.path, tmp_path / "a.demo", episodes=2)
     demo = read_demo(tmp_path / "a.demo")
     assert demo.done.tolist() == demo.interrupted.tolist() == [False, False, False, True] * 2

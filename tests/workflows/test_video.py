@@ -59,7 +59,7 @@ def refusal(model, tmp_path, monkeypatch, caplog):
     (tmp_path / "a.gif").write_text("earlier")
 
     def run(line):
-        result = CliRunner().invoke(main, ["eval", str(model), "--video", *line.split()])
+        result = CliRunner().invoke(main, ["eval", str(model), "--force", "--video", *line.split()])
         assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
         return result.exit_code, caplog.text
 
@@ -74,6 +74,12 @@ def refusal(model, tmp_path, monkeypatch, caplog):
         ("a.gif --env builtin:simple", 2, "builtin:simple gives no pictures"),
         ("a.gif --env builds/Game", 2, "builds/Game gives no pictures"),
         ("a.gif --env gym:tests.workflows.lamp:Dark-v0", 2, "takes no render_mode"),
+        (
+            "a.gif --set env_settings.env_kwargs.fault=mode",
+            2,
+            "render_mode (KeyError: 'rgb_array')",
+        ),
+        ("a.gif --set env_settings.env_kwargs.colour=red", 2, "env_kwargs"),
         ("a.gif --set env_settings.env_kwargs.fault=unlisted", 2, "does not list 'rgb_array'"),
         ("a.gif --set env_settings.env_kwargs.fault=blank", 2, "gives no uint8 array"),
         ("a.gif --set env_settings.env_kwargs.fault=import", 2, "cannot render: install pygame"),
