@@ -98,9 +98,9 @@ class Captured(Generic[Result]):
         leaves = leaves_of(arguments)
         shapes = tuple([(x.shape, x.dtype) if hasattr(x, "dtype") else () for x in leaves])
         try:
-            if replay := self.replays.get(shapes):
-                if not replay.check_is_due():
-                    return replay.run(leaves)
+            if shapes in self.replays:  # held by no local name, which would outlast a failure
+                if not self.replays[shapes].check_is_due():
+                    return self.replays[shapes].run(leaves)
                 return self._checked_call(arguments, shapes)
             self._calls[shapes] += 1
             if not self._has_fallen_back:
@@ -111,8 +111,10 @@ class Captured(Generic[Result]):
                     return self._checked_call(arguments, shapes)
         except Exception as error:
             cause = error.with_traceback(None)  # whose frames hold every tensor of a recording
+            cause.__cause__ = cause.__context__ = None  # as theirs do
         else:
             return self._plain_call(arguments, shapes)
+        self.replays.clear()  # a CUDA graph keeps its working memory, which plain torch may need
         result = self._plain_call(arguments, shapes)  # which raises an error of the function's own
         self._fall_back(cause)
         return result

@@ -1,13 +1,16 @@
 """Replaying a function on a GPU, as a CUDA graph."""
 
+import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+from rltrain.capture.dispatch import OperationWatcher, tensors_in
 from rltrain.capture.translation import NotRecordable
 from rltrain.pytree import leaves_of, map_leaves
 
@@ -65,12 +68,60 @@ def _capture(
     # `torch.cuda.graph` enters the stream too, but does not leave it if the capture fails.
     with _one_at_a_time, torch.cuda.stream(side := _side_stream(device)):
         side.wait_stream(main)
-        for _ in range(WARM_UP_CALLS):
-            call()
-        main.wait_stream(side)
+        try:
+            with Rehearsal():
+                call()
+            for _ in range(WARM_UP_CALLS - 1):
+                call()
+        finally:
+            main.wait_stream(side)
         # In this mode, other threads may go on using the GPU.
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        capturing = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
+        with _garbage_collection_paused(), capturing:
             return graph, call()
+
+
+class Rehearsal(OperationWatcher):
+    """While entered, refuses the operations that make the GPU and the CPU wait for each other.
+
+    A capture fails at those, and in some releases of torch that leaves the GPU's random generator
+    and allocator unusable.
+    """
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, returned = func.overloadpacket.__name__, func(*args, **kwargs or {})
+        if name.startswith(("index_put", "_index_put")) or name == "index":
+            counts_data = any(each.dtype == torch.bool for each in tensors_in(args[1]))
+        else:
+            counts_data = torch.Tag.dynamic_output_shape in func.tags
+        if counts_data:
+            raise NotRecordable(f"CUDA cannot capture it: the size of {name} depends on the data")
+        if _changes_device(name, tensors_in(args), tensors_in(returned)):
+            raise NotRecordable(f"CUDA cannot capture it: {name} copies to or from the CPU")
+        return returned
+
+
+def _changes_device(name: str, operands: list[Tensor], results: list[Tensor]) -> bool:
+    if name == "lift_fresh":  # `torch.tensor` has copied Python's numbers by now
+        return not results[0].is_cpu and results[0].numel() > 0
+    if name not in ("_to_copy", "copy_"):  # others take a lone number of the CPU's by value
+        operands = [each for each in operands if each.ndim]
+    return len({each.device for each in (*operands, *results) if each.numel()}) > 1
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Free the graphs of finished runs before the block. Freeing one would break a capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

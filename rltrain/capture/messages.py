@@ -76,6 +76,10 @@ def make_model(graph: Mapping[str, Sequence[Message]], opset: int) -> Message:
     )
 
 
+def parse_model(model: bytes) -> Message:
+    return _CLASSES["ModelProto"].FromString(model)
+
+
 def _attribute(name: str, value: float | str | Sequence[int]) -> dict[str, Any]:
     if isinstance(value, str):
         return {"name": name, "type": "STRING", "s": value.encode()}

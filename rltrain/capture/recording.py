@@ -46,7 +46,10 @@ class Recording(OperationWatcher):
         if all(map(translation.is_constant, operands)) or not any(map(Tensor.numel, results)):
             translation.add_constants(results)
         elif name in RULES:
-            translation.add(results, RULES[name], args, kwargs)
+            try:
+                translation.add(results, RULES[name], args, kwargs)
+            except TypeError as error:  # a rule takes only the arguments that it can translate
+                raise NotRecordable(f"{name} has no translation with these arguments") from error
         else:
             raise NotRecordable(f"{name} has no translation")
         return returned

@@ -274,7 +274,7 @@ def _convolution(
     to: Translation,
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     stride: Pair,
     padding: Pair,
     *rest: Any,
@@ -282,12 +282,27 @@ def _convolution(
     """A convolution. Its gradient has no rule on purpose: torch computes that twice as fast."""
     if rest != ([1, 1], False, [0, 0], 1):
         raise NotRecordable("a convolution is dilated, transposed or grouped")
-    value = to(x).apply("Conv", to(weight), to(bias), strides=stride, pads=padding * 2)
+    offset = None if bias is None else to(bias)
+    value = to(x).apply("Conv", to(weight), offset, strides=stride, pads=padding * 2)
     return to.product(value, math.prod(weight.shape[1:]))
 
 
-def _max_pool(to: Translation, x: Tensor, kernel: Pair, stride: Pair) -> list[Value]:
-    return to.graph.apply_many("MaxPool", 2, to(x), kernel_shape=kernel, strides=stride)
+def _max_pool(
+    to: Translation,
+    x: Tensor,
+    kernel: Pair,
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> list[Value]:
+    if ceil_mode or x.ndim != 4:
+        raise NotRecordable("max pooling with ceil_mode or without a batch has no translation")
+    size, step, pads, gaps = (
+        np.broadcast_to(each, 2).tolist() for each in (kernel, stride or kernel, padding, dilation)
+    )
+    window = {"kernel_shape": size, "strides": step, "pads": pads * 2, "dilations": gaps}
+    return to.graph.apply_many("MaxPool", 2, to(x), **window)
 
 
 def _sum_along(value: Value, dim: int) -> Value:

@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -87,6 +88,22 @@ def test_a_replayed_layer_gives_the_values_and_gradients_of_torch(name, dtype):
 
     captured = replayed(with_gradients)
     assert captured.replays or (name, dtype) == ("gelu", torch.float64)  # onnxruntime has no Erf
+
+
+@pytest.mark.parametrize("window", [(2,), (3, 2, 1), ((2, 3), (1, 2), (1, 0)), (2, 1, 1, 2)])
+def test_max_pooling_is_replayed_with_any_window(window):
+    def pooled(x, y):
+        image = functional.conv2d(x[None, None], y[None, None, :1, :1])
+        return functional.max_pool2d(image, *window)
+
+    assert replayed(pooled).replays
+
+
+def test_arguments_that_have_no_translation_are_named_in_words(caplog):
+    caplog.set_level(logging.INFO, "rltrain.capture")
+    replayed(AWKWARD["a keyword"])
+    assert "div has no translation with these arguments" in caplog.text
+    assert "TypeError" not in caplog.text
 
 
 AWKWARD = {

@@ -1,6 +1,8 @@
 """CUDA's back end: with a stand-in for the graph, and on a GPU where there is one."""
 
+import gc
 import logging
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,8 @@ from torch.testing import assert_close
 
 from rltrain.capture.captured import PLAIN_CALLS, Captured, RowWise
 from rltrain.capture.cuda_replay import WARM_UP_CALLS, CudaReplay
-from tests.capture.cuda import needs_gpu, stand_in_for_cuda
+from rltrain.capture.translation import NotRecordable
+from tests.capture.cuda import Graph, needs_gpu, stand_in_for_cuda
 from tests.capture.plain import use_plain_torch
 from tests.training.devices import short_run
 
@@ -53,6 +56,50 @@ def test_a_failed_capture_leaves_plain_torch(device, caplog):
     assert results == list(range(CALLS))
     assert caplog.text.count("slower: CUDA cannot capture it") == 1
     test_threads_capture_side_by_side(device)  # later captures still work
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: x.nonzero(), "the size of nonzero depends on the data"),
+        (lambda x: x.masked_select(x > 0), "the size of masked_select depends on the data"),
+        (lambda x: x.to("meta"), "_to_copy copies to or from the CPU"),
+    ],
+)
+def test_what_would_break_a_capture_is_refused_before_one_begins(function, words, monkeypatch):
+    stand_in_for_cuda(monkeypatch)
+    monkeypatch.setattr(torch.cuda, "graph", None)
+    with pytest.raises(NotRecordable, match=words):
+        CudaReplay(function, (torch.ones(2),), torch.device("cpu"))
+
+
+def test_no_garbage_is_left_to_be_collected_during_a_capture(monkeypatch):
+    def function(x):
+        seen.append((gc.isenabled(), finished() is None))
+        return x + 1
+
+    stand_in_for_cuda(monkeypatch)
+    run = Graph()
+    run.operations.append(run)
+    seen, finished = [], weakref.ref(run)
+    del run
+    CudaReplay(function, (torch.ones(2),), torch.device("cpu"))
+    assert seen[-1] == (False, True) and gc.isenabled()
+
+
+def test_a_graph_gives_up_its_memory_when_plain_torch_needs_it(monkeypatch):
+    def function(x):
+        if graphs and is_full:
+            raise torch.OutOfMemoryError
+        return x + 1
+
+    stand_in_for_cuda(monkeypatch)
+    captured, graphs, is_full = Captured(function, torch.device("cpu")), weakref.WeakSet(), False
+    for _ in range(CALLS):
+        captured(np.zeros(1))
+    graphs.update(each.run for each in captured.replays.values())
+    is_full = bool(graphs)
+    assert is_full and [captured(np.full(1, n * 1.0)).item() for n in range(3)] == [1, 2, 3]
 
 
 def test_threads_capture_side_by_side(device):
