@@ -23,6 +23,14 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+class EmptyLayer(nn.Linear):
+    """A dense layer without outputs, such as the head for a kind of action that the agents lack."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # On Apple's GPUs, torch up to 2.13 would give `x` a gradient of uninitialised memory.
+        return super().forward(x.detach())
+
+
 def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True) -> nn.Linear:
     """A layer with normal weights, or Xavier's without `std`. It may have no outputs."""
     check_room(
@@ -31,7 +39,7 @@ def dense(inputs: int, outputs: int, std: float | None = None, bias: bool = True
         "Lower hidden_units or memory_size, or observe less.",
     )
     with warnings.catch_warnings(action="ignore"):  # torch remarks on empty layers
-        layer = nn.Linear(inputs, outputs, bias)
+        layer = (nn.Linear if outputs else EmptyLayer)(inputs, outputs, bias)
     if std is None:
         nn.init.xavier_uniform_(layer.weight)
     else:

@@ -2,42 +2,63 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.specs import Array, ObservationSpec
 
 CLIP = 5.0
+LEAST_VARIANCE = 1e-13  # up to here a feature counts as constant: float32 rounds 1 that coarsely
 
 
 class Normalizer(nn.Module):
-    """Standardises each feature by running statistics, which start as one sample of N(0, 1)."""
+    """Standardises each feature by the mean and variance of all that `update` was given.
+
+    Before the first update it only clips. A feature that has not varied is centred but not scaled.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     missed: Tensor
+    remainders: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.tensor(1))
+        self.register_buffer("count", torch.tensor(0))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
-        # The samples that came before a feature was added. A resumed run counts them as its own.
-        self.register_buffer("missed", torch.zeros(size, dtype=torch.int64), persistent=False)
+        # The samples that came before a feature was added.
+        self.register_buffer("missed", torch.zeros(size, dtype=torch.int64))
+        # What rounding took from the mean and the variance. Late updates are smaller than that.
+        self.register_buffer("remainders", torch.zeros(2, size))
+
+    def deviation(self) -> Tensor:
+        return self.variance.masked_fill(self.variance <= LEAST_VARIANCE, 1).sqrt()
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / self.variance.sqrt()).clamp(-CLIP, CLIP)
+        return ((x - self.mean) / self.deviation()).clamp(-CLIP, CLIP)
 
-    def update(self, batch: Tensor) -> None:  # [B, size]
-        """Welford's update for a batch. In place, since captured functions read the buffers."""
-        deviation = batch.double() - self.mean
-        before = self.count - self.missed
-        count = before + len(batch)
-        shift = deviation.sum(0) / count
-        squares = self.variance.double() * before + (deviation * (deviation - shift)).sum(0)
-        self.variance.copy_(squares / count)
-        self.mean += shift
+    def update(self, batch: Array) -> None:  # [B, size]
+        """Merge a batch's statistics into the running ones (Chan et al. 1979).
+
+        The sums are in float64 and so on the CPU, since Apple's GPUs lack that type. The buffers
+        change in place, since captured functions read them.
+        """
+        if not len(batch):
+            return
+        before = (self.count - self.missed).numpy(force=True)
+        rounded = torch.stack([self.mean, self.variance]).numpy(force=True)
+        mean, variance = rounded.astype(float) + self.remainders.numpy(force=True)
+        share, values = len(batch) / (before + len(batch)), batch.astype(float)
+        shift = values.mean(0) - mean
+        variance = (1 - share) * (variance + share * shift**2) + share * values.var(0)
+        exact = np.stack([mean + share * shift, variance.clip(max=np.finfo(rounded.dtype).max)])
+        rounded = exact.astype(rounded.dtype)
+        self.mean.copy_(torch.from_numpy(rounded[0]))
+        self.variance.copy_(torch.from_numpy(rounded[1]))
+        self.remainders.copy_(torch.from_numpy((exact - rounded).astype(rounded.dtype)))
         self.count += len(batch)
 
 
@@ -59,10 +80,14 @@ class Preprocessor(nn.Module):
 
         self.stages = nn.ModuleList(map(transform, specs))
 
+    @property
+    def has_statistics(self) -> bool:
+        return any(bool(stage.count) for stage in self.stages if isinstance(stage, Normalizer))
+
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         return [transform(each) for transform, each in zip(self.stages, observations, strict=True)]
 
     def update(self, observations: Sequence[Array]) -> None:  # [B, *shape] each
         for transform, batch in zip(self.stages, observations, strict=True):
             if isinstance(transform, Normalizer):
-                transform.update(torch.from_numpy(batch.copy()).to(transform.mean.device))
+                transform.update(batch)

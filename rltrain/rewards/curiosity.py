@@ -28,6 +28,7 @@ class Curiosity(RewardModel):
 
     stops_at_endings = False  # or the agent would avoid ending an episode, even by winning
     tags = ("Losses/Curiosity Forward Loss", "Losses/Curiosity Inverse Loss")
+    settings: CuriositySettings
     trained: Tensor  # 0 until the first update: an untrained model's surprise means nothing
 
     def __init__(
@@ -44,9 +45,17 @@ class Curiosity(RewardModel):
         self.optimizer = Optimizer(self.parameters(), behavior.hyperparameters)
         self.register_buffer("trained", torch.zeros(()))
 
+    @property
+    def normalizes(self) -> bool:
+        return self.settings.standardize or super().normalizes
+
     def update(self, batch: PolicySteps[Array], step: int) -> dict[str, float]:
         self.trained.fill_(1)
-        return super().update(batch, step)
+        # ML-Agents never updates this normaliser, so `normalize` alone only clips. Saved weights
+        # that came with statistics were trained on standardised inputs, and go on so.
+        if self.settings.standardize or self.preprocess.has_statistics:
+            self.preprocess.update(batch.moves.observations)
+        return self.gradient_step(step, batch)
 
     def score(self, batch: PolicySteps[Tensor]) -> Tensor:
         surprise = self.surprise(batch, *self.features(batch))

@@ -49,8 +49,12 @@ class RewardModel(RewardSignal, ABC):
     ) -> None:
         super().__init__(settings)
         self.settings, self.spec, self.behavior, self.random = settings, spec, behavior, random
-        self.preprocess = Preprocessor(spec.observations, settings.network_settings.normalize)
+        self.preprocess = Preprocessor(spec.observations, self.normalizes)
         self.action_size = spec.actions.continuous_size + spec.actions.mask_size
+
+    @property
+    def normalizes(self) -> bool:
+        return self.settings.network_settings.normalize
 
     @abstractmethod
     def score(self, batch: PolicySteps[Tensor]) -> Tensor:  # [B]

@@ -163,11 +163,20 @@ def test_distillation_leaves_its_target_alone():
     assert torch.equal(model.target.layers[0].weight, before)
 
 
-@pytest.mark.parametrize(("name", "mean"), [("curiosity", 50), ("rnd", 50), ("gail", -20)])
-def test_normalisers_follow_the_policy_but_for_gail_the_expert(name, mean):
+@pytest.mark.parametrize(("name", "mean"), [("curiosity", 0), ("rnd", 50), ("gail", -20)])
+def test_normalize_follows_the_same_data_as_in_ml_agents(name, mean):
     model = model_of(name, normalize=True, expert=batch_of(shift=-20))
     train(model, batch_of(shift=50), 9)
     assert model.preprocess.stages[0].mean.tolist() == pytest.approx([mean] * 3, abs=2)
+
+
+def test_curiosity_standardizes_if_told_to_or_if_its_saved_weights_did():
+    model, resumed = model_of("curiosity", standardize=True), model_of("curiosity", normalize=True)
+    train(model, batch_of(shift=30), 1)
+    resumed.load_state_dict(model.state_dict())
+    train(resumed, batch_of(shift=10), 1)
+    means = [each.preprocess.stages[0].mean.mean().item() for each in (model, resumed)]
+    assert means == pytest.approx([30, 20], abs=1)
 
 
 @pytest.mark.parametrize(
