@@ -41,7 +41,7 @@ def build_algorithm(
                 name
                 for name, row in REGISTRY.items()
                 if algorithm_class(name).suits(spec.actions)
-                and ("agents" in spec.metadata or not row.settings.sees_other_behaviors)
+                and (spec.agent_names or not row.settings.sees_other_behaviors)
             ]
             raise UsageError(
                 f"{settings.trainer_type} cannot train agents with {spec}. "

@@ -19,7 +19,8 @@ from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
-TOLERATED_OVERFLOW = 1e-3  # of the atoms' range
+TOLERATED_OVERFLOW = 0.01  # of the atoms' range
+LONGEST_HORIZON = 1000  # the most updates over which a cut is taken to add up
 
 
 class DQN(ReplayAlgorithm):
@@ -38,7 +39,6 @@ class DQN(ReplayAlgorithm):
         self._gradient = Captured(self.gradient, self.policy.device)
         self._errors = Captured(lambda *given: self.gradient(*given)[1], self.policy.device)
         self.tags = ("Losses/Value Loss", *self.value_tags)
-        self._overflow_limit = TOLERATED_OVERFLOW * (hyper.value_max - hyper.value_min)
 
     @staticmethod
     def suits(actions: ActionSpec) -> bool:
@@ -55,13 +55,8 @@ class DQN(ReplayAlgorithm):
             self.target.follow(optimizer, hyper.tau)
         elif self.gradient_steps % hyper.target_update_interval == 0:
             self.target.follow(optimizer, 1.0)
-        if overflow > self._overflow_limit:
-            self._overflow_limit = np.inf  # so that the warning is given once
-            logger.warning(
-                "Discounted returns are being cut off at value_min %g and value_max %g. Widen "
-                "those hyperparameters, or lower the reward signal's strength.",
-                *(hyper.value_min, hyper.value_max),
-            )
+        if overflow > TOLERATED_OVERFLOW:
+            logger.debug("The atoms are widened to reach from %.3g to %.3g.", *policy.widen_atoms())
         statistics = {"Policy/Learning Rate": rate, "Policy/Exploration": policy.exploration(step)}
         return errors, statistics | dict(zip(self.tags, means, strict=True))
 
@@ -84,16 +79,18 @@ class DQN(ReplayAlgorithm):
         if self.hyper.atoms == 1:
             error = predicted - (reward + discount * bootstrap)
             loss = regression_loss(error, self.hyper.value_loss).mean((-2, -1))
-            priority, overflow = error.abs().mean((-2, -1)), torch.zeros_like(loss)
+            priority, overflow = error.abs().mean((-2, -1)), loss.new_zeros(())
         else:  # the cross-entropy with the moved distribution (Bellemare et al. 2017)
-            moved = reward + discount * policy.atoms
-            target = project_onto_atoms(moved, bootstrap, policy.atoms)
+            atoms = policy.atoms
+            moved = reward + discount * atoms
+            target = project_onto_atoms(moved, bootstrap, atoms)
             priority = loss = -(target * predicted).sum(-1).mean(-1)
-            overflow = (moved * bootstrap - policy.atoms * target).sum(-1).abs().mean(-1)
+            cut = (moved * bootstrap - atoms * target).sum(-1).abs()
+            overflow = _lost_value(cut, batch) / (atoms[-1] - atoms[0])
         total = masked_mean(loss * batch.importance, batch.valid)
 
         values = self.of_action(policy.values(head)[..., None, :], rows.discrete)[..., 0]
-        measures = [masked_mean(overflow, batch.valid), total]
+        measures = [overflow, total]
         measures += [masked_mean(each, batch.valid) for each in values.unbind(-1)]
         return self.optimizer.gradient(total), priority.detach(), torch.stack(measures).detach()
 
@@ -119,3 +116,13 @@ class DQN(ReplayAlgorithm):
         """The mean, over the branches, of the entries for these choices."""
         branches = self.spec.actions.branches
         return (head * (one_hot(discrete, branches) / len(branches))[..., None, None, :]).sum(-1)
+
+
+def _lost_value(cut: Tensor, batch: Transitions[Tensor]) -> Tensor:
+    """How much of a return the outermost atoms cut off, from the [T, B, S] cuts of the targets.
+
+    A rare large reward shows in one target. Small cuts at every step add up by bootstrapping.
+    """
+    added_up = cut / (1 - batch.discount).clamp(min=1 / LONGEST_HORIZON)
+    largest = (cut.amax(-1) * batch.valid).amax()
+    return torch.maximum(largest, masked_mean(added_up.amax(-1), batch.valid))

@@ -18,11 +18,11 @@ OVERRULE = 1e7  # noise of this size decides the choice, though never against a 
 EVEN_WITHIN = 0.5  # of zero, logarithmic atoms are about evenly spaced
 
 
-def place_atoms(hyper: DQNSettings) -> Tensor:
-    """Logarithmic atoms resolve returns of about 1, and still reach returns of 100."""
+def place_atoms(hyper: DQNSettings, lowest: float, highest: float) -> Tensor:
+    """Logarithmic atoms resolve returns of about 1, and still reach large ones."""
     if hyper.atom_spacing == "even":
-        return torch.linspace(hyper.value_min, hyper.value_max, hyper.atoms)
-    low, high = (math.asinh(end / EVEN_WITHIN) for end in (hyper.value_min, hyper.value_max))
+        return torch.linspace(lowest, highest, hyper.atoms)
+    low, high = (math.asinh(end / EVEN_WITHIN) for end in (lowest, highest))
     return EVEN_WITHIN * torch.linspace(low, high, hyper.atoms).sinh()
 
 
@@ -52,7 +52,8 @@ class QPolicy(Policy):
     """Values each choice. An action is worth the mean over its branches."""
 
     stochastic = False
-    atoms: Tensor
+    first_atoms: Tensor
+    atom_shifts: Tensor  # how far `widen_atoms` has moved each
 
     def __init__(
         self,
@@ -65,7 +66,9 @@ class QPolicy(Policy):
         super().__init__(spec, settings)
         self.hyper, self.exploring_steps = hyper, hyper.exploration_fraction * max_steps
         self.outputs = signals, hyper.atoms
-        self.register_buffer("atoms", place_atoms(hyper), persistent=False)
+        atoms = place_atoms(hyper, hyper.value_min, hyper.value_max)
+        self.register_buffer("first_atoms", atoms, persistent=False)
+        self.register_buffer("atom_shifts", torch.zeros_like(atoms), persistent=hyper.atoms > 1)
         sizes = [self.body.size] + [settings.widths[-1]] * (hyper.dueling or hyper.noisy)
         noise_std, size = hyper.noisy_std if hyper.noisy else None, signals * hyper.atoms
         self.advantage = Stream([*sizes, size * spec.actions.mask_size], noise_std)
@@ -77,6 +80,18 @@ class QPolicy(Policy):
         prior = -2 * self.atoms.abs().log1p()[:, None]
         bias = (self.value or self.advantage).layers[-1].get_parameter("bias")
         bias.data.view(*self.outputs, -1).copy_(prior - prior.max())
+
+    @property
+    def atoms(self) -> Tensor:  # [Z]
+        return self.first_atoms + self.atom_shifts
+
+    def widen_atoms(self) -> tuple[float, float]:
+        """Double the range of the atoms around its middle, and return its ends."""
+        lowest, *_, highest = self.atoms.tolist()
+        margin = (highest - lowest) / 2
+        ends = lowest - margin, highest + margin
+        self.atom_shifts.copy_(place_atoms(self.hyper, *ends) - self.first_atoms.cpu())
+        return ends
 
     def head(self, features: Tensor, noise: Tensor) -> Tensor:  # [..., S, Z, C]
         """Values if there is one atom, and otherwise log-probabilities of the atoms."""

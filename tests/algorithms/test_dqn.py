@@ -160,12 +160,24 @@ def test_rainbows_atoms_span_their_range_yet_resolve_and_begin_at_small_returns(
     assert (mass[:, policy.atoms.abs() > 10].sum(1) < 0.01).all()
 
 
-@pytest.mark.parametrize(("reward", "warnings"), [(1, 0), (150, 1), (-150, 1)])
-def test_returns_beyond_the_atoms_are_warned_of_once(reward, warnings, caplog):
+@pytest.mark.parametrize(("reward", "reach"), [(1, 100), (-100, 100), (150, 200), (-5000, 6400)])
+def test_the_atoms_widen_until_they_reach_the_returns(reward, reach):
     dqn = learner("rainbow", PAIR)
-    for _ in range(2):
-        dqn.update(map_leaves(torch.Tensor.numpy, one_step(dqn, reward, 0.99)), 0)
-    assert caplog.text.count("value_max 100") == warnings
+    for _ in range(8):
+        dqn.update(map_leaves(torch.Tensor.numpy, one_step(dqn, reward, 0.0)), 0)
+    resumed = learner("rainbow", PAIR)
+    resumed.load_state_dict(dqn.state_dict())
+    atoms = resumed.policy.atoms
+    assert atoms[[0, 25, -1]].tolist() == approx([-reach, 0, reach], rel=1e-5, abs=1e-3)
+    assert atoms[26] < 0.25  # small returns are still told apart
+
+
+@pytest.mark.parametrize(("reward", "ends"), [(0.02, [0, 2]), (0.03, [-1, 3])])
+def test_small_cuts_widen_the_atoms_if_they_add_up(reward, ends):
+    dqn = learner("dqn", PAIR, atoms=3, value_min=0, value_max=2)
+    fix(dqn.target.network.advantage.layers[-1], -30, -30, -30, -30, 0, 0)  # all mass is at 2
+    dqn.update(map_leaves(torch.Tensor.numpy, one_step(dqn, reward, 0.99)), 0)
+    assert dqn.policy.atoms[[0, -1]].tolist() == ends  # the return is 100 times the reward
 
 
 def test_a_dueling_head_adds_the_value_to_centered_advantages():

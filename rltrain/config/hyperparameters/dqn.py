@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from rltrain.config.behavior import BehaviorSettings
 
 
+def _has_atoms(settings: "DQNSettings") -> bool:
+    return settings.atoms > 1
+
+
 @frozen(kw_only=True)
 class DQNSettings(ReplaySettings):
     """Deep Q-learning, for discrete actions."""
@@ -57,13 +61,15 @@ class DQNSettings(ReplaySettings):
         structural=True,
     )
     value_min: float = setting(
-        -100.0, "The lowest atom: no discounted return should lie below.", structural=True
+        -100.0,
+        "The lowest atom at the start. The range grows to fit returns.",
+        structural=_has_atoms,
     )
-    value_max: float = setting(100.0, "The highest atom: none should lie above.", structural=True)
+    value_max: float = setting(100.0, "The highest atom at the start.", structural=_has_atoms)
     atom_spacing: Literal["even", "logarithmic"] = setting(
         "even",
         "`logarithmic` crowds the atoms around zero, to serve small and large returns.",
-        structural=True,
+        structural=_has_atoms,
     )
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
@@ -71,9 +77,6 @@ class DQNSettings(ReplaySettings):
         if self.value_min >= self.value_max:
             cause = f"{self.value_min} must be below value_max, {self.value_max}"
             yield Conflict("hyperparameters.value_min", cause)
-
-    def output_scale(self) -> object:
-        return (self.value_min, self.value_max, self.atom_spacing) if self.atoms > 1 else None
 
 
 @frozen(kw_only=True)
