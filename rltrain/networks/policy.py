@@ -31,6 +31,7 @@ class ActingPolicy(Protocol):
     memory_size: int
     state_size: int  # what an agent keeps between steps: its memory, and any previous action
     noise_size: int
+    stochastic: bool
 
     @property
     def has_previous_action(self) -> bool: ...
@@ -91,13 +92,18 @@ class Policy(nn.Module, ABC):
         self, observations: Sequence[Tensor], mask: Tensor, memory: Tensor, noise: Tensor
     ) -> tuple[Tensor, ...]:
         """One step for a batch of agents: their next state, then the fields of a `Choice`."""
-        observations, memory = split_state(observations, memory, self.memory_size)
-        features, memory = self.body([x[None] for x in self.preprocess(observations)], memory)
-        choice = self.choose(features[0], mask, noise)
+        features, memory = self.perceive(observations, memory)
+        choice = self.choose(features, mask, noise)
         if self.has_previous_action:
             action = encoded_action(choice.continuous, choice.discrete, self.spec.actions)
             memory = torch.cat([memory, action], -1)
         return memory, *choice
+
+    def perceive(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of one step, and the LSTM's next memory."""
+        observations, memory = split_state(observations, state, self.memory_size)
+        features, memory = self.body([x[None] for x in self.preprocess(observations)], memory)
+        return features[0], memory
 
     @abstractmethod
     def choose(self, features: Tensor, mask: Tensor, noise: Tensor) -> Choice: ...

@@ -21,10 +21,11 @@ class UserNetwork(nn.Module):
         self.reference, self.shape, label = reference, shape, reference.label
         if not isinstance(module := create(reference, argument), nn.Module):
             raise UsageError(f"{label} gives a {type(module).__name__}, not a torch.nn.Module.")
-        self.module, given = module, f"a batch of shape {[TRIAL_ROWS, *shape]}"
+        trial, given = torch.zeros(TRIAL_ROWS, *shape), f"a batch of shape {[TRIAL_ROWS, *shape]}"
+        self.module = _moved(module, trial.device)
         try:
             with torch.no_grad():
-                result = module.eval()(torch.zeros(TRIAL_ROWS, *shape))
+                result = module.eval()(trial)
         except FAILURES as error:
             raise UsageError(brief_failure(f"{label}, given {given},", error)) from error
         found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
@@ -40,3 +41,17 @@ class UserNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.module(x)
+
+
+def _moved(module: nn.Module, device: torch.device) -> nn.Module:
+    """Move all of a module's tensors: `torch.Tensor` and `from_numpy` ignore the default device.
+
+    Those that are plain attributes become buffers that are not saved, so that they move with it.
+    """
+    for part in module.modules():
+        plain = {name: each for name, each in vars(part).items() if isinstance(each, Tensor)}
+        for name, tensor in plain.items():
+            if not tensor.requires_grad:  # torch's weight norm makes such a one anew at each call
+                delattr(part, name)
+                part.register_buffer(name, tensor, persistent=False)
+    return module.to(device)

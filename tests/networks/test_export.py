@@ -16,6 +16,7 @@ from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
+from tests.support import algorithm_for
 
 VECTOR = ObservationSpec("vector", (5,))
 EMPTY = ObservationSpec("empty", (0,))
@@ -173,7 +174,7 @@ def test_a_model_for_package_2_reads_lists_as_barracuda_holds_them(tmp_path, nam
 
     (tmp_path / "unlabelled.onnx").write_bytes(model)
     decide = ExportedPolicy(tmp_path / "unlabelled.onnx", policy.spec).decider()
-    assert_allclose(decide(16, *inputs, None)[1], expected, atol=1e-6)
+    assert_allclose(decide(16, *inputs, np.zeros(0))[1], expected, atol=1e-6)
     check_model(model, policy, Decisions.empty(policy.spec), "barracuda")
     with pytest.raises(RunError):
         check_model(model, policy, Decisions.empty(policy.spec), "sentis")
@@ -221,30 +222,62 @@ def test_sampled_actions_follow_the_distribution_and_the_mask():
 @pytest.mark.parametrize(
     ("weight", "output"),
     [
-        ("mean.bias", "continuous_actions"),
-        ("logits.bias", "discrete_actions"),
-        ("body.lstm.recurrent.weight", "recurrent_out"),  # which zero memory would not show
+        ("mean.bias", "deterministic_continuous_actions"),
+        ("log_std", "'s continuous_actions"),
+        ("logits.bias", "logits"),
+        ("body.lstm.recurrent.weight", "logits"),  # which zero memory would not show
     ],
 )
-def test_the_check_finds_a_wrong_model(weight, output):
+def test_the_check_finds_a_slightly_wrong_model(weight, output):
     policy = make_policy(*NETWORKS["memory"])
     model = export_policy(policy, {})
-    policy.state_dict()[weight].neg_()
+    policy.state_dict()[weight].mul_(1.05)
     with pytest.raises(RunError, match=output):
         check_model(model, policy, Decisions.empty(policy.spec))
 
 
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "flash_sac", "acer", "td3", "dqn", "rainbow"])
+def test_the_check_finds_wrong_logits_that_leave_the_best_choice_alone(trainer):
+    spec = BehaviorSpec((VECTOR,), ActionSpec(0, (3, 2)))
+    policy = algorithm_for(spec, trainer_type=trainer).policy
+    model = export_policy(policy, {})
+    layer = policy.advantage.layers[-1] if hasattr(policy, "advantage") else policy.logits
+    layer.weight.data *= 1.2
+    with pytest.raises(RunError, match="logits"):
+        check_model(model, policy, Decisions.empty(spec))
+
+
+def test_the_check_finds_a_wrong_memory_that_no_action_shows():
+    policy = make_policy(*NETWORKS["memory"])
+    for layer in (policy.mean, policy.logits):
+        layer.weight.data.zero_()
+    model = export_policy(policy, {})
+    policy.body.lstm.input.bias.data += 0.1
+    with pytest.raises(RunError, match="recurrent_out"):
+        check_model(model, policy, Decisions.empty(policy.spec))
+
+
 def test_the_check_uses_the_real_observations():
-    policy = make_policy([VECTOR], ActionSpec(3), {"normalize": True})
-    policy.preprocess.stages[0].mean.fill_(1000)  # so that all made-up inputs are clipped alike
+    policy = make_policy([VECTOR], ActionSpec(3), {})
+    policy.body.layers[0].weight.data *= 1e-6  # so that made-up inputs have no effect
     model, nothing = export_policy(policy, {}), Decisions.empty(policy.spec)
-    policy.preprocess.stages[0].mean.fill_(1001)
+    policy.body.layers[0].weight.data.neg_()
     check_model(model, policy, nothing)
-    real = nothing._replace(observations=(np.full((1, 5), 1000, "f4"),), mask=np.ones((1, 0), bool))
+    real = nothing._replace(observations=(np.full((1, 5), 1e6, "f4"),), mask=np.ones((1, 0), bool))
     with pytest.raises(RunError):
         check_model(model, policy, real)
 
 
+@pytest.mark.parametrize("size", [1e2, 1e4, 1e6])
+@pytest.mark.parametrize("name", ["memory", "relu", "tanh", "lists alone"])
+def test_the_check_allows_for_the_rounding_of_large_observations(name, size):
+    policy = make_policy(*NETWORKS[name])
+    observations, mask, _ = draw_inputs(policy, 8)
+    large = tuple(np.float32(size) * each for each in observations)
+    real = Decisions.empty(policy.spec)._replace(observations=large, mask=mask)
+    check_model(export_policy(policy, {}), policy, real)
+
+
 def test_the_check_lets_a_near_tie_fall_either_way():
-    model, policy = export_policy(fixed_policy([1.0, 1.0001]), {}), fixed_policy([1.0001, 1.0])
+    model, policy = export_policy(fixed_policy([1, 1.000001]), {}), fixed_policy([1.000001, 1])
     check_model(model, policy, Decisions.empty(policy.spec))

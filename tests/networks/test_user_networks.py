@@ -6,15 +6,18 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import rltrain
 from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.capture.sessions import open_session
+from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import UsageError
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.user_network import UserNetwork
 from rltrain.specs import Decisions
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
@@ -117,13 +120,39 @@ def test_a_row_holds_the_action_before_it_as_its_last_observation():
     assert not rows.observations[-1][rows.age == 0].any()
 
 
-def test_an_exported_model_remembers_the_action_that_it_sampled():
-    policy = algorithm_for(spec_of(), network_settings={"memory": RECALLING}).policy
-    inputs = model_inputs([np.ones((50, 3))], np.ones((50, 5)), np.zeros((50, policy.state_size)))
-    names = ["recurrent_out", "continuous_actions", "discrete_actions"]
-    state, numbers, choices = open_session(export_policy(policy, {})).run(names, inputs)
-    taken = np.hstack([numbers, np.eye(3)[choices[:, 0]], np.eye(2)[choices[:, 1]]])
-    assert np.array_equal(state[:, 0, 4:], taken)
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "td3"])
+@pytest.mark.parametrize("kind", ["", "deterministic_"])
+def test_a_model_recalls_whichever_kind_of_action_unity_takes(trainer, kind):
+    network = {"memory": RECALLING, "normalize": True}
+    shake(policy := algorithm_for(spec_of(), trainer_type=trainer, network_settings=network).policy)
+    model = export_policy(policy, {})
+    check_model(model, policy, Decisions.empty(policy.spec))
+    session, seen, mask = open_session(model), np.ones((20, 3), "f4"), np.ones((20, 5), bool)
+    names = ["recurrent_out", f"{kind}continuous_actions", f"{kind}discrete_actions"]
+    memory, state = np.zeros((20, session.get_inputs()[-1].shape[-1])), torch.zeros(20, 11)
+    for _ in range(3):
+        memory, numbers, choices = session.run(names, model_inputs([seen], mask, memory))
+        memory = memory[:, 0]
+        taken = np.hstack([numbers, np.eye(3)[choices[:, 0]], np.eye(2)[choices[:, 1]]])
+        _, recalled = policy.perceive([torch.from_numpy(seen)], state)
+        state = torch.cat([recalled.detach(), torch.from_numpy(taken).float()], 1)
+        assert np.allclose(memory[:, -11:] if kind else memory[:, :11], state, atol=1e-5)
+
+
+def test_tensors_that_ignore_the_default_device_are_moved_to_it(monkeypatch):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.shift = nn.Parameter(torch.FloatTensor([2])), torch.Tensor([1, 2, 3])
+
+        def forward(self, x):
+            return self.gain * x + self.shift
+
+    monkeypatch.setattr("rltrain.networks.user_network.create", lambda *_: Scaled())
+    with torch.device("meta"):
+        network = UserNetwork(Reference("mine.Scaled"), (3,), 3)
+    assert network.module.gain.is_meta and network.module.shift.is_meta
+    assert list(network.state_dict()) == ["module.gain"]
 
 
 def test_acers_shared_critic_trains_the_actors_body(tmp_path):

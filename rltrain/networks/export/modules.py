@@ -57,7 +57,7 @@ def _unchanged(module: nn.Module, x: Value) -> Value:
 
 @translate.register
 def _normalizer(module: Normalizer, x: Value) -> Value:
-    standard = (x - array(module.mean)) / array(module.variance.sqrt())
+    standard = (x - array(module.mean)) / array(module.deviation())
     return standard.apply("Clip", min=-CLIP, max=CLIP)
 
 
@@ -99,7 +99,7 @@ def _tanh(_: nn.Tanh, x: Value) -> Value:
 
 @translate.register
 def _elu(layer: nn.ELU, x: Value) -> Value:
-    return x.apply("Elu", alpha=layer.alpha)
+    return x.apply("Elu", alpha=float(layer.alpha))
 
 
 @translate.register
@@ -120,13 +120,14 @@ def _gelu(layer: nn.GELU, x: Value) -> Value:
 
 @translate.register
 def _leaky_relu(layer: nn.LeakyReLU, x: Value) -> Value:
-    return x.apply("LeakyRelu", alpha=layer.negative_slope)
+    return x.apply("LeakyRelu", alpha=float(layer.negative_slope))
 
 
 @translate.register
 def _convolution(layer: nn.Conv2d, x: Value) -> Value:
-    if isinstance(layer.padding, str) or layer.padding_mode != "zeros" or layer.groups > 1:
-        raise NotImplementedError("Conv2d is exported only without groups, and padded by a number")
+    """Its stride must be square, and its padding numbers. `windows.convolution` takes any."""
+    if layer.padding_mode != "zeros" or layer.groups > 1:
+        raise NotImplementedError("Conv2d is exported only without groups, and padded with zeros")
     bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
     window = {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": layer.padding * 2}
     weights = array(layer.weight), array(bias)
@@ -134,11 +135,12 @@ def _convolution(layer: nn.Conv2d, x: Value) -> Value:
 
 
 @translate.register
-def _pooling(layer: nn.MaxPool2d | nn.AvgPool2d, x: Value) -> Value:
-    window = layer.kernel_size, layer.stride, layer.padding
-    kernel, stride, padding = (np.broadcast_to(each, 2).tolist() for each in window)
-    operator = "MaxPool" if isinstance(layer, nn.MaxPool2d) else "AveragePool"
-    return x.apply(operator, kernel_shape=kernel, strides=stride, pads=padding * 2)
+def _max_pooling(layer: nn.MaxPool2d, x: Value) -> Value:
+    """Its window must be square and unpadded. `windows.pooling` takes any."""
+    kernel, stride = (
+        np.broadcast_to(each, 2).tolist() for each in (layer.kernel_size, layer.stride)
+    )
+    return x.apply("MaxPool", kernel_shape=kernel, strides=stride, pads=[0] * 4)
 
 
 @translate.register
@@ -155,8 +157,8 @@ def _layer_norm(x: Value, last_axis: int, epsilon: float = 1e-5) -> Value:
 @translate.register
 def _learned_norm(layer: nn.LayerNorm, x: Value) -> Value:
     x = _layer_norm(x, 1, layer.eps)
-    x = x if layer.weight is None else x * array(layer.weight[None])
-    return x if layer.bias is None else x + array(layer.bias[None])
+    x = x if layer.weight is None else x * array(layer.weight.view(1, -1))
+    return x if layer.bias is None else x + array(layer.bias.view(1, -1))
 
 
 @translate.register
@@ -168,8 +170,8 @@ def _hyper(layer: HyperLayer, x: Value, goal: Value) -> Value:
 
 
 @translate.register
-def _lstm(layer: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
-    """The memory is [B, 1, memory_size], as Unity holds it."""
+def _lstm(layer: LSTM, x: Value, memory: Value, start: int) -> tuple[Value, Value]:
+    """The memory is [B, 1, n], as Unity holds it. The layer's own part begins at `start`."""
 
     def reordered(gates: Tensor) -> Array:
         admit, keep, candidate, emit = gates.chunk(4)
@@ -188,8 +190,8 @@ def _lstm(layer: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
         reordered(layer.recurrent.weight),
         np.concatenate([bias, np.zeros_like(bias)], 1),
         None,
-        part(memory, 0, width, axis=2),
-        part(memory, width, width, axis=2),
+        part(memory, start, width, axis=2),
+        part(memory, start + width, width, axis=2),
         hidden_size=width,
     )
     features = swapped(outputs.apply("Squeeze", axes=[1])).reshape(-1, width)
@@ -234,9 +236,9 @@ def _entities(
 
 @translate.register
 def _encoder(
-    encoder: Encoder, inputs: Sequence[Value], specs: Sequence[ObservationSpec]
+    encoder: Encoder, encoded: Sequence[Value], specs: Sequence[ObservationSpec]
 ) -> tuple[Value, list[Value]]:
-    encoded = list(map(translate, encoder.sensors, inputs))
+    """It is given what `encoder.sensors` make of the inputs."""
 
     def filled(numbers: Sequence[int]) -> list[Value]:  # an empty sensor is left unconnected
         return [encoded[n] for n in numbers if all(specs[n].shape)]
@@ -250,13 +252,17 @@ def _encoder(
 
 @translate.register
 def _body(
-    body: Body, inputs: Sequence[Value], specs: Sequence[ObservationSpec], memory: Value
+    body: Body,
+    encoded: Sequence[Value],
+    specs: Sequence[ObservationSpec],
+    memory: Value,
+    start: int,
 ) -> tuple[Value, Value]:
-    encoded, goals = translate(body.encoder, inputs, specs)
-    features = translate(body.layers, encoded)
+    joined, goals = translate(body.encoder, encoded, specs)
+    features = translate(body.layers, joined)
     if body.hyper is not None:
         features = translate(body.hyper, features, concatenate(goals))
     if body.lstm is None:
         return features, memory
-    recalled, memory = translate(body.lstm, features, memory)
+    recalled, memory = translate(body.lstm, features, memory, start)
     return concatenate([recalled, features]) if body.skips_lstm else recalled, memory
