@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rltrain.config.parameters import ConstantSampler
+from rltrain.config.settings import EngineSettings
 from rltrain.environments.interface import EnvironmentClosed
 from rltrain.environments.unity import connection, player_pool
 from rltrain.environments.unity.environment import UnityEnvironment
@@ -273,3 +274,36 @@ def test_addresses(monkeypatch):
     assert connection.addresses_of("127.0.0.2") == ["127.0.0.1", "127.0.0.2"]
     with pytest.raises(UsageError, match="not an address of this machine"):
         connection.addresses_of("::1")
+
+
+@pytest.mark.parametrize(
+    ("package", "setting", "first_channel"),
+    [
+        ("4.0.0", None, [0, 2, 4]),
+        ("4.0.1-pre.2", None, [0, 1, 2]),
+        ("4.10.0", None, [0, 1, 2]),
+        ("4.0.0", "chw", [0, 1, 2]),
+        ("4.2.0", "hwc", [0, 2, 4]),
+    ],
+)
+def test_float_images_are_read_in_the_packages_order(connect, package, setting, first_channel):
+    editor = connect(float_image_order=setting).shake_hands(package=package)
+    board = floats(range(6), [2, 1, 3], dimension_properties=[1, 2, 2])
+    [steps] = editor.say(step(team0=[{"id": 0, "observations": [board]}])).steps
+    assert steps.decisions.observations[0][0, 0, 0].tolist() == first_channel
+
+
+def test_the_editor_may_call_another_port(monkeypatch):
+    monkeypatch.setattr(player_pool, "TIME_TO_QUIT", 0)
+    with (
+        closing(UnityEnvironment(run_settings(editor_port=(port := free_port())))) as environment,
+        player.open_channel(port) as channel,
+    ):
+        editor = Editor(environment, channel.unary_unary(player.METHOD)).shake_hands()
+        assert editor.say(step(team0=[{"id": 0}])).steps
+
+
+@pytest.mark.parametrize(("scale", "cause"), [(0.25, "no slower than 1"), (101, "no faster")])
+def test_a_time_scale_that_unity_would_change_is_refused(scale, cause):
+    with pytest.raises(UsageError, match=cause):
+        UnityEnvironment(run_settings(engine=EngineSettings(time_scale=scale)))
