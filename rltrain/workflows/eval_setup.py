@@ -57,7 +57,13 @@ def open_evaluation(
     scored = open_for_play(model, overrides, imports, allow_variables)
     given: dict[str, SavedModel] = {}
     for path in others:
-        given |= open_for_play(path, overrides, imports, allow_variables)
+        models = open_for_play(path, overrides, imports, allow_variables)
+        if models.keys() <= scored.keys():
+            raise UsageError(
+                f"--with {path}: {model} plays that behavior itself. To have two models of one "
+                "behavior play each other, use `rltrain match`."
+            )
+        given |= models
     settings = settings_for(next(iter(scored.values())), overrides, episodes)
     env = settings.env_settings
     if samples is None:
@@ -121,6 +127,8 @@ class Players:
         name = next(iter(scored)) if len(scored) == len(present) == 1 else behavior
         if name in scored and name not in self.names.values():
             self.names[behavior] = name
+            if name != behavior:
+                logger.info("The model of %r plays the behavior %r.", name, behavior)
             return scored[name]
         if not self.names and scored.keys().isdisjoint(present):
             raise UsageError(

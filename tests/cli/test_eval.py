@@ -126,6 +126,7 @@ def test_a_copied_model_plays_the_task_of_its_runs_evaluations(tmp_path):
         ("pole/A.onnx --env gym:Pendulum-v1", "Check --env"),
         ("pair --env gym:CartPole-v1", "The model is for 'A', 'B'"),
         ("lone-B.onnx", "also has the behavior 'A', which has no model"),
+        ("pair/B.onnx --with lone-B.onnx", "plays that behavior itself"),
         ("pole --video broken.onnx", "broken.onnx exists"),
         ("pole --episodes 0", "--episodes"),
     ],

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 import rltrain
+from rltrain.models.saved_model import open_model
 from rltrain.specs import Actions
 from rltrain.training.trainers.actor import Actor
-from rltrain.workflows.models import load_model
 from tests.environments.helpers import episodes, opened
 from tests.learning.harness import SEEDS
 from tests.learning.test_ppo import ppo
@@ -106,7 +106,7 @@ def losses_against_chance(policy, env, seat, games=1000):
 def test_it_seldom_loses_tictactoe_to_chance_from_either_seat(tmp_path):
     config, passes = example("self_play_tictactoe"), 0
     for seed in SEEDS:
-        policy = load_model(train(config, seed, tmp_path)).policy
+        policy = open_model(train(config, seed, tmp_path)).policy()
         lost = [losses_against_chance(policy, config["env_settings"]["env"], n) for n in (0, 1)]
         print(f"seed {seed}: lost {lost}")
         if (passes := passes + (max(lost) < 0.05)) == 4:

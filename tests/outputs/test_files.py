@@ -10,6 +10,7 @@ import torch
 
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import readable
+from rltrain.models.saved_model import open_model
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.files import (
     discard,
@@ -19,7 +20,6 @@ from rltrain.outputs.files import (
     write_json,
     write_watched_json,
 )
-from rltrain.workflows.models import load_model
 from tests.workflows.runs import Run
 
 
@@ -121,7 +121,7 @@ def test_an_impossible_value_in_a_checkpoint_is_refused(trained, tmp_path, place
     reduce(getitem, parents, content)[key] = value
     torch.save(content, tmp_path / "odd.pt")
     with pytest.raises(UsageError, match=cause):
-        load_model(tmp_path / "odd.pt")
+        open_model(tmp_path / "odd.pt").policy()
 
 
 def test_a_changed_weight_is_noticed(trained, tmp_path):
