@@ -1,7 +1,6 @@
 """Loading settings from a config of any ML-Agents release, and turning them into plain data."""
 
 import itertools
-import logging
 import random
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -17,13 +16,10 @@ from rltrain.config.nodes import Node
 from rltrain.config.overrides import apply_overrides
 from rltrain.config.parameters import SAMPLERS, Lesson, ParameterSettings
 from rltrain.config.references import Reference
-from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import RunSettings
 from rltrain.config.settings_reader import SettingsReader
 from rltrain.config.variables import Template, with_variables
 from rltrain.config.yaml_text import format_yaml, read_file
-
-logger = logging.getLogger(__name__)
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -48,7 +44,7 @@ def load_settings(
     settings, _ = read_settings(source, overrides or {}, curriculum, sampler, findings)
     findings.log_remarks()
     findings.raise_errors()
-    return with_variables(_choose_start(settings, overrides or {}), allowed_variables)
+    return with_variables(settings, allowed_variables)
 
 
 def convert_config(
@@ -81,22 +77,25 @@ def read_settings(
     if not conceal:
         reader.concealer = None
     if source is None:
-        logger.warning(
-            "No config file was given, so %s's built-in settings are used.", DEFAULT_TRAINER.upper()
-        )
         source = {"default_settings": {}}
     if isinstance(source, Mapping):
         root = Node(None, "settings").holding(source)
     else:
         root = read_file(source, findings)
+        # ML-Agents saves the flag with a run's settings, where it would wipe that very run.
+        force = root.at("checkpoint_settings").entries.pop("force", None)
+        if force and reader.read_or(force, bool | None, None):
+            findings.note(force, "ignored; only --force replaces a run")
     upgrade(root, curriculum, sampler, reader)
     root = apply_overrides(root, overrides, findings)
     settings = reader.read(root, RunSettings)
     check_combinations(settings, root, findings)
-    return settings, root
+    return _choose_start(settings, overrides, root, findings), root
 
 
-def _choose_start(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
+def _choose_start(
+    settings: RunSettings, overrides: Mapping[str, Any], root: Node, findings: Findings
+) -> RunSettings:
     """Of resume and initialize_from, an override wins over the file, and resume wins a tie."""
     start = settings.checkpoint_settings
     if not (start.resume and start.initialize_from):
@@ -105,10 +104,12 @@ def _choose_start(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSet
         key for key in ("resume", "initialize_from") if f"checkpoint_settings.{key}" in overrides
     }
     if typed == {"initialize_from"}:
-        ignored, start = "resume", attrs.evolve(start, resume=False)
+        start = attrs.evolve(start, resume=False)
+        ignored, reason = "resume", "the typed initialize_from starts the run anew"
     else:
-        ignored, start = "initialize_from", attrs.evolve(start, initialize_from=None)
-    logger.warning("Both resume and initialize_from are set, so %s is ignored.", ignored)
+        start = attrs.evolve(start, initialize_from=None)
+        ignored, reason = "initialize_from", "the run resumes from its own checkpoint"
+    findings.note(root.at("checkpoint_settings", ignored), f"not used, since {reason}")
     return attrs.evolve(settings, checkpoint_settings=start)
 
 

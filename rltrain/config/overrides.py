@@ -1,6 +1,7 @@
 """Overriding a config's values by dotted path, as flags and `--set` do."""
 
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import attrs
@@ -25,18 +26,21 @@ def apply_overrides(root: Node, overrides: Mapping[str, Any], findings: Findings
     """
     for path, value in overrides.items():
         node = Node(None, "override", path=path).holding(value)
-        if path.startswith(EVERY_BEHAVIOR):
-            owners = [["behaviors", name] for name in root.at("behaviors").entries]
-            owners += [["default_settings"]] if root.get("default_settings") else []
-            targets = [owner + path.removeprefix(EVERY_BEHAVIOR).split(".") for owner in owners]
-        else:
-            targets = [_split(path, root)]
-        for keys in targets:
+        for keys in targets_of(path, root):
             if len(keys) > MAX_DEPTH or not all(keys):
                 findings.error(node, "is not a dotted path, such as env_settings.seed")
             else:
                 root = _override(root, keys, node, findings)
     return root
+
+
+def targets_of(path: str, root: Node) -> list[list[str]]:
+    """The keys of each setting that a dotted path stands for in this config."""
+    if not path.startswith(EVERY_BEHAVIOR):
+        return [_split(path, root)]
+    owners = [["behaviors", name] for name in root.at("behaviors").entries]
+    owners += [["default_settings"]] if root.get("default_settings") else []
+    return [owner + path.removeprefix(EVERY_BEHAVIOR).split(".") for owner in owners]
 
 
 def _split(path: str, root: Node) -> list[str]:
@@ -57,10 +61,11 @@ def _override(root: Node, keys: list[str], node: Node, findings: Findings) -> No
         case ["env_settings", "env" | "env_path"]:
             for name in ("env", "env_path"):
                 root.at("env_settings").entries.pop(name, None)
-        case ["behaviors", name, *_] if (names := root.at("behaviors").entries) and (
-            name not in names
-        ):
-            findings.warn(node, f"adds a behaviour, {name}; to change one, {suggest(name, names)}")
+        case ["behaviors", name, _, *_] if _is_misnamed(name, root):
+            hint = suggest(name, root.at("behaviors").entries)
+            addition = f"to add one, set behaviors.{name}={{}} first"
+            findings.error(node, f"the config has no behaviour {name}; {hint} ({addition})")
+            return root
     if "reward_signals" in keys[:-1]:
         # Setting one signal must not take away the `extrinsic` that an absent block implies.
         block = keys[: keys.index("reward_signals") + 1]
@@ -68,6 +73,15 @@ def _override(root: Node, keys: list[str], node: Node, findings: Findings) -> No
         if root.at(*block).value is None and not inherits:
             root = _assign(root, block, node.holding({"extrinsic": {}}), findings)
     return _assign(root, keys, node, findings)
+
+
+def _is_misnamed(name: str, root: Node) -> bool:
+    """Whether a listed behaviour must be meant, and not one that `default_settings` serves."""
+    listed = root.at("behaviors").entries
+    if not listed or name in listed:
+        return False
+    is_alike = get_close_matches(name.lower(), [each.lower() for each in listed], cutoff=0.7)
+    return bool(is_alike) or not root.get("default_settings")
 
 
 def _assign(tree: Node, keys: list[str], node: Node, findings: Findings) -> Node:

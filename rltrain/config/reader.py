@@ -23,6 +23,7 @@ from rltrain.config.variables import Template
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7_]+|.*:.*)")
 
 
 class Refused(Exception):
@@ -172,7 +173,9 @@ class Reader:
             self.each(self.read, [(child, kind) for child in node.items or node.entries.values()])
         elif isinstance(node.value, float):
             self._number(node, float)
-        elif not isinstance(node.value, int | str | NoneType):
+        elif isinstance(node.value, int):
+            self._require_base_ten(node)
+        elif not isinstance(node.value, str | NoneType):
             self.expected(node, "numbers, text, lists or maps")
         return node.plain()
 
@@ -184,12 +187,17 @@ class Reader:
         self.expected(node, "true or false")
 
     def _number(self, node: Node, _: Any) -> float:
-        if type(node.value) is int and re.fullmatch(r"[-+]?(0\d+|.*:.*)", node.text or ""):
-            self.findings.warn(node, f"YAML reads {node.text} as {node.value}")  # base 8 or 60
+        self._require_base_ten(node)
         with suppress(ValueError, TypeError, OverflowError):
             if not isinstance(node.value, bool) and math.isfinite(number := float(node.value)):
                 return number
         self.expected(node, "a finite number, such as 1000, 0.5 or 3e-4")
+
+    def _require_base_ten(self, node: Node) -> None:
+        """To YAML, `010` is 8 and `1:30` is 90, while `007` is the 7 that it seems."""
+        if type(node.value) in (int, float) and _OTHER_BASE.fullmatch(node.text or ""):
+            fix = "write the number without a leading zero or a colon, or text in quotes"
+            self.refuse(node, f"YAML reads {node.text} as {node.value}; {fix}")
 
     def _integer(self, node: Node, _: Any) -> int:
         number = self._number(node, float)

@@ -142,13 +142,10 @@ class SettingsReader(Reader):
     def _ignore_other_trainers_keys(self, block: Node, trainer: str) -> None:
         """Ignore other trainers' hyperparameters, so that `trainer_type` can be overridden."""
         own = attrs.fields_dict(settings_class(trainer))
-        if "buffer_init_steps" in own and {"buffer_size", "num_epoch"} <= block.entries.keys():
-            usual = own["buffer_size"].default
-            cause = (
-                f"seems meant for {DEFAULT_TRAINER}; for {trainer} it is all of the replay, "
-                f"usually {usual}"
-            )
-            self.findings.warn(block.at("buffer_size"), cause)
+        is_for_rollouts = block.at("buffer_size").source == block.source and block.get("num_epoch")
+        if "buffer_init_steps" in own and is_for_rollouts:
+            reason = f"it is the size of a rollout, and would be all of {trainer}'s replay"
+            self._ignore(block, "buffer_size", reason)
         for key in [key for key in block.entries if key not in own]:
             if any(key in attrs.fields_dict(row.settings) for row in REGISTRY.values()):
                 self._ignore(block, key, f"{trainer} has no such setting")

@@ -1,5 +1,6 @@
 """Parsing YAML into nodes, with limits on size and depth, and writing plain data as YAML."""
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +37,7 @@ class _Loader(yaml.SafeLoader):
 
 class _Dumper(yaml.SafeDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
-        inline = not any(isinstance(item, dict) for item in data)
+        inline = self.default_flow_style or not any(isinstance(item, dict) for item in data)
         return self.represent_sequence(_TAG + "seq", data, flow_style=inline)
 
 
@@ -52,6 +53,14 @@ for _dialect in (_Loader, _Dumper):
 
 def format_yaml(plain: Any) -> str:
     return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def format_inline(plain: Any) -> str:
+    """A value as YAML on one line, as `--set` takes it."""
+    text = yaml.dump(
+        [plain], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=math.inf
+    )
+    return text.strip()[1:-1]
 
 
 def read_file(path: str | Path, findings: Findings) -> Node:
@@ -129,12 +138,13 @@ def _is_changed_path(written: yaml.Node, setting: str) -> bool:
     typed = source.partition('"')[2][:-1]
     # These are meant: a doubled backslash, a quote, a slash, the two ends of a folded line,
     # and the code of a character beyond ASCII. Programs write them.
-    doubtful = {
-        escape
-        for escape in _ESCAPE.findall(typed)
-        if (int(escape[1:], 16) < 0xA0 if escape[1:] else escape not in '\\"/ \r')
-    }
-    if doubtful - {"n", "t"}:  # only those two are common in ordinary text
+    doubtful = [
+        found
+        for found in _ESCAPE.finditer(typed)
+        if (int(found[1][1:], 16) < 0xA0 if found[1][1:] else found[1] not in '\\"/ \r')
+    ]
+    # In ordinary text, only a tab or a line break runs on into a word.
+    if any(found[1] not in "nt" and re.match(r"\w", typed[found.end() :]) for found in doubtful):
         return True
     return bool(doubtful and (_LIKE_A_PATH.search(typed) or _PATH_SETTING.search(setting)))
 
@@ -166,7 +176,7 @@ class _Expansion:
         else:
             node.value, node.text = self.scalar(written), written.value
             if _is_changed_path(written, node.path):
-                self.findings.warn(node, f"is read as {written.value[:200]!r}; {_BACKSLASH_HINT}")
+                self.findings.error(node, f"would not be read as it is written; {_BACKSLASH_HINT}")
         return node
 
     def entries(self, node: Node, written: yaml.MappingNode, depth: int) -> dict[str, Node]:
@@ -186,10 +196,18 @@ class _Expansion:
             if type(number := self.scalar(key)) is int and re.fullmatch(r"0|-?[1-9]\d*", key.value):
                 node.number_keys |= {str(number)}
             child = node.below(key.value, self.line(key))
-            if earlier := own.get(key.value):
-                self.findings.warn(child, f"repeats the key of line {earlier.line}; this one wins")
-            own[key.value] = self.fill(child, value, depth)
+            earlier, own[key.value] = own.get(key.value), self.fill(child, value, depth)
+            if earlier:
+                self.report_repeat(earlier, child)
         return merged | own
+
+    def report_repeat(self, earlier: Node, later: Node) -> None:
+        """The later of two values wins, as in ML-Agents. A block may not take settings away so."""
+        repeats = f"repeats the key of line {earlier.line}"
+        if lost := [key for key in earlier.entries if key not in later.entries]:
+            self.findings.error(later, f"{repeats}, whose {lost[0]} would be lost; join the two")
+        else:
+            self.findings.warn(later, f"{repeats}; this one wins")
 
     def scalar(self, written: yaml.Node) -> Any:
         if written.tag in _TYPED:

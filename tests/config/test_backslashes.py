@@ -46,10 +46,9 @@ def test_a_path_that_is_no_valid_yaml_gets_a_hint(tmp_path, line, later):
         r'env_kwargs: {map: "maps\arena"}',
     ],
 )
-def test_a_path_that_yaml_changes_gets_a_warning(tmp_path, line, caplog):
-    loaded(tmp_path, f"env_settings:\n  {line}\n")
-    assert "config.yaml:2" in caplog.text
-    assert HINT in caplog.text
+def test_a_path_that_yaml_changes_is_refused(tmp_path, line):
+    with pytest.raises(UsageError, match=f"config.yaml:2: .*{HINT}"):
+        loaded(tmp_path, f"env_settings:\n  {line}\n")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +58,7 @@ def test_a_path_that_yaml_changes_gets_a_warning(tmp_path, line, caplog):
         r"env: 'C:\temp\new'",
         r"env: C:\temp\new",
         r'env_kwargs: {map: "SFF\nFHF", name: "a \"b\""}',
+        r'env_kwargs: {end: "\r\n", plain: "\x1b[0m"}',
     ],
 )
 def test_a_backslash_that_is_meant_gets_no_warning(tmp_path, line, caplog):

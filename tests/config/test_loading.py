@@ -218,7 +218,6 @@ def test_a_fault_is_refused_once_with_its_cause(refusal, text, cause):
     [
         ("behaviors: {A: {network_settings: {use_recurrent: true}}}", "unknown key, ignored"),
         ("behaviors: {A: {max_steps: 1, max_steps: 2}}", "repeats the key"),
-        ("behaviors: {A: {max_steps: 010}}", "reads 010 as 8"),
         ("behaviors: {A: {hyperparameters: {buffer_size: 8}}}", "above buffer_size"),
         ("behaviors: {default: {}}", "use default_settings"),
     ],
@@ -227,6 +226,40 @@ def test_a_surprise_draws_a_warning(load, caplog, text, warning):
     load(text)
     (message,) = caplog.messages
     assert warning in message
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("behaviors: {A: {max_steps: 010}}", "reads 010 as 8"),
+        ("env_settings: {env_kwargs: {start: 12:30}}", "reads 12:30 as 750"),
+        (
+            "env_settings: {seed: 1}\nenv_settings: {num_envs: 2}",
+            "line 1, whose seed would be lost",
+        ),
+    ],
+)
+def test_what_yaml_would_read_otherwise_than_meant_is_refused(refusal, text, cause):
+    assert cause in refusal(text)
+
+
+def test_a_leading_zero_that_changes_nothing_is_read(load):
+    assert load("env_settings: {seed: 007}").env_settings.seed == 7
+
+
+def test_an_override_adds_a_behavior_only_on_purpose(load, refusal):
+    listed, served = "behaviors: {Walker: {}}", "behaviors: {Walker: {}}\ndefault_settings: {}"
+    assert "did you mean Walker" in refusal(served, overrides={"behaviors.Wlaker.max_steps": 5})
+    assert "no behaviour Goalie" in refusal(listed, overrides={"behaviors.Goalie.max_steps": 5})
+    for text, first in (served, {}), (listed, {"behaviors.Goalie": {}}):
+        settings = load(text, overrides=first | {"behaviors.Goalie.max_steps": 5})
+        assert settings.behaviors["Goalie"].max_steps == 5
+
+
+def test_only_an_argument_forces(load):
+    assert not load("checkpoint_settings: {force: yes}").checkpoint_settings.force
+    assert load_settings({"checkpoint_settings": {"force": True}}).checkpoint_settings.force
+    assert load("debug: no", overrides={"checkpoint_settings.force": 1}).checkpoint_settings.force
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -267,12 +300,11 @@ def test_overrides_reach_lists_and_beat_env_path(load, refusal):
     ("typed", "expected"),
     [((), (True, None)), (("resume",), (True, None)), (("initialize_from",), (False, "old"))],
 )
-def test_resume_or_initialize_from(typed, expected, caplog):
+def test_resume_or_initialize_from(typed, expected):
     both = {"resume": True, "initialize_from": "old"}
     overrides = {f"checkpoint_settings.{key}": both[key] for key in typed}
     start = load_settings({"checkpoint_settings": both}, overrides=overrides).checkpoint_settings
     assert (start.resume, start.initialize_from) == expected
-    assert "is ignored" in caplog.text
 
 
 def test_converting_adds_only_what_ml_agents_needs(write):

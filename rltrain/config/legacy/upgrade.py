@@ -18,6 +18,7 @@ from rltrain.config.yaml_text import read_file
 
 _TOP_LEVEL = {*attrs.fields_dict(RunSettings), "curriculum", "parameter_randomization"}
 _NESTED_ONLY = {"trainer_type", "hyperparameters", "network_settings"}
+_SPELLED_OUT = {"host", "base_port", "timeout_wait", "restarts_rate_limit_period_s"}
 
 
 def upgrade(
@@ -77,6 +78,14 @@ def _retire_keys(root: Node, reader: Reader) -> None:
         if node := root.at("checkpoint_settings").entries.pop(key, None):
             tell = findings.warn if reader.read_or(node, bool | None, False) else findings.note
             tell(node, f"dropped, as it has no effect; {instead}")
+
+    # A config that an early release saved spells out every default, and has no editor_port.
+    env = root.at("env_settings")
+    is_early = env.entries.keys() >= _SPELLED_OUT and "editor_port" not in env.entries
+    if is_early and env.at("float_image_order").value == "hwc":
+        findings.note(
+            env.entries.pop("float_image_order"), "dropped, so that it follows the Unity package"
+        )
 
     defaults = root.at("default_settings")
     for behavior in [defaults, *root.at("behaviors").entries.values()]:
