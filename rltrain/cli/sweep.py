@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 @click.option("--cluster", metavar="ADDRESS", help="Train on this Ray cluster.")
 @click.option("--run-id", help="The sweep's folder.  [default: sweeps/ and the file's name]")
 @click.option("--results-dir", type=PATH, help="The folder that holds it.  [default: results]")
-@click.option("--force", is_flag=True, help="Delete what that folder has tried, and start anew.")
+@click.option("--force", is_flag=True, help="Move that folder's sweep aside, and start anew.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @debug_option
 def sweep(

@@ -1,12 +1,15 @@
 """A sweep's folder, and its file sweep.json, which records what has been tried."""
 
 import json
+import logging
 import math
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
+from tempfile import mkdtemp
 from typing import Any, Literal
 
 import attrs
@@ -20,7 +23,9 @@ from rltrain.config.loading import read_settings, to_plain
 from rltrain.config.space import Point
 from rltrain.config.sweep import Sweep
 from rltrain.errors import UsageError
-from rltrain.outputs.files import long_path, write_json, writing
+from rltrain.outputs.files import long_path, retry, write_json, writing
+
+logger = logging.getLogger(__name__)
 
 State = Literal["complete", "pruned", "unfinished", "failed"]
 
@@ -94,6 +99,7 @@ class SweepFolder:
         self.state_file = path / "sweep.json"
         self.results = path / "results.json"
         self.best = path / "best.yaml"
+        self.replaced = path / "replaced"  # the sweep that --force has last moved aside
 
     def id_of(self, trial: Trial, seed: int) -> str:
         return f"{self.run_id}/trial-{trial.number}/seed-{seed}"
@@ -117,8 +123,7 @@ class SweepFolder:
             yield (None if force else self._earlier(sweep)) or self._begin(sweep)
 
     def _earlier(self, sweep: Sweep) -> SweepState | None:
-        files = self.state_file, self.results, self.best, *self.path.glob("trial-*")
-        if not any(path.exists() for path in files):
+        if not self._own_files():
             return None
         state, terms = self._read(), _terms(sweep)
         with suppress(KeyError, UsageError):  # reading it again renames the settings' former keys
@@ -126,8 +131,8 @@ class SweepFolder:
             saved_terms = state.terms | {"base": json.loads(json.dumps(base.plain()))}
             state = attrs.evolve(state, terms=saved_terms)
         failed = all(each.state(sweep.settings.trial_seeds) == "failed" for each in state.trials)
-        if failed and all(x.stem.endswith("-0") for x in self.path.glob("trial-*/*/*/*-*.pt")):
-            return None  # nothing was trained, and the cause may have been mended since
+        if failed and not self._has_trained():
+            return None  # the cause may have been mended since
         if changed := [key for key in terms if terms[key] != state.terms.get(key)]:
             raise UsageError(
                 f"The sweep in {self.path} began with another `{changed[0]}`, so scores would not "
@@ -138,13 +143,28 @@ class SweepFolder:
         return state
 
     def _begin(self, sweep: Sweep) -> SweepState:
+        """Start anew. An earlier sweep that has trained takes the place of the one kept before."""
         with writing(self.path):
-            for runs in self.path.glob("trial-*"):
-                shutil.rmtree(runs)
-            self.results.unlink(missing_ok=True)
-            self.best.unlink(missing_ok=True)
+            is_worth_keeping = self.best.exists() or self._has_trained()
+            aside = Path(mkdtemp(prefix="replacing-", dir=self.path))
+            for path in self._own_files():
+                retry(path.rename, aside / path.name)
+            if is_worth_keeping:
+                if self.replaced.exists():
+                    shutil.rmtree(self.replaced)
+                retry(aside.rename, self.replaced)
+                logger.info("The earlier sweep is kept in %s.", self.replaced)
+            else:
+                shutil.rmtree(aside)
         self.save(state := SweepState(_terms(sweep)))
         return state
+
+    def _own_files(self) -> list[Path]:
+        trials = [x for x in self.path.glob("trial-*") if re.fullmatch(r"trial-\d+", x.name)]
+        return [*trials, *(x for x in (self.results, self.best, self.state_file) if x.exists())]
+
+    def _has_trained(self) -> bool:
+        return not all(x.stem.endswith("-0") for x in self.path.glob("trial-*/*/*/*-*.pt"))
 
     def _read(self) -> SweepState:
         try:

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 from rltrain.cli.main import main
 from rltrain.config.loading import load_settings
+from rltrain.config.variables import revealed
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import NodeLost
 from rltrain.workflows.sweep import pool, search
@@ -182,8 +183,22 @@ def test_a_changed_sweep_is_refused_until_forced(bench):
     }.items():
         assert (done.exit_code, f"another `{changed}`" in done.stderr) == (2, True)
     assert (FOLDER / "trial-1").exists()
+    (FOLDER / "trial-notes.txt").write_text("mine")
+    best = (FOLDER / "best.yaml").read_text()
     assert results([1, 3], "--force")["best"]["score"] == 3
     assert not (FOLDER / "trial-1").exists()
+    assert (FOLDER / "replaced/trial-1").exists()
+    assert (FOLDER / "replaced/best.yaml").read_text() == best
+    assert (FOLDER / "trial-notes.txt").read_text() == "mine"
+
+
+def test_a_credential_reaches_the_runs_of_a_sweep_and_none_of_its_files(bench):
+    done = sweep([1, 2], "--set", "env_settings.env_kwargs.password=open-sesame")
+    written = [path.read_text() for path in FOLDER.glob("*.*")]
+    assert len(written) == 3
+    assert "open-sesame" not in "".join([*written, done.output])
+    arguments = load_settings(bench.jobs[0].config).env_settings.env_kwargs
+    assert revealed(arguments)["password"] == "open-sesame"
 
 
 @pytest.mark.parametrize(
