@@ -15,8 +15,8 @@ from rltrain.cli.options import (
     no_graphics_option,
     set_option,
 )
-from rltrain.cli.writing import already_there, force_option, write_output
-from rltrain.config.schema import schema_text
+from rltrain.cli.writing import force_option, refuse_existing, write_output
+from rltrain.config.schema import is_our_schema, schema_text
 
 logger = logging.getLogger(__name__)
 
@@ -58,13 +58,12 @@ def init(
     A schema for editors is written beside it. --set takes env_settings and engine_settings, as in
     env_settings.env_kwargs.size=8.
     """
-    if output.exists() and not force:  # before anyone is asked to press Play
-        raise already_there(output)
+    refuse_existing(output, force)  # before anyone is asked to press Play
 
     from rltrain.workflows.init import first_config
 
     text = first_config(overrides | overrides_from(flags), prefer, memory=memory)
     write_output(f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}", output, force)
-    if not (schema := output.with_name(SCHEMA_FILE)).exists():
-        write_output(schema_text(), schema, force=False)
+    if not (schema := output.with_name(SCHEMA_FILE)).exists() or is_our_schema(schema):
+        write_output(schema_text(), schema, force=True)
     logger.info("To train: rltrain run %s --run-id first", output)

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -34,6 +35,7 @@ _SCALARS: dict[Any, Schema] = {
     NoneType: {"type": "null"},
     Reference: {"type": ["string", "object"], "minProperties": 1, "maxProperties": 1},
 }
+_HEADING: Schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "rltrain"}
 _INHERITABLE = {"demo_path"}  # has no default, but may come from default_settings
 
 
@@ -45,6 +47,14 @@ def schema_text() -> str:
         except UsageError as error:
             logger.warning("Left out of the schema: %s", error)
     return json.dumps(_Builder(trainers).document(), indent=2) + "\n"
+
+
+def is_our_schema(path: Path) -> bool:
+    """Whether the file is a schema that some release of rltrain wrote."""
+    try:
+        return bool(_HEADING.items() <= json.loads(path.read_bytes()).items())
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return False
 
 
 class _Builder:
@@ -68,8 +78,7 @@ class _Builder:
             root["allOf"].append({"if": _has(default_settings=named), "then": _unless_named(name)})
         usual = _unless_named(BehaviorSettings().trainer_type)
         root["allOf"].append({"if": _has(default_settings=_has(trainer_type={})), "else": usual})
-        heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "rltrain"}
-        return heading | root | {"definitions": self.definitions}
+        return _HEADING | root | {"definitions": self.definitions}
 
     def of(self, kind: Any) -> Schema:
         origin, parts = get_origin(kind), get_args(kind)

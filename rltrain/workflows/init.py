@@ -17,6 +17,7 @@ from rltrain.config.yaml_text import format_yaml
 from rltrain.environments.manager import open_environment
 from rltrain.environments.survey import Survey, survey
 from rltrain.errors import RunError, UsageError
+from rltrain.models.trust import variables_named_by
 from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED
 from rltrain.workflows.init_choices import Line, Preference, choose_behavior, choose_copies
 
@@ -33,6 +34,8 @@ def first_config(
         raise UsageError(f"init takes only {' and '.join(CARRIED)}. Put {others[0]} in the file.")
     settings = load_settings({"default_settings": {}}, overrides=overrides)
     surveys = _try_out(settings)
+    for name in sorted(variables_named_by(settings)):
+        logger.info("The config reads the environment variable %s. Set it before you train.", name)
     config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
     env = settings.env_settings.env
     if line := choose_copies(env, surveys, prefer):

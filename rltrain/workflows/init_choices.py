@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+from rltrain.config.behavior import EvaluationSettings
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
 from rltrain.environments.survey import Survey, never_varies
@@ -27,6 +28,9 @@ UPDATE_SECONDS, IMAGE_FACTOR = 0.012, 20
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
 # quicker once a step of the environment takes this share of an update's time.
 BREAK_EVEN, SPARSEST_UPDATES = 1 / 12, 8
+# Evaluations may play this share of training's steps, which cost less since nothing is learned.
+EVALUATED_SHARE, MOST_EVALUATIONS = 0.25, 10
+USUAL_EPISODE = 500  # steps that a trained agent lasts, where random play met no time limit
 
 
 class Line(NamedTuple):
@@ -90,7 +94,26 @@ def choose_behavior(
     max_steps = entry.pop("max_steps")
     entry["max_steps"] = Line(max_steps, "raise it and --resume if the reward still rises")
     entry["summary_freq"] = max(2000, max_steps // 30 // 1000 * 1000)
+    if evaluation := _evaluation(env, found, max_steps):
+        entry["evaluation"] = evaluation
     return entry
+
+
+def _evaluation(env: str | None, found: Survey, max_steps: int) -> Line | None:
+    """Evaluations, where they add few steps and start no second program.
+
+    Rivals get none, since their rewards do not tell which model is better. Nor does a task whose
+    episodes may never end.
+    """
+    if kind_of(env).is_program or len(found.teams) > 1 or not found.lengths:
+        return None
+    length = found.time_limit or max(USUAL_EPISODE, *found.lengths)
+    steps = EvaluationSettings().episodes * length
+    count = min(int(EVALUATED_SHARE * max_steps / steps), MOST_EVALUATIONS)
+    if count < 3:
+        return None
+    interval = max_steps // count // 1000 * 1000
+    return Line({"interval": interval}, "keeps the best model, in case the last is worse")
 
 
 def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:

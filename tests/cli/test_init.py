@@ -300,3 +300,18 @@ def test_any_name_stays_text(name):
     plain = {name: {"text": name, "list": [name, {name: 1e-5}]}}
     text = "\n".join(_lines({name: Line(plain[name], "a comment")}))
     assert parse(text, Node(None, "a"), Findings()).plain() == yaml.safe_load(text) == plain
+
+
+@pytest.mark.parametrize(("env", "evaluates"), [("gym:CartPole-v1", True), ("builtin:duel", False)])
+def test_a_best_model_is_kept_where_rewards_can_tell_it(init, env, evaluates):
+    (behavior,) = init("--env", env, "--prefer", "time").behaviors.values()
+    assert bool(behavior.evaluation) == evaluates
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_only_its_own_schema_is_renewed(init, is_ours):
+    present = rltrain("schema").stdout
+    old = json.dumps(json.loads(present) | ({"definitions": {}} if is_ours else {"title": "mine"}))
+    Path("rltrain.schema.json").write_text(old)
+    assert rltrain("init", "--env", "builtin:simple").exit_code == 0
+    assert Path("rltrain.schema.json").read_text() == (present if is_ours else old)
