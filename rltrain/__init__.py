@@ -46,21 +46,23 @@ def train(
     run goes. Failures raise `rltrain.errors.RltrainError`.
     """
     # Imported here, since importing the package must not import torch.
-    from rltrain.config.loading import load_settings, to_source
+    from rltrain.config.loading import to_source
     from rltrain.config.settings import RunSettings
     from rltrain.environments.checked import EnvironmentFactory
+    from rltrain.workflows.launch import prepare_launch
     from rltrain.workflows.train import train
 
     maker = None if environment is None else EnvironmentFactory(environment)
     if maker:
         overrides = {**(overrides or {}), "env_settings.env": maker.label}
     source = to_source(config) if isinstance(config, RunSettings) else config
-    settings = load_settings(source, overrides=overrides, curriculum=curriculum, sampler=sampler)
+    settings, launch = prepare_launch(source, overrides or {}, curriculum, sampler)
     if maker:
         maker.warn_of_idle_settings(settings)
-    return cast(
-        Summary, train(settings, side_channels, make_environment=maker, callbacks=callbacks)
+    summary = train(
+        settings, side_channels, make_environment=maker, callbacks=callbacks, launch=launch
     )
+    return cast(Summary, summary)
 
 
 def load(

@@ -8,20 +8,21 @@ import attrs
 import click
 
 from rltrain.cli.options import TEXT_OR_PATH
+from rltrain.config.behavior import BehaviorSettings, NetworkSettings
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import EVERY_BEHAVIOR
-from rltrain.config.settings import RunSettings
+from rltrain.config.registry import REGISTRY
+from rltrain.config.settings import EnvSettings, RunSettings, TorchSettings
 
 logger = logging.getLogger(__name__)
-
-SPELT_OUT = "arguments"  # in a context's `meta`: the command's, with each flag in full
 
 # The setting behind each flag, by the flag's name with underscores.
 _PATHS = {
     name: f"{block}.{name}"
     for block, names in {
         "env_settings": "env env_args num_envs num_workers cluster num_areas seed base_port "
-        "timeout_wait max_lifetime_restarts restarts_rate_limit_n restarts_rate_limit_period_s",
+        "editor_port timeout_wait max_lifetime_restarts "
+        "restarts_rate_limit_n restarts_rate_limit_period_s",
         "checkpoint_settings": "run_id results_dir resume force initialize_from inference",
         "engine_settings": "width height quality_level time_scale target_frame_rate "
         "capture_frame_rate no_graphics no_graphics_monitor",
@@ -61,6 +62,22 @@ _REMOVED_FLAGS = {
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _setting_named(flag: str) -> str | None:
+    """The path of the setting that someone means who types its name as a flag."""
+    blocks: dict[str, type] = {
+        EVERY_BEHAVIOR: BehaviorSettings,
+        f"{EVERY_BEHAVIOR}network_settings.": NetworkSettings,
+        "env_settings.": EnvSettings,
+        "torch_settings.": TorchSettings,
+    }
+    kinds = [
+        *blocks.items(),
+        *((f"{EVERY_BEHAVIOR}hyperparameters.", row.settings) for row in REGISTRY.values()),
+    ]
+    name = flag.removeprefix("--").replace("-", "_")
+    return next((path + name for path, kind in kinds if name in attrs.fields_dict(kind)), None)
 
 
 def _options() -> Iterator[click.Option]:
@@ -122,7 +139,6 @@ class LearnCommand(click.Command):
                 spelt += [f"{flag}={rest}" for rest in [*([value] if equals else []), *words]]
             else:
                 spelt.append(flag + equals + value)
-        ctx.meta[SPELT_OUT] = list(spelt)
         return super().parse_args(ctx, spelt)
 
     @staticmethod
@@ -130,6 +146,8 @@ class LearnCommand(click.Command):
         if typed in _REMOVED_FLAGS:
             raise click.UsageError(f"{typed} is gone; {_REMOVED_FLAGS[typed]}.", ctx)
         matches = sorted(flag for flag in flags if flag.startswith(typed))
+        if not matches and (path := _setting_named(typed)):
+            raise click.UsageError(f"{typed} is a setting; use --set '{path}=VALUE'.", ctx)
         if not all(flag.startswith(matches[0]) for flag in matches):  # --see means --seed
             raise click.UsageError(f"{typed} could be {' or '.join(matches)}.", ctx)
         return matches[0] if matches else typed

@@ -17,7 +17,7 @@ from rltrain.cli.inspect import inspect
 from rltrain.cli.match import match
 from rltrain.cli.record import record
 from rltrain.cli.report import report
-from rltrain.cli.run import run
+from rltrain.cli.run import run, run_seed
 from rltrain.cli.schema import schema
 from rltrain.cli.sweep import sweep
 from rltrain.errors import RltrainError
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 # The results of these commands are files. Only an environment prints on their standard output.
-_WITHOUT_PRINTED_RESULT = (export, init, record, report, run)
+_WITHOUT_PRINTED_RESULT = (export, init, record, report, run, run_seed)
 
 
 class _Commands(click.Group):
@@ -73,6 +73,7 @@ class _Commands(click.Group):
     commands=[
         init,
         run,
+        run_seed,
         sweep,
         check,
         convert_config,

@@ -1,17 +1,23 @@
 """`rltrain run`."""
 
 import logging
+import pickle
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from rltrain.cli.flags import SPELT_OUT, LearnCommand, overrides_from
+from rltrain.cli.flags import LearnCommand, overrides_from
 from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option, set_option
-from rltrain.config.loading import load_settings
+from rltrain.config.nodes import Node
+from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
 from rltrain.logs import show_logs
+
+if TYPE_CHECKING:
+    from rltrain.outputs.launch import Launch
 
 logger = logging.getLogger(__name__)
 
@@ -48,20 +54,31 @@ def run(
 ) -> None:
     """Train as CONFIG says. It may be a config of any ML-Agents release.
 
-    A flag overrides --set, which overrides the file.
+    A flag overrides --set, which overrides the file. --resume keeps the run's earlier flags and
+    --set, and without CONFIG it uses the run's own settings.
     """
     overrides |= overrides_from(flags)
     if logger.isEnabledFor(logging.DEBUG):
-        overrides["debug"] = True
-    settings = load_settings(config, overrides=overrides, curriculum=curriculum, sampler=sampler)
-    show_logs(settings.debug)
+        overrides["debug"] = Node(True, "--debug")
+
+    from rltrain.workflows.launch import Layers, prepare_launch
+    from rltrain.workflows.several_seeds import run_seeds
 
     if seeds:
-        from rltrain.workflows.several_seeds import run_seeds
+        run_seeds(Layers(config, overrides, curriculum, sampler), seeds, jobs)
+    else:
+        _train(*prepare_launch(config, overrides, curriculum, sampler))
 
-        run_seeds(click.get_current_context().meta[SPELT_OUT], settings, seeds, jobs)
-        return
+
+@click.command("run-seed", hidden=True)
+def run_seed() -> None:
+    """Train one run of `run --seeds`, which sends its settings to standard input."""
+    _train(*pickle.load(sys.stdin.buffer))
+
+
+def _train(settings: RunSettings, launch: "Launch") -> None:
+    show_logs(settings.debug)
     with importing_torch():
         from rltrain.workflows.train import train
 
-    train(settings)
+    train(settings, launch=launch)

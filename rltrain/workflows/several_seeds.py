@@ -1,43 +1,44 @@
-"""Training one config with several seeds, each as a `rltrain run` of its own."""
+"""Training one config with several seeds, each in a process of its own."""
 
+import io
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
+
+import attrs
 
 from rltrain.config.settings import RunSettings
 from rltrain.errors import RunError, UsageError
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.launch import Launch, initialized_from
+from rltrain.processes import guard
 from rltrain.processes.interrupts import stop_requests
 from rltrain.processes.resources import usable_cores
 from rltrain.processes.watchdog import TICK
+from rltrain.workflows.launch import Layers, prepare_launch
 
 logger = logging.getLogger(__name__)
 
 
-def run_seeds(
-    arguments: Sequence[str], settings: RunSettings, seeds: Sequence[int], jobs: int
-) -> None:
-    """Repeat `rltrain run` with these arguments for each seed, `jobs` at a time."""
-    shared = []
-    if settings.torch_settings.threads is None and (jobs := min(jobs, len(seeds))) > 1:
-        shared = ["--set", f"torch_settings.threads={max(1, usable_cores() // jobs)}"]
-    mode = settings.checkpoint_settings
-    end = arguments.index("--") if "--" in arguments else len(arguments)
+Prepared = tuple[RunSettings, Launch]
 
-    def command(seed: int) -> list[str]:
-        run_id = f"{mode.run_id}-{seed}"
-        # A seed that an interrupted command never came to has nothing to resume.
-        has_begun = any(Path(mode.results_dir, run_id).glob("*/*.pt"))
-        options = [each for each in arguments[:end] if has_begun or each != "--resume"]
-        own = ["--seeds=", f"--seed={seed}", f"--run-id={run_id}", *shared]  # the last one counts
-        return [sys.executable, "-m", "rltrain", "run", *options, *own, *arguments[end:]]
 
+def run_seeds(layers: Layers, seeds: Sequence[int], jobs: int) -> None:
+    """Train with each seed, `jobs` at a time. All settings are read before the first begins."""
+    prepared = _prepare(layers, seeds)
+    mode = layers.settings().checkpoint_settings
+    if (jobs := min(jobs, len(seeds))) > 1:
+        threads = max(1, usable_cores() // jobs)
+        prepared = {seed: _with_threads(run, threads) for seed, run in prepared.items()}
     with stop_requests() as stop, ThreadPoolExecutor(jobs) as pool:
-        runs = {seed: pool.submit(_run, command(seed), seed, stop) for seed in seeds}
+        runs = {seed: pool.submit(_run, prepared[seed], seed, stop) for seed in seeds}
         for run in runs.values():
             while wait([run], TICK).not_done:  # Windows takes no Ctrl-C during an endless wait
                 pass
@@ -48,20 +49,58 @@ def run_seeds(
     logger.info('To compare the runs: rltrain report "%s" -o report.html', pattern)
 
 
-def _run(command: list[str], seed: int, stop: threading.Event) -> int:
-    """Run the command, showing its log with the seed before each line, and return its status."""
+def _prepare(layers: Layers, seeds: Sequence[int]) -> dict[int, Prepared]:
+    mode = layers.settings().checkpoint_settings
+    ids = {seed: f"{mode.run_id}-{seed}" for seed in seeds}
+    begun = [seed for seed in seeds if any(Path(mode.results_dir, ids[seed]).glob("*/*.pt"))]
+
+    def prepare(seed: int, run_id: str, resume: bool) -> Prepared:
+        own: dict[str, object] = {"env_settings.seed": seed, "checkpoint_settings.run_id": run_id}
+        if mode.resume and not resume:
+            own["checkpoint_settings.resume"] = False
+        overrides = {path: x for path, x in layers.overrides.items() if path not in own} | own
+        return prepare_launch(layers.config, overrides, layers.curriculum, layers.sampler)
+
+    def start_like_the_first(seed: int) -> Prepared:
+        """A seed that an interrupted command never came to gets the settings of the others."""
+        first = ids[begun[0]]
+        settings, launch = prepare(seed, first, resume=True)
+        origin = initialized_from(RunFolder(Path(mode.results_dir, first)))
+        start = attrs.evolve(mode, run_id=ids[seed], resume=False, initialize_from=origin)
+        return attrs.evolve(settings, checkpoint_settings=start), launch
+
+    if mode.resume and begun:
+        return {
+            x: prepare(x, ids[x], True) if x in begun else start_like_the_first(x) for x in seeds
+        }
+    return {seed: prepare(seed, ids[seed], resume=False) for seed in seeds}
+
+
+def _with_threads(run: Prepared, threads: int) -> Prepared:
+    settings, launch = run
+    torch = attrs.evolve(
+        settings.torch_settings, threads=settings.torch_settings.threads or threads
+    )
+    return attrs.evolve(settings, torch_settings=torch), launch
+
+
+def _run(run: Prepared, seed: int, stop: threading.Event) -> int:
+    """Train in a process of its own, with the seed before each line of its log. Give its status."""
     if stop.is_set():
         return 0
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
-    ) as process:
+    command = [sys.executable, "-m", "rltrain", "run-seed"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdin and process.stderr
+        guard.watch(process.pid)
         threading.Thread(target=_pass_on, args=[stop, process], daemon=True).start()
-        for line in process.stderr or ():
+        with suppress(OSError), process.stdin:  # if it has ended, its status tells
+            pickle.dump(run, process.stdin)
+        for line in io.TextIOWrapper(process.stderr, "utf-8", "replace"):
             sys.stderr.write(f"[seed {seed}] {line}")
     return 0 if stop.is_set() else process.returncode
 
 
-def _pass_on(stop: threading.Event, process: "subprocess.Popen[str]") -> None:
+def _pass_on(stop: threading.Event, process: "subprocess.Popen[bytes]") -> None:
     """Ask the run to save and stop. On Windows it shares the console, and so has been asked."""
     stop.wait()
     if os.name != "nt":

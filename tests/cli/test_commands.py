@@ -29,7 +29,7 @@ def rltrain(tmp_path, monkeypatch):
 @pytest.fixture
 def workflow(monkeypatch):
     """Stands in for training, and keeps the settings that reach it."""
-    module = SimpleNamespace(train=lambda settings: setattr(module, "settings", settings))
+    module = SimpleNamespace(train=lambda settings, launch: setattr(module, "settings", settings))
     monkeypatch.setitem(sys.modules, "rltrain.workflows.train", module)
     return module
 
@@ -66,13 +66,15 @@ def test_flags_reach_their_settings(rltrain, workflow):
     )
     assert settings.torch_settings.device == "cpu"
     assert settings.default_settings.network_settings.deterministic
-    assert "No config file" in result.stderr
+    assert "No config file" in rltrain("run").stderr
 
 
 def test_a_flag_that_is_not_typed_leaves_the_file_alone(rltrain, workflow):
-    Path("c.yaml").write_text("checkpoint_settings: {force: true}\nenv_settings: {base_port: 7}")
+    Path("c.yaml").write_text(
+        "checkpoint_settings: {inference: true}\nenv_settings: {base_port: 7}"
+    )
     rltrain("run", "c.yaml")
-    assert workflow.settings.checkpoint_settings.force
+    assert workflow.settings.checkpoint_settings.inference
     assert workflow.settings.env_settings.base_port == 7
 
 
@@ -98,7 +100,7 @@ def test_bad_usage(rltrain, workflow, words, message):
 
 @pytest.mark.parametrize("debug", [[], ["--debug"], ["--set", "debug=true"]])
 def test_a_failed_run_shows_a_traceback_only_when_debugging(rltrain, workflow, debug):
-    def fail(settings):
+    def fail(settings, launch):
         raise RunError("100% lost")
 
     workflow.train = fail
@@ -141,3 +143,12 @@ def test_training_and_scoring_import_no_slow_package_that_they_do_not_use():
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "torch" in modules
     assert not {"onnx", "ml_dtypes", "grpc", "ray", "torch._dynamo"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("flag", "path"),
+    [("--threaded", "behaviors.*.threaded"), ("--tau=1", "behaviors.*.hyperparameters.tau")],
+)
+def test_a_setting_that_is_typed_as_a_flag_is_named(rltrain, flag, path):
+    result = rltrain("run", flag)
+    assert (result.exit_code, f"--set '{path}=VALUE'" in result.stderr) == (2, True)
