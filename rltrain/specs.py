@@ -113,9 +113,14 @@ class BehaviorSpec:
         return evolve(self, metadata={**self.metadata, "has_masks": True}) if has_masks else self
 
     @property
+    def is_frame_stack(self) -> bool:
+        """Whether the first axis of each observed Box counts frames, oldest first."""
+        return "is_frame_stack" in self.metadata or "stacked_frames" in self.metadata
+
+    @property
     def stacked_frames(self) -> int:
         """How many frames its only image holds, oldest first. 1 if it is no such stack."""
-        leaves = self._leaves("observations")
+        leaves = self.leaves("observations")
         is_by_frame = len(leaves) == 1 and leaves[0].get("axes", [None])[0] == 0
         count: int = self.metadata.get("stacked_frames", 1)
         return count if is_by_frame and self.observations[0].shape[0] % count == 0 else 1
@@ -125,13 +130,6 @@ class BehaviorSpec:
         """Whether an episode's first stacks are filled with zeros, and not with its first frame."""
         return bool(self.metadata.get("pads_frames_with_zeros"))
 
-    def flattened_rows(self, sensor: int) -> int | None:
-        """The length of the first axis, if this sensor is a flattened Box of several axes."""
-        leaves = self._leaves("observations")
-        if leaves and leaves[sensor]["encoding"] == "flat" and leaves[sensor]["shape"][1:]:
-            return int(leaves[sensor]["shape"][0])
-        return None
-
     @property
     def action_labels(self) -> tuple[list[Hashable], list[Hashable]]:
         """A label for each continuous action and each branch: its keys in Gymnasium, and place."""
@@ -139,7 +137,7 @@ class BehaviorSpec:
             "continuous": list(range(self.actions.continuous_size)),
             "discrete": list(range(len(self.actions.branches))),
         }
-        for leaf in self._leaves("actions"):
+        for leaf in self.leaves("actions"):
             first, end = leaf["columns"]
             labels[leaf["source"]][first:end] = [(*leaf["path"], n) for n in range(end - first)]
         return labels["continuous"], labels["discrete"]
@@ -147,7 +145,7 @@ class BehaviorSpec:
     @property
     def action_names(self) -> list[str]:
         """The keys of each leaf of its Gymnasium action space, with the continuous leaves first."""
-        leaves = sorted(self._leaves("actions"), key=lambda leaf: leaf["source"])
+        leaves = sorted(self.leaves("actions"), key=lambda leaf: leaf["source"])
         return [".".join(map(str, leaf["path"])) for leaf in leaves]
 
     @property
@@ -155,10 +153,11 @@ class BehaviorSpec:
         """For each continuous action, what the task gets in place of -1 and 1."""
         if not self.has_spaces:
             return [(-1.0, 1.0)] * self.actions.continuous_size
-        boxes = [leaf for leaf in self._leaves("actions") if leaf["source"] == "continuous"]
+        boxes = [leaf for leaf in self.leaves("actions") if leaf["source"] == "continuous"]
         return [pair for box in boxes for pair in zip(box["low"], box["high"], strict=True)]
 
-    def _leaves(self, part: Literal["observations", "actions"]) -> Sequence[Mapping[str, Any]]:
+    def leaves(self, part: Literal["observations", "actions"]) -> Sequence[Mapping[str, Any]]:
+        """The description of each leaf of its Gymnasium space. Empty without such spaces."""
         return list(self.metadata.get("gymnasium", {}).get(part, ()))
 
 

@@ -4,6 +4,7 @@ Code outside `environments/` asks a row what it needs to know, and never which r
 lies here, and names each adapter as text, so that a config can be checked without importing any.
 """
 
+import re
 from collections.abc import Callable
 
 from attrs import evolve, frozen
@@ -27,6 +28,11 @@ class EnvironmentKind:
     has_goal_tasks: bool = False  # a task may say itself what another goal would have earned
 
 
+def is_registry_id(name: str) -> bool:
+    """Whether what follows `pettingzoo:` is `[module:][namespace/]game-v0`, and not a module."""
+    return bool(re.search(r"[:/]|-v\d+$", name))
+
+
 UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
 UNITY_EDITOR = evolve(UNITY_BUILD, has_copies=False)
 # `python:NAME`, without a module, is the label of a class that was given to `rltrain.train`.
@@ -44,7 +50,7 @@ BY_PREFIX = {
     "builtin": EnvironmentKind(adapter="builtin.environment:BuiltinEnvironment", names_agents=True),
     "pettingzoo": EnvironmentKind(
         adapter="pettingzoo.environment:PettingZooEnvironment",
-        module_in=lambda name: name,
+        module_in=lambda name: name.rpartition(":")[0] if is_registry_id(name) else name,
         names_agents=True,
         takes_roles=True,
         has_spaces=True,

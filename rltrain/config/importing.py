@@ -4,10 +4,14 @@ Only commands that play or train come here.
 """
 
 import importlib
+import inspect
 import logging
 import pkgutil
+import re
 import sys
 import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
@@ -16,17 +20,21 @@ from typing import Any
 
 from rltrain.config.findings import suggest
 from rltrain.config.references import PRESETS, Reference
+from rltrain.config.variables import revealed
 from rltrain.errors import RltrainError, RunError, UsageError
 
 logger = logging.getLogger(__name__)
 
 FAILURES = Exception, SystemExit  # a game often calls `sys.exit` when its window is closed
 _OUR_FOLDER = Path(__file__).parents[1]
+_TAKING_ANYTHING = {"any", "object"}
+_TAKING_LISTS = {"list", "sequence", "iterable", "collection", *_TAKING_ANYTHING}
+_TAKING_TEXT = {"str", "literal", *_TAKING_ANYTHING}
 OLD_GYM_FIX = "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0."
 _RESULTS_HINT = (
     "\n`step` must return five values (observation, reward, terminated, truncated, info), and "
     "`reset` two (observation, info). The old Gym interface returned four values from `step`, with "
-    "one `done`, and only the observation from `reset`."
+    "one `done`, and only the observation from `reset`, which took no `seed` or `options`."
 )
 
 
@@ -84,11 +92,49 @@ def create(reference: Reference, *arguments: Any) -> Any:
     """Call the class or function with these arguments, and then its keywords."""
     make = resolve(reference)
     try:
-        return make(*arguments, **deepcopy(dict(reference.keywords)))
+        return make(*arguments, **keywords_for(make, revealed(dict(reference.keywords))))
     except RltrainError as error:
         raise type(error)(f"{reference.label}: {error}") from error
     except FAILURES as error:
         raise UsageError(brief_failure(reference.label, error)) from error
+
+
+def keywords_for(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's keywords, with the types that the function declares for them.
+
+    YAML cannot spell a tuple, and a number that is quoted or comes from a variable is text. The
+    values are copies, since the function may change what other copies and the settings share.
+    """
+    arguments = deepcopy(dict(keywords))
+    for name, parameter in _parameters(function).items():
+        if name in arguments:
+            arguments[name] = _converted(arguments[name], _type_names(parameter))
+    return arguments
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # a compiled function may have no signature
+        return {}
+
+
+def _type_names(parameter: inspect.Parameter) -> set[str]:
+    """The words of the annotation, which is often text, or else the type of the default."""
+    if parameter.annotation is not parameter.empty:
+        return set(re.findall(r"\w+", str(parameter.annotation).lower()))
+    return {type(parameter.default).__name__}
+
+
+def _converted(value: Any, types: set[str]) -> Any:
+    if isinstance(value, list) and "tuple" in types and types.isdisjoint(_TAKING_LISTS):
+        return tuple(_converted(each, types) for each in value)
+    is_number = not types.isdisjoint({"int", "float", "supportsfloat"})
+    if isinstance(value, str) and is_number and types.isdisjoint(_TAKING_TEXT):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value
 
 
 def brief_failure(owner: str, error: BaseException) -> str:
@@ -111,14 +157,15 @@ def users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
 def failure(owner: str, when: str, error: BaseException) -> RunError:
     """An error whose traceback shows the environment's frames, and none of rltrain's."""
     report = traceback.TracebackException.from_exception(error)
-    hint = _RESULTS_HINT if _failed_to_unpack_results(error, report.stack) else ""
+    hint = _RESULTS_HINT if _suggests_old_gym(error, report.stack) else ""
     report.stack = users_frames(report.stack)
     return RunError(f"{owner} failed {when}.\n{''.join(report.format()).rstrip()}{hint}")
 
 
-def _failed_to_unpack_results(error: BaseException, stack: traceback.StackSummary) -> bool:
-    """Whether rltrain or a library's wrapper got too few or too many values from the user."""
-    if not (stack and isinstance(error, TypeError | ValueError) and "unpack" in str(error)):
+def _suggests_old_gym(error: BaseException, stack: traceback.StackSummary) -> bool:
+    """Whether a call by rltrain or a library's wrapper had the wrong arguments or results."""
+    is_of_call = re.search(r"unpack|reset\(\) got an unexpected keyword", str(error))
+    if not (stack and isinstance(error, TypeError | ValueError) and is_of_call):
         return False
     file = Path(stack[-1].filename)
     in_library = not {"gymnasium", "pettingzoo"}.isdisjoint(file.parts[-4:-1])

@@ -1,17 +1,21 @@
 """What a goal would have earned: by a Gymnasium goal task's own rules, or by a distance."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from rltrain.config.hyperparameters import HindsightSettings
+from rltrain.config.importing import FAILURES, brief_failure
 from rltrain.config.sensor_names import sensor_number
 from rltrain.config.settings import EnvSettings
+from rltrain.config.variables import revealed
+from rltrain.environments.step_results import read_reward
 from rltrain.errors import UsageError
 from rltrain.specs import Array, BehaviorSpec
 
 GYM_GOAL, GYM_ACHIEVED = "observation['desired_goal']", "observation['achieved_goal']"
+_OWN_RULE = "Give hindsight a goal, achieved and distance, to have rltrain pay the goals."
 
 
 class DistanceRules:
@@ -40,7 +44,7 @@ class GymGoalRules:
 
         env = str(settings.env)
         with closing(
-            make(find(env.partition(":")[2], env), settings.env_kwargs, None, env)
+            make(find(env.partition(":")[2], env), revealed(settings.env_kwargs), None, env)
         ) as task:
             self._task: Any = task.unwrapped
         names = {sensor.name for sensor in spec.observations}
@@ -50,9 +54,23 @@ class GymGoalRules:
                 "desired_goal and achieved_goal. Give hindsight a goal, achieved and distance."
             )
         self.goal, self.achieved = _find_sensors(spec, GYM_GOAL, GYM_ACHIEVED)
+        self._takes_batches = True  # until `compute_reward` proves not to
 
     def reward(self, achieved: Array, goal: Array) -> Array:
-        return np.asarray(self._task.compute_reward(achieved, goal, {}))
+        if self._takes_batches:
+            # A function that is written for one pair of goals fails here, or gives another shape.
+            # One more row rules out that it gives a number for each column.
+            rows = np.arange(len(goal) + (len(goal) == goal.shape[1])) % len(goal)
+            with suppress(*FAILURES):
+                rewards = np.asarray(self._task.compute_reward(achieved[rows], goal[rows], {}))
+                return rewards.reshape(len(rows))[: len(goal)]
+            self._takes_batches = False
+        try:
+            pairs = zip(achieved, goal, strict=True)
+            return np.array([read_reward(self._task.compute_reward(*x, {})) for x in pairs])
+        except FAILURES as error:
+            cause = brief_failure("`compute_reward`, given two goals and an empty info,", error)
+            raise UsageError(f"hindsight: {cause}. {_OWN_RULE}") from error
 
     def ends(self, achieved: Array, goal: Array, ended: Array) -> Array:
         if not hasattr(self._task, "compute_terminated"):

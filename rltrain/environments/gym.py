@@ -25,6 +25,7 @@ from rltrain.environments.step_results import (
     read_reward,
     snapshot,
 )
+from rltrain.environments.task_facts import action_space_of, facts_of
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError
@@ -69,11 +70,8 @@ class GymEnvironment(Environment):
                 self._envs.append(make())
                 self._envs[-1] = self._wrappers.around(self._envs[-1])
             first = self._envs[0]
-            spaces, facts = (
-                (first.observation_space, first.action_space),
-                self._wrappers.metadata(first),
-            )
-            self._spaces = Spaces(*spaces, self._name, settings, facts)
+            spaces = first.observation_space, action_space_of(first, settings)
+            self._spaces = Spaces(*spaces, self._name, settings, facts_of(first, settings))
             self._masks = MaskSource(first, first.action_space, self._name, settings.action_masks)
         except BaseException:
             self.close()

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from copy import deepcopy
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,7 +10,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from rltrain.config.findings import suggest
-from rltrain.config.importing import FAILURES, import_user_module
+from rltrain.config.importing import FAILURES, import_user_module, keywords_for
 from rltrain.environments import atari
 from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError
@@ -47,8 +46,7 @@ def make(
 ) -> gymnasium.Env[Any, Any]:
     limit = {} if time_limit is None else {"max_episode_steps": time_limit}
     try:
-        # The environment may change its arguments, which other copies and the settings share.
-        return gymnasium.make(found, **deepcopy({**keywords, **limit}))
+        return gymnasium.make(found, **keywords_for(_creator_of(found), {**keywords, **limit}))
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         extra = _EXTRAS.get(str(found.entry_point).rpartition(".")[0])
         fix = f'Run: pip install "gymnasium[{extra}]"' if extra else str(error)

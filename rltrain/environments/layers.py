@@ -31,6 +31,17 @@ def method_of(env: Any, name: str) -> Callable[..., Any] | None:
     return next((getattr(owner, name) for owner in owners), None)
 
 
+def attributes_named(env: Any, name: str) -> list[Any]:
+    """The values that the layers hold under that name, also in a vector's other processes."""
+    values = []
+    for layer in layers_of(env):
+        if (value := inspect.getattr_static(layer, name, None)) is not None:
+            values.append(value)
+        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
+            values += layer.get_attr(name)
+    return values
+
+
 def remote_copies_have(env: Any, name: str) -> bool:
     """Whether `env` is or wraps an `AsyncVectorEnv`, and some layer of its copies has that name."""
     vectors = (layer for layer in layers_of(env) if isinstance(layer, AsyncVectorEnv))

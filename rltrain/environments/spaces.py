@@ -6,7 +6,6 @@ data, so an exported model can carry the very description that training used.
 
 from __future__ import annotations  # older Gymnasium's spaces take no type arguments
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -28,15 +27,14 @@ from rltrain.environments.leaves import (
     leaves_of,
 )
 from rltrain.environments.masks import MASK_KEY
-from rltrain.environments.misreadings import warn_once
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_SETTINGS = EnvSettings()
 SMALLEST_IMAGE_SIDE = 5
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
+# Cutting off a fraction harms little in pixels that span their range, but erases those of 0 to 1.
+LEAST_BRIGHTNESS = 16
 
 Writer: TypeAlias = Callable[[Actions], list[Any]]
 
@@ -89,7 +87,7 @@ class Spaces:
         branches: list[int] = []
         for path, leaf in leaves_of(action_space, f"{owner}: action"):
             if isinstance(leaf, Box):
-                controls.append(_Range(path, leaf, continuous_size, owner))
+                controls.append(_Range(path, leaf, continuous_size, owner, settings.action_bounds))
                 continuous_size += leaf.low.size
             else:
                 controls.append(_Choice(path, leaf, len(branches)))
@@ -153,16 +151,20 @@ class _Sensor:
             is_pixels = _is_pixels(space) and not holds_codes
             self.spec = ObservationSpec(name, shape, "uint8" if is_pixels else "float32")
         self._dtype = np.dtype(np.int64 if self._encoding == "one_hot" else self.spec.dtype)
-        self._may_lose_values = self._dtype.kind != "f"  # until that has been warned of
+        self._is_whole, self._brightest = self._dtype.kind != "f", 0.0
+        if isinstance(space, Box) and _is_too_fine_for_float32(space):
+            raise UsageError(
+                f"{owner}: {name} varies so little for its size that float32, in which networks "
+                f"compute, cannot tell its values apart: {space}. Subtract the lower bound."
+            )
 
     def read(self, batch: Any, is_batched: bool = False) -> Array:
         try:
             for key in self._path:
                 batch = batch[key] if is_batched else [each[key] for each in batch]
-            values = given = np.array(batch, None if self._may_lose_values else self._dtype)
-            if given.dtype != self._dtype:
-                values = np.array(batch, self._dtype)
-                self._warn_if_changed(given, values)
+            values = np.array(batch, None if self._is_whole else self._dtype)
+            if values.dtype != self._dtype:
+                values = self._as_whole_numbers(values)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise self._mismatch(f"cannot be read ({type(error).__name__}: {error})") from error
         if values.shape[1:] != self._shape:
@@ -174,20 +176,23 @@ class _Sensor:
             values = np.ascontiguousarray(values.transpose(0, *(axis + 1 for axis in self._axes)))
         return values if self._shape == self.spec.shape else values.reshape(-1, *self.spec.shape)
 
-    def _warn_if_changed(self, given: Array, values: Array) -> None:
-        """Warn if the conversion lost values. An agent may still learn, so this is no error."""
-        if given.dtype.kind not in "iuf" or np.array_equal(given, values):
-            return
-        self._may_lose_values = False
+    def _as_whole_numbers(self, given: Array) -> Array:
+        """Cast to the sensor's type, unless that would destroy what is observed."""
+        if given.dtype.kind not in "iuf":
+            return given.astype(self._dtype)
+        lowest, highest = given.min(), given.max()
         if self._encoding == "one_hot":
-            loss, fix = "fractions are cut off", "Return integers, or declare a Box of float32"
-        else:
-            loss = "fractions are cut off and values outside 0 to 255 wrap around"
-            fix = "Return uint8 values from 0 to 255, or declare a Box of float32"
-        warn_once(
-            f"{self._owner}: {self.spec.name} holds {given.dtype} values that its space, "
-            f"{self._space}, cannot hold, so {loss}. {fix}."
-        )
+            if (given % 1).any():
+                raise self._mismatch(f"holds {given.dtype} values that are not whole numbers")
+            return given.astype(self._dtype)
+        self._brightest = max(self._brightest, highest)
+        is_erased = self._brightest < LEAST_BRIGHTNESS and (given % 1).any()
+        if is_erased or not -1 < lowest <= highest < 256:
+            raise self._mismatch(
+                f"holds {given.dtype} values from {lowest:g} to {highest:g}, which uint8 cannot "
+                "hold. They need a Box of float32, or scaling to the range 0 to 255"
+            )
+        return given.astype(self._dtype)
 
     def _one_hot(self, choices: Array) -> Array:
         if ((choices < 0) | (choices >= self._sizes)).any():
@@ -212,21 +217,36 @@ class _Sensor:
 class _Range:
     """A Box in an action space, whose values come from some of the continuous actions."""
 
-    def __init__(self, path: Keys, space: Box[Any], first: int, owner: str) -> None:
+    def __init__(
+        self,
+        path: Keys,
+        space: Box[Any],
+        first: int,
+        owner: str,
+        bounds: tuple[float, float] | None,
+    ) -> None:
         self._path, self._space = path, space
         self._columns = slice(first, first + space.low.size)
         self._whole = not np.issubdtype(space.dtype, np.floating)
         low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
         no_floor = ~np.ravel(space.bounded_below) | (low < -LARGEST_BOUND)
         no_ceiling = ~np.ravel(space.bounded_above) | (high > LARGEST_BOUND)
-        if (no_floor | no_ceiling).any():
-            logger.warning(
-                f"{owner}: {leaf_name('action', path)} is unbounded, so only a range of width 2 is "
-                "used: -1 to 1, or the one next to its finite bound. Give the Box finite bounds."
-            )
-        low, high = low[None], high[None]  # NumPy is quickest when a lone copy's shapes match
-        self._low = np.where(no_floor, np.where(no_ceiling, -1, high - 2), low).clip(low, high)
-        self._high = np.where(no_ceiling, self._low + 2, high).clip(low, high)
+        if (is_open := no_floor | no_ceiling).any():
+            subject = f"{owner}: {leaf_name('action', path)}, {space},"
+            if bounds is None:
+                raise UsageError(
+                    f"{subject} lacks a bound, so rltrain cannot know which actions to try. Give "
+                    "the Box finite bounds, or set env_settings.action_bounds: [LOW, HIGH]."
+                )
+            low, high = np.where(no_floor, bounds[0], low), np.where(no_ceiling, bounds[1], high)
+            if not ((high - low)[is_open] > 0).all() or not np.isfinite(high - low).all():
+                raise UsageError(
+                    f"{subject} has no finite range with env_settings.action_bounds {list(bounds)}."
+                )
+            if self._whole:
+                low, high = np.ceil(low), np.floor(high)
+        # NumPy is quickest when a lone copy's shapes match.
+        self._low, self._high = low[None], high[None]
         self._centre = (self._low + self._high) / 2
         # Half a unit more gives the outermost integers as wide a share as the others.
         self._radius = (self._high - self._low + self._whole) / 2
@@ -326,6 +346,15 @@ def _members(rows: Array, space: Leaf) -> list[Any]:
     if values.shape[1:] != space.shape:
         values = values.reshape(-1, *space.shape or ())
     return [values[row, ...] for row in range(len(values))]  # arrays, even of rank 0
+
+
+def _is_too_fine_for_float32(space: Box[Any]) -> bool:
+    """Whether some element's whole range holds only a few of float32's numbers."""
+    low, high = (
+        end.astype(float).clip(-LARGEST_BOUND, LARGEST_BOUND) for end in (space.low, space.high)
+    )
+    is_wider = space.dtype in (np.float64, np.int32, np.int64, np.uint32, np.uint64)
+    return is_wider and bool(((low < high) & (high - low < 1e-6 * abs(high))).any())
 
 
 def _is_pixels(space: Box[Any]) -> bool:

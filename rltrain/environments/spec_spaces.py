@@ -86,8 +86,23 @@ class PlainSpaces:
                     f"{self._owner}: {sensor.name} has shape {values.shape[1:]} in place of "
                     f"{sensor.shape}."
                 )
-            batches.append(stored_like(sensor, values))
+            batches.append(stored_like(sensor, self._pixels(sensor, values)))
         return tuple(batches)
+
+    def _pixels(self, sensor: ObservationSpec, values: Array) -> Array:
+        """Whole numbers are bytes in any type, as when a camera's image comes from JSON."""
+        if len(sensor.shape) != 3 or values.dtype == np.uint8 or not values.size:
+            return values
+        is_whole, low, high = values.dtype.kind in "iu", values.min(), values.max()
+        if sensor.dtype == "uint8" and is_whole and 0 <= low <= high <= 255:
+            return values.astype(np.uint8)
+        is_fraction = -1e-3 <= low <= high <= 1 + 1e-3
+        if not is_fraction and (is_whole or sensor.dtype == "uint8"):
+            raise RunError(
+                f"{self._owner}: the image {sensor.name} has {values.dtype} values from {low} to "
+                f"{high}. Give bytes as uint8, or floats with 1 for white."
+            )
+        return values
 
 
 def stored_like(sensor: ObservationSpec, values: Array) -> Array:

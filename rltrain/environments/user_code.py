@@ -27,7 +27,7 @@ def start_failure(
         hint = suggest(unknown[1], known, "" if known else "see its documentation")
         return UsageError(f"env_settings.env_kwargs: {owner} takes no {unknown[1]!r}; {hint}")
     if keywords and isinstance(error, AssertionError | LookupError | TypeError | ValueError):
-        when = f"to start. Check env_settings.env_kwargs, which are {dict(keywords)}"
+        when = f"to start. Check env_settings.env_kwargs, which give {', '.join(keywords)}"
         return UsageError(str(failure(owner, when, error)))
     return failure(owner, "to start", error)
 

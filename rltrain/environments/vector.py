@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from rltrain.config.importing import FAILURES
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
+from rltrain.environments.atari_vectors import stacking_of
 from rltrain.environments.gym import behavior_name
 from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import Environment, News
@@ -18,6 +19,7 @@ from rltrain.environments.layers import layers_of, method_of
 from rltrain.environments.mask_sources import MASK_METHOD, MaskSource
 from rltrain.environments.masks import MASK_KEY
 from rltrain.environments.spaces import Spaces
+from rltrain.environments.task_facts import action_space_of, facts_of
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RltrainError, RunError, UsageError
@@ -38,8 +40,10 @@ class VectorEnvironment(Environment):
         self._info_reader = InfoReader()
         try:
             self._open[0] = self._vector = self._wrappers.around(vector)
-            spaces = self._vector.single_observation_space, self._vector.single_action_space
-            facts = {"is_vector": True, **({} if settings.wrappers else _stacking(vector))}
+            spaces = self._vector.single_observation_space, action_space_of(self._vector, settings)
+            facts = (
+                {"is_vector": True} | facts_of(self._vector, settings) | stacking_of(self._vector)
+            )
             self._spaces = Spaces(*spaces, self._name, settings, facts)
             self._masks = MaskSource(self._vector, spaces[1], self._name, settings.action_masks)
         except BaseException:
@@ -192,9 +196,3 @@ def _call_mask_methods(vector: Any, rows: Sequence[int]) -> list[Any]:
             masks = layer.call(MASK_METHOD)
             return [masks[row] for row in rows]
     raise TypeError(f"`{MASK_METHOD}` is no method of the vector, nor of Gymnasium's own vectors")
-
-
-def _stacking(vector: Any) -> dict[str, int]:
-    """The Atari vectors of ALE and EnvPool give a stack of frames, oldest first."""
-    is_atari = type(vector).__name__ in ("AtariVectorEnv", "AtariGymnasiumEnvPool")
-    return {"stacked_frames": int(vector.single_observation_space.shape[0])} if is_atari else {}

@@ -1,21 +1,25 @@
 """Puts a config's wrappers around a Gymnasium or PettingZoo environment."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import gymnasium
 
 from rltrain.config.importing import create, failure, resolve
 from rltrain.config.references import Reference
-from rltrain.environments.layers import layers_of
-from rltrain.environments.misreadings import warn_once
+from rltrain.environments.layers import attributes_named, layers_of, remote_copies_have
 from rltrain.errors import RunError, UsageError
 
-# What a wrapper of Gymnasium's keeps running statistics in, and the setting that replaces it.
+# What a wrapper keeps running statistics in, the harm that they do, and what replaces them.
 _RUNNING_STATISTICS = {
-    "obs_rms": "network_settings.normalize",
-    "return_rms": "hyperparameters.normalize_rewards, if the trainer has it",
+    "obs_rms": (
+        "NormalizeObservation, keeps running statistics that cannot be saved, so evaluation, a "
+        "resumed run and the exported model would see other numbers than training did. Remove "
+        "it, and set network_settings.normalize: true."
+    ),
+    "return_rms": (
+        "NormalizeReward, scales rewards by running statistics, so no reported score would be the "
+        "task's. Remove it, and set hyperparameters.normalize_rewards: true if the trainer has it."
+    ),
 }
 
 
@@ -30,6 +34,7 @@ class Wrappers:
         self.env_kwargs: dict[str, Any] = {k: v for each in needs for k, v in each.items()}
 
     def around(self, env: Any) -> Any:
+        _refuse_running_statistics(env, "env_settings.env")
         self._makers |= dict.fromkeys(map(id, layers_of(env)))
         for reference in self._references:
             env = create(reference, env)
@@ -37,8 +42,8 @@ class Wrappers:
                 kind = type(env).__name__
                 raise UsageError(f"{reference.label} gives a {kind}, but must give an environment.")
             for layer in layers_of(env):
-                if self._makers.setdefault(id(layer), reference) is reference:
-                    _warn_of_statistics(layer, reference)
+                self._makers.setdefault(id(layer), reference)
+            _refuse_running_statistics(env, reference.label)
         return env
 
     def failure(self, owner: str, when: str, error: BaseException) -> RunError:
@@ -50,25 +55,13 @@ class Wrappers:
         wrapper = self._makers[layers[-1]] if layers else None
         return failure(wrapper.label if wrapper else owner, when, error)
 
-    def metadata(self, env: Any) -> dict[str, Any]:
-        """What a trainer is to know of the wrapped environment, for its spec."""
-        return dict(self._facts(env)) if self._references else {}
 
-    def _facts(self, env: Any) -> Iterator[tuple[str, Any]]:
-        if any(getattr(layer, "learns_from_clipped_rewards", False) for layer in layers_of(env)):
-            yield "clips_rewards", True
-        # Only the outermost layer is sure to give the stack as it made it.
-        if (
-            isinstance(env, gymnasium.wrappers.FrameStackObservation)
-            and env.padding_type == "reset"
-        ):
-            yield "stacked_frames", int(env.stack_size)
-
-
-def _warn_of_statistics(layer: Any, reference: Reference) -> None:
-    for name in _RUNNING_STATISTICS.keys() & getattr(layer, "__dict__", {}).keys():
-        warn_once(
-            f"{reference.label} keeps running statistics, which are not saved. So evaluation, a "
-            "resumed run and the exported model would get other numbers than training did. "
-            f"Remove it, and set {_RUNNING_STATISTICS[name]}."
-        )
+def _refuse_running_statistics(env: Any, owner: str) -> None:
+    """Statistics that the user has loaded and frozen are the same everywhere, and may stay."""
+    for name, harm in _RUNNING_STATISTICS.items():
+        holders = [layer for layer in layers_of(env) if name in getattr(layer, "__dict__", ())]
+        updating = [getattr(layer, "update_running_mean", True) for layer in holders]
+        if remote_copies_have(env, name):
+            updating += attributes_named(env, "update_running_mean") or [True]
+        if any(updating):
+            raise UsageError(f"{owner}: a wrapper, such as {harm}")

@@ -12,21 +12,19 @@ from rltrain.specs import Array, BehaviorSpec, Decisions
 
 
 def stacked_frames(spec: BehaviorSpec) -> int:
-    """How many frames the behaviour's only image holds, oldest first. 1 if it is no such stack."""
-    leaves = spec.metadata.get("gymnasium", {}).get("observations", ())
-    is_by_frame = len(leaves) == 1 and leaves[0].get("axes", [None])[0] == 0
-    count: int = spec.metadata.get("stacked_frames", 1)
-    return count if is_by_frame and spec.observations[0].shape[0] % count == 0 else 1
+    return spec.stacked_frames
 
 
 class FrameRing(Ring):
     """A row holds the newest frame of the first sensor. `gather` adds those of the rows before it.
 
     Where there is no earlier row, at an episode's start or the ring's end, a frame is repeated.
+    Before an episode's start there are zeros instead, if the environment pads so.
     """
 
     def __init__(self, spec: BehaviorSpec, capacity: int, **widths: Any) -> None:
-        (stack, *others), self._frames = spec.observations, stacked_frames(spec)
+        (stack, *others), self._frames = spec.observations, spec.stacked_frames
+        self._pads_with_zeros = spec.pads_frames_with_zeros
         self._channels = stack.shape[0] // self._frames
         frame = attrs.evolve(stack, shape=(self._channels, *stack.shape[1:]))
         super().__init__(attrs.evolve(spec, observations=(frame, *others)), capacity, **widths)
@@ -61,6 +59,8 @@ class FrameRing(Ring):
             earlier[pending] = self.previous[~history[0][pending]]
             history.insert(0, np.where(earlier >= self.oldest, earlier, history[0]))
         frames = self.columns.observations[0][self.slots(np.stack(history, -1))]
+        if self._pads_with_zeros:
+            frames[np.arange(self._frames)[::-1] > rows.age[..., None]] = 0
         stack = frames.reshape(*numbers.shape, self._frames * self._channels, *frames.shape[-2:])
         return rows._replace(observations=(stack, *rows.observations[1:]))
 

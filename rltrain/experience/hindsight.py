@@ -5,10 +5,15 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from rltrain.errors import UsageError
 from rltrain.experience.replay import Chains, follow
 from rltrain.experience.ring import Rows
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
+
+# Shares of the way to the goal. The task may have computed with finer numbers than are stored, so
+# a step on the very edge of a goal may fall on either side.
+NUDGES = 0, 1e-4, -1e-4
 
 
 class GoalRules(Protocol):
@@ -53,6 +58,8 @@ class HindsightSampler:
         later = future.numbers[ahead, np.arange(len(chosen))]
 
         rows = ring.gather(chains.numbers)  # a copy
+        if rules.is_the_tasks_reward:
+            self._check_rewards(rows, chains.moves()[0])
         goal, achieved = rows.observations[rules.goal], rows.observations[rules.achieved]
         goal[:, chosen] = ring.columns.observations[rules.achieved][ring.slots(later)]
         scored = chosen if rules.is_the_tasks_reward else np.arange(len(starts))
@@ -62,3 +69,23 @@ class HindsightSampler:
             rows.group_reward[now - 1, scored] = 0
             rows.terminal[now, scored] = rules.ends(reached, wanted, rows.terminal[now, scored])
         return RelabeledChains(chains, rows)
+
+    def _check_rewards(self, rows: Rows[Array], moved: Array) -> None:
+        """Refuse rules that do not give what the task paid for the chains' first steps."""
+        rules = self.rules
+        reached = rows.observations[rules.achieved][1, moved]
+        wanted, paid = rows.observations[rules.goal][0, moved], rows.reward[0, moved]
+        for nudge in NUDGES:
+            if not len(paid):
+                return
+            computed = rules.reward(reached + nudge * (wanted - reached), wanted)
+            differs = ~np.isclose(computed, paid, rtol=1e-3, atol=1e-3)
+            reached, wanted, paid = reached[differs], wanted[differs], paid[differs]
+        if len(paid):
+            raise UsageError(
+                f"hindsight: the task paid {paid[0]:g} for a step, but its `compute_reward` gives "
+                f"{computed[differs][0]:g}, so new goals would be paid as in another task. That "
+                "method is asked on a new copy, without wrappers, environment parameters or info. "
+                "Make it give the whole reward from env_kwargs and the two goals, or give "
+                "hindsight a goal, achieved and distance."
+            )

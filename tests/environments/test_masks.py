@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import open_environment
 from rltrain.environments.masks import MaskForm
-from rltrain.environments.spaces import Spaces
 from rltrain.environments.spec_spaces import spaces_of
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions
-from tests.environments.test_spaces import nested_spaces
+from tests.environments.test_spaces import acting, nested_spaces
 
 PUSH = Box(-1, 1, (2,))
 
@@ -44,7 +43,7 @@ def test_masks_are_read_in_each_form(space, mask, allowed):
 @given(nested_spaces, st.integers(0, 99))
 def test_gymnasium_samples_only_what_a_mask_allows_and_the_mask_reads_back(space, seed):
     space = Tuple([space, Discrete(2)], seed=seed)
-    spec, random = Spaces(Discrete(2), space, "Task").spec, np.random.default_rng(seed)
+    spec, random = acting(space).spec, np.random.default_rng(seed)
     branches = [random.permutation(n) <= random.integers(n) for n in spec.actions.branches]
     allowed = np.concatenate(branches)
     mask = MaskForm(space, "Task").for_sampling(allowed)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from rltrain.config.settings import EnvSettings
 from rltrain.environments.spaces import Spaces
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions
@@ -55,8 +56,8 @@ def observing(space):
     return Spaces(space, Discrete(2), "Task")
 
 
-def acting(space):
-    return Spaces(Discrete(2), space, "Task")
+def acting(space, bounds=(-8, 8)):
+    return Spaces(Discrete(2), space, "Task", EnvSettings(action_bounds=bounds))
 
 
 def described(converter, part):
@@ -119,16 +120,36 @@ def test_observations_can_be_recovered_with_the_metadata(space, seed):
     ("space", "expected"),
     [
         (Box(2, 10, (1,)), [2, 4, 6, 8, 10]),
-        (Box(-np.inf, np.inf, (1,)), [-1, -0.5, 0, 0.5, 1]),
-        (Box(-HUGE, HUGE, (1,)), [-1, -0.5, 0, 0.5, 1]),
-        (Box(3, np.inf, (1,)), [3, 3.5, 4, 4.5, 5]),
-        (Box(-np.inf, 3, (1,)), [1, 1.5, 2, 2.5, 3]),
-        (Box(0, np.inf, (1,), np.int64), [0, 0, 1, 2, 2]),
+        (Box(-np.inf, np.inf, (1,)), [-8, -4, 0, 4, 8]),
+        (Box(-HUGE, HUGE, (1,)), [-8, -4, 0, 4, 8]),
+        (Box(4, np.inf, (1,)), [4, 5, 6, 7, 8]),
+        (Box(-np.inf, 0, (1,)), [-8, -6, -4, -2, 0]),
+        (Box(6, np.inf, (1,), np.int64), [6, 6, 7, 8, 8]),
     ],
 )
 def test_continuous_actions_span_the_bounds(space, expected):
     actions = Actions(np.linspace(-1, 1, 5, dtype=np.float32)[:, None], np.zeros((5, 0), int))
     assert np.concatenate(acting(space).actions(actions)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("space", "bounds", "fault"),
+    [
+        (Box(0, np.inf, (2,)), None, "lacks a bound"),
+        (Dict(a=Box(np.float32([0, -HUGE]), 1)), None, r"action\['a'\].*lacks a bound"),
+        (Box(5, np.inf, (1,)), (-1, 1), "no finite range"),
+        (Box(0, np.inf, (1,)), (0, np.inf), "no finite range"),
+    ],
+)
+def test_actions_without_a_range_are_refused(space, bounds, fault):
+    with pytest.raises(UsageError, match=f"{fault}.*action_bounds"):
+        acting(space, bounds)
+
+
+def test_a_range_that_float32_cannot_resolve_is_refused():
+    observing(Box(0, 1e12, (1,), np.float64))
+    with pytest.raises(UsageError, match="float32"):
+        observing(Box(1e12, 1e12 + 60, (1,), np.float64))
 
 
 def test_each_integer_of_a_box_gets_an_equal_share():

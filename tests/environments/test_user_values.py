@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import re
 import subprocess
 import sys
@@ -139,22 +140,57 @@ def observing_dict(**arrays):
     return observing(Dict({key: Box(0, 1, np.shape(x)) for key, x in arrays.items()}), arrays)
 
 
+def test_none_as_a_flag_is_false_and_draws_one_warning(played, caplog):
+    for _ in ("training", "evaluation"):
+        assert not len(played(outcome=(0, False, None))[1].endings.agent)
+    assert ["None as `truncated`" in message for message in caplog.messages] == [True]
+
+
 @pytest.mark.parametrize(
-    ("attributes", "named"),
+    ("space", "observation", "named"),
     [
-        ({"outcome": (0, False, None)}, "None as `truncated`"),
-        (observing(PIXELS, np.full((5, 5), 0.9)), "float64"),
-        (observing(PIXELS, np.full((5, 5), 300, np.int32)), "int32"),
-        (observing(Discrete(3), 1.5), "fractions"),
-        (observing(MultiDiscrete([3, 3]), [1, 0.5]), "fractions"),
-        (observing(PIXELS, np.full((5, 5), 255.0)), None),
-        (observing(Discrete(3), np.float32(2)), None),
+        (PIXELS, np.full((5, 5), 0.25), "float64 values from 0.25"),
+        (PIXELS, np.full((5, 5), 300, np.int32), "int32 values from 300"),
+        (PIXELS, np.full((5, 5), -40.0), "from -40"),
+        (PIXELS, np.full((5, 5), np.nan), "from nan"),
+        (Discrete(3), 1.5, "not whole"),
+        (MultiDiscrete([3, 3]), [1, 0.5], "not whole"),
     ],
 )
-def test_what_would_be_misread_draws_one_warning(played, caplog, attributes, named):
-    for _ in ("training", "evaluation"):
-        played(**attributes)
-    assert [named in message for message in caplog.messages] == [True] * bool(named)
+def test_an_observation_that_its_cast_would_destroy_is_refused(played, space, observation, named):
+    with pytest.raises(RunError, match=named):
+        played(**observing(space, observation))
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "read"),
+    [(PIXELS, np.full((5, 5), 200.4), 200), (Discrete(2), np.float32(0), 1)],
+)
+def test_an_observation_of_another_type_is_cast_if_it_survives(played, space, observation, read):
+    assert played(**observing(space, observation))[1].decisions.observations[0].flat[0] == read
+
+
+def test_arguments_get_the_types_that_the_environment_declares(played):
+    def construct(self, size: "tuple[tuple[int, int], ...]", rate: float, name: str, rows=(1,)):
+        seen.append((size, rate, name, rows))
+
+    seen = []
+    played({"size": [[2, 3]], "rate": "2e-1", "name": "07", "rows": [4]}, __init__=construct)
+    assert seen[0] == (((2, 3),), 0.2, "07", (4,))
+
+
+def test_a_seed_fixes_the_global_generators_that_an_environment_draws_from(played):
+    def draw(self, **keywords):
+        drawn = random.random(), np.random.rand(), torch.rand(()).item()
+        return np.float32(drawn), {}
+
+    def observed(seed):
+        steps = played(settings={"seed": seed}, reset=draw, **observing(Box(0, 1, (3,)), [0] * 3))
+        return steps[0].decisions.observations[0]
+
+    first = observed(3)
+    assert (first == observed(3)).all() and (first != observed(4)).all()
+    assert (first[0] != first[1]).all()
 
 
 @pytest.mark.parametrize(
@@ -193,6 +229,8 @@ def test_another_librarys_mask_is_refused_unless_masks_are_off(played, attribute
     [
         ("gym:my.tasks:Lab/Task-v0", "my.tasks"),
         ("pettingzoo:mpe2.simple_v3", "mpe2.simple_v3"),
+        ("pettingzoo:my.games:lab/tag-v1", "my.games"),
+        ("pettingzoo:classic/tictactoe_v3", None),
         *((env, None) for env in ("gym:CartPole-v1", "builtin:simple", "python:Walker", None)),
         (r"C:\builds\gym:a:b", None),
     ],

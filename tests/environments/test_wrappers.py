@@ -82,11 +82,6 @@ def test_a_bad_wrapper_is_blamed_with_its_line(entry, kind, words, tmp_path, mon
     assert "a.yaml:4: env_settings.wrappers" in str(raised.value)
 
 
-def test_running_statistics_in_a_wrapper_draw_a_warning(caplog):
-    opened("gym:Acrobot-v1", wrappers=["gymnasium.wrappers.NormalizeObservation"])
-    assert "not saved" in caplog.text and "network_settings.normalize" in caplog.text
-
-
 def test_only_an_environment_with_spaces_takes_wrappers():
     with pytest.raises(UsageError, match="only a Gymnasium or PettingZoo environment"):
         opened("builtin:simple", wrappers=["atari"])

@@ -53,3 +53,20 @@ def test_stacks_are_rebuilt_in_the_actors_ring_a_learners_and_a_loaded_one(capac
     assert_same_stacks(loaded.ring, whole.ring)
     # A clipped reward is stored, and the real one is reported.
     assert acting.ring.columns.reward.max() == 1 and min(acting.score.returns) == 5
+
+
+def test_an_episodes_first_stacks_are_padded_with_zeros_if_the_environments_are():
+    stacking = {"stack_size": 3, "padding_type": "zero"}
+    wrappers = [{"gymnasium.wrappers.FrameStackObservation": stacking}]
+    environment = opened(f"python:{NAME}:Film", wrappers=wrappers)
+    [spec] = environment.specs.values()
+    facts = {"stacked_frames": 3, "pads_frames_with_zeros": True}
+    by_frame = trainer_for(attrs.evolve(spec, metadata=spec.metadata | facts), 99)
+    whole = trainer_for(spec, 99)
+    assert isinstance(by_frame.ring, FrameRing) and not isinstance(whole.ring, FrameRing)
+    environment.reset()
+    for _ in range(20):
+        [steps] = environment.poll().steps
+        whole.act(steps)
+        environment.send([by_frame.act(steps)])
+    assert_same_stacks(by_frame.ring, whole.ring)

@@ -46,7 +46,21 @@ class Bits(gymnasium.Env):
         return {"achieved_goal": self.bits.copy(), "desired_goal": self.goal.copy()}
 
 
-gymnasium.register("Bits-v0", Bits)
+class BitsByPair(Bits):
+    def compute_reward(self, achieved, goal, info):
+        return 0 if np.array_equal(achieved, goal) else -1
+
+
+class BitsWithInfo(Bits):
+    def compute_reward(self, achieved, goal, info):
+        return info["cost"]
+
+    def step(self, action):
+        return self._observation(), -1, False, False, {"cost": -1}
+
+
+for task in (Bits, BitsByPair, BitsWithInfo):
+    gymnasium.register(f"{task.__name__}-v0", task)
 
 
 @pytest.mark.parametrize("share", [0, 1])
@@ -84,12 +98,13 @@ def hindsight_run(tmp_path, env, **hindsight):
     return run
 
 
-def test_a_goal_task_gives_the_reward_and_the_ending_of_a_new_goal(tmp_path, monkeypatch):
+@pytest.mark.parametrize("env", [BITS, f"gym:{__name__}:BitsByPair-v0"])
+def test_a_goal_task_gives_the_reward_and_the_ending_of_a_new_goal(env, tmp_path, monkeypatch):
     batches, transitions = [], ReplayTrainer._transitions
     monkeypatch.setattr(
         ReplayTrainer, "_transitions", lambda *x: batches.append(transitions(*x)) or batches[-1]
     )
-    hindsight_run(tmp_path, BITS).train()
+    hindsight_run(tmp_path, env).train()
     batch = batches[-1]
     reached = (batch.following.observations[0] == batch.rows.observations[1]).all(-1)
     assert 0.3 < reached.mean() < 0.9
@@ -101,6 +116,7 @@ def test_a_goal_task_gives_the_reward_and_the_ending_of_a_new_goal(tmp_path, mon
     ("env", "hindsight", "cause"),
     [
         ("gym:CartPole-v1", {}, "is no goal task"),
+        (f"gym:{__name__}:BitsWithInfo-v0", {}, "compute_reward.*KeyError: 'cost'"),
         (
             BITS,
             {"goal": "goal", "achieved": "observation['achieved_goal']", "distance": 0},
@@ -114,6 +130,17 @@ def test_a_goal_task_gives_the_reward_and_the_ending_of_a_new_goal(tmp_path, mon
 def test_a_goal_that_cannot_be_found_is_refused(tmp_path, env, hindsight, cause):
     with pytest.raises(UsageError, match=cause):
         hindsight_run(tmp_path, env, **hindsight).train()
+
+
+def test_rewards_that_are_not_those_of_compute_reward_are_refused(tmp_path):
+    run = hindsight_run(tmp_path, BITS)
+    run.config["env_settings"]["wrappers"] = [
+        {"gymnasium.wrappers.ClipReward": {"min_reward": -0.5}}
+    ]
+    with pytest.raises(
+        UsageError, match=r"paid -0.5 for a step, but its `compute_reward` gives -1"
+    ):
+        run.train()
 
 
 def test_memory_is_refused_and_flash_sac_looks_one_step_ahead():

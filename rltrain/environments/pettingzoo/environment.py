@@ -27,6 +27,7 @@ from rltrain.environments.pettingzoo.games import (
 from rltrain.environments.pettingzoo.roles import assign_roles
 from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
 from rltrain.environments.step_results import UnreadableResult
+from rltrain.environments.task_facts import facts_of
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError, UsageError
@@ -38,7 +39,7 @@ class PettingZooEnvironment(Lockstep):
     """Plays one game in each copy, and groups its agents into behaviours, teams and groups.
 
     `copies` are the numbers that these copies have in the whole run. Each is what `make` gives,
-    and by default the environment of the module `name`.
+    and by default the environment of the module or registry id `name`.
     """
 
     def __init__(
@@ -116,7 +117,8 @@ class PettingZooEnvironment(Lockstep):
         self._spaces, self._mask_sources, self.specs = {}, {}, {}
         for behavior, ids in ids_by_behavior.items():
             (sees, acts), owner = spaces[next(iter(ids))], f"{self._name} ({behavior})"
-            self._spaces[behavior] = Spaces(sees, acts, owner, self._settings, {"agents": ids})
+            facts = facts_of(env, self._settings) | {"agents": ids}
+            self._spaces[behavior] = Spaces(sees, acts, owner, self._settings, facts)
             self._mask_sources[behavior] = MaskSource(env, acts, owner, self._settings.action_masks)
             self.specs[behavior] = self._spaces[behavior].spec
 

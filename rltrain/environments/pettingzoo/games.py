@@ -123,6 +123,11 @@ class Game(ABC):
         agent = turn.agent
         if agent not in self._possible:
             raise BrokenRule(f"{agent!r} is not in `possible_agents`. List every agent there.")
+        if turn.observation is None:
+            raise BrokenRule(
+                f"{agent!r} is in `agents` and has not ended, but got no observation. Give it one, "
+                "or mark it in `terminations` and take it out of `agents`."
+            )
         reward = turn.reward + self._deferred_rewards.pop(agent, 0)
         if agent not in self._playing:  # a first decision carries no reward, so the next turn does
             self._deferred_rewards[agent], reward = reward, 0
@@ -162,6 +167,8 @@ class ParallelGame(Game):
         present = dict.fromkeys(self.env.agents)
         for agent in {**actions, **present}:
             observation, reward = observations.get(agent), rewards.get(agent, 0)
+            if observation is None and agent not in actions:  # it has ended, and is still listed
+                continue
             flags = terminations.get(agent, False), truncations.get(agent, False)
             turn = Turn.read(agent, observation, reward, *flags, infos.get(agent))
             yield turn if turn.is_last or agent in present else turn._replace(terminated=True)

@@ -121,7 +121,11 @@ def test_parallel_env_is_taken_unless_it_converts_a_game_of_turns(module, parall
         ("pettingzoo:", {}, "as in `import`"),
         ("pettingzoo:mpe2", {}, "no function `parallel_env` or `env`"),
         ("pettingzoo:mpe2.simple_spread_v3", {"max_cycle": 1}, "did you mean max_cycles"),
-        ("pettingzoo:mpe2.simple_spread_v3", {"local_ratio": 2}, "env_kwargs, which are"),
+        (
+            "pettingzoo:mpe2.simple_spread_v3",
+            {"local_ratio": 2},
+            "env_kwargs, which give local_ratio",
+        ),
     ],
 )
 def test_a_mistake_gets_its_likely_fix(env, keywords, fix):

@@ -1,0 +1,74 @@
+"""What the layers of a Python environment tell about its task, beyond its two spaces."""
+
+from __future__ import annotations  # older Gymnasium's spaces take no type arguments
+
+from numbers import Integral
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.spaces import Space
+from gymnasium.vector import SyncVectorEnv, VectorActionWrapper, VectorEnv
+
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.layers import attributes_named, layers_of
+
+# As Gymnasium's TimeLimit, native vectors and PettingZoo's games call their time limits.
+_TIME_LIMITS = "_max_episode_steps", "max_episode_steps", "max_cycles"
+_NO_TIME_LIMIT = 2**31 - 1  # as EnvPool writes it
+_LEAVING_OBSERVATIONS = (
+    gymnasium.ActionWrapper,
+    gymnasium.RewardWrapper,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+    SyncVectorEnv,
+)
+
+
+def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
+    """Entries for the spec's metadata."""
+    facts: dict[str, Any] = {}
+    if any(attributes_named(env, "learns_from_clipped_rewards")):
+        facts["clips_rewards"] = True
+    if limit := _time_limit(env):
+        facts["time_limit"] = limit
+    observing = (layer for layer in layers_of(env) if not isinstance(layer, _LEAVING_OBSERVATIONS))
+    if isinstance(next(observing, None), wrappers.FrameStackObservation):
+        facts["is_frame_stack"] = True
+    # This one sets the layout of a saved replay buffer, so it follows from the config alone.
+    is_stack = settings.wrappers and isinstance(env, wrappers.FrameStackObservation)
+    if is_stack and env.padding_type == "reset":
+        facts["stacked_frames"] = int(env.stack_size)
+    return facts
+
+
+def action_space_of(env: Any, settings: EnvSettings) -> Space[Any]:
+    """One copy's action space. `ClipAction` declares no bounds, so those under it are taken."""
+    space = _action_space(env)
+    if settings.action_bounds:
+        return space
+    for layer in layers_of(env):
+        if isinstance(layer, wrappers.ClipAction | wrappers.vector.ClipAction):
+            if _action_space(layer) == space:
+                space = _action_space(layer.env)
+        elif isinstance(layer, gymnasium.ActionWrapper | VectorActionWrapper):
+            break
+    return space
+
+
+def _action_space(env: Any) -> Space[Any]:
+    return env.single_action_space if isinstance(env, VectorEnv) else env.action_space
+
+
+def _time_limit(env: Any) -> int | None:
+    """The largest limit of any layer. An inner layer may count frames, which are more."""
+    limits = [value for name in _TIME_LIMITS for value in attributes_named(env, name)]
+    *_, inner = layers_of(env)
+    if type(inner).__name__ == "AtariEnv":
+        limits.append(inner.ale.getInt("max_num_frames_per_episode"))
+    if type(inner).__name__.endswith("GymnasiumEnvPool"):
+        limits.append(inner.config["max_episode_steps"])
+    real = [int(x) for x in limits if isinstance(x, Integral) and 0 < int(x) < _NO_TIME_LIMIT]
+    return max(real, default=None)
