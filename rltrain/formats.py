@@ -5,6 +5,7 @@ What a release wrote must open in every later release. To change a format, appen
 `tests/stored/` holds files of each released version.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +55,29 @@ def keys_added(content: Content) -> Content:
     return content
 
 
-CHECKPOINT = Format((keys_added,))  # a behaviour's .pt
+def _buffers_added(checkpoint: Content) -> Content:
+    """Give normalisers and DQN's atoms the buffers of version 2, as zeros, which change nothing."""
+    atoms = checkpoint["settings"].get("hyperparameters", {}).get("atoms", 1)
+
+    def completed(state: Mapping[str, Any]) -> Content:
+        result = dict(state)
+        for key, tensor in state.items():
+            if found := re.fullmatch(r"(.*preprocess\.stages\.\d+\.)variance", key):
+                result[found[1] + "missed"] = tensor.new_zeros(len(tensor)).long()
+                result[found[1] + "remainders"] = tensor.new_zeros(2, len(tensor))
+            found = re.fullmatch(r"(|policy\.|target\.network\.)advantage\.layers\.0\.bias", key)
+            if found and atoms > 1:
+                result[found[1] + "atom_shifts"] = tensor.new_zeros(atoms)
+        return result
+
+    progress = dict(checkpoint["progress"])
+    if self_play := progress.get("self_play"):
+        pool = [(completed(weights), rating) for weights, rating in self_play["pool"]]
+        progress["self_play"] = self_play | {"pool": pool}
+    return checkpoint | {"state": completed(checkpoint["state"]), "progress": progress}
+
+
+CHECKPOINT = Format((_buffers_added,))  # a behaviour's .pt
 MANIFEST = Format((keys_added,))  # run_logs/manifest.json
 REPLAY = Format()  # .replay.npz
 MODEL_LABEL = Format((keys_added,))  # the metadata of an .onnx

@@ -140,6 +140,13 @@ class MLAgentsCheckpoint:
         """The trainer whose policy fits these weights: SAC for its continuous actions, else PPO."""
         return "sac" if "log_std.weight" in self.policy else "ppo"
 
+    @property
+    def vector_size(self) -> int:
+        """The values of all vector sensors together: what the others leave of the first layer."""
+        ranks = [len(sensor.shape) for sensor in self.sensors]
+        lists = ATTENTION_WIDTH if 2 in ranks else 0
+        return self.encoded_size - ranks.count(3) * self.hidden_units - lists
+
     def _sensors(self, actor: State, body: State, count: int) -> list[SavedSensor]:
         lists = _numbers(rf"{SENSOR}\.self_ent_encoder", actor)
         sensors = []
@@ -337,6 +344,8 @@ def _normalizers(actor: State) -> dict[str, Tensor]:
         theirs = _within(f"network_body.processors.{n}.normalizer.", actor)
         count, squares = theirs["normalization_steps"], theirs["running_variance"]
         state = {"count": count, "mean": theirs["running_mean"], "variance": squares / count}
+        state["missed"] = torch.zeros(len(squares), dtype=torch.int64)
+        state["remainders"] = torch.zeros(2, len(squares))
         ours |= _under(f"preprocess.stages.{n}.", state)
     return ours
 

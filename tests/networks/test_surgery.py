@@ -44,7 +44,7 @@ class Case:
         others = [torch.rand(ROWS, *sensor.shape) for sensor in extra]
         self.inputs = [a[:, :3], gone, *others], [torch.randn(ROWS, 2), *others, a]
         self.old.policy.preprocess.stages[0].apply(
-            lambda x: hasattr(x, "mean") and x.update(a[:, :3])
+            lambda x: hasattr(x, "mean") and x.update(a[:, :3].numpy())
         )
         self.old.policy.preprocess.stages[1].apply(
             lambda x: hasattr(x, "mean") and x.mean.copy_(gone[0])

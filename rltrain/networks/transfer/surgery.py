@@ -89,7 +89,8 @@ class Surgeon:
                 _restart(stage)
         features, continuous = self._body(new.body, old.body), self._change.continuous
         if isinstance(new, QPolicy):
-            _require(torch.equal(new.atoms.cpu(), old.atoms), "its atoms have moved")
+            _require(torch.equal(new.first_atoms.cpu(), old.first_atoms), "its atoms have moved")
+            new.atom_shifts.copy_(old.atom_shifts)
             values = math.prod(new.outputs)
             self._stream(new.advantage, old.advantage, features, self._values(before=values))
             self._stream(new.value, old.value, features, Outputs(Axis.extending(values, values)))
@@ -360,11 +361,11 @@ def _carry_statistics(new: nn.Module, old: nn.Module, values: Axis) -> None:
     if isinstance(new, Normalizer) and isinstance(old, Normalizer):
         _restart(new)
         kept = torch.tensor(values.source != NEW)
-        for name in ("mean", "variance"):
+        for name in ("mean", "variance", "missed"):
             statistic = new.get_buffer(name)
             statistic[kept] = old.get_buffer(name)[values.source[kept.numpy()]].to(statistic)
         new.count.copy_(old.count)
-        new.missed[~kept] = int(old.count) - 1
+        new.missed[~kept] = int(old.count)
 
 
 def _restart(normalizer: Normalizer) -> None:
