@@ -58,7 +58,8 @@ class RunState(NamedTuple):
     lessons: dict[str, int]
     lesson_progress: dict[str, Any]
     learning_team: int | None
-    has_trained: bool
+    has_updated: bool
+    is_established: bool
 
 
 class CheckpointStore:
@@ -66,7 +67,8 @@ class CheckpointStore:
 
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self.folder = folder
-        self.manifest = self._load_manifest() if resume else Manifest(has_trained=False)
+        fresh = Manifest(has_updated=False, is_established=False)
+        self.manifest = self._load_manifest() if resume else fresh  # as of the last commit
         self.identity = self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
         # Files that the next commit first puts in the backup. Waiting until then means that a run
         # which is refused at its start leaves the folder as it was.
@@ -134,7 +136,7 @@ class CheckpointStore:
             write_manifest(folder, manifest)
         with best_effort():
             write_training_status(folder, manifest)
-        prune_replaced_runs(folder, has_trained=manifest.has_trained)
+        prune_replaced_runs(folder, is_established=manifest.is_established)
 
     def save_replay(self, behavior: str, steps: int, replay: Mapping[str, Array]) -> None:
         """Put the replay buffer in place of the one before, if that leaves the disk some room."""
@@ -190,6 +192,9 @@ class CheckpointStore:
         pruned = [
             self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")
         ]
+        if not checkpoint.settings.hyperparameters.replays:  # a rollout serves only its own step
+            rollouts = self.folder.numbered_files(name, REPLAY)
+            pruned += [path for step, path in rollouts.items() if step != steps]
         ours = f"{glob.escape(name)}-[0-9]*", "best.*"
         half_written = (self.folder.of(name).glob(each + PARTIAL_SUFFIX) for each in ours)
         return [*pruned, *chain(*half_written)]

@@ -61,9 +61,9 @@ class Manifest:
     # tells a copy that a kill left behind from one that the user put there to go back.
     outdated_copies: dict[str, Count] = Factory(dict)
     ships_best: list[str] = Factory(list)  # behaviours whose model is best.pt's, not the latest's
-    # False until the run has saved an update, other than on failing. Till then, --force keeps the
-    # trained runs that this one replaced.
-    has_trained: bool = True
+    # These tell which of the runs that --force has replaced may go.
+    has_updated: bool = True  # a network, in any checkpoint
+    is_established: bool = True  # it has saved an update, other than on failing
 
     def add_checkpoint(self, behavior: str, record: CheckpointRecord, keep: int) -> set[Count]:
         """List a new checkpoint, and return the steps of the earlier ones that it displaces.

@@ -15,7 +15,7 @@ from rltrain.errors import RunError
 from rltrain.outputs.curves import EVENT_FILES
 from rltrain.outputs.files import PARTIAL_SUFFIX, discard, retry, writing
 from rltrain.outputs.folder import BEST, BEST_MODEL, LATEST, RunFolder
-from rltrain.outputs.manifest import read_manifest
+from rltrain.outputs.manifest import Manifest, read_manifest
 
 logger = logging.getLogger(__name__)
 
@@ -94,16 +94,19 @@ class Replacement:
         self._moved.clear()
 
 
-def prune_replaced_runs(folder: RunFolder, *, has_trained: bool) -> None:
-    """Remove all but the latest replaced run and the latest that was trained.
+def prune_replaced_runs(folder: RunFolder, *, is_established: bool) -> None:
+    """Remove all but the latest replaced run, and the latest that trained without failing early.
 
-    No trained one is removed until the present run `has_trained` too.
+    Until the present run `is_established` in that way too, only those that learned nothing go.
     """
     runs = list(_replaced_runs(folder).values())
     if len(runs) < 2:
         return
-    trained = [each for each in runs if _is_trained(each)]
-    kept = trained[-1:] if has_trained else trained
+    manifests = {each: read_manifest(each) or Manifest() for each in runs if each.has_weights()}
+    if is_established:
+        kept = [run for run, manifest in manifests.items() if manifest.is_established][-1:]
+    else:
+        kept = [run for run, manifest in manifests.items() if manifest.has_updated]
     for run in (each for each in runs[:-1] if each not in kept):
         files = [*run.matching(*OPENING_FILES), *run.matching("run_logs/lock"), *_results(run, ())]
         for path in files:
@@ -116,11 +119,6 @@ def _replaced_runs(folder: RunFolder) -> dict[int, RunFolder]:
     found = {path.name.removeprefix(PREFIX): path for path in folder.logs.glob(f"{PREFIX}*")}
     numbers = sorted(filter(str.isdecimal, found), key=int)
     return {int(number): RunFolder(found[number]) for number in numbers}
-
-
-def _is_trained(run: RunFolder) -> bool:
-    manifest = read_manifest(run)
-    return manifest.has_trained if manifest else run.has_weights()
 
 
 def _results(folder: RunFolder, also: Collection[str]) -> list[Path]:

@@ -10,8 +10,6 @@ from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import run_of
 from tests.workflows.runs import PROBE, Run
 
-CRASHING = {"env_settings.env_kwargs": {"event": "crash", "at": 50}}  # after its first update
-
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
@@ -64,10 +62,12 @@ def test_only_the_latest_copy_is_kept_and_a_users_files_all_stay(trained):
 
 
 def test_forced_runs_that_fail_early_cost_no_trained_run(trained, original):
-    for _ in range(3):
+    for step in (50, 1, 1, 1):  # the first of them has made an update
         with pytest.raises(RunError, match="ZeroDivisionError"):
-            trained.train(CRASHING, force=True)
-    assert sorted(copies(trained)) == ["replaced-1", "replaced-3"]
+            trained.train({"env_settings.env_kwargs": {"event": "crash", "at": step}}, force=True)
+    assert sorted(copies(trained)) == ["replaced-1", "replaced-2", "replaced-4"]
+    trained.train(force=True)
+    assert sorted(copies(trained)) == ["replaced-1", "replaced-5"]
     assert copies(trained)["replaced-1"].files() == original.files()
 
 

@@ -146,6 +146,7 @@ class Checkpointer:
         return None
 
     def _run_state(self, has_failed: bool) -> RunState:
+        saved = self.store.manifest
         has_updated = any(each.algorithm.gradient_steps for each in self._trainers)
         return RunState(
             seed=self.settings.env_settings.seed,
@@ -154,7 +155,8 @@ class Checkpointer:
             lessons=dict(self._curriculum.lessons),
             lesson_progress=self._curriculum.state_dict(),
             learning_team=self._league.learning_team,
-            has_trained=self.store.manifest.has_trained or (has_updated and not has_failed),
+            has_updated=saved.has_updated or has_updated,
+            is_established=saved.is_established or (has_updated and not has_failed),
         )
 
     def _write_timers(self) -> None:
