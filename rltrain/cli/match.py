@@ -31,6 +31,7 @@ def match(
     imports: tuple[str, ...],
     as_json: bool,
     overrides: dict[str, Any],
+    allow_variables: tuple[str, ...] = (),
     **flags: Any,
 ) -> None:
     """Have models play each other in a game of two teams, and rate them.
@@ -42,7 +43,14 @@ def match(
         from rltrain.workflows.match import match
 
     overrides |= overrides_from(flags)
-    results = match(models, games=games, seed=seed, overrides=overrides, imports=imports)
+    results = match(
+        models,
+        games=games,
+        seed=seed,
+        overrides=overrides,
+        imports=imports,
+        allow_variables=allow_variables,
+    )
     click.echo(json.dumps(results, indent=2) if as_json else "\n".join(_lines(results)))
 
 

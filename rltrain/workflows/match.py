@@ -3,27 +3,29 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import chdir, closing
+from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.maths.ratings import Tally, fit_ratings
-from rltrain.networks.export.running import ExportedPolicy
+from rltrain.models.saved_model import SavedModel
 from rltrain.networks.policy import ActingPolicy
+from rltrain.outputs.files import long_path
 from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.manifest import own_files, read_manifest
 from rltrain.processes.interrupts import stop_requests
-from rltrain.specs import BehaviorSpec, reordering
+from rltrain.specs import BehaviorSpec
 from rltrain.training.evaluation.games import Lineup, find_teams, play_games
 from rltrain.training.hardware import computing
-from rltrain.workflows.eval_setup import SavedModel, read_models, settings_for
+from rltrain.workflows.eval_setup import open_for_play, settings_for
 
 logger = logging.getLogger(__name__)
 
@@ -32,13 +34,13 @@ TOO_FEW = (
     "checkpoint_interval and raise keep_checkpoints when you train it."
 )
 
+Reader = Callable[[Path], Mapping[str, SavedModel]]
+
 
 class Entrant(NamedTuple):
     """A model as it was typed, and its saved policies by behaviour."""
 
     name: str
-    path: Path
-    run: RunFolder | None
     saved: Mapping[str, SavedModel]
 
 
@@ -56,18 +58,23 @@ def match(
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     imports: Collection[str] = (),
+    allow_variables: Collection[str] = (),
 ) -> dict[str, Any]:
     """Have each pair of models play at least `games` games, and return what `--json` prints."""
-    entrants = _entrants(models, imports)
-    if sum(len(each.saved) for each in entrants) < 2:  # said before anyone has to press Play
-        raise UsageError(TOO_FEW)
-    # The environment is that of the first model which knows one.
-    known = [(x, saved) for x in entrants for saved in x.saved.values()]
-    first, saved = next((each for each in known if each[1].origin), known[0])
     overrides = {"env_settings.seed": seed, **(overrides or {})}
-    settings = settings_for(first.path, first.run, saved, overrides, 1, imports)
+    read = partial(
+        open_for_play, overrides=overrides, imports=imports, allow_variables=allow_variables
+    )
+    entrants = _entrants(models, read)
+    saved = [model for each in entrants for model in each.saved.values()]
+    # Both refusals come before anyone has to press Play.
+    if len(saved) < 2:
+        raise UsageError(TOO_FEW)
+    for model in saved:
+        model.require_consent()
+    # The environment is that of the first model which knows one.
+    settings = settings_for(next((each for each in saved if each.task), saved[0]), overrides, 1)
     random = np.random.default_rng(seed)
-    onnxruntime.set_seed(seed)
     with (
         stop_requests() as stop,
         chdir(Path.cwd()),
@@ -79,14 +86,15 @@ def match(
         try:
             teams = find_teams(environment)
             contenders, pairings, are_alike = _schedule(entrants, teams, environment)
+            signs = (1, -1) if are_alike else (1,)  # alike teams change sides halfway
             tallies = []
             for pair in pairings:
                 results = Counter[int]()
-                for sign in (1, -1) if are_alike else (1,):  # the second half is on the other side
+                for sign in signs:
                     lineups = dict(
                         zip(teams, (contenders[n].lineup for n in pair[::sign]), strict=True)
                     )
-                    count = math.ceil(games / (1 + are_alike))
+                    count = math.ceil(games / len(signs))
                     played = play_games(environment, lineups, count, random, stop.is_set)
                     results.update({sign * result: number for result, number in played.items()})
                 tallies.append(Tally(*pair, results[1], results[0], results[-1]))
@@ -94,32 +102,37 @@ def match(
         except EnvironmentClosed as error:
             raise RunError("The environment was closed before the games had ended.") from error
     if not any(tally.wins or tally.losses for tally in tallies):
-        logger.warning(
-            "Every game was a draw. A team wins by a last reward above 0, and loses by one below."
-        )
+        logger.warning("Every game was a draw. A team wins by having the higher last reward.")
     return _results([each.name for each in contenders], tallies, are_alike)
 
 
-def _entrants(models: Sequence[str], imports: Collection[str]) -> list[Entrant]:
+def _entrants(models: Sequence[str], read: Reader) -> list[Entrant]:
     entrants, seen = [], Counter[str]()
     for typed in models:
         seen[typed] += 1
         name = typed if seen[typed] == 1 else f"{typed} ({seen[typed]})"
-        entrants.append(Entrant(name, Path(typed), *read_models(Path(typed), imports)))
-    if len(entrants) == 1 and entrants[0].path.is_dir():
-        return list(_checkpoints(entrants[0], imports))
+        entrants.append(Entrant(name, read(Path(typed))))
+    if len(entrants) == 1 and long_path(Path(models[0])).is_dir():
+        return list(_checkpoints(entrants[0], read))
     return entrants
 
 
-def _checkpoints(whole: Entrant, imports: Collection[str]) -> Iterator[Entrant]:
-    """The numbered checkpoints of a run. Under self-play, all behaviours are saved together."""
-    if not (run := whole.run):
+def _checkpoints(whole: Entrant, read: Reader) -> Iterator[Entrant]:
+    """The checkpoints that a run lists. Under self-play, all behaviours are saved together."""
+    if not (run := next(iter(whole.saved.values())).run):
         return
-    files = [list(run.numbered_files(name, ".pt").values())[::-1] for name in whole.saved]
+    depth = 2 if RunFolder(Path(whole.name)).is_run() else 1  # else it is a behaviour's folder
+    own = own_files(run, read_manifest(run))
+    files = [
+        [path for path in reversed(run.numbered_files(name, ".pt").values()) if path in own]
+        for name in whole.saved
+    ]
     for number, paths in enumerate(reversed(list(zip(*files, strict=False))), 1):
-        saved = {k: x for path in paths for k, x in read_models(path, imports)[1].items()}
-        name = f"{whole.name} at checkpoint {number}" if paths[1:] else str(run.shown(paths[0]))
-        yield Entrant(name, paths[0], run, saved)
+        saved = {name: model for path in paths for name, model in read(path).items()}
+        if len(paths) > 1:
+            yield Entrant(f"{whole.name} at checkpoint {number}", saved)
+        else:
+            yield Entrant(str(Path(whole.name, *paths[0].parts[-depth:])), saved)
 
 
 def _schedule(
@@ -133,7 +146,7 @@ def _schedule(
         before = len(contenders)
         for role, numbers in zip(roles, by_role, strict=True):
             if lineup := _lineup(entrant, role, specs):
-                suffix = f" as {' and '.join(sorted(role))}" * (one != other)
+                suffix = "" if one == other else f" as {' and '.join(sorted(role))}"
                 numbers.append(len(contenders))
                 contenders.append(Contender(entrant.name + suffix, lineup))
         if len(contenders) == before:
@@ -158,15 +171,10 @@ def _lineup(entrant: Entrant, role: set[str], specs: Mapping[str, BehaviorSpec])
 
 
 def _policy(entrant: Entrant, model: SavedModel, spec: BehaviorSpec) -> ActingPolicy:
-    policy = model.policy_for(spec)
-    if policy.spec != spec or (model.spec and reordering(model.spec, spec)):
-        raise UsageError(
-            f"{entrant.name} was trained with other sensors or actions: {policy.spec}. The "
-            f"environment has {spec}. Carry it over with `rltrain run --initialize-from` first."
-        )
-    if isinstance(policy, ExportedPolicy):
-        policy.samples = True  # as it does in Unity, and so that no two games are the same
-    return policy
+    try:
+        return model.policy(spec)
+    except UsageError as error:
+        raise UsageError(f"{entrant.name}: {error}") from error
 
 
 def _listed(names: Collection[str]) -> str:

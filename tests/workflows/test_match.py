@@ -9,13 +9,9 @@ from click.testing import CliRunner
 from gymnasium.spaces import Box, Discrete
 
 from rltrain.cli.main import main
-from rltrain.environments.interface import News
 from rltrain.errors import UsageError
 from rltrain.maths.ratings import Tally, fit_ratings
-from rltrain.specs import Decisions, Endings, Steps
-from rltrain.training.evaluation.games import Referee
 from rltrain.workflows.match import match
-from tests.support import spec_of
 from tests.workflows.runs import Run, behavior
 
 NAME = f"python:{__name__}:Bidding"
@@ -37,26 +33,6 @@ def test_a_fit_links_players_who_never_met_and_survives_a_clean_sweep():
     ).values
     assert (first - second, first - third) == pytest.approx((191, 382), abs=1)
     assert np.isfinite(fit_ratings(2, [Tally(0, 1, 10**6, 0, 0)]).values).all()
-
-
-def test_a_groups_game_counts_once_when_its_last_member_ends():
-    spec, referee = spec_of(), Referee(team=0)
-
-    def report(ended, rewards, deciding, cut_off=False):
-        endings = Endings.of(
-            spec, ended, [np.zeros((len(ended), 3))], rewards, [cut_off] * len(ended)
-        )
-        decisions = Decisions.of(
-            spec, deciding, [np.zeros((len(deciding), 3))], [0] * len(deciding)
-        )
-        grouped = decisions._replace(group=np.array([7 * (x < 3) for x in deciding], int))
-        referee.watch(News([Steps("A", 0, endings, grouped), Steps("A", 1, endings, grouped)]))
-        return dict(referee.results)
-
-    assert report([9], [1], [0, 1, 2, 3]) == {}  # agent 9 never played
-    assert report([0, 3], [-1, -1], [1, 2, 3]) == {-1: 1}  # agent 3 has no group
-    assert report([1, 2], [1, 1], [0, 1]) == {-1: 1, 1: 1}
-    assert report([3], [1], [], cut_off=True) == {-1: 1, 1: 1, 0: 1}
 
 
 class Bidding:
@@ -115,11 +91,25 @@ def test_sides_are_swapped_so_a_model_equals_its_copy_and_beats_a_weaker_one(bid
     assert "within chance" in CliRunner().invoke(main, [*words[:3], "--games", "4"]).stdout
 
 
-def test_a_lone_run_has_its_checkpoints_rated(bidder):
+def test_a_lone_run_has_the_checkpoints_rated_that_it_lists(bidder):
+    shutil.copy(bidder.path / "A" / "A-300.pt", bidder.path / "A" / "A-450.pt")
     ratings = match([str(bidder.path)], games=2)["ratings"]
     assert sorted(name.rpartition("-")[2] for name in ratings)[-2:] == ["300.pt", "600.pt"]
     with pytest.raises(UsageError, match="needs two models"):
         match([str(bidder.path / "A.onnx")])
+
+
+def test_a_policy_that_explores_at_random_plays_its_best_moves(tmp_path):
+    run = Run(tmp_path, env=NAME)
+    sides = {name: {"behavior": "A", "team": n} for n, name in enumerate(Bidding.possible_agents)}
+    run.config["env_settings"]["agents"] = sides
+    run.config["behaviors"]["A"] = behavior(
+        trainer_type="dqn", hyperparameters={"buffer_size": 2000}
+    )
+    run.train(max_steps=0)
+    # Equal bids go to the first player, so a single other bid would tip the count.
+    [game] = match([str(run.path), str(run.path / "A.onnx")], games=200)["games"]
+    assert (game["wins"], game["draws"], game["losses"]) == (100, 0, 100)
 
 
 def test_unlike_teams_are_rated_by_role(tmp_path):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rltrain.environments.interface import Environment, News
+from rltrain.environments.interface import Environment
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.policy import ActingPolicy
-from rltrain.specs import Actions, Steps, copy_of
+from rltrain.specs import Actions, Steps
+from rltrain.training.evaluation.referee import Referee
 from rltrain.training.finite import check_steps
 from rltrain.training.trainers.actor import Actor
 
@@ -39,31 +40,6 @@ def find_teams(environment: Environment) -> dict[int, set[str]]:
     return dict(sorted(teams.items()))
 
 
-class Referee:
-    """Counts one team's games as they end. As in self-play, the last reward tells who won.
-
-    A group's game ends with its last member. A game that is cut off counts as a draw.
-    """
-
-    def __init__(self, team: int) -> None:
-        self.results = Counter[int]()  # 1 for a win, 0 for a draw, -1 for a loss
-        self._team, self._groups = team, dict[int, int]()  # of the playing agents
-
-    def watch(self, news: News) -> None:
-        lost = {agent for agent in self._groups if copy_of(np.array(agent)) in news.abandoned}
-        self._groups = {agent: group for agent, group in self._groups.items() if agent not in lost}
-        own, finals = [steps for steps in news.steps if steps.team == self._team], Counter[object]()
-        for ended in (steps.endings for steps in own):
-            rewards = (ended.reward + ended.group_reward) * ~ended.interrupted
-            for agent, reward in zip(ended.agent.tolist(), rewards.tolist(), strict=True):
-                if agent in self._groups:
-                    finals[self._groups.pop(agent) or (agent,)] += reward
-        playing = set(self._groups.values())
-        self.results.update(int(np.sign(x)) for group, x in finals.items() if group not in playing)
-        for deciding in (steps.decisions for steps in own):
-            self._groups |= zip(deciding.agent.tolist(), deciding.group.tolist(), strict=True)
-
-
 def play_games(
     environment: Environment,
     lineups: Mapping[int, Lineup],  # by team
@@ -71,22 +47,22 @@ def play_games(
     random: np.random.Generator,
     stopped: Callable[[], bool],
 ) -> Counter[int]:
-    """Play until `count` games have ended, and return the results of the lower-numbered team."""
+    """Play `count` games, and return the results of the lower-numbered team."""
     actors = {
-        (name, team): Actor(
-            policy, random if getattr(policy, "stochastic", True) else None, lambda _: None
-        )
+        (name, team): Actor(policy, random, lambda _: None, explores=False)
         for team, lineup in lineups.items()
         for name, policy in lineup.items()
     }
-    referee, idle = Referee(min(lineups)), 0
+    referee, idle = Referee(lineups, count), 0
     environment.reset()
-    while (before := referee.results.total()) < count:
+    while not referee.is_done:
         if stopped():
             raise RunError("The match was interrupted before its games had ended.")
-        referee.watch(news := environment.poll())
-        for actor in actors.values() if news.abandoned else ():
-            actor.abandon(news.abandoned)
+        news = environment.poll()
+        ended = referee.watch(news)
+        if news.abandoned:
+            for actor in actors.values():
+                actor.abandon(news.abandoned)
         answers = []
         for steps in news.steps:
             if actor_of_team := actors.get(steps[:2]):
@@ -95,12 +71,12 @@ def play_games(
                 actor_of_team.step(steps) if actor_of_team else _idle(environment, steps)
             )
         environment.send(answers)
-        idle = idle + bool(news.steps) if referee.results.total() == before else 0
+        idle = 0 if ended else idle + bool(news.steps)
         if idle > LONGEST_GAME:
             raise RunError(
-                f"No game has ended in {LONGEST_GAME:,} steps. Give the agents a Max Step."
+                f"A game has not ended in {LONGEST_GAME:,} steps. Give the agents a Max Step."
             )
-    return referee.results
+    return referee.results()
 
 
 def _idle(environment: Environment, steps: Steps) -> Actions:
