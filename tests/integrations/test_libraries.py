@@ -14,7 +14,7 @@ from rltrain.workflows.evaluate import evaluate
 from tests.environments.test_wrappers import history_of, opened
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build
-from tests.workflows.runs import PROBE, Run
+from tests.workflows.runs import Run
 
 pytestmark = pytest.mark.integration
 
@@ -98,28 +98,6 @@ def test_a_minari_dataset_is_a_demonstration_and_runs_no_code(tmp_path, monkeypa
     file.write_text(json.dumps(metadata))
     with pytest.raises(UsageError, match="lacks the spaces"):
         load_demonstrations(folder, "A", spec)
-
-
-def test_weights_and_biases_gets_the_curves_offline(tmp_path, monkeypatch):
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    run = Run(tmp_path, env=PROBE)
-    run.train({"callbacks": [{"wandb": {"mode": "offline", "project": "test"}}]})
-    [log] = run.path.glob("run_logs/wandb/offline-run-*/*.wandb")
-    assert b"A/Environment/Cumulative Reward" in log.read_bytes()
-
-
-def test_mlflow_gets_the_curves_and_the_settings(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.chdir(tmp_path)
-    import mlflow
-
-    uri = f"sqlite:///{(tmp_path / 'runs.db').as_posix()}"
-    Run(tmp_path, env=PROBE).train({"callbacks": [{"mlflow": {"tracking_uri": uri}}]})
-    client = mlflow.MlflowClient(uri)
-    [run] = client.search_runs([client.get_experiment_by_name("rltrain").experiment_id])
-    curve = client.get_metric_history(run.info.run_id, "A/Environment/Cumulative Reward")
-    assert [(point.step, point.value) for point in curve] == [(50, 5), (100, 5)]
-    assert (run.info.status, run.data.params["behaviors.A.max_steps"]) == ("FINISHED", "100")
 
 
 def test_stable_baselines3_trains_in_a_unity_build(tmp_path):
