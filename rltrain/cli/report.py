@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from rltrain.cli.options import PATH, debug_option
+from rltrain.cli.writing import refuse_existing
 from rltrain.errors import UsageError
 from rltrain.outputs.files import long_path
 
@@ -14,21 +15,24 @@ from rltrain.outputs.files import long_path
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .html file to write.")
+@click.option("--force", is_flag=True, help="Overwrite that file even if it is no report.")
 @debug_option
-def report(runs: tuple[Path, ...], output: Path) -> None:
+def report(runs: tuple[Path, ...], output: Path, force: bool) -> None:
     """Compare runs in one page that opens offline.
 
     Each RUN is a run's folder, of rltrain or of ML-Agents, or a folder that holds runs. It may
     be a pattern, such as results/ppo-*.
     """
-    if output.suffix.lower() not in (".html", ".htm"):  # so it cannot overwrite a config
+    if output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"-o {output}: the name must end in .html.")
     for package in ("jinja2", "matplotlib", "scipy"):
         if find_spec(package) is None:
             raise UsageError(f'A report needs {package}. Run: pip install "rltrain[report]"')
 
-    from rltrain.workflows.report.page import write_report
+    from rltrain.workflows.report.page import is_report, write_report
 
+    if not is_report(output):
+        refuse_existing(output, force)
     write_report([path for run in runs for path in _expanded(run)], output)
 
 

@@ -26,12 +26,17 @@ def read_curves(folder: Path) -> tuple[dict[str, list[Point]], list[Path]]:
     """The points of each tag, and the files that could be read only in part."""
     curves: dict[str, dict[int, Point]] = defaultdict(dict)
     damaged = []
-    for path in sorted(folder.glob(EVENT_FILES)):  # one for each launch
+    for path in event_files(folder):  # one for each launch
         events, whole = _read_events(path)
         if not whole:
             damaged.append(path)
         _add_launch(curves, events)
     return {tag: sorted(points.values()) for tag, points in curves.items() if points}, damaged
+
+
+def event_files(folder: Path) -> list[Path]:
+    """The folder's event files, oldest first. Below Assets, Unity puts a .meta beside each."""
+    return sorted(path for path in folder.glob(EVENT_FILES) if path.suffix != ".meta")
 
 
 def _read_events(path: Path) -> tuple[list[Any], bool]:

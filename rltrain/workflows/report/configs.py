@@ -1,4 +1,4 @@
-"""Grouping the runs that differ only in their seed, and finding how the groups differ."""
+"""Grouping the runs that were started as seeds of one config, and finding how the groups differ."""
 
 import json
 import os
@@ -16,6 +16,7 @@ INCIDENTAL = re.compile(
     r"debug|env_settings\.(seed|base_port|host|timeout_wait)|.*\.sampler_parameters\.seed"
     r"|checkpoint_settings\.(?!initialize_from|inference).*"
 )
+BEFORE_SEED = r"(?:(?:^|[-_/ =])s?|seed)"  # so `v2` and `lr0.2` name no seed
 
 
 class Config(NamedTuple):
@@ -33,12 +34,16 @@ class Config(NamedTuple):
 
 
 def group_seeds(runs: Sequence[Run]) -> list[Config]:
-    """Group runs by their settings. Unfinished runs go apart, as they would cut the mean short."""
+    """Group the runs that have the same settings, and names that differ only in their seeds.
+
+    Settings alone would not do, since the game may have changed between two runs. Unfinished runs
+    go apart, as they would cut the mean short.
+    """
     groups: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         if run.curves:
-            settings = frozenset(_flat_settings(run).items())
-            groups[(settings, run.finished) if run.settings else run].append(run)
+            family, settings = _around_seed(run), frozenset(_flat_settings(run).items())
+            groups[(family, settings, run.finished) if family else run].append(run)
     stems = Counter(map(_stem, groups.values()))
     configs = []
     for number, seeds in enumerate(groups.values()):
@@ -46,7 +51,6 @@ def group_seeds(runs: Sequence[Run]) -> list[Config]:
         if len(seeds) > 1 and (not name or stems[name] > 1):
             name = f"{seeds[0].name} and {len(seeds) - 1} more"
         configs.append(Config(number, name, seeds, _flat_settings(seeds[0])))
-        _note_repeats(seeds)
     return configs
 
 
@@ -63,12 +67,15 @@ def _stem(seeds: Sequence[Run]) -> str:
     return shared if len(seeds) == 1 else re.sub(r"([-_ ./]+(seed|s)?[-_=]?)?\d*$", "", shared)
 
 
-def _note_repeats(seeds: Sequence[Run]) -> None:
-    first: dict[int, Run] = {}
-    for run in seeds:
-        seed = run.settings.env_settings.seed if run.settings else -1  # -1: drawn, and not saved
-        if seed >= 0 and first.setdefault(seed, run) is not run:
-            run.add_note(f"has the seed of {first[seed].name}, which narrows their interval.")
+def _around_seed(run: Run) -> tuple[str, ...] | None:
+    """The run's name before and after its own seed, or None if the name does not give the seed.
+
+    `--seeds` and sweeps name their runs so, as in `ppo-3` and `trial-1/seed-3`.
+    """
+    if run.settings is None or (seed := run.settings.env_settings.seed) < 0:
+        return None
+    found = re.fullmatch(rf"(.*{BEFORE_SEED})0*{seed}((?:[-_/ ].*)?)", run.name, re.IGNORECASE)
+    return found.groups() if found else None
 
 
 def _flat_settings(run: Run) -> dict[str, str]:

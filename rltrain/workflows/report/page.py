@@ -2,18 +2,29 @@
 
 import logging
 import math
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 
-from rltrain.outputs.files import write_bytes
+from rltrain.outputs.files import long_path, write_bytes
 from rltrain.workflows.report import charts, tables
 from rltrain.workflows.report.configs import differences, group_seeds
 from rltrain.workflows.report.runs import LESSON, PHASES, REWARD, read_runs
 
 logger = logging.getLogger(__name__)
+
+LAST_WORDS = re.compile(rb"Made by rltrain \S+</p>\s*</footer>")  # of page.html
+
+
+def is_report(path: Path) -> bool:
+    """Whether the file is a report, of this release or an earlier one."""
+    try:
+        return bool(LAST_WORDS.search(long_path(path, room=0).read_bytes()))
+    except OSError:
+        return False
 
 
 def write_report(paths: Sequence[Path], output: Path) -> None:

@@ -56,7 +56,8 @@ class Run:
     advice: list[str] = Factory(list)  # that it was given as it trained
 
     def add_note(self, note: str) -> None:
-        self.notes.append(note)
+        if note not in self.notes:
+            self.notes.append(note)
 
     def rename_behavior(self, old: str, new: str) -> None:
         self.curves = {new if key == old else key: x for key, x in self.curves.items()}
@@ -99,14 +100,12 @@ def _resolved(path: Path) -> Path:
         return path.absolute()
 
 
-def _is_run(path: Path) -> bool:
-    return RunFolder(path).logs.is_dir() or RunFolder(path).configuration.exists()
-
-
 def _runs_below(path: Path) -> Iterator[Path]:
-    for parent, children, _ in os.walk(path):
+    for parent, children, files in os.walk(path):
+        if "sweep.json" in files and "replaced" in children:  # the earlier sweep that --force kept
+            children.remove("replaced")
         children.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))  # 9, 10
-        if _is_run(Path(parent)):
+        if RunFolder(Path(parent)).is_run():
             children.clear()
             yield Path(parent)
 
@@ -117,9 +116,11 @@ def _read_run(folder: RunFolder, name: str) -> Run:
     for behavior in sorted({path.parent for path in folder.path.glob(f"*/{EVENT_FILES}")}):
         if curves := _finite_curves(run, behavior):
             run.curves[behavior.name] = curves
+    if failure := _read(run, folder.summary, _failure, ""):
+        run.add_note(f"failed: {failure}")
     if not run.curves:
         empty = "has plotted nothing, so it is left out. Its first point comes at summary_freq."
-        run.add_note(empty if _is_run(folder.path) else "holds no run.")
+        run.add_note(empty if folder.is_run() else "holds no run.")
         return run
 
     run.settings = _read(run, folder.configuration, _settings, None)
@@ -213,6 +214,12 @@ def _phases(path: Path) -> dict[str, float]:
     return {phase: seconds[phase] for phase in PHASES if 1e-6 < seconds[phase] < math.inf}
 
 
+def _failure(path: Path) -> str:
+    """The error that ended the run, without the lines of its traceback."""
+    lines = (json.loads(path.read_bytes()).get("error") or "").splitlines()
+    return " ".join(line for line in lines if not line.startswith((" ", "Traceback ")))
+
+
 def _why_unfinished(run: Run, path: Path) -> str:
     summary = json.loads(path.read_bytes())
     if any(run.steps(name) > counts["steps"] for name, counts in summary["behaviors"].items()):
@@ -221,7 +228,9 @@ def _why_unfinished(run: Run, path: Path) -> str:
 
 
 def _short_of_max_steps(run: Run) -> str:
-    for name, entry in run.settings.behaviors.items() if run.settings else ():
+    if run.settings is None:
+        return ""
+    for name, entry in run.settings.behaviors.items():
         if name in run.curves and run.steps(name) + entry.summary_freq <= entry.max_steps:
             return "stopped before max_steps"
     return ""

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from click.testing import CliRunner
 from PIL import Image, ImageColor
 
@@ -96,6 +97,29 @@ def test_a_mistake_is_named(line, absent, message, tmp_path, monkeypatch, caplog
     assert CliRunner().invoke(main, ["report", *line.split()]).exit_code == 2
     assert message in caplog.text
     assert not (tmp_path / "a.html").exists()
+
+
+def test_only_a_report_is_replaced_without_force(tmp_path, monkeypatch):
+    monkeypatch.chdir(our_run(tmp_path, rewards(1)))
+    (page := tmp_path / "notes.html").write_text("<p>Made by hand</p>")
+
+    def status(*flags):
+        return CliRunner().invoke(main, ["report", ".", "-o", page.name, *flags]).exit_code
+
+    assert (status(), page.read_text()) == (2, "<p>Made by hand</p>")
+    assert (status("--force"), status()) == (0, 0)
+
+
+def test_a_password_that_an_earlier_release_stored_is_not_shown(tmp_path):
+    for seed in (1, 2):
+        path = our_run(tmp_path / f"run-{seed}", rewards(1), seed) / "configuration.yaml"
+        config = yaml.safe_load(path.read_text())
+        config["env_settings"]["env_args"] = ["--password", f"swordfish{seed}", f"--level={seed}"]
+        config["callbacks"] = [{"mlflow": {"tracking_uri": f"https://me:swordfish{seed}@store"}}]
+        path.write_text(yaml.safe_dump(config))
+    write_report([tmp_path], tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "--level=2" in page and "swordfish" not in page
 
 
 def test_the_curves_that_explain_a_run_are_folded_away_and_its_advice_is_shown(tmp_path):

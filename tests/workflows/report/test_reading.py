@@ -1,5 +1,4 @@
 import math
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from rltrain.workflows.report import tables
 from rltrain.workflows.report.configs import differences, group_seeds
 from rltrain.workflows.report.estimates import aligned, final_score, line_of
 from rltrain.workflows.report.runs import GROUP_REWARD, LESSON, REWARD, read_runs
-from tests.workflows.report.folders import launch, mlagents_run, our_run, rewards
+from tests.workflows.report.folders import launch, mlagents_run, our_run, rewards, write_logs
 from tests.workflows.runs import Run
 
 
@@ -70,16 +69,17 @@ def test_the_time_of_a_killed_launch_counts_up_to_its_checkpoint(tmp_path, monke
     assert read_runs([run.path])[0].phases == {"learning": 51 + 51}
 
 
-def test_seeds_are_found_by_their_settings_and_not_their_names(tmp_path):
-    for seed, name in enumerate(["ppo-seed10", "ppo-seed11", "x1", "x2", "x3", "x4"]):
-        our_run(tmp_path / name, rewards(1), seed, time_horizon=[5, 5, 6, 7, 6, 7][seed])
+def test_seeds_go_apart_if_their_settings_differ_or_they_are_unfinished(tmp_path):
+    horizons = {"ppo-seed10": 5, "ppo-seed11": 5, "x-1": 6, "x-2": 7, "x-3": 6, "x-4": 7}
+    for seed, (name, horizon) in zip([10, 11, 1, 2, 3, 4], horizons.items(), strict=True):
+        our_run(tmp_path / name, rewards(1), seed, time_horizon=horizon)
     our_run(tmp_path / "ppo-seed12", rewards(1), 12, "error", time_horizon=5)
-    configs = group_seeds(read_runs([tmp_path, tmp_path / "x1"]))
+    configs = group_seeds(read_runs([tmp_path, tmp_path / "x-1"]))
     assert {config.name: [run.name for run in config.runs] for config in configs} == {
         "ppo": ["ppo-seed10", "ppo-seed11"],
         "ppo-seed12": ["ppo-seed12"],
-        "x1 and 1 more": ["x1", "x3"],
-        "x2 and 1 more": ["x2", "x4"],
+        "x-1 and 1 more": ["x-1", "x-3"],
+        "x-2 and 1 more": ["x-2", "x-4"],
     }
     assert differences(configs) == {"behaviors.A.time_horizon": ["5", "5", "6", "7"]}
 
@@ -194,7 +194,28 @@ def test_what_is_wrong_with_a_run_is_said(tmp_path, make, harm, note, steps):
     assert run.steps("A") == steps
 
 
-def test_a_repeated_seed_is_pointed_out(tmp_path):
-    shutil.copytree(our_run(tmp_path / "a", rewards(1)), tmp_path / "b")
-    [config] = configs_in(tmp_path)
-    assert config.runs[1].notes == ["has the seed of a, which narrows their interval."]
+def test_unitys_meta_files_are_no_event_files(tmp_path):
+    [path] = our_run(tmp_path, rewards(1)).glob("A/events*")
+    path.with_name(f"{path.name}.meta").write_text("fileFormatVersion: 2")
+    assert read_runs([tmp_path])[0].notes == []
+
+
+@pytest.mark.parametrize("points", [[], rewards(1)])
+def test_the_cause_of_a_failure_is_given(tmp_path, points):
+    error = "Game failed in `step`.\nTraceback (most recent call last):\n  File x\nKeyError: 3"
+    summary = {"stopped_because": "error", "error": error, "behaviors": {}}
+    write_logs(our_run(tmp_path, points), summary=summary)
+    assert read_runs([tmp_path])[0].notes[0] == "failed: Game failed in `step`. KeyError: 3"
+
+
+def test_a_sweep_that_was_replaced_is_left_out(tmp_path):
+    (tmp_path / "sweep.json").write_text("{}")
+    for name in ("trial-0/seed-1", "replaced/trial-0/seed-1"):
+        our_run(tmp_path / name, rewards(1))
+    assert [run.name for run in read_runs([tmp_path])] == ["seed-1"]
+
+
+def test_a_run_that_was_replaced_is_left_out(tmp_path):
+    (run := Run(tmp_path)).train()
+    run.train(force=True, max_steps=50)
+    assert [(each.name, each.steps("A")) for each in read_runs([tmp_path])] == [("run", 50)]
