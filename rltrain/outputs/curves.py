@@ -32,7 +32,7 @@ class TensorBoardWriter:
         text = {
             "tag": "Hyperparameters/text_summary",
             "metadata": {"plugin_data": {"plugin_name": "text"}},
-            "tensor": {"dtype": STRING_TYPE, "string_val": [as_code.encode()]},
+            "tensor": {"dtype": STRING_TYPE, "string_val": [as_code.encode(errors="replace")]},
         }
         self._opening = (
             _event(file_version="brain.Event:2")

@@ -1,14 +1,17 @@
 """Writing run_logs/progress.csv: every point of every curve, for a spreadsheet or a script."""
 
+import codecs
 import csv
 import io
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import math
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 from rltrain.outputs.curves import MOST_WAITING_BYTES
-from rltrain.outputs.files import best_effort, write_bytes
+from rltrain.outputs.files import best_effort, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +27,24 @@ class ProgressFile:
     def forget_after(self, steps: Mapping[str, int]) -> None:
         """Drop what a killed launch wrote beyond the step at which each behaviour resumes."""
         last = {_as_text(behavior): step for behavior, step in steps.items()}
+
+        def stays(row: Sequence[str]) -> bool:
+            is_whole = len(row) == len(HEADER) and row[1].isdecimal()
+            return is_whole and int(row[1]) <= last.get(row[0], math.inf)
+
         with suppress(OSError, csv.Error), best_effort():
-            with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-                rows = list(csv.reader(file))[1:]
-            whole = [row for row in rows if len(row) == len(HEADER) and row[1].isdecimal()]
-            kept = [row for row in whole if int(row[1]) <= last.get(row[0], int(row[1]))]
-            if kept != rows:
-                write_bytes(self._path, _encoded([HEADER, *kept]))
+            with closing(self._rows()) as rows:
+                if all(map(stays, rows)):
+                    return
+            with replacing(self._path) as file:
+                writer = csv.writer(codecs.getwriter("utf-8")(file))
+                writer.writerow(HEADER)
+                writer.writerows(filter(stays, self._rows()))
+
+    def _rows(self) -> Generator[list[str], None, None]:
+        """The rows below the header, one at a time, since a long run has millions."""
+        with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            yield from islice(csv.reader(file), 1, None)
 
     def write(self, behavior: str, step: int, seconds: float, values: Mapping[str, float]) -> None:
         place = _as_text(behavior), step, f"{seconds:.3f}"

@@ -15,6 +15,8 @@ class Statistics:
         self._totals: dict[str, tuple[float, int]] = {}  # a sum, and what to divide it by
 
     def add(self, tag: str, values: Sequence[float], aggregation: Aggregation = "mean") -> None:
+        if not tag.isascii():  # no file or service takes a lone surrogate
+            tag = tag.encode(errors="backslashreplace").decode()
         total, count = self._totals.get(tag, (0.0, 0))
         if aggregation == "latest":
             self._totals[tag] = values[-1], 1

@@ -131,8 +131,9 @@ def few_updates(history: History) -> str | None:
     count, fewest, setting = history.settings.hyperparameters.updates_in(history.settings.max_steps)
     if count >= fewest:
         return None
+    updates = "1 update" if count == 1 else f"{count} updates"
     return (
-        f"max_steps leaves room for about {count} update{'s' * (count != 1)}, too few to learn "
+        f"max_steps leaves room for about {updates}, too few to learn "
         f"from, so raise it or lower hyperparameters.{setting}"
     )
 
@@ -213,7 +214,8 @@ def entropy_collapsed(history: History) -> str | None:
     collapsed = first and now is not None and now < COLLAPSED * first
     if not (collapsed and history.is_early and history.is_stuck):
         return None
-    also = " or raise hyperparameters.beta" * hasattr(history.settings.hyperparameters, "beta")
+    has_beta = hasattr(history.settings.hyperparameters, "beta")
+    also = " or raise hyperparameters.beta" if has_beta else ""
     return (
         f"entropy has collapsed by step {history.steps:,} and the reward has not risen, so the "
         f"policy has stopped exploring; lower hyperparameters.learning_rate{also}"
@@ -229,7 +231,7 @@ def group_rewards_ignored(history: History) -> str | None:
     return (
         f"its agents get group rewards, but {history.settings.trainer_type} ignores groups and "
         "only adds those rewards to each agent's own, so an agent gets no credit for what its "
-        "group earns after it has left, and the reward curve leaves them out; "
+        "group earns after it has left; "
         f"set trainer_type to {GROUP_TRAINER}"
     )
 
