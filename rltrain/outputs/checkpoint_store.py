@@ -193,8 +193,8 @@ class CheckpointStore:
             self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")
         ]
         if not checkpoint.settings.hyperparameters.replays:  # a rollout serves only its own step
-            rollouts = self.folder.numbered_files(name, REPLAY)
-            pruned += [path for step, path in rollouts.items() if step != steps]
+            earlier = gone | {each.steps for each in self.manifest.checkpoints[name][:-1]}
+            pruned += [self.folder.numbered(name, n, REPLAY) for n in earlier]
         ours = f"{glob.escape(name)}-[0-9]*", "best.*"
         half_written = (self.folder.of(name).glob(each + PARTIAL_SUFFIX) for each in ours)
         return [*pruned, *chain(*half_written)]

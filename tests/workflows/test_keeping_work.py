@@ -184,7 +184,7 @@ def test_replay_that_cannot_be_used_is_kept(tmp_path):
 
     os.truncate(replay, 999)
     damaged = {replay.name: replay.read_bytes()}
-    run.train(resume=True, max_steps=120)
+    run.train({"behaviors.A.hyperparameters.save_replay_buffer": True}, resume=True, max_steps=120)
     assert lost(damaged, run) == []
     assert [path.name for path in run.path.glob("A/*.npz")] == ["A-120.replay.npz"]
 

@@ -13,7 +13,7 @@ def log_of(run):
 def test_the_log_has_every_launch_though_the_program_shows_only_warnings(tmp_path, caplog):
     run = Run(tmp_path, env=PROBE)
     run.train(max_steps=10)
-    run.train(resume=True)
+    run.train(resume=True, max_steps=100)
     assert log_of(run).count("[INFO] Stopped because: max_steps") == 2
     assert {each.levelname for each in caplog.records} == {"WARNING"}
     assert caplog.text.count("never updated") == log_of(run).count("never updated") == 1

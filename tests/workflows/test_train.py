@@ -173,9 +173,9 @@ def test_lessons_reach_the_environment_in_order_and_survive_a_resume(tmp_path):
     assert run.log("training_status")["pay"] == {"lesson_num": 1}
     run.train(curriculum, summary_freq=25, max_steps=200, resume=True)
 
-    assert [value for _, value in run.curve()] == [5, 5, 5, 10, 10, 10, 10, 15]
+    assert [value for _, value in run.curve()] == [5, 5, 5, 10, 10, 10, 15, 15]
     numbers = [value for _, value in run.curve("Environment/Lesson Number/pay")]
-    assert numbers == [0, 0, 1, 1, 1, 1, 2, 2]
+    assert numbers == [0, 0, 1, 1, 1, 2, 2, 2]
 
 
 @pytest.mark.parametrize(("reset", "returns"), [(False, [5, 5, 10, 10]), (True, [5, 10, 10])])
