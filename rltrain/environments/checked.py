@@ -40,16 +40,23 @@ class EnvironmentFactory:
         name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
         self.label = f"{GIVEN_CLASS}:{name}"  # stands for `env` in the results; never imported
 
-    def warn_of_idle_settings(self, settings: RunSettings) -> None:
-        idle = [
-            f"env_settings.{key}"
-            for key in ("env_kwargs", "agents", "num_envs", "num_workers")
-            if getattr(settings.env_settings, key) != getattr(EnvSettings(), key)
-        ]
-        if any(each.evaluation and each.evaluation.env_kwargs for each in settings.entries):
-            idle.append("evaluation.env_kwargs")
-        for path in idle:
-            logger.warning("%s has no effect: `environment` is called without arguments.", path)
+    def check_settings(self, settings: RunSettings) -> None:
+        """Refuse settings that describe another task than the one that would be played."""
+        chosen, keys = settings.env_settings, ("env_kwargs", "wrappers")
+        evaluations = [each.evaluation for each in settings.entries if each.evaluation]
+        unused = [f"env_settings.{key}" for key in (*keys, "agents") if getattr(chosen, key)]
+        unused += [f"evaluation.{key}" for x in evaluations for key in keys if getattr(x, key)]
+        if unused:
+            raise UsageError(
+                f"{unused[0]} cannot be applied: `environment` is called without arguments, and "
+                "used as it is. Remove that setting. To give arguments, use functools.partial, "
+                "or name the class in env_settings.env, as python:my_module:MyClass."
+            )
+        for key in ("num_envs", "num_workers"):
+            if getattr(chosen, key) != getattr(EnvSettings(), key):
+                logger.warning("env_settings.%s has no effect on `environment`.", key)
+
+    warn_of_idle_settings = check_settings
 
     def __call__(self) -> Environment:
         made = self._make()

@@ -55,7 +55,7 @@ class EpisodeStarts:
                 self._of_next_episode[agent] = self._known[copy]
         for steps in news.steps:
             agents = steps.decisions.agent
-            resets_as_a_whole = "gymnasium" in specs[steps.behavior].metadata
+            resets_as_a_whole = specs[steps.behavior].has_spaces
             for agent, copy in zip(agents.tolist(), copy_of(agents).tolist(), strict=True):
                 copies.add(copy)
                 version = self._of_next_episode.pop(agent, self._known[copy])

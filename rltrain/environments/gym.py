@@ -94,6 +94,8 @@ class GymEnvironment(Environment):
         self._news = News(())
 
     def reset(self) -> None:
+        if self._unused_seeds:
+            seed_global_generators(self._unused_seeds[0])
         abandoned = self._copies if self._news.steps else ()
         raw, infos = zip(*map(self._start_episode, range(len(self._envs))), strict=True)
         decisions = self._decisions(self._spaces.observations(raw), self._no_rewards, raw, infos)
@@ -164,8 +166,6 @@ class GymEnvironment(Environment):
 
     def _start_episode(self, row: int) -> tuple[Any, dict[str, Any]]:
         seed, options = self._unused_seeds.pop(row, None), self._parameters[row].draw() or None
-        if seed is not None:
-            seed_global_generators(seed)
         try:
             observation, info = self._envs[row].reset(seed=seed, options=options)
         except FAILURES as error:

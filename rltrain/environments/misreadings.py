@@ -3,8 +3,6 @@
 import logging
 from functools import cache
 
-from rltrain.environments.masks import MASK_KEY as MASK_KEY
-
 logger = logging.getLogger(__name__)
 
 

@@ -318,13 +318,6 @@ def _describe_control(path: Keys, space: Leaf, source: str, columns: slice) -> d
     }
 
 
-def flat_mask(mask: Any) -> Array:
-    """Gymnasium nests masks as it does spaces, so their parts differ in size and depth."""
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([flat_mask(part) for part in mask])
-    return np.ravel(mask)
-
-
 def _nest(space: Space[Any], controls: Iterator[_Range | _Choice]) -> Writer:
     """Join the controls, which come in the order of the leaves, as the space nests them."""
     if not isinstance(space, Dict | Tuple):

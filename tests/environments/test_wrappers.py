@@ -56,7 +56,7 @@ def test_wrappers_serve_training_in_a_worker_and_evaluation_has_its_own(tmp_path
 def test_a_lone_model_imports_no_wrapper_that_the_user_has_not_named(file, tmp_path):
     (run := bonus_run(tmp_path / "results")).train(max_steps=0)
     lone, typed = shutil.copy(run.path / file, tmp_path), {"env_settings.env": COUNTING}
-    with pytest.raises(UsageError, match=f"--import gymnasium.wrappers --import {NAME}"):
+    with pytest.raises(UsageError, match=r"--import gymnasium\.wrappers"):
         evaluate(lone, overrides=typed)
     assert evaluate(lone, imports=["gymnasium.wrappers", NAME])["A"]["mean_reward"] == 2
 

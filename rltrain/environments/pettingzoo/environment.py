@@ -31,7 +31,7 @@ from rltrain.environments.task_facts import facts_of
 from rltrain.environments.user_code import close_all
 from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError, UsageError
-from rltrain.seeds import derive_seed
+from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Statistic, identify
 
 
@@ -68,6 +68,7 @@ class PettingZooEnvironment(Lockstep):
         except BaseException:
             self.close()
             raise
+        self._first_seed = derive_seed(seed, copies[0])
         kind = ParallelGame if loading.is_parallel(self._envs[0]) else TurnBasedGame
         self._games: dict[int, Game] = {
             copy: kind(env, derive_seed(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
@@ -75,6 +76,8 @@ class PettingZooEnvironment(Lockstep):
         }
 
     def reset(self) -> None:
+        if not self._news.steps:
+            seed_global_generators(self._first_seed)
         abandoned = list(self._games) if self._news.steps else []
         self._news = News(self._batch(self._advance(lambda _, game: game.start())), abandoned)
 

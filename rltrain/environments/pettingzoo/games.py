@@ -17,7 +17,6 @@ from rltrain.environments.step_results import (
     read_reward,
     snapshot,
 )
-from rltrain.seeds import seed_global_generators
 
 
 class BrokenRule(Exception):
@@ -81,8 +80,6 @@ class Game(ABC):
         self._playing: dict[Hashable, Any] = {}  # the latest observation of each
         self._deferred_rewards: dict[Hashable, float] = {}
         seed, self._unused_seed = self._unused_seed, None
-        if seed is not None:
-            seed_global_generators(seed)
         _, asking = self._sort(self._reset(seed, self.parameters.draw() or None))
         if not asking:
             raise BrokenRule("No agent is left to act after `reset`.")
