@@ -6,7 +6,6 @@ behaviors:
     trainer_type: sac
     hyperparameters:
       learning_rate: 1.0e-3
-      save_replay_buffer: true  # so that --resume goes on without refilling
     max_steps: 20000
     summary_freq: 1000
     evaluation:  # also keeps best.pt and best.onnx

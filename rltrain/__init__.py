@@ -58,7 +58,7 @@ def train(
     source = to_source(config) if isinstance(config, RunSettings) else config
     settings, launch = prepare_launch(source, overrides or {}, curriculum, sampler)
     if maker:
-        maker.warn_of_idle_settings(settings)
+        maker.check_settings(settings)
     summary = train(
         settings, side_channels, make_environment=maker, callbacks=callbacks, launch=launch
     )
@@ -66,16 +66,20 @@ def train(
 
 
 def load(
-    model: str | Path, behavior: str | None = None, *, imports: Collection[str] = ()
+    model: str | Path,
+    behavior: str | None = None,
+    *,
+    imports: Collection[str] = (),
+    allow_variables: Collection[str] = (),
 ) -> "Predictor":
     """The policy in a run's folder, a `.pt` or an `.onnx`, with a method `predict`.
 
-    `behavior` chooses among those of a run. `imports` names the modules of your own networks,
-    which a `.pt` outside its run's folder may not import by itself.
+    `behavior` chooses among those of a run. `imports` names the modules, and `allow_variables` the
+    environment variables, that its networks may use if it is not in a run that you trained.
     """
     from rltrain.workflows.predicting import load
 
-    return load(Path(model), behavior, imports)
+    return load(Path(model), behavior, imports, allow_variables)
 
 
 def make_gymnasium(

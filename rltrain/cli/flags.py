@@ -51,7 +51,7 @@ _REMOVED_FLAGS = {
     "--lesson": "--resume restores the lesson",
     "--save-freq": "use --set 'behaviors.*.checkpoint_interval=N'",
     "--keep-checkpoints": "use --set 'behaviors.*.keep_checkpoints=N'",
-    "--slow": "use --time-scale 1",
+    "--slow": "use --time-scale 1 --capture-frame-rate 0",
     "--worker-id": "use --base-port",
     "--cpu": "use --torch-device cpu",
     "--num-runs": "use --seeds 1,2,3",

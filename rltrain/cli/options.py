@@ -60,7 +60,8 @@ import_option = click.option(
     "imports",
     multiple=True,
     metavar="MODULE",
-    help="A module with the model's own networks or wrappers, which you trust. May be repeated.",
+    help="A module that the model needs (environment, wrappers or networks), which you trust. "
+    "May be repeated.",
 )
 allow_variable_option = click.option(
     "--allow-variable",
@@ -98,6 +99,7 @@ def environment_options(command: Command) -> Command:
         no_graphics_option,
         base_port_option,
         import_option,
+        allow_variable_option,
     ]
     for option in reversed(options):
         command = option(command)

@@ -110,14 +110,11 @@ def _check_workers(
             findings.error(node.at("trainer_type"), f"{cause}, and another behaviour has workers")
         elif behavior.threaded:
             findings.warn(node.at("threaded"), f"has no effect: {cause}")
-    if hyper.asynchronous and hyper.has_workers(env.num_workers) and not env.cluster:
+    shares_weights = hyper.asynchronous and hyper.has_workers(env.num_workers) and not env.cluster
+    if shares_weights and behavior.behavioral_cloning:
+        cause = "cannot move weights that asynchronous workers share"
         fix = "set env_settings.num_workers to 0"
-        if behavior.behavioral_cloning:
-            cause = "cannot move weights that asynchronous workers share"
-            findings.error(node.at("behavioral_cloning"), f"{cause}; {fix}")
-        if hyper.saves_replay:
-            cause = "each asynchronous worker has a buffer of its own, which is not saved"
-            findings.error(node.at("hyperparameters", "save_replay_buffer"), f"{cause}; {fix}")
+        findings.error(node.at("behavioral_cloning"), f"{cause}; {fix}")
 
 
 def _check_lessons(

@@ -115,6 +115,7 @@ def _read(path: Path, overrides: Mapping[str, Any], findings: Findings) -> Sweep
         return read_settings(files["base"], layers, files["curriculum"], files["sampler"], findings)
 
     base, tree = read({})
+    tree.at("checkpoint_settings").entries.pop("force", None)  # the sweep decides that
     config = tree.plain()
     findings.raise_errors()
     if not kind_of(base.env_settings.env).has_copies:

@@ -111,6 +111,8 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
     for number, written in enumerate(lines, 1):
         if not written.lstrip().startswith("#") and _has_escaped_closing_quote(written):
             return f'{problem}; line {number} ends a text with \\", and {_BACKSLASH_HINT}'
+    if lines and re.search(r"""[\[{][^"']*\$\{""", lines[-1]):
+        return f'{problem}; within [] or {{}}, put a variable in quotes, as in "${{NAME}}"'
     if r"'\t'" in problem:
         return "it has a tab here; use spaces"
     if found := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):

@@ -15,7 +15,7 @@ from rltrain.config.findings import Findings
 from rltrain.config.loading import dump_yaml, read_settings, to_plain
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
-from rltrain.outputs.files import write_bytes, write_json
+from rltrain.outputs.files import retry, write_bytes, write_json
 from rltrain.outputs.folder import RunFolder
 
 HEADING = "# Written by rltrain "  # and its version, on the first line of configuration.yaml
@@ -46,10 +46,12 @@ def read_launch(folder: RunFolder) -> Launch:
     """The run's latest launch. It is empty for a run that stored none."""
     path = _launch_file(folder)
     try:
-        content = formats.LAUNCH.upgraded(json.loads(path.read_bytes()), path)
+        content = formats.LAUNCH.upgraded(json.loads(retry(path.read_bytes)), path)
         return cattrs.structure(content, Launch)
     except (FileNotFoundError, NotADirectoryError):
         return Launch()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (KeyError, TypeError, ValueError, RecursionError, ExceptionGroup) as error:
         raise UsageError(
             f"{path} is damaged, so the run's earlier flags are unknown. Delete it, and resume "

@@ -1,12 +1,15 @@
 """Turns Ctrl-C and similar signals into a request to stop, which the loop reads when it is safe."""
 
 import ctypes
+import logging
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+logger = logging.getLogger(__name__)
 
 # Each system has only some of these. SIGHUP comes when the terminal is closed.
 KEYBOARD_SIGNALS = ("SIGINT", "SIGBREAK")
@@ -26,6 +29,9 @@ class StopRequest(threading.Event):
             and signal.Signals(number).name in KEYBOARD_SIGNALS
         ):
             raise KeyboardInterrupt
+        if not self.is_set():
+            # From a thread, since the signal may have come in the middle of a line of the log.
+            threading.Thread(target=logger.info, args=["Stopping. This may take a moment."]).start()
         self.set()
 
     @contextmanager

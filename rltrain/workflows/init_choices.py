@@ -49,8 +49,8 @@ def choose_copies(
         return None
     if kind.is_program:
         return Line(min(usable_cores(), AGENTS), "copies of the build; about one for each core")
-    metadata = next(iter(surveys.values())).spec.metadata
-    if kind.has_spaces and ("gymnasium" not in metadata or metadata.get("is_vector")):
+    spec = next(iter(surveys.values())).spec
+    if kind.has_spaces and (spec.is_vector or not spec.has_spaces):
         return None  # it holds its own copies
     crowd = min(each.crowd for each in surveys.values())
     return Line(math.ceil(AGENTS / crowd), "copies that play at once")
@@ -150,7 +150,6 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
         ),
         "buffer_init_steps": Line(warm_up, "steps of exploring before the first update"),
         "buffer_size": min(max_steps, max(10_000, REPLAY_BYTES // max(1, row) // 1000 * 1000)),
-        "save_replay_buffer": Line(True, "so that --resume goes on with the same experience"),
     }
     if not found.spec.actions.continuous_size:
         hyper["n_step"] = Line(5, "how many steps back an update carries a reward")

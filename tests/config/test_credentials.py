@@ -143,3 +143,9 @@ def test_an_error_that_repeats_a_credential_shows_its_placeholder():
 
 def test_converting_a_config_keeps_what_the_user_wrote():
     assert SECRET in convert_config(config_with(env_args=["--token", SECRET]))
+
+
+def test_a_variable_within_braces_is_told_to_take_quotes(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("env_settings: {env_kwargs: {url: ${ARENA}}}\n")
+    with pytest.raises(UsageError, match="put a variable in quotes"):
+        load_settings(path)

@@ -19,7 +19,7 @@ from rltrain.logs import show_logs
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.outputs.curve_reading import read_curves
-from rltrain.outputs.files import writing
+from rltrain.outputs.files import discard, writing
 from rltrain.outputs.folder import RunFolder
 from rltrain.seeds import shifted
 from rltrain.workflows.evaluate import evaluate
@@ -44,7 +44,10 @@ class JobRunner:
         with log, redirect_stdout(log), redirect_stderr(log):
             show_logs(debug=False)
             settings = _settings(job, resume=job.may_resume and folder.manifest.exists())
-            return _train(settings, job, folder.path)
+            outcome = _train(settings, job, folder.path)
+        for replay in folder.matching("*/*.replay.npz"):  # a trial that has ended is not resumed
+            discard(replay)
+        return outcome
 
     def close(self) -> None:
         pass
@@ -108,12 +111,20 @@ def _restore_scores(pruner: Pruner, folder: Path) -> None:
 
 
 def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
-    saved = [read_checkpoint(find_checkpoint(folder, name).path) for name in names]
-    return [each.progress["self_play"]["rating"] for each in saved]
+    ratings = []
+    for name in names:
+        league = read_checkpoint(find_checkpoint(folder, name).path).progress["self_play"]
+        if league.get("rating_is_void"):
+            raise RunError(
+                f"The rating of {name} is void, so it cannot rank trials. End each game with "
+                "rewards that say who won, or set evaluation.measure."
+            )
+        ratings.append(league["rating"])
+    return ratings
 
 
 def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int) -> list[float]:
-    """Score the final policies on new episodes of the last lesson, reached or not."""
+    """Score the models to ship on new episodes of the last lesson, reached or not."""
     env = shifted(run.env_settings, SEED_SPACING // 2)
     evaluation = entry_of(run, names[0]).evaluation
     env = attrs.evolve(env, **(evaluation.env_changes if evaluation else {}))

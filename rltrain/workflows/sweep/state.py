@@ -128,6 +128,7 @@ class SweepFolder:
         state, terms = self._read(), _terms(sweep)
         with suppress(KeyError, UsageError):  # reading it again renames the settings' former keys
             _, base = read_settings(dict(state.terms["base"]), {}, None, None, Findings())
+            base.at("checkpoint_settings").entries.pop("force", None)
             saved_terms = state.terms | {"base": json.loads(json.dumps(base.plain()))}
             state = attrs.evolve(state, terms=saved_terms)
         failed = all(each.state(sweep.settings.trial_seeds) == "failed" for each in state.trials)
