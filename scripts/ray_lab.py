@@ -1,4 +1,4 @@
-"""A real Ray cluster on one Linux machine, for `cluster_drill.py` and `learner_load.py`.
+"""A real Ray cluster on one Linux machine, for `cluster_drill.py`.
 
 The head and each node get a network namespace, joined by a bridge with no route out. This needs
 `unshare`, `nsenter` and `ip`. Everything that it starts ends with the script.
