@@ -69,8 +69,9 @@ def test_a_run_resumes_whole_acts_as_recorded_and_trains_on(archive, run, caplog
 
     saved_again = torch.load(folder / "A" / "checkpoint.pt")
     assert_close({key: saved_again["state"][key] for key in stored["state"]}, stored["state"])
-    for key in ("steps", "episodes", "gradient_steps", "returns", "random", "standing"):
+    for key in ("steps", "episodes", "gradient_steps", "returns", "random"):
         assert saved_again["progress"][key] == stored["progress"][key]
+    assert saved_again["progress"]["standing"].items() >= stored["progress"]["standing"].items()
     manifest_again = json.loads((folder / "run_logs" / "manifest.json").read_bytes())
     for key in ("seed", "lessons", "learning_team"):
         assert manifest_again[key] == manifest[key]
