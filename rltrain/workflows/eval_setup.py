@@ -237,6 +237,3 @@ def _open_rendering(settings: RunSettings) -> Environment:
             raise cannot_film(name, "takes no render_mode") from error
         said = "".join(traceback.format_exception_only(cause)).strip()
         raise cannot_film(name, f"fails when it is given a render_mode ({said})") from error
-
-
-read_models = open_for_play

@@ -94,6 +94,12 @@ def test_an_entity_list_of_an_unknown_package_needs_the_flag(command, tmp_path, 
         assert json.loads(command("inspect new.onnx --json").stdout)["entity_list_form"] == form
 
 
+def test_an_entity_list_outside_unity_needs_no_package(command, tmp_path):
+    Run(tmp_path, entity_lists=1).train(max_steps=0)
+    assert command("export run -o new.onnx").exit_code == 0
+    assert (tmp_path / "new.onnx").read_bytes() == (tmp_path / "run" / "A.onnx").read_bytes()
+
+
 def test_a_gymnasium_model_carries_its_task_and_the_map_to_its_actions(command, tmp_path):
     Run(tmp_path, env="gym:Pendulum-v1", g=9.0).train(max_steps=0)
     label = json.loads(command("inspect run/A.onnx --json").stdout)["metadata"]

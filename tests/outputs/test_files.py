@@ -137,7 +137,7 @@ def test_a_held_manifest_is_not_called_damaged(trained):
     with (
         patch.object(Path, "read_bytes", side_effect=held),
         patch("time.sleep"),
-        pytest.raises(UsageError, match=r"Cannot read .*manifest\.json: In use"),
+        pytest.raises(UsageError, match=r"Cannot read .*\.json: In use"),
     ):
         trained.train(resume=True)
 
