@@ -12,7 +12,7 @@ from rltrain.workflows.report.configs import differences, group_seeds
 from rltrain.workflows.report.estimates import aligned, final_score, line_of
 from rltrain.workflows.report.runs import GROUP_REWARD, LESSON, REWARD, read_runs
 from tests.workflows.report.folders import launch, mlagents_run, our_run, rewards, write_logs
-from tests.workflows.runs import Run
+from tests.workflows.runs import PROBE, Run
 
 
 def curve(folder):
@@ -216,6 +216,6 @@ def test_a_sweep_that_was_replaced_is_left_out(tmp_path):
 
 
 def test_a_run_that_was_replaced_is_left_out(tmp_path):
-    (run := Run(tmp_path)).train()
+    (run := Run(tmp_path, env=PROBE)).train()
     run.train(force=True, max_steps=50)
     assert [(each.name, each.steps("A")) for each in read_runs([tmp_path])] == [("run", 50)]
