@@ -1,9 +1,9 @@
 """What trainers ask of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from rltrain.experience.rollouts import Rollout
 from rltrain.maths.returns import explained_variance
 from rltrain.maths.schedules import LEARNING_RATE_FLOOR, scheduled
 from rltrain.networks.body import Body
+from rltrain.networks.optimizer import Optimizer, keep_weights_in_place
 from rltrain.networks.policy import Policy
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
@@ -44,6 +45,17 @@ class Algorithm(nn.Module, ABC):
     def suits(actions: ActionSpec) -> bool:
         return True
 
+    def named_optimizers(self) -> dict[str, Optimizer]:
+        return {name: each for name, each in self.named_modules() if isinstance(each, Optimizer)}
+
+    def protection(self) -> dict[str, dict[str, Any]]:
+        """By optimiser, the ramp and the anchor of weights that were carried over."""
+        return {name: each.protection() for name, each in self.named_optimizers().items()}
+
+    def load_protection(self, saved: Mapping[str, Mapping[str, Any]]) -> None:
+        for name, optimizer in self.named_optimizers().items():
+            optimizer.load_protection(saved.get(name, {}), self.settings.carry_over.anchor)
+
     def add_gradient_steps(self, count: int) -> None:
         """Count steps that were taken elsewhere: by a worker, or before the run was resumed."""
         self.gradient_steps += count
@@ -52,6 +64,7 @@ class Algorithm(nn.Module, ABC):
         """Call this once modules were added. One that is in evaluation mode already stays so."""
         self._trained += [vars(module) for module in self.modules() if module.training]
         self.eval()
+        keep_weights_in_place(self)
 
     @contextmanager
     def training_mode(self) -> Iterator[None]:

@@ -32,6 +32,7 @@ class SecondOptimizer(Optimizer):
         self._originals, self._changes = originals, [weight.data for weight in weights]
         for weight, original in zip(weights, originals, strict=True):
             weight.data = original
+        self._addresses = []  # the other optimiser checks them
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
         self.flat.zero_()

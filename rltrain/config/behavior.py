@@ -271,7 +271,7 @@ class SensorChange:
     """How a sensor differs from the earlier agent's. Places count from 0, within one frame."""
 
     was: str | None = setting(None, "Its earlier name.")
-    new: bool = setting(False, "It continues no earlier sensor, and is learned from scratch.")
+    new: bool = setting(False, "If it matches no earlier sensor, it may be learned from scratch.")
     inserted: tuple[int, ...] | None = setting(None, "The places of its new values.", minimum=0)
     removed: tuple[int, ...] | None = setting(
         None, "The earlier places of the values that are gone.", minimum=0

@@ -311,6 +311,7 @@ class Ring:
         """Take over the newest rows of a ring with the same layout. Its open episodes are cut off.
 
         The rows are copied a chunk at a time, straight to their slots, whatever the saved capacity.
+        A ring that keeps its rows (see `keep_from`) takes them all.
         Raises ValueError if the counters contradict the arrays.
         """
         rows, pending, previous = state["rows"], state["waiting"], state["previous"]
@@ -324,6 +325,10 @@ class Ring:
             raise ValueError("the counters of a saved ring do not match its rows")
 
         self.clear()
+        keeps_all = self.needed_from is not None
+        if keeps_all:  # with room for the rows that end the open episodes
+            self.resize(max(self.capacity, capacity + len(previous)), indices=0)
+            self.keep_from(oldest)
         self.reserve(len(previous))
         self.count, self.oldest = count, max(oldest, count - self.capacity)
         self.previous[:], self.time = previous, int(state["time"])
@@ -338,5 +343,6 @@ class Ring:
 
         for indices in self.chunks(np.arange(self.agent_capacity)):
             self.cut_off(indices)
-        self.oldest = max(self.oldest, self.count - capacity)  # as it would be in the saved ring
+        if not keeps_all:  # drop what the saved ring would have overwritten
+            self.oldest = max(self.oldest, self.count - capacity)
         self.remove_pending()

@@ -9,7 +9,7 @@ import numpy as np
 from rltrain.config.behavior import BehaviorSettings, NetworkSettings
 from rltrain.config.fields import StructuralValue, structural_settings
 from rltrain.config.registry import REGISTRY
-from rltrain.networks.transfer.layouts import action_ranges, first_choices, sensor_layout
+from rltrain.networks.transfer.layouts import first_choices, sensor_layout
 from rltrain.specs import BehaviorSpec, reordering
 
 ABSENT = StructuralValue("off", in_shapes=True)
@@ -108,18 +108,22 @@ def _changed_sensors(saved: BehaviorSpec, present: BehaviorSpec) -> Iterator[str
 
 
 def _changed_actions(saved: BehaviorSpec, present: BehaviorSpec) -> Iterator[str]:
-    if not ("gymnasium" in saved.metadata and "gymnasium" in present.metadata):
+    if not (saved.has_spaces and present.has_spaces):
         return
-    before, now = action_ranges(saved), action_ranges(present)
-    for place in np.flatnonzero(~np.isclose(before, now).all(1))[:1]:
-        old, new = (f"from {low:g} to {high:g}" for low, high in (before[place], now[place]))
-        yield f"continuous action {place} ranged {old} and now ranges {new}"
+    ranges = enumerate(zip(saved.action_ranges, present.action_ranges, strict=True))
+    if changed := [(place, *pair) for place, pair in ranges if not np.allclose(*pair)]:
+        place, before, now = changed[0]
+        yield (
+            f"continuous action {place} ranged from {before[0]:g} to {before[1]:g} and now ranges "
+            f"from {now[0]:g} to {now[1]:g} (env_settings.action_bounds gives an unbounded Box "
+            "its range)"
+        )
     if (starts := first_choices(saved)) != first_choices(present):
         yield f"the choices were counted from {starts} and are now from {first_choices(present)}"
 
 
 def _changed_agents(saved: BehaviorSpec, present: BehaviorSpec) -> Iterator[str]:
     """For an algorithm that has a critic for each named agent."""
-    before, now = (dict(each.metadata.get("agents", {})) for each in (saved, present))
+    before, now = saved.agent_names, present.agent_names
     if any(now.get(name, number) != number for name, number in before.items()):
         yield f"the agents were numbered {before} and are now numbered {now}"

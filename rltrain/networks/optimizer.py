@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from rltrain.config.hyperparameters import Hyperparameters
+from rltrain.errors import RunError
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,15 @@ def flatten_weights(weights: list[nn.Parameter]) -> Tensor:
     for weight, part in zip(weights, flat.split([each.numel() for each in weights]), strict=True):
         weight.data = part.view_as(weight)
     return flat
+
+
+def keep_weights_in_place(network: nn.Module) -> None:
+    """Turn `flatten_parameters` off, which on CUDA would move weights out of their flat tensor."""
+    for module in network.modules():
+        if isinstance(module, nn.RNNBase):
+            vars(module)["flatten_parameters"] = lambda: None
+            # cuDNN then copies them at each call, and advises calling that method.
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
 
 
 class Optimizer(nn.Module):
@@ -49,8 +60,11 @@ class Optimizer(nn.Module):
             self.steps.fill_(1e9)
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("squares", torch.zeros_like(self.flat))
-        self._ramp: Iterator[float] = iter(())  # factors for the next learning rates
-        self._anchor: tuple[Tensor, float] | None = None
+        self._ramp_step = self._ramp_steps = 0
+        self._anchor: Tensor | None = None
+        self._anchor_strength = 0.0
+        # Where the weights lie. The first step checks that they still do.
+        self._addresses = [weight.data_ptr() for weight in self.weights]
         self._one = torch.ones_like(self.steps)
         self._state = self.steps, self.momentum, self.squares  # a module is slow to look them up
 
@@ -60,11 +74,25 @@ class Optimizer(nn.Module):
 
     def ramp_up(self, steps: int) -> None:
         """Raise the learning rate from zero over so many steps, while the moments settle."""
-        self._ramp = iter([step / steps for step in range(1, steps)])
+        self._ramp_step, self._ramp_steps = 0, steps
 
     def anchor(self, strength: float) -> None:
         """Penalise the squared distance from the present weights (L2-SP, Li et al. 2018)."""
-        self._anchor = self.flat.clone(), strength
+        self._anchor, self._anchor_strength = self.flat.clone(), strength
+
+    def protection(self) -> dict[str, Any]:
+        """The ramp and the anchor, for a checkpoint. Most optimisers have neither."""
+        state: dict[str, Any] = {}
+        if self._ramp_steps:
+            state["ramp"] = self._ramp_step, self._ramp_steps
+        if self._anchor is not None:
+            state["anchor"] = self._anchor.cpu()
+        return state
+
+    def load_protection(self, state: Mapping[str, Any], anchor_strength: float) -> None:
+        self._ramp_step, self._ramp_steps = state.get("ramp", (0, 0))
+        if "anchor" in state:
+            self._anchor, self._anchor_strength = state["anchor"].to(self.flat), anchor_strength
 
     def show_next_loss(self, listener: Callable[[Tensor], None]) -> None:
         self._loss_listener = listener
@@ -78,16 +106,20 @@ class Optimizer(nn.Module):
         return torch.cat([part.flatten() for part in parts])
 
     def apply_gradient(self, gradient: Tensor, learning_rate: float) -> None:
+        if self._addresses:
+            self._check_addresses()
+        if self._ramp_step < self._ramp_steps:
+            self._ramp_step += 1
+            learning_rate *= self._ramp_step / self._ramp_steps
         if self.max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self.max_norm).clamp_(min=1)
             gradient = gradient / excess
-        if self._anchor:
-            weights, strength = self._anchor
-            gradient = gradient.add(self.flat - weights, alpha=strength)
+        if self._anchor is not None:
+            gradient = gradient.add(self.flat - self._anchor, alpha=self._anchor_strength)
         steps, momentum, squares = self._state
         tensors: Any = [self._updated], [gradient], [momentum], [squares], [], [steps]
         constants: dict[str, Any] = {
-            "lr": learning_rate * next(self._ramp, 1.0),
+            "lr": learning_rate,
             "beta1": self.betas[0],
             "beta2": self.betas[1],
             "eps": self.epsilon,
@@ -112,6 +144,14 @@ class Optimizer(nn.Module):
                 adam(*tensors, **constants)
         if self._updated is not self.flat:
             self.flat.copy_(self._updated)
+
+    def _check_addresses(self) -> None:
+        if self._addresses != [weight.data_ptr() for weight in self.weights]:
+            raise RunError(
+                "A network replaces a weight's data as it runs, so that weight would never learn. "
+                "In place of `weight.data = values`, write `weight.data.copy_(values)`."
+            )
+        self._addresses = []
 
 
 Network = TypeVar("Network", bound=nn.Module)

@@ -44,6 +44,17 @@ class _SelfPlay(TypedDict):
     rating_is_void: NotRequired[bool]
 
 
+class _Protection(TypedDict, total=False):
+    ramp: tuple[Count, Count]
+    anchor: Tensor
+
+
+class _Distillation(TypedDict):
+    teacher: dict[str, Any]  # which is checked as it is built
+    first_step: Count
+    optimizer: dict[str, Tensor]
+
+
 class _Progress(TypedDict, total=False):
     steps: Required[Count]
     episodes: Count
@@ -58,6 +69,10 @@ class _Progress(TypedDict, total=False):
     statistics: dict[str, tuple[float, Count, list[float]]]  # gathered since the last summary
     earlier_steps: Count  # of the runs that it was carried over from
     observation_means: dict[Count, list[float]]  # by the number of a vector sensor
+    protection: dict[str, _Protection]  # by optimiser, of weights that were carried over
+    distillation: _Distillation | None
+    turns: Count  # this and the next are of a trainer with a critic for each agent
+    critic_updates: list[Count]
 
 
 class _Content(TypedDict):

@@ -12,20 +12,18 @@ from rltrain.algorithms.base import Algorithm, ReplayAlgorithm
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.registry import REGISTRY
-from rltrain.errors import UsageError
-from rltrain.networks.optimizer import Optimizer
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.files import best_effort, write_bytes
 from rltrain.outputs.loss_graph import loss_graph
 from rltrain.specs import BehaviorSpec
 from rltrain.training.behaviors import entry_for, find_entry
-from rltrain.training.checkpointing.carrying import learn_from_model, with_memory_as_saved
 from rltrain.training.checkpointing.restoring import (
     find_start,
     in_saved_order,
     restore,
     starts_from_model,
 )
+from rltrain.training.checkpointing.warm_start import learn_from_model, with_memory_as_saved
 from rltrain.training.hardware import choose_device
 from rltrain.training.league import League
 from rltrain.training.trainers.base import RunContext, Trainer
@@ -55,16 +53,14 @@ def build_trainer(
     if settings.model_graphs:
         _draw_losses(algorithm, folder)
     league.add(trainer)
-    if start:
-        restore(trainer, start, run.settings, store)
-    elif starts_from_model(settings):
-        if mode.inference:
-            raise UsageError(f"--inference needs a .pt. Use `rltrain eval {settings.init_path}`.")
-        learn_from_model(trainer, Path(str(settings.init_path)))
     if mode.inference:
         trainer.stop_learning()
-    else:
-        trainer.auxiliary.read_demonstrations(name, env.float_image_order)
+    if start:
+        restore(trainer, start, mode, store)
+    elif starts_from_model(settings):
+        learn_from_model(trainer, Path(str(settings.init_path)))
+    if not mode.inference:
+        trainer.auxiliary.read_demonstrations(name)
     return trainer
 
 
@@ -95,8 +91,7 @@ def _draw_losses(algorithm: Algorithm, folder: Path) -> None:
         with best_effort():
             write_bytes(folder / "graphs" / f"{name}.dot", loss_graph(loss, algorithm).encode())
 
-    for name, module in algorithm.named_modules():
-        if isinstance(module, Optimizer):
-            module.show_next_loss(
-                partial(draw, name.removesuffix("_optimizer").replace("optimizer", "loss"))
-            )
+    for name, optimizer in algorithm.named_optimizers().items():
+        optimizer.show_next_loss(
+            partial(draw, name.removesuffix("_optimizer").replace("optimizer", "loss"))
+        )

@@ -6,7 +6,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from rltrain.config.hyperparameters import Hyperparameters, OptimizerSettings
+from rltrain.errors import RunError
 from rltrain.networks.optimizer import Optimizer, Target
+from tests.support import algorithm_for, spec_of
 
 METHODS = {
     "rmsprop": (
@@ -64,3 +66,44 @@ def test_a_target_follows_the_statistics_of_a_batch_norm():
     network(torch.tensor([[2.0], [6.0]]))  # a mean of 4, and a variance of 8
     target.follow(Optimizer(network.parameters(), Hyperparameters()), 0.5)
     assert (target.network.running_mean.item(), target.network.running_var.item()) == (2, 4.5)
+
+
+class Recurrent(nn.Module):
+    """A user's network that follows cuDNN's advice."""
+
+    def __init__(self, inputs):
+        super().__init__()
+        self.gru = nn.GRU(inputs, 4)
+
+    def forward(self, x):
+        self.gru.flatten_parameters()
+        return self.gru(x[None])[0][0]
+
+
+def test_a_recurrent_layer_that_would_move_its_weights_on_cuda_still_learns(monkeypatch):
+    def as_on_cuda(layer):
+        for weight in layer.parameters():
+            weight.data = weight.data.clone()
+
+    monkeypatch.setattr(nn.RNNBase, "flatten_parameters", as_on_cuda)
+    network = {"body": f"{__name__}.Recurrent"}
+    learner = algorithm_for(spec_of(continuous=0), trainer_type="td3", network_settings=network)
+    policies = learner.policy, learner.target_policy.network
+    for policy in policies:
+        policy.body.encode([torch.ones(1, 3)])
+    before = learner.policy.body.layers.module.gru.weight_ih_l0.detach().clone()
+
+    optimizer = learner.actor_optimizer
+    optimizer.apply_gradient(torch.ones_like(optimizer.flat), 0.5)
+    learner.target_policy.follow(optimizer, 1)
+
+    for policy in policies:
+        assert_close(policy.body.layers.module.gru.weight_ih_l0, before - 0.5)
+
+
+def test_a_weight_that_leaves_the_flat_tensor_otherwise_is_refused():
+    layer = nn.Linear(1, 1)
+    optimizer = Optimizer(layer.parameters(), Hyperparameters())
+    layer.weight.data = layer.weight.data.clamp(-1, 1)
+    with pytest.raises(RunError, match="would never learn"):
+        optimizer.apply_gradient(torch.ones(2), 0.1)

@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+import yaml
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rltrain.config.behavior import SensorChange
+from rltrain.config.loading import behavior_from_plain, to_plain
+from rltrain.environments.spaces import Spaces
 from rltrain.errors import UsageError
 from rltrain.networks.transfer.matching import NEW, SceneChange, named_like
 from rltrain.networks.transfer.surgery import Misfit, Surgeon
@@ -22,8 +25,9 @@ def vector(name, size):
     return ObservationSpec(name, (size,))
 
 
-def change_of(old, new, **hints):
-    return SceneChange(old, new, {name: SensorChange(**x) for name, x in hints.items()}, "A")
+def change_of(old, new, /, **hints):
+    settings = behavior_from_plain({"carry_over": {"sensors": to_plain(hints)}})
+    return SceneChange(old, new, settings.carry_over.sensors, "A")
 
 
 class Case:
@@ -50,7 +54,8 @@ class Case:
             lambda x: hasattr(x, "mean") and x.mean.copy_(gone[0])
         )
         means = [each[0].numpy() for each in self.inputs[0]]
-        self.surgeon = Surgeon(change_of(old, new), self.old.policy, self.new.policy, means)
+        change = change_of(old, new, new={"new": True})
+        self.surgeon = Surgeon(change, self.old.policy, self.new.policy, means)
 
     def carry(self, name):
         self.surgeon.carry(getattr(self.new, name), getattr(self.old, name))
@@ -107,11 +112,11 @@ def test_a_new_action_is_neutral_and_explored_and_a_new_input_can_be_learned():
     first = policy.body.layers[0].weight
     assert torch.autograd.grad(policy.mean(features).sum(), first)[0].any(0).all()
 
-    # The new value's statistics start fresh, and those of the others have 10 samples behind them.
+    # The new value's statistics start fresh, and those of the others have 9 samples behind them.
     normalizer = policy.preprocess.stages[1]
     before = normalizer.mean.clone()
-    normalizer.update(before[None] + 11)
-    assert_close(normalizer.mean - before, torch.tensor([1, 1, 1, 5.5]))
+    normalizer.update(before[None].numpy() + 10)
+    assert_close(normalizer.mean - before, torch.tensor([1.0, 1, 1, 10]))
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "flash_sac", "poca"])
@@ -154,7 +159,7 @@ def test_a_change_that_loses_the_function_is_named(before, after, reason):
         Case("ppo", before, after).carry("policy")
 
 
-def sources(old, new, **hint):
+def sources(old, new, /, **hint):
     [match] = change_of(spec_of(vector(*old)), spec_of(vector(*new)), **{new[0]: hint}).sensors
     return match and match.values.source.tolist()
 
@@ -181,9 +186,61 @@ def test_values_are_matched(old, new, hint, expected):
     ("old", "new", "key"),
     [((RAYS, 6), (RAYS, 8), "rays"), (("a", 3), ("a", 2), "removed"), (("a", 3), ("b", 3), "was")],
 )
-def test_what_cannot_be_told_is_asked(old, new, key, caplog):
-    assert sources(old, new) is None
-    assert f"carry_over.sensors.{new[0]}.{key}" in caplog.text
+def test_what_cannot_be_told_is_refused_unless_it_may_be_new(old, new, key):
+    with pytest.raises(UsageError, match=f'sensors: {{"{new[0]}": {{{key}: '):
+        sources(old, new)
+    assert sources(old, new, new=True) is None
+
+
+def test_a_sensor_that_may_be_new_is_still_matched_if_it_can_be():
+    assert sources(("a", 2), ("a", 2), new=True) == [0, 1]
+
+
+def test_an_image_of_another_size_is_refused():
+    old, new = (spec_of(ObservationSpec("eye", (1, size, size))) for size in (20, 24))
+    with pytest.raises(UsageError, match=r"eye had the shape \[1, 20, 20\](.|\n)*new: true"):
+        change_of(old, new)
+
+
+def scene(observed, actions=None, **facts):
+    return Spaces(observed, actions or Discrete(2), "A", facts=facts).spec
+
+
+def box(*shape):
+    return Box(-1, 1, shape)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (scene(box(2, 1)), scene(box(2, 2)), [0, NEW, 1, NEW]),
+        (scene(box(2, 2)), scene(box(4)), [0, 1, 2, 3]),
+        (scene(box(2)), scene(box(2, 2), stacked_frames=2), [NEW, NEW, 0, 1]),
+        (scene(MultiDiscrete([2, 2])), scene(MultiDiscrete([3, 2])), [0, 1, NEW, 2, 3]),
+        (scene(Discrete(3)), scene(Discrete(3, start=-1)), [NEW, 0, 1]),
+    ],
+)
+def test_values_are_matched_by_what_their_space_says(old, new, expected):
+    assert change_of(old, new).sensors[0].values.source.tolist() == expected
+
+
+def test_rows_that_may_be_a_table_or_a_stack_are_matched_by_either_entry_offered():
+    old, new = scene(box(3, 2)), scene(box(2, 2))
+    with pytest.raises(UsageError, match="had 3 rows") as raised:
+        change_of(old, new)
+    offered = [yaml.safe_load(x) for x in str(raised.value).splitlines() if "sensors: " in x]
+    found = [change_of(old, new, **x["carry_over"]["sensors"]).sensors[0] for x in offered]
+    assert [x and x.values.source.tolist() for x in found] == [[0, 1, 2, 3], [2, 3, 4, 5], None]
+
+
+def test_an_action_with_other_bounds_is_rescaled_to_the_same_value():
+    change = change_of(scene(box(1), Box(0, 2, (1,))), scene(box(1), Box(-4, 4, (1,))))
+    assert [each.tolist() for each in change.rescaling] == [[0.25], [0.25]]
+
+
+def test_choices_that_count_from_another_start_are_refused():
+    with pytest.raises(UsageError, match="began at 0 and now begins at -1"):
+        change_of(scene(box(1), Discrete(2)), scene(box(1), Discrete(3, start=-1)))
 
 
 @given(st.lists(st.sampled_from(["kept", "inserted", "removed"]), max_size=8))
@@ -205,3 +262,8 @@ def test_nameless_sensors_are_taken_to_be_those_that_fit_best():
     present = [vector("rays", 3), IMAGE, vector("state", 9)]
     assert [(x.name, x.shape) for x in named_like([(None,)], present, 8)] == [("state", (8,))]
     assert named_like([(None,)], present, 10) is None
+
+
+def test_nameless_sensors_are_not_guessed_between_equally_good_fits():
+    assert named_like([(None,)], [vector("left", 3), vector("right", 3)], 3) is None
+    assert named_like([(None,), (None,)], [vector("left", 3), vector("right", 3)], 5) is None

@@ -57,13 +57,17 @@ def test_a_changed_scene_is_refused_a_resume_and_keeps_its_skill_by_the_command_
 
     new, memory = Run(results, name, CUES, **scene), {"memory_size": 4, "sequence_length": 2}
     network = {"hidden_units": 12, "memory": memory}
-    new.train(initialize_from=source, network_settings=network, max_steps=0)
+    with pytest.raises(UsageError, match=r"added.* is new, and .*level.* is gone"):
+        new.train(initialize_from=source, network_settings=network, max_steps=0)
+    assert not list(new.path.glob("*/*.pt"))
+    hints = {"sensors": {"added": {"new": True}}}
+    new.train(initialize_from=source, network_settings=network, max_steps=0, carry_over=hints)
     assert score(new) == 1
     assert re.search(
         r"Kept: sensor .*cue.* Added: .*added.*, 1 choice\. Dropped: .*level", caplog.text
     )
     assert "teaches" not in caplog.text
-    assert new.train(resume=True, network_settings=network)["behaviors"]["A"]["gradient_steps"]
+    assert new.train(resume=True, max_steps=100)["behaviors"]["A"]["gradient_steps"]
 
 
 @pytest.mark.parametrize(
@@ -88,13 +92,14 @@ def test_the_earlier_policy_teaches_where_weights_cannot_carry_over(
     taught, control = (
         Run(results, name + end, CUES, others=["added", "level"]) for end in ("", "-control")
     )
-    monkeypatch.setattr("rltrain.algorithms.teaching.LEARNING_RATE", 0.01)
+    monkeypatch.setattr("rltrain.algorithms.distillation.LEARNING_RATE", 0.01)
     taught.train(**still, **settings)
-    control.train(**still | {"max_steps": 0}, **settings, carry_over={"teaching_steps": 0})
+    control.train(**still | {"max_steps": 1}, **settings, carry_over={"teaching_steps": 0})
     assert score(taught) == 1 > score(control)
 
 
 def test_a_checkpoint_of_ml_agents_is_carried_into_a_scene_with_more_values(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "rltrain")
     Learner([(3,)], branches=[3]).save(tmp_path / "old", "A", steps=1)
     runs = [Run(tmp_path, str(n), CUES, others=["zeta"] * n) for n in (0, 1)]
     for run in runs:
@@ -126,3 +131,51 @@ def test_a_module_that_the_config_no_longer_names_is_neither_imported_nor_ignore
     Run(tmp_path, env=CUES).train(network_settings={"body": "torch.nn.Identity"}, max_steps=0)
     with pytest.raises(UsageError, match="which this config does not name"):
         Run(tmp_path, "new", CUES).train(initialize_from="run")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"init_path": "run/A.onnx", "max_steps": 0}, "With max_steps 0, A would play untrained"),
+        ({"init_path": "run/A.onnx", "inference": True}, "Under --inference, A would play"),
+        ({"initialize_from": "run", "max_steps": 0}, "cannot carry over: it has other layers"),
+        (
+            {"initialize_from": "run", "trainer_type": "a3c", "hyperparameters": {}},
+            "cannot teach A while its workers",
+        ),
+    ],
+)
+def test_teaching_that_cannot_happen_is_refused(settings, cause, results, monkeypatch):
+    monkeypatch.chdir(results)
+    run = Run(results, "refused", CUES)
+    workers = {"env_settings.num_workers": 1} if "trainer_type" in settings else {}
+    with pytest.raises(UsageError, match=cause):
+        run.train(workers, network_settings={"num_layers": 1}, **settings)
+    assert not list(run.path.glob("*/*.pt"))
+
+
+def test_an_agent_is_protected_in_an_unchanged_scene_too(tmp_path):
+    hyper = {"batch_size": 4, "steps_per_update": 10}
+    old, new = (Run(tmp_path, name, CUES) for name in ("old", "new"))
+    old.train(trainer_type="sac", hyperparameters=hyper, max_steps=30)
+    new.train(trainer_type="sac", hyperparameters=hyper, initialize_from="old", max_steps=200)
+    progress = new.checkpoint().progress
+    actor = progress["protection"]["actor_optimizer"]
+    assert progress["earlier_steps"] == 30
+    assert actor["ramp"] == (19, 200)  # from step 20, a tenth of max_steps
+    assert actor["anchor"].tolist() == old.weights()
+
+
+def test_new_critics_do_not_mislead_a_policy_of_ml_agents(tmp_path):
+    run = Run(tmp_path, env=CUES, others=[])
+    Learner([(3,)], continuous=0, branches=[3]).save(run.path, "A", steps=50_000)
+    run.train(trainer_type="sac", hyperparameters={}, resume=True, max_steps=0)
+    assert run.checkpoint().progress["distillation"]["first_step"] == 50_000
+
+
+def test_a_renamed_behavior_is_refused_under_default_settings_too(tmp_path):
+    Run(tmp_path, behaviors=["A"]).train(max_steps=0)
+    new = Run(tmp_path, "new", behaviors=["Renamed"])
+    new.config["default_settings"] = new.config.pop("behaviors")["A"]
+    with pytest.raises(UsageError, match="If 'A' was renamed"):
+        new.train(initialize_from="run")

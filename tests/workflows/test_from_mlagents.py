@@ -7,8 +7,9 @@ from torch.testing import assert_close
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import RewardSignalSettings
 from rltrain.errors import UsageError
+from rltrain.models.rebuilt_policy import SensorHints
+from rltrain.models.saved_model import open_model
 from rltrain.outputs.mlagents import read_any_checkpoint
-from rltrain.workflows.models import SensorHints, load_model
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run, behavior
 
@@ -23,7 +24,8 @@ def test_the_converted_actor_and_critic_give_their_numbers(tmp_path):
     path = theirs.save(tmp_path)
     observations, memory = [torch.randn(7, *shape) for shape in SHAPES], torch.randn(7, 6)
 
-    checkpoint, policy = load_model(tmp_path, hints=HINTS)
+    rebuilt = open_model(tmp_path).rebuilt(HINTS)
+    checkpoint, policy = rebuilt.checkpoint, rebuilt.policy
     inputs = [each[None] for each in policy.preprocess(observations)]
     [features], next_memory = policy.body(inputs, memory)
     ours = policy.distribution(features, torch.ones(7, 5, dtype=bool))
@@ -54,7 +56,7 @@ def test_the_spread_of_sac_is_a_layer(tmp_path):
 
 def test_the_size_of_a_lone_plain_vector_is_deduced(tmp_path):
     Learner(SHAPES[:3]).save(tmp_path, optimizer="adam")
-    spec = load_model(tmp_path, hints=attrs.evolve(HINTS, goals=())).checkpoint.spec
+    spec = open_model(tmp_path).rebuilt(attrs.evolve(HINTS, goals=())).checkpoint.spec
     assert tuple(sensor.shape for sensor in spec.observations) == SHAPES[:3]
 
 
@@ -74,13 +76,13 @@ def test_the_size_of_a_lone_plain_vector_is_deduced(tmp_path):
 def test_missing_or_wrong_shapes_are_refused_with_the_flag(tmp_path, shapes, goals, message):
     Learner(SHAPES, goal=1).save(tmp_path)
     with pytest.raises(UsageError, match=message):
-        load_model(tmp_path, hints=SensorHints(shapes, goals))
+        open_model(tmp_path).rebuilt(SensorHints(shapes, goals))
 
 
 def test_a_file_with_other_networks_is_refused(tmp_path):
     torch.save({"Policy": {"version_number": torch.ones(1)}}, tmp_path / "old.pt")
     with pytest.raises(UsageError, match="release of ML-Agents"):
-        load_model(tmp_path / "old.pt")
+        open_model(tmp_path / "old.pt").rebuilt()
 
 
 @pytest.mark.parametrize("setting", ["initialize_from", "init_path"])

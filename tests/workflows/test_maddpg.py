@@ -4,9 +4,9 @@ import pytest
 
 from rltrain.config.loading import load_settings
 from rltrain.errors import UsageError
+from rltrain.models.saved_model import open_model
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.inspect import describe
-from rltrain.workflows.models import load_model
 from rltrain.workflows.record import record
 from tests.workflows.runs import Run, behavior
 
@@ -44,7 +44,7 @@ def test_unlike_behaviors_train_together_and_each_checkpoint_stands_alone(tmp_pa
 
     alone = (run.path / "speaker" / "checkpoint.pt").rename(tmp_path / "alone.pt")
     assert describe(alone)["trainer_type"] == "maddpg"
-    assert len(load_model(alone).policy.others) == 1
+    assert len(open_model(alone).rebuilt().policy.others) == 1
     named = {"env_settings.env": run.config["env_settings"]["env"]}
     scores = evaluate(alone, episodes=2, overrides=named)
     assert scores == evaluate(run.path / "speaker.onnx", episodes=2)
@@ -82,15 +82,17 @@ def test_a_behavior_of_another_trainer_is_left_out_of_the_joint_replay(tmp_path)
         run.train(force=True)
 
 
-def test_agents_can_have_an_actor_each_and_a_misplaced_list_is_pointed_out(tmp_path, caplog):
+def test_agents_can_have_an_actor_each_and_a_misplaced_list_is_refused(tmp_path):
     entries = {"A": maddpg(visible={"agent_1": ["agent_1"]}), "B": maddpg()}
     run = run_of(tmp_path, "simple_spread_v3", entries, N=2)
     run.config["env_settings"]["agents"] = {
         "agent_0": {"behavior": "A"},
         "agent_1": {"behavior": "B"},
     }
+    with pytest.raises(UsageError, match=r"counts only under its own behavior\. Move it to 'B'"):
+        run.train()
+    entries["A"] = maddpg()
     assert updates(run.train()) == {"A": 9, "B": 9}
-    assert "counts only under its own behavior, 'B'" in caplog.text
 
 
 def test_reward_models_and_cloning_learn_beside_it(tmp_path):

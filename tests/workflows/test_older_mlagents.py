@@ -8,12 +8,13 @@ from torch.testing import assert_close
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
+from rltrain.models.rebuilt_policy import SensorHints
+from rltrain.models.saved_model import open_model
 from rltrain.networks.export.running import ExportedPolicy
 from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.export import export
 from rltrain.workflows.inspect import describe
-from rltrain.workflows.models import SensorHints, policy_of
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run
 
@@ -86,7 +87,7 @@ def test_a_run_of_every_release_resumes_with_its_critic(tmp_path, caplog, releas
 def test_continuous_actions_keep_the_scale_of_their_release(tmp_path, release, divisor):
     theirs, observations = Learner(), [torch.randn(7, 1)]
     path = save_as(release, theirs, tmp_path)
-    policy = policy_of(read_any_checkpoint(path), path, spec_of([(1,)], ActionSpec(1)))
+    policy = open_model(path).policy(spec_of([(1,)], ActionSpec(1)))
     mean = theirs.gaussian.mu(theirs.body(observations, None)[0])
     expected = (mean + 0.1 * theirs.gaussian.log_sigma.exp()) / divisor
     assert_close(decide(policy, observations, noise=0.1)[0], expected)
@@ -97,7 +98,7 @@ def test_entity_lists_and_branches_come_over(tmp_path, release):
     shapes = (4, 5), (2,)
     theirs, observations = Learner(shapes, 1, (3, 2)), [torch.randn(7, *x) for x in shapes]
     path = save_as(release, theirs, tmp_path)
-    policy = policy_of(read_any_checkpoint(path), path, spec_of(shapes, ActionSpec(1, (3, 2))))
+    policy = open_model(path).policy(spec_of(shapes, ActionSpec(1, (3, 2))))
     features, _ = theirs.body(observations, None)
     continuous, discrete = decide(policy, observations)
     assert_close(continuous, theirs.gaussian.mu(features) / 3)
@@ -114,7 +115,7 @@ def test_a_joined_vector_is_dealt_to_the_sensors_around_an_image(tmp_path, caplo
     expected, spec = theirs.gaussian.mu(features) / 3, spec_of(shapes, ActionSpec(1))
 
     saved = read_any_checkpoint(path)
-    assert_close(decide(policy_of(saved, path, spec), observations)[0], expected)
+    assert_close(decide(open_model(path).policy(spec), observations)[0], expected)
     critic = saved.to_checkpoint(spec, BehaviorSettings()).state["critic.body.layers.0.weight"]
     assert_close(critic[:, -3:], theirs.critic_body._body_endoder.seq_layers[0].weight[:, 2:5])
 

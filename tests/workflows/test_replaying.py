@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from rltrain.errors import UsageError
+from rltrain.models.saved_model import open_model
 from rltrain.outputs.replay_file import read_replay
-from rltrain.workflows.models import load_model
 from tests.workflows.runs import Run, behavior
 
 
@@ -42,7 +42,7 @@ def test_a_time_limit_is_bootstrapped_from_and_a_true_end_is_not(tmp_path):
         tmp_path, "dqn", env="gym:tests.workflows.probe:TimeLimit-v0", **hyperparameters
     )
     run.train({"behaviors.A.reward_signals.extrinsic.gamma": 0.5}, max_steps=250)
-    policy = load_model(run.path).policy
+    policy = open_model(run.path).rebuilt().policy
     features, _ = policy.body([torch.tensor([[[0.0], [1]]])], torch.zeros(2, 0))
     values = policy.values(policy.head(features, torch.zeros(0))).amax(-1)
     assert values.flatten().tolist() == pytest.approx([0.5, 1], abs=0.05)
@@ -84,7 +84,7 @@ def test_steps_taken_after_finishing_are_not_made_up_for_on_resuming(tmp_path):
 
 
 def test_without_its_replay_a_resumed_run_refills_first(tmp_path, caplog):
-    run = replaying(tmp_path, "dqn", steps_per_update=1)
+    run = replaying(tmp_path, "dqn", steps_per_update=1, save_replay_buffer=False)
     assert updates(run.train()) == 81
     with caplog.at_level(logging.INFO):
         assert updates(run.train(resume=True, max_steps=125)) == 81 + 6

@@ -71,7 +71,9 @@ class ReplaySettings(Hyperparameters):
         "Steps per update of the reward models. By default `steps_per_update`.",
         above=0,
     )
-    save_replay_buffer: bool = setting(False, "Keep the replay buffer with the checkpoint.")
+    save_replay_buffer: bool = setting(
+        True, "Save the buffer with checkpoints. If false, only a run that is cut short saves it."
+    )
     n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
     priority: PrioritySettings = setting(Factory(PrioritySettings), "Its constants.")

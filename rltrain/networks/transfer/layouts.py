@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.specs import Array, BehaviorSpec
+from rltrain.specs import BehaviorSpec
 
 _STACKED = re.compile(r"^StackingSensor_size(\d+)_")
 
@@ -42,7 +42,7 @@ def rows_of(spec: BehaviorSpec, number: int) -> int:
 
 def is_stack(spec: BehaviorSpec, number: int) -> bool:
     """Whether a vector's rows are known to be frames, of which the newest comes last."""
-    return bool(_STACKED.match(spec.observations[number].name) or "stacked_frames" in spec.metadata)
+    return spec.is_frame_stack or bool(_STACKED.match(spec.observations[number].name))
 
 
 def row_labels(spec: BehaviorSpec, number: int) -> list[Hashable] | None:
@@ -56,39 +56,15 @@ def row_labels(spec: BehaviorSpec, number: int) -> list[Hashable] | None:
     return None
 
 
-def action_labels(spec: BehaviorSpec) -> tuple[list[Hashable], list[Hashable]]:
-    """A label for each continuous action and each branch: its keys in Gymnasium, and its place."""
-    numbers: list[Hashable] = list(range(spec.actions.continuous_size))
-    branches: list[Hashable] = list(range(len(spec.actions.branches)))
-    for labels, source in ((numbers, "continuous"), (branches, "discrete")):
-        for leaf in _action_leaves(spec, source):
-            first, end = leaf["columns"]
-            labels[first:end] = [(*leaf["path"], place) for place in range(end - first)]
-    return numbers, branches
-
-
-def action_ranges(spec: BehaviorSpec) -> Array:  # [A, 2]
-    """What the environment receives for -1 and for 1, of each continuous action."""
-    ranges = np.tile([-1.0, 1.0], (spec.actions.continuous_size, 1))
-    for leaf in _action_leaves(spec, "continuous"):
-        centre, radius = np.array(leaf["centre"]), np.array(leaf["radius"])
-        ranges[slice(*leaf["columns"])] = np.stack([centre - radius, centre + radius], -1)
-    return ranges
-
-
 def first_choices(spec: BehaviorSpec) -> list[int]:
     """What the environment receives for the first choice of each branch."""
     starts = [0] * len(spec.actions.branches)
-    for leaf in _action_leaves(spec, "discrete"):
-        starts[slice(*leaf["columns"])] = leaf["starts"]
+    for leaf in spec.leaves("actions"):
+        if leaf["source"] == "discrete":
+            starts[slice(*leaf["columns"])] = leaf["starts"]
     return starts
 
 
 def _leaf(spec: BehaviorSpec, number: int) -> Mapping[str, Any]:
-    leaves = spec.metadata.get("gymnasium", {}).get("observations")
+    leaves = spec.leaves("observations")
     return leaves[number] if leaves else {}
-
-
-def _action_leaves(spec: BehaviorSpec, source: str) -> list[Mapping[str, Any]]:
-    leaves = spec.metadata.get("gymnasium", {}).get("actions", ())
-    return [leaf for leaf in leaves if leaf["source"] == source]

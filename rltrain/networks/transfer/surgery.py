@@ -25,6 +25,7 @@ from rltrain.networks.preprocessing import Normalizer
 from rltrain.networks.q_policy import QPolicy
 from rltrain.networks.team_critic import TeamCritic
 from rltrain.networks.transfer.matching import NEW, Axis, SceneChange, SensorMatch
+from rltrain.networks.user_network import UserNetwork
 from rltrain.specs import Array
 
 NEW_ACTION_STD = 0.5  # of a squashed action, before its tanh
@@ -77,6 +78,7 @@ class Surgeon:
 
     @_carry.register
     def _twins(self, new: nn.ModuleList, old: Any) -> None:
+        _require(len(old) > 0 or len(new) == 0, "the checkpoint has none")
         for number, each in enumerate(new):
             self.carry(each, old[number % len(old)])
 
@@ -88,6 +90,12 @@ class Surgeon:
             elif isinstance(stage, Normalizer):
                 _restart(stage)
         features, continuous = self._body(new.body, old.body), self._change.continuous
+        seen, was_seen = ({*x.body.encoder.others, *x.body.encoder.lists} for x in (new, old))
+        hidden = {match.number for n, match in enumerate(self._sensors) if match and n not in seen}
+        _require(hidden.isdisjoint(was_seen), "critic_only hides a sensor that it has relied on")
+        factor, offset = self._change.rescaling
+        is_same = np.allclose(factor, 1) and np.allclose(offset, 0, atol=1e-6)
+        _require(is_same, "its actions have other bounds")
         if isinstance(new, QPolicy):
             _require(torch.equal(new.first_atoms.cpu(), old.first_atoms), "its atoms have moved")
             new.atom_shifts.copy_(old.atom_shifts)
@@ -148,8 +156,10 @@ class Surgeon:
         self._dense(new.observer, old.observer, encoded, width)
         self._dense(new.doer, old.doer, encoded + self._action, width)
         _require((new.lstm is None) == (old.lstm is None), "its memory has changed")
-        for name in ("attention", "layers", "head", *["lstm"] * (new.lstm is not None)):
+        for name in ("attention", "layers", "head"):
             _copy(new.get_submodule(name), old.get_submodule(name))
+        if new.lstm is not None:
+            _copy(new.lstm, old.lstm)
         new.largest_team.copy_(old.largest_team)
 
     # Each of these returns the axis of its module's result.
@@ -252,7 +262,7 @@ class Surgeon:
                 rows = Outputs(
                     _widened(len(old.layers[n].weight), layer.out_features, by_copies=False)
                 )
-            for name in ("layers", "spreads")[: 1 + bool(len(old.spreads))]:
+            for name in ("layers", "spreads") if len(old.spreads) else ("layers",):
                 self._dense(getattr(new, name)[n], getattr(old, name)[n], axis, rows, is_hidden)
             axis = rows.actions
 
@@ -335,7 +345,13 @@ def _require(condition: bool, reason: str) -> None:
 def _copy(new: nn.Module, old: nn.Module) -> None:
     shapes = [{key: x.shape for key, x in each.state_dict().items()} for each in (new, old)]
     _require(shapes[0] == shapes[1], "its layers have other sizes")
+    _require(_kinds(new) == _kinds(old), "it has other layers")
     new.load_state_dict(old.state_dict())
+
+
+def _kinds(network: nn.Module) -> list[object]:
+    """The class of each layer, and for a user's module its name and keywords."""
+    return [x.reference if isinstance(x, UserNetwork) else type(x) for x in network.modules()]
 
 
 def _unchanged(layer: nn.Linear) -> Outputs:

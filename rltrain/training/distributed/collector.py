@@ -38,8 +38,11 @@ class Collector:
         if worker not in self._versions:
             own = hyper.for_worker(worker, self.workers)
             settings = attrs.evolve(trainer.settings, hyperparameters=own)
+            is_first_learner = self._shared and not trainer.algorithm.gradient_steps
+            protection = trainer.algorithm.protection() if is_first_learner else None
+            earlier_steps = trainer.actor.earlier_steps
             config = WorkerConfig(
-                trainer.name, trainer.spec, settings, self._path, trainer.actor.earlier_steps
+                trainer.name, trainer.spec, settings, self._path, earlier_steps, protection
             )
 
         weights: Weights = {}

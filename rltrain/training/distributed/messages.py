@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import nn
@@ -23,6 +23,7 @@ class WorkerConfig(NamedTuple):
     settings: BehaviorSettings
     shared_weights: Path | None  # the file of the shared weights, if the worker learns by itself
     earlier_steps: int = 0  # see `Actor`
+    protection: Mapping[str, Mapping[str, Any]] | None = None  # see `Algorithm`
 
 
 class BehaviorRequest(NamedTuple):

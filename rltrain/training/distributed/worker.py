@@ -139,7 +139,7 @@ class WorkerTrainer:
     """One behaviour in a worker: an ordinary trainer, which learns only if it shares weights."""
 
     def __init__(self, config: WorkerConfig, run: EnvSettings, directory: Path = Path()) -> None:
-        name, spec, settings, self._shared_weights, earlier_steps = config
+        name, spec, settings, self._shared_weights, earlier_steps, protection = config
         self._learns = config.shared_weights is not None
         if not self._learns:
             hyper = attrs.evolve(settings.hyperparameters, buffer_size=FIRST_CAPACITY)
@@ -147,8 +147,9 @@ class WorkerTrainer:
         algorithm = build_algorithm(name, spec, settings, run.seed, torch.device("cpu"))
         self.trainer = trainer = trainer_class(algorithm)(name, algorithm, run.max_episode_steps)
         if self._learns:
+            algorithm.load_protection(protection or {})
             with chdir(directory):
-                trainer.auxiliary.read_demonstrations(name, run.float_image_order)
+                trainer.auxiliary.read_demonstrations(name)
         trainer.actor.earlier_steps = earlier_steps
         trainer.divert_episodes(self._note)
         self._episodes: list[Episodes] = []
@@ -217,6 +218,7 @@ class WorkerTrainer:
             episodes=episodes,
             opponent_episodes=opponent_episodes,
             has_group_rewards=trainer.actor.has_group_rewards,
+            has_masks=trainer.actor.has_masks,
             latest=map_leaves(np.copy, trainer.latest),
             segment=segment,
             errors=errors,

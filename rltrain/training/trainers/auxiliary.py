@@ -1,4 +1,4 @@
-"""What a behaviour learns with besides its algorithm: reward models, and behavioural cloning."""
+"""What a behaviour learns with besides its algorithm: reward models, cloning and a teacher."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -9,14 +9,15 @@ from torch import nn
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.cloning import Cloning
+from rltrain.algorithms.distillation import Distillation
 from rltrain.experience.demonstrations import Demonstrations
-from rltrain.experience.ring import Ring, Rows
+from rltrain.experience.ring import Ring, Rows, SavedReplay
 from rltrain.outputs.statistics import Statistics
 from rltrain.rewards.build import build_signals
 from rltrain.rewards.gail import GAIL
 from rltrain.rewards.model import PolicySteps, RewardModel
 from rltrain.specs import Array
-from rltrain.training.trainers.demonstrations import load_demonstrations
+from rltrain.training.trainers.demonstrations import load_demonstrations, require_actions
 
 MEASURING_INTERVAL = 512  # rows
 
@@ -34,20 +35,26 @@ class AuxiliaryLearners:
         if self.settings.behavioral_cloning:
             self.cloning = Cloning(algorithm, self.settings.behavioral_cloning)
             algorithm.add_module("cloning_optimizer", self.cloning.optimizer)
+        self.distillation: Distillation | None = None  # while an earlier policy teaches
         self._measured = 0  # rows
 
-    def read_demonstrations(self, behavior: str, float_image_order: str) -> None:
+    def read_demonstrations(self, behavior: str) -> None:
         """Load the demonstrations of GAIL and cloning. A run that only acts needs none."""
 
         @cache
         def read(path: str) -> Demonstrations:
-            return load_demonstrations(Path(path), behavior, self.spec, float_image_order)
+            return load_demonstrations(Path(path), behavior, self.spec)
 
         for model in self.models.values():
             if isinstance(model, GAIL):
-                model.set_demonstrations(read(model.settings.demo_path))
+                path = model.settings.demo_path
+                if model.settings.use_actions:
+                    require_actions(read(path), path)
+                model.set_demonstrations(read(path))
         if self.cloning:
-            self.cloning.set_demonstrations(read(self.cloning.settings.demo_path))
+            path = self.cloning.settings.demo_path
+            require_actions(read(path), path)
+            self.cloning.set_demonstrations(read(path))
 
     def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
@@ -68,6 +75,21 @@ class AuxiliaryLearners:
 
     def clone(self, step: int) -> dict[str, float]:
         return self.cloning.update(step) if self.cloning else {}
+
+    def distill(self, step: int) -> dict[str, float]:
+        if self.distillation and step >= self.distillation.last_step:
+            self.distillation = None
+        return self.distillation.update_if_due(step) if self.distillation else {}
+
+    def replay_state(self) -> dict[str, Array]:
+        """How far into the ring they have worked, to be saved with it."""
+        taught = self.distillation.rows_at_last_round if self.distillation else 0
+        return {"rewards_measured": np.array(self._measured), "rows_taught": np.array(taught)}
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        self._measured = int(replay.get("rewards_measured", 0))
+        if self.distillation:
+            self.distillation.rows_at_last_round = int(replay.get("rows_taught", 0))
 
     def measure_rewards(self, statistics: Statistics) -> None:
         """Estimate each reward model's return in recent episodes, as length times mean reward."""

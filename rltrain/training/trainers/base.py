@@ -1,27 +1,29 @@
 """The trainer of one behaviour, which joins its actor, its experience and its algorithm."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from rltrain.algorithms.base import Algorithm
-from rltrain.algorithms.teaching import Teaching
 from rltrain.config.settings import RunSettings
+from rltrain.errors import RunError, UsageError
 from rltrain.experience.episodes import Episodes
-from rltrain.experience.frames import FrameRing, stacked_frames
-from rltrain.experience.ring import Ring
+from rltrain.experience.frames import FrameRing
+from rltrain.experience.ring import Ring, SavedReplay
 from rltrain.experience.segments import Segment, SegmentWriter
 from rltrain.networks.previous_action import with_previous_action
+from rltrain.outputs.replay_file import open_replay
 from rltrain.outputs.statistics import Statistics
+from rltrain.processes.resources import in_words, memory_in_use, memory_limit
 from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Steps
 from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
 from rltrain.training.self_play import LeagueRules, SelfPlay, Snapshot
 from rltrain.training.trainers.actor import Actor
 from rltrain.training.trainers.auxiliary import AuxiliaryLearners
 from rltrain.training.trainers.scores import ScoreTracker
-
-logger = logging.getLogger(__name__)
 
 MEAN_ROWS = 1024
 NORMALIZER_INTERVAL = 512  # rows; shorter at the start, when the statistics move most
@@ -43,6 +45,7 @@ class RolloutResult(NamedTuple):
     episodes: Sequence[Episodes]
     opponent_episodes: Sequence[tuple[int, Episodes]]  # each with its team
     has_group_rewards: bool
+    has_masks: bool
     latest: Decisions
     segment: Segment | None  # the experience itself, unless the worker has learned from it
     errors: Array | None  # of the segment's rows, as their first priorities
@@ -59,7 +62,7 @@ class Trainer(ABC):
         memory = self.settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
         # A rollout is small, and must hold exactly what its probabilities were computed from.
-        by_frame = self.settings.hyperparameters.replays and stacked_frames(self.spec) > 1
+        by_frame = self.settings.hyperparameters.replays and self.spec.stacked_frames > 1
         self.ring = (FrameRing if by_frame else Ring)(
             with_previous_action(self.spec, self.settings.network_settings),
             self.settings.hyperparameters.buffer_size,
@@ -76,7 +79,6 @@ class Trainer(ABC):
         self.statistics = Statistics()
         self.score = ScoreTracker(algorithm, self.statistics)
         self.self_play: SelfPlay | None = None
-        self.teaching: Teaching | None = None
         self._saved_means: tuple[int, dict[int, list[float]]] = 0, {}  # and at which step
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self.rows_normalized = 0
@@ -127,8 +129,8 @@ class Trainer(ABC):
             self._update_normalizer()
         self.auxiliary.measure_rewards(self.statistics)
         self._update()
-        if self.teaching:
-            self._record(self.teaching.teach(self.steps))
+        if self.auxiliary.distillation:
+            self._record(self.auxiliary.distill(self.steps))
 
     def stop_learning(self) -> None:
         """From now on, only act."""
@@ -181,9 +183,13 @@ class Trainer(ABC):
         self._episode_listener = listener
 
     def leave_learning_to_workers(self) -> None:
+        if self.auxiliary.distillation:
+            raise UsageError(
+                f"The earlier policy cannot teach {self.name} while its workers do the learning. "
+                "Set env_settings.num_workers to 0 for the first carry_over.teaching_steps "
+                f"({self.settings.carry_over.teaching_steps:,}), and then resume with workers."
+            )
         self.learns_elsewhere = True
-        if self.teaching:
-            logger.warning("%s cannot be taught after all: its workers do the learning.", self.name)
 
     def ingest(
         self, worker: int, result: RolloutResult, rivals: Sequence[Snapshot], *, outdated: bool
@@ -193,7 +199,9 @@ class Trainer(ABC):
         An `outdated` result was requested before the lessons or the learning team changed, so its
         episodes are not scored.
         """
-        self.actor.add_steps(result.steps, has_group_rewards=result.has_group_rewards)
+        self.actor.add_steps(
+            result.steps, has_group_rewards=result.has_group_rewards, has_masks=result.has_masks
+        )
         if len(result.latest.agent):
             self.latest = result.latest
         for episodes in result.episodes:
@@ -204,8 +212,9 @@ class Trainer(ABC):
         if self.self_play:
             for team, steps in result.opponent_steps.items():
                 self.self_play.opponents[team].actor.add_steps(steps)
-            for team, episodes in () if outdated else result.opponent_episodes:
-                self.self_play.opponents[team].actor.report(episodes)
+            if not outdated:
+                for team, episodes in result.opponent_episodes:
+                    self.self_play.opponents[team].actor.report(episodes)
         if not self.learning:
             return
         if result.segment:
@@ -227,6 +236,7 @@ class Trainer(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs besides the algorithm's state dict, as plain data."""
+        distillation = self.auxiliary.distillation
         return self.score.state_dict() | {
             "steps": self.steps,
             "gradient_steps": self.algorithm.gradient_steps,
@@ -234,7 +244,10 @@ class Trainer(ABC):
             "random": self.random.bit_generator.state,
             "statistics": self.statistics.state(),
             "earlier_steps": self.actor.earlier_steps,
+            "has_group_rewards": self.actor.has_group_rewards,
             "observation_means": self._observation_means(),
+            "protection": self.algorithm.protection(),
+            "distillation": distillation and distillation.state_dict(),
         }
 
     def _observation_means(self) -> dict[int, list[float]]:
@@ -248,24 +261,73 @@ class Trainer(ABC):
         return {n: x[slots].mean(0, dtype=float).tolist() for n, x in columns if x.ndim == 2}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Whatever was not saved, as in a checkpoint of ML-Agents, stays as it is."""
+        """Whatever was not saved, as in a checkpoint of ML-Agents, stays as it is.
+
+        A teacher is left to `resume_teaching`, which can build networks.
+        """
         state = self.state_dict() | dict(saved)
-        self.start_at(state["steps"])
+        steps, has_group_rewards = state["steps"] - self.steps, state["has_group_rewards"]
+        self.actor.add_steps(steps, has_group_rewards=has_group_rewards)
         self.score.load_state_dict(state)
         self.algorithm.add_gradient_steps(state["gradient_steps"] - self.algorithm.gradient_steps)
         self.random.bit_generator.state = state["random"]
         self.statistics.load(state["statistics"])
         self.actor.earlier_steps = state["earlier_steps"]
         self._saved_means = self.steps, state["observation_means"]
+        self.algorithm.load_protection(state["protection"])
         if self.self_play and state["self_play"]:
             self.self_play.load_state_dict(state["self_play"])
 
-    def replay(self) -> dict[str, Array] | None:
-        """The experience that is to be saved with a checkpoint, if any."""
-        return None
+    def replay(self, *, is_stop: bool = False) -> dict[str, Array] | None:
+        """The experience that is to be saved with a checkpoint, if any.
 
-    def start_at(self, steps: int) -> None:
-        self.actor.add_steps(steps - self.steps)
+        A run that stops short of `max_steps` is likely to be resumed, so it always keeps its own.
+        """
+        is_unfinished = is_stop and self.steps < self.settings.max_steps
+        is_wanted = is_unfinished or self.settings.hyperparameters.saves_replay
+        return self._replay_state() if is_wanted and self.ring.count else None
+
+    def restore_replay(self, path: Path) -> None:
+        """Fill the buffer from a saved replay, once the checkpoint is loaded and before any step.
+
+        Raises UsageError if the file is missing, is damaged or does not fit, and RunError if memory
+        runs short or the file cannot be read just now. Either leaves the buffer empty and usable.
+        """
+        try:
+            with open_replay(path) as replay:
+                if not self.ring.fits(replay):
+                    raise UsageError(f"{path} does not fit {self.name}.")
+                self._check_room_for(len(replay["rows"]), path)
+                self.load_replay(replay)
+        except BaseException:
+            self._empty_buffer()
+            raise
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        self.ring.load_state_dict(replay)
+        self.rows_normalized = int(replay.get("rows_normalized", self.ring.count))
+        self.auxiliary.load_replay(replay)
+
+    def _replay_state(self) -> dict[str, Array]:
+        normalized = {"rows_normalized": np.array(self.rows_normalized)}
+        return self.ring.state_dict() | self.auxiliary.replay_state() | normalized
+
+    def _empty_buffer(self) -> None:
+        """Undo as much of `load_replay` as was done."""
+        self.ring.clear()
+        self.rows_normalized = 0
+        self.auxiliary.load_replay({})
+
+    def _check_room_for(self, rows: int, path: Path) -> None:
+        """A system that runs out of memory may kill the process, with no error to catch."""
+        size = min(rows, self.ring.capacity) * self.ring.layout.itemsize
+        in_use, limit = memory_in_use(), memory_limit()
+        if in_use + size > limit.size:
+            raise RunError(
+                f"There is not enough memory to load {path}: it needs {in_words(size)} besides the "
+                f"{in_words(in_use)} in use, and {limit}. Resume with more memory, or lower "
+                "hyperparameters.buffer_size, which keeps the newest steps."
+            )
 
     def start_trained(self, steps: int) -> None:
         """Explore as little as an agent does that has trained for so many steps before this run."""

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.flash_sac import FlashSAC
+from rltrain.experience.ring import SavedReplay
 from rltrain.maths.returns import linked_sum
 from rltrain.specs import Array
 from rltrain.training.trainers.off_policy import ReplayTrainer
@@ -26,6 +27,13 @@ class FlashSACTrainer(ReplayTrainer):
             self.algorithm.return_scale.add(self.returns_from(first))
             self._measured = ring.count
         super()._replay_batch()
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        super().load_replay(replay)
+        self._measured = int(replay.get("returns_measured", 0))
+
+    def _replay_state(self) -> dict[str, Array]:
+        return super()._replay_state() | {"returns_measured": np.array(self._measured)}
 
     def returns_from(self, first: int) -> Array:  # [N, S]
         """The discounted return from each row since `first`, as far as it is known by now."""

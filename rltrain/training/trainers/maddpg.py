@@ -1,9 +1,7 @@
 """Training behaviours whose critics see each other's agents."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +17,6 @@ from rltrain.specs import Actions, BehaviorSpec, Steps
 from rltrain.training.behaviors import find_entry
 from rltrain.training.trainers.base import RunContext
 from rltrain.training.trainers.off_policy import ReplayTrainer
-
-logger = logging.getLogger(__name__)
 
 
 class MADDPGCoordinator:
@@ -58,7 +54,7 @@ class MADDPGCoordinator:
         ]
 
     def _agents(self, behavior: str) -> Mapping[str, int]:
-        agents: Mapping[str, int] | None = self.specs[behavior].metadata.get("agents")
+        agents = self.specs[behavior].agent_names
         if not agents:
             raise UsageError(
                 f"Behavior {behavior!r}: maddpg has a critic for each agent, and this environment "
@@ -76,9 +72,9 @@ class MADDPGCoordinator:
                     f"{suggest(name, homes)}"
                 )
             if agent not in self.visible[homes[agent]]:
-                logger.warning(
-                    "%s has a list for %s, which counts only under its own behavior, %r.",
-                    *(place, agent, homes[agent]),
+                raise UsageError(
+                    f"{place} has a list for {agent}, which counts only under its own behavior. "
+                    f"Move it to {homes[agent]!r}."
                 )
 
 
@@ -101,13 +97,14 @@ class MADDPGTrainer(ReplayTrainer):
         super().__init__(name, algorithm, max_episode_steps)
         coordinator.add(self)
 
-        lists = [
+        # For each of its agents: its place among all members, and those of the others it sees.
+        self._views = [
             (n, coordinator.others(x)) for n, x in enumerate(members) if x.behavior == behavior
         ]
-        for _, places in lists:
+        for _, places in self._views:
             others = [members[place] for place in places]
             algorithm.add_agent(others, [coordinator.specs[each.behavior] for each in others])
-        self._turns = cycle(enumerate(lists))
+        self._turns = 0  # that its agents have had
 
     @classmethod
     def for_run(cls, name: str, behavior: str, algorithm: Algorithm, run: RunContext) -> Self:
@@ -133,7 +130,9 @@ class MADDPGTrainer(ReplayTrainer):
         super().learn()
 
     def _replay_batch(self) -> None:
-        joint, (agent, (place, others)) = self.joint, next(self._turns)
+        joint, agent = self.joint, self._turns % len(self._views)
+        place, others = self._views[agent]
+        self._turns += 1
         starts = joint.draw(place, others, self.hyper.batch_size, self.random)
         batch = self._transitions(starts, np.ones(len(starts), np.float32))
         batch.valid[...] *= joint.is_whole(batch.following.team, batch.following.time, others)
@@ -142,6 +141,17 @@ class MADDPGTrainer(ReplayTrainer):
             peers = Peers(*(tuple(joint.peer_rows(x, other) for other in others) for x in ends))
             with self.algorithm.training_mode():
                 self._record(self.algorithm.update(batch, self.steps, agent, peers)[1])
+
+    def state_dict(self) -> dict[str, Any]:
+        updates = [critic.updates for critic in self.algorithm.critics]
+        return super().state_dict() | {"turns": self._turns, "critic_updates": updates}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        super().load_state_dict(saved)
+        self._turns = saved.get("turns", 0)
+        updates = saved.get("critic_updates", ())
+        for critic, count in zip(self.algorithm.critics, updates, strict=False):
+            critic.updates = count
 
     def load_replay(self, replay: SavedReplay) -> None:
         super().load_replay(replay)

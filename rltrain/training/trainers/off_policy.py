@@ -1,9 +1,8 @@
 """Training on replayed experience."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -11,12 +10,9 @@ import numpy as np
 from rltrain.algorithms.base import Algorithm, ReplayAlgorithm, Transitions
 from rltrain.config.hyperparameters import Hyperparameters, ReplaySettings
 from rltrain.environments.goals import goal_rules
-from rltrain.errors import RunError, UsageError
 from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
 from rltrain.experience.ring import SavedReplay
-from rltrain.outputs.replay_file import open_replay
-from rltrain.processes.resources import in_words, memory_in_use, memory_limit
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
 from rltrain.training.trainers.base import RunContext, Trainer
@@ -28,49 +24,16 @@ class OffPolicyTrainer(Trainer):
     hyper: Hyperparameters
     sampler: UniformReplaySampler
 
-    def replay(self) -> dict[str, Array] | None:
-        return self._replay_state() if self.hyper.saves_replay else None
-
-    def restore_replay(self, path: Path) -> None:
-        """Fill the buffer from a saved replay, once the checkpoint is loaded and before any step.
-
-        Raises UsageError if the file is missing, is damaged or does not fit, and RunError if memory
-        runs short or the file cannot be read just now. Either leaves the buffer empty and usable.
-        """
-        try:
-            with open_replay(path) as replay:
-                if not self.ring.fits(replay):
-                    raise UsageError(f"{path} does not fit {self.name}.")
-                self._check_room_for(len(replay["rows"]), path)
-                self.load_replay(replay)
-        except BaseException:
-            self._empty_buffer()
-            raise
-
     def load_replay(self, replay: SavedReplay) -> None:
-        self.ring.load_state_dict(replay)
+        super().load_replay(replay)
         self.sampler.load(replay)
-        self.rows_normalized = self.ring.count
-
-    def _check_room_for(self, rows: int, path: Path) -> None:
-        """A system that runs out of memory may kill the process, with no error to catch."""
-        size = min(rows, self.ring.capacity) * self.ring.layout.itemsize
-        in_use, limit = memory_in_use(), memory_limit()
-        if in_use + size > limit.size:
-            raise RunError(
-                f"There is not enough memory to load {path}: it needs {in_words(size)} besides the "
-                f"{in_words(in_use)} in use, and {limit}. Resume with more memory, or lower "
-                "hyperparameters.buffer_size, which keeps the newest steps."
-            )
-
-    def _empty_buffer(self) -> None:
-        """Undo as much of `load_replay` as was done."""
-        self.ring.clear()
-        self.sampler.clear()
-        self.rows_normalized = 0
 
     def _replay_state(self) -> dict[str, Array]:
-        return self.ring.state_dict() | self.sampler.state()
+        return super()._replay_state() | self.sampler.state()
+
+    def _empty_buffer(self) -> None:
+        super()._empty_buffer()
+        self.sampler.clear()
 
     def _single_steps(self, batches: int) -> Iterator[Array]:
         """Batches of row numbers, drawn uniformly, on which to update the reward models."""
@@ -177,25 +140,34 @@ class ReplayTrainer(OffPolicyTrainer):
         valid = moves[:length].astype(np.float32)
         return Transitions(rows, following, reward, discount, valid, importance)
 
-    def start_at(self, steps: int) -> None:
-        super().start_at(steps)
-        self._next_update = steps + self.hyper.warm_up
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        super().load_state_dict(saved)
+        self._wait_for_refill()
 
     def start_trained(self, steps: int) -> None:
-        """Updates on a nearly empty buffer would make the critics forget all other states."""
         super().start_trained(steps)
-        refilled = min(REFILLING_STEPS, self.settings.max_steps // 10, self.hyper.buffer_size)
-        self._next_update = max(self._next_update, refilled)
+        self._wait_for_refill()
+
+    def _wait_for_refill(self) -> None:
+        """Put off the next update until the buffer holds enough steps.
+
+        Updates on a nearly empty buffer would make trained critics forget all other states.
+        """
+        trained, hyper = self.actor.earlier_steps + self.steps, self.hyper
+        enough = min(REFILLING_STEPS, self.settings.max_steps // 10, hyper.buffer_size, trained)
+        self._next_update = self.steps + max(0, max(hyper.warm_up, enough) - self.ring.count)
 
     def _replay_state(self) -> dict[str, Array]:
         return super()._replay_state() | {"next_update": np.array(self._next_update)}
 
     def load_replay(self, replay: SavedReplay) -> None:
         super().load_replay(replay)
-        # A behaviour that finished before the others went on taking steps, and owes no updates.
-        earliest = self.steps + max(0, self.hyper.warm_up - self.ring.count)
-        self._next_update = max(float(replay["next_update"]), earliest)
+        due = float(replay["next_update"])
+        if due >= self.steps:
+            self._next_update = max(due, self.steps + self.hyper.warm_up - self.ring.count)
+        else:  # the replay is older than the checkpoint, or the behaviour had finished
+            self._wait_for_refill()
 
     def _empty_buffer(self) -> None:
         super()._empty_buffer()
-        self.start_at(self.steps)
+        self._wait_for_refill()

@@ -22,6 +22,9 @@ class OnPolicyTrainer(Trainer):
     def _rollouts(self, horizon: int, length: int) -> Rollouts:
         return Rollouts(self.ring, self.settings.hyperparameters.buffer_size, horizon, length)
 
+    def replay(self, *, is_stop: bool = False) -> None:
+        """A rollout is not saved."""
+
     def _update(self) -> None:
         if rollout := self.rollouts.take_if_full():
             scored = [self.auxiliary.rewards(*chunk) for chunk in rollout.transitions()]
