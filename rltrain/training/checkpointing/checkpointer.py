@@ -112,7 +112,7 @@ class Checkpointer:
         if is_stop or (occasion == "due" and self._replay_budget.has_time_left()):
             with self._replay_budget.spending():
                 for trainer in checkpoints:
-                    self._save_replay(trainer)
+                    self._save_replay(trainer, is_stop)
         if len(checkpoints) == len(self._intervals):
             self._all_saved_at = self._timer.seconds
         for trainer in (each for each in checkpoints if each in lasting):
@@ -167,8 +167,8 @@ class Checkpointer:
             with best_effort():
                 write_watched_json(self.store.folder.timers, formats.SUMMARY.stamped(timers))
 
-    def _save_replay(self, trainer: Trainer) -> None:
-        if (replay := trainer.replay()) is None:
+    def _save_replay(self, trainer: Trainer, is_stop: bool) -> None:
+        if (replay := trainer.replay(is_stop=is_stop)) is None:
             return
         try:
             self.store.save_replay(trainer.name, trainer.steps, replay)

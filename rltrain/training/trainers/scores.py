@@ -53,9 +53,6 @@ class ScoreTracker:
         returns, self.new_returns = self.new_returns, []
         return returns
 
-    def set_evaluations(self, record: EvaluationRecord) -> None:
-        self.evaluations = record
-
     def count(self, episodes: Episodes) -> None:
         """Count these episodes without scoring them."""
         self.episodes += len(episodes.reward)
