@@ -92,7 +92,7 @@ def _lines(block: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     for key, entry in block.items():
         value, comment = entry if isinstance(entry, Line) else (entry, "")
         # A small block with a comment of its own fits on that comment's line.
-        nested = isinstance(value, dict) and value
+        nested = isinstance(value, dict) and bool(value)
         if nested and comment:
             nested = not all(isinstance(each, int | float) for each in value.values())
         line = f"{indent}{_inline(key)}:" + ("" if nested else f" {_inline(value)}")
