@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from rltrain.experience.ring import Ring, Rows
+from rltrain.experience.ring import Ring, Rows, SavedReplay
 from rltrain.specs import Array
 
 # The most rows given to a network at a time, and their size, which is to fit a CPU's cache.
@@ -158,6 +158,18 @@ class Rollouts:
         length = np.where(columns.final[slots], position, at_horizon * self.horizon)
         self._closed += int((length + -length % self.sequence_length).sum())
         return self._take() if self._closed > self.buffer_size else None
+
+    def state(self) -> dict[str, Array]:
+        """Which rows await a rollout, to be saved with the ring."""
+        counters = [self._counted, self._taken, self._closed, self.ring.needed_from]
+        return {"counters": np.array(counters), "open": self._open}
+
+    def load(self, state: SavedReplay) -> None:
+        """Called once the ring is loaded, which may by then have lost its oldest rows."""
+        self._counted, taken, self._closed, needed_from = state["counters"].tolist()
+        oldest = self.ring.oldest
+        self._taken, self._open = max(taken, oldest), state["open"][state["open"] >= oldest]
+        self.ring.keep_from(max(needed_from, oldest))
 
     def _take(self) -> Rollout:
         ring, columns = self.ring, self.ring.columns

@@ -205,7 +205,7 @@ class MLAgentsCheckpoint:
             if found := re.fullmatch(r"(.*\.encoder\.sensors\.)(\d+)(\..*)", key):
                 result[f"{found[1]}{images[int(found[2])]}{found[3]}"] = tensor
             elif found := re.fullmatch(r"(policy\.preprocess\.stages\.)\d+(\.\w+)", key):
-                parts = tensor.split(sizes) if tensor.dim() else [tensor] * len(sizes)
+                parts = tensor.split(sizes, dim=-1) if tensor.dim() else [tensor] * len(sizes)
                 for n, part in zip(vectors, parts, strict=True):
                     result[f"{found[1]}{n}{found[2]}"] = part
             elif key.endswith("body.layers.0.weight"):  # whose columns go into the sensors' order

@@ -101,11 +101,15 @@ def test_a_run_starts_from_their_weights_at_step_zero(tmp_path, caplog, setting,
     assert "does not fit" not in caplog.text
 
 
-def test_a_normaliser_that_no_longer_fits_does_not_keep_its_count(tmp_path):
-    Learner([(2,)], normalize=True).save(tmp_path / "old")
-    run = Run(tmp_path)
-    run.train({"behaviors.A.network_settings.normalize": True}, max_steps=0, initialize_from="old")
-    assert run.checkpoint().state["policy.preprocess.stages.0.count"] == 1
+def test_a_vector_that_has_shrunk_is_refused_until_its_places_are_given(tmp_path):
+    (theirs := Learner([(2,)], normalize=True)).save(tmp_path / "old")
+    run, network = Run(tmp_path), {"hidden_units": 8, "normalize": True}
+    start = {"network_settings": network, "max_steps": 0, "initialize_from": "old"}
+    with pytest.raises(UsageError, match="its `inserted` or `removed` places"):
+        run.train(**start)
+    run.train(**start, carry_over={"sensors": {"sensor_0": {"removed": [0]}}})
+    mean = theirs.body.processors[0].normalizer.running_mean
+    assert_close(run.checkpoint().state["policy.preprocess.stages.0.mean"], mean[1:])
 
 
 def test_a_resume_keeps_their_step_lesson_curves_and_a_copy_of_their_files(tmp_path):

@@ -47,7 +47,7 @@ def test_atoms_that_move_are_refused_on_resume_and_learned_anew_otherwise(tmp_pa
 
     with pytest.raises(UsageError, match=f"{next(iter(change))} was .* and is now"):
         old.train(changed, resume=True)
-    new.train(changed | {"env_settings.seed": 2}, initialize_from="old")
+    new.train(changed | {"env_settings.seed": 2}, initialize_from="old", max_steps=1)
 
     assert new.weights(prefix="policy.body") == old.weights(prefix="policy.body")
     assert new.weights(prefix="policy.value.layers.0") != old.weights(
@@ -139,7 +139,7 @@ def test_a_lone_model_never_chooses_a_module(tmp_path, monkeypatch, env):
     label.value = json.dumps(json.loads(label.value) | {"env_settings": {"env": env}})
     onnx.save(model, "model.onnx")
 
-    with pytest.raises(UsageError, match=f"imports the module planted.*--env {env}"):
+    with pytest.raises(UsageError, match="add --import planted"):
         evaluate("model.onnx")
 
     assert "planted" not in sys.modules

@@ -124,6 +124,7 @@ def test_graphs_show_every_trained_weight_and_change_nothing(tmp_path, kind, gra
     for name, prefix in graphs.items():
         shown = set(re.findall(r'label="([\w.]+)\\n', texts[name]))
         trained = {key for key in state if key.startswith(prefix) and state[key].numel()}
+        trained.discard("policy.atom_shifts")  # a buffer
         assert trained <= shown
         assert not any("target" in key for key in shown)
         nodes = set(re.findall(r"(\d+) \[label", texts[name]))

@@ -65,6 +65,12 @@ class ACERTrainer(OffPolicyTrainer):
         self.ring.keep_from(None)  # or it would grow to hold every row that it ever had
         super().load_replay(replay)
         self._watch_ring()
+        if "fresh" in replay:
+            self.rollouts.load(replay)
+            self._fresh = replay["fresh"]
+
+    def _replay_state(self) -> dict[str, Array]:
+        return super()._replay_state() | self.rollouts.state() | {"fresh": self._fresh}
 
     def _empty_buffer(self) -> None:
         super()._empty_buffer()

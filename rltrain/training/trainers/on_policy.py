@@ -3,7 +3,9 @@
 import numpy as np
 
 from rltrain.algorithms.base import OnPolicyAlgorithm
+from rltrain.experience.ring import SavedReplay
 from rltrain.experience.rollouts import NStepRollouts, Rollout, Rollouts
+from rltrain.specs import Array
 from rltrain.training.trainers.base import Trainer
 
 
@@ -22,9 +24,6 @@ class OnPolicyTrainer(Trainer):
     def _rollouts(self, horizon: int, length: int) -> Rollouts:
         return Rollouts(self.ring, self.settings.hyperparameters.buffer_size, horizon, length)
 
-    def replay(self, *, is_stop: bool = False) -> None:
-        """A rollout is not saved."""
-
     def _update(self) -> None:
         if rollout := self.rollouts.take_if_full():
             scored = [self.auxiliary.rewards(*chunk) for chunk in rollout.transitions()]
@@ -39,6 +38,17 @@ class OnPolicyTrainer(Trainer):
         size = min(self.settings.hyperparameters.batch_size, rollout.min_rollout_size)
         batches = (self.random.choice(rollout.numbers, size) for _ in range(minibatches))
         self._update_auxiliary(batches)
+
+    def load_replay(self, replay: SavedReplay) -> None:
+        super().load_replay(replay)
+        self.rollouts.load(replay)
+
+    def _replay_state(self) -> dict[str, Array]:
+        return super()._replay_state() | self.rollouts.state()
+
+    def _empty_buffer(self) -> None:
+        super()._empty_buffer()
+        self.rollouts = self._rollouts(self.settings.time_horizon, self.sequence_length)
 
 
 class NStepTrainer(OnPolicyTrainer):
