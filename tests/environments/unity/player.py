@@ -35,6 +35,7 @@ class Switches:
     teams: int = 1  # agents are dealt to them in turn
     package: str = "3.0.0"
     camera: bool = False  # adds a 20x20 PNG sensor, white for the cue +1 and black for -1
+    board: bool = False  # adds an uncompressed 2x20x20 sensor, all zeros
     entities: bool = False  # adds a list of 3 entities with 2 features
     late_step: int | None = None  # when an agent of a second behaviour, Late, joins
     fault: str | None = None  # crash, hang, goodbye or nan
@@ -186,6 +187,9 @@ class Player:
         observations = [floats([agent.cue, level], name="VectorSensor")]
         if self.switches.camera:
             observations.insert(0, self.photograph(agent))
+        if self.switches.board:
+            layout = {"dimension_properties": [1, 2, 2], "name": "Board"}
+            observations.insert(0, floats([0] * 800, [2, 20, 20], **layout))
         if self.switches.entities:
             rows = [agent.cue, 1, 2, 3, 0, 0]
             observations.insert(0, floats(rows, [3, 2], dimension_properties=[4, 1], name="List"))
