@@ -23,7 +23,11 @@ from tests.environments.helpers import opened
         ("gym:./tasks.py:Task-v0", {}, "as in `import`"),
         ("gym:Pendulum-v1", {"render_mod": None}, "takes no 'render_mod'.*render_mode"),
         ("gym:Pendulum-v1", {"wind": 1}, "choose from render_mode, g"),
-        ("gym:FrozenLake-v1", {"map_name": "9x9"}, "(?s)env_kwargs, which are.*KeyError: '9x9'"),
+        (
+            "gym:FrozenLake-v1",
+            {"map_name": "9x9"},
+            "(?s)env_kwargs, which give map_name.*KeyError: '9x9'",
+        ),
         ("builtin:simple", {"brances": 1}, "env_kwargs.brances.*did you mean branches"),
         ("builtin:simple", {"branches": "two", "goal": 1}, "whole number.*\n.*true or false"),
         ("builtin:simple", {"image_shape": [20, 20]}, "a list of 3 items"),

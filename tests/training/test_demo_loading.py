@@ -1,5 +1,6 @@
 """The files here are put together by hand, as Unity's recorder lays them out."""
 
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -58,9 +59,9 @@ def demo_bytes(pairs=PAIRS, brain=BRAIN, closed=True, version=1):
 
 @pytest.fixture
 def load(tmp_path):
-    def load(data, spec=SPEC, **keywords):
+    def load(data, spec=SPEC):
         (tmp_path / "a.demo").write_bytes(data)
-        return load_demonstrations(tmp_path / "a.demo", "A", spec, **keywords)
+        return load_demonstrations(tmp_path / "a.demo", "A", spec)
 
     return load
 
@@ -106,7 +107,8 @@ def test_actuators_add_actions_that_the_header_lacks(load):
 def test_an_image_of_floats_serves_a_compressed_sensor(load, order, expected):
     image = [floats(0, 0.2, 0.4, 1, shape=[1, 2, 2])]
     spec = spec_of(ObservationSpec("eye", (2, 1, 2), "uint8"), continuous=1, branches=(9,))
-    loaded = load(demo_bytes([pair(image, 0), pair(image, 1)]), spec, float_image_order=order)
+    spec = attrs.evolve(spec, metadata={"float_image_order": order})
+    loaded = load(demo_bytes([pair(image, 0), pair(image, 1)]), spec)
     assert loaded.moves.observations[0].tolist() == [expected]
 
 

@@ -16,9 +16,7 @@ from rltrain.specs import Array, BehaviorSpec
 logger = logging.getLogger(__name__)
 
 
-def load_demonstrations(
-    path: Path, behavior: str, spec: BehaviorSpec, float_image_order: str | None = None
-) -> Demonstrations:
+def load_demonstrations(path: Path, behavior: str, spec: BehaviorSpec) -> Demonstrations:
     """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
     idle: list[Path] = []
     if is_dataset(path):
@@ -26,7 +24,7 @@ def load_demonstrations(
             [*x.observations, *x.actions, x.terminal, x.begins] for x in read_dataset(path, spec)
         ]
     else:
-        files, order = _demo_files(path, behavior), read_order(spec, float_image_order)
+        files, order = _demo_files(path, behavior), read_order(spec)
         parts = [_read_columns(file, behavior, spec, order) for file in files]
         idle = [file for file, part in zip(files, parts, strict=True) if _is_idle(part)]
     if not any(len(each[-1]) for each in parts):
