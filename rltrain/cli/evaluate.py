@@ -50,7 +50,7 @@ def evaluate(
     force: bool,
     as_json: bool,
     overrides: dict[str, Any],
-    allow_variables: tuple[str, ...] = (),
+    allow_variables: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Score MODEL on whole episodes, without exploration.

@@ -34,7 +34,7 @@ def record(
     samples: bool | None,
     others: tuple[Path, ...],
     overrides: dict[str, Any],
-    allow_variables: tuple[str, ...] = (),
+    allow_variables: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Record MODEL's play, without exploration, as a demonstration to imitate.

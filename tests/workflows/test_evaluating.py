@@ -80,7 +80,7 @@ def test_the_best_model_outlives_a_collapse_and_patience_stops_the_run(tmp_path)
 def test_a_resumed_run_remembers_its_best(tmp_path):
     run = scripted(tmp_path, 1, 5, 2)
     run.train(max_steps=60)
-    summary = run.train(resume=True, stop={"patience": 3})
+    summary = run.train(resume=True, stop={"patience": 3}, max_steps=200)
     assert (summary["stopped_because"], summary["behaviors"]["A"]["steps"]) == ("patience", 100)
     assert run.checkpoint(file="best.pt").progress["steps"] == 40
 

@@ -79,7 +79,7 @@ def test_a_batch_gets_the_actions_of_its_rows_and_sampling_varies(run, file):
     assert len({policy.predict(batch, deterministic=False)[0].tobytes() for _ in range(5)}) > 1
     with pytest.raises(UsageError, match=r"clock.* has shape \(3,\) in place of \(2,\)"):
         policy.predict({"clock": np.zeros(3), "side": 0})
-    with pytest.raises(UsageError, match="needs 6 numbers of state"):
+    with pytest.raises(UsageError, match=f"needs {len(state)} numbers of state"):
         policy.predict(batch, state)
 
 

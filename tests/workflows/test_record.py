@@ -1,5 +1,6 @@
 import json
 
+import attrs
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -23,6 +24,7 @@ BYTES = ObservationSpec("bytes", (5,), "uint8")
 @pytest.mark.parametrize("order", ["hwc", "chw"])
 def test_a_crowd_comes_back_as_whole_episodes_in_the_order_that_they_began(tmp_path, order):
     spec = spec_of(VECTOR, GOAL, ENTITIES, IMAGE, STACK, FLOATS, BYTES)
+    spec = attrs.evolve(spec, metadata={"float_image_order": order})
     crowd, recorder = (
         Crowd(algorithm_for(spec).policy, 1000, seed=len(order)),
         EpisodeRecorder(spec, 8, 1000),
@@ -35,7 +37,7 @@ def test_a_crowd_comes_back_as_whole_episodes_in_the_order_that_they_began(tmp_p
     with (path := tmp_path / "crowd.demo").open("wb") as file:
         write_demo(file, "Crowd", spec, [each.records for each in recorder.episodes], 0.0)
 
-    demo, moves = read_demo(path), load_demonstrations(path, "Crowd", spec, order).moves
+    demo, moves = read_demo(path), load_demonstrations(path, "Crowd", spec).moves
     begun = {each.moments[0].key: each for each in crowd.episodes}
     firsts = [each.tobytes() for each in demo.observations[0][np.roll(demo.done, 1)]]
     episodes = [begun[key] for key in firsts]

@@ -39,7 +39,6 @@ class ExportedPolicy:
     """
 
     stochastic = True  # a model that does not sample ignores its noise
-    behavior = None
 
     def __init__(
         self, path: Path, spec: BehaviorSpec | None = None, previous_action_size: int = 0
