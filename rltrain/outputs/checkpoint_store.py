@@ -192,9 +192,6 @@ class CheckpointStore:
         pruned = [
             self.folder.numbered(name, n, suffix) for n in gone for suffix in (".pt", ".onnx")
         ]
-        if not checkpoint.settings.hyperparameters.replays:  # a rollout serves only its own step
-            earlier = gone | {each.steps for each in self.manifest.checkpoints[name][:-1]}
-            pruned += [self.folder.numbered(name, n, REPLAY) for n in earlier]
         ours = f"{glob.escape(name)}-[0-9]*", "best.*"
         half_written = (self.folder.of(name).glob(each + PARTIAL_SUFFIX) for each in ours)
         return [*pruned, *chain(*half_written)]

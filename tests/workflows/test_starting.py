@@ -184,7 +184,13 @@ def test_a_resume_goes_on_from_its_own_weights_and_not_from_init_path(trained, o
     ("change", "named"),
     [
         (SHARED, "shared_critic"),
-        ({"env_settings.env": "builtin:simple"}, "1 continuous action. Dropped"),
+        (
+            {
+                "env_settings.env": "builtin:simple",
+                "behaviors.A.carry_over": {"sensors": {"sensor_0": {"new": True}}},
+            },
+            "1 continuous action. Dropped",
+        ),
     ],
 )
 def test_the_policy_keeps_the_weights_that_still_fit(trained, tmp_path, caplog, change, named):
