@@ -56,7 +56,7 @@ def _made_without_clipping(ale_class: Any, make: Callable[[], Any]) -> Any:
         return make()
 
 
-class _RewardsFromInfo(VectorWrapper):  # type: ignore[type-arg]
+class _RewardsFromInfo(VectorWrapper):
     def __init__(self, pool: Any) -> None:
         super().__init__(pool)
         self.learns_from_clipped_rewards = True

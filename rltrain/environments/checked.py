@@ -54,7 +54,9 @@ class EnvironmentFactory:
             )
         for key in ("num_envs", "num_workers"):
             if getattr(chosen, key) != getattr(EnvSettings(), key):
-                logger.warning("env_settings.%s has no effect on `environment`.", key)
+                logger.warning(
+                    "env_settings.%s has no effect: `environment` makes its copies.", key
+                )
 
     warn_of_idle_settings = check_settings
 

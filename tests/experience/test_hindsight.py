@@ -59,7 +59,21 @@ class BitsWithInfo(Bits):
         return self._observation(), -1, False, False, {"cost": -1}
 
 
-for task in (Bits, BitsByPair, BitsWithInfo):
+class BitsOnTheEdge(Bits):
+    """Each step ends just within reach of the goal, and as float32 just out of it."""
+
+    def compute_reward(self, achieved, goal, info):
+        return -1.0 * (np.abs(np.float64(achieved) - goal).max(-1) > 0.1)
+
+    def step(self, action):
+        self.bits, self.goal = np.full(4, 0.1), np.zeros(4)
+        return self._observation(), self.compute_reward(self.bits, self.goal, {}), True, False, {}
+
+    def _observation(self):
+        return {"achieved_goal": np.full(4, 0.1), "desired_goal": np.zeros(4)}
+
+
+for task in (Bits, BitsByPair, BitsWithInfo, BitsOnTheEdge):
     gymnasium.register(f"{task.__name__}-v0", task)
 
 
@@ -141,6 +155,11 @@ def test_rewards_that_are_not_those_of_compute_reward_are_refused(tmp_path):
         UsageError, match=r"paid -0.5 for a step, but its `compute_reward` gives -1"
     ):
         run.train()
+
+
+def test_rounding_on_the_edge_of_a_goal_is_not_taken_for_another_task(tmp_path):
+    summary = hindsight_run(tmp_path, f"gym:{__name__}:BitsOnTheEdge-v0").train()
+    assert summary["behaviors"]["A"]["gradient_steps"]
 
 
 def test_memory_is_refused_and_flash_sac_looks_one_step_ahead():

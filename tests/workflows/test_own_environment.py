@@ -146,3 +146,9 @@ def test_random_actions_cover_what_is_allowed_and_nothing_else():
     actions = Actions.random(ActionSpec(1, (3, 2)), 300, np.random.default_rng(0), mask)
     assert set(map(tuple, actions.discrete.tolist())) == {(0, 1), (2, 1)}
     assert -1 <= actions.continuous.min() < -0.9 and 0.9 < actions.continuous.max() <= 1
+
+
+def test_arguments_that_the_class_would_not_get_are_refused():
+    config = {"default_settings": {"evaluation": {"env_kwargs": {"wind": 2}}}}
+    with pytest.raises(UsageError, match=r"evaluation\.env_kwargs cannot be applied"):
+        rltrain.train(config, environment=object)
