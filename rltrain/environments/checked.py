@@ -58,8 +58,6 @@ class EnvironmentFactory:
                     "env_settings.%s has no effect: `environment` makes its copies.", key
                 )
 
-    warn_of_idle_settings = check_settings
-
     def __call__(self) -> Environment:
         made = self._make()
         if not isinstance(made, Environment):

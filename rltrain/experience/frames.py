@@ -11,10 +11,6 @@ from rltrain.experience.ring import Ring, Rows
 from rltrain.specs import Array, BehaviorSpec, Decisions
 
 
-def stacked_frames(spec: BehaviorSpec) -> int:
-    return spec.stacked_frames
-
-
 class FrameRing(Ring):
     """A row holds the newest frame of the first sensor. `gather` adds those of the rows before it.
 
