@@ -39,7 +39,7 @@ class ProgressFile:
             with replacing(self._path) as file:
                 writer = csv.writer(codecs.getwriter("utf-8")(file))
                 writer.writerow(HEADER)
-                writer.writerows(filter(stays, self._rows()))
+                writer.writerows(row for row in self._rows() if stays(row))
 
     def _rows(self) -> Generator[list[str], None, None]:
         """The rows below the header, one at a time, since a long run has millions."""
