@@ -9,7 +9,7 @@ import numpy as np
 from rltrain.config.behavior import BehaviorSettings, NetworkSettings
 from rltrain.config.fields import StructuralValue, structural_settings
 from rltrain.config.registry import REGISTRY
-from rltrain.networks.transfer.layouts import first_choices, sensor_layout
+from rltrain.networks.transfer.layouts import first_choices, layout_change
 from rltrain.specs import BehaviorSpec, reordering
 
 ABSENT = StructuralValue("off", in_shapes=True)
@@ -102,9 +102,8 @@ def _algorithm(settings: BehaviorSettings) -> str:
 
 def _changed_sensors(saved: BehaviorSpec, present: BehaviorSpec) -> Iterator[str]:
     for number, sensor in enumerate(present.observations):
-        before, now = sensor_layout(saved, number), sensor_layout(present, number)
-        if before and now and before != now:
-            yield f"{sensor.name} held {before} and now holds {now}"
+        if change := layout_change(saved, number, present, number):
+            yield f"{sensor.name} {change}"
 
 
 def _changed_actions(saved: BehaviorSpec, present: BehaviorSpec) -> Iterator[str]:

@@ -202,6 +202,12 @@ def test_an_image_of_another_size_is_refused():
         change_of(old, new)
 
 
+def test_an_image_whose_channels_were_colors_and_are_frames_is_refused():
+    old, new = (Box(0, 255, shape, "uint8") for shape in ((20, 20, 3), (3, 20, 20)))
+    with pytest.raises(UsageError, match="held a single frame and now holds a stack of frames"):
+        change_of(scene(old), scene(new, stacked_frames=3))
+
+
 def scene(observed, actions=None, **facts):
     return Spaces(observed, actions or Discrete(2), "A", facts=facts).spec
 

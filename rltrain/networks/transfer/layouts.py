@@ -16,7 +16,13 @@ def stem(name: str) -> str:
     return re.sub(r"^VectorSensor_size\d+", "VectorSensor", _STACKED.sub("", name))
 
 
-def sensor_layout(spec: BehaviorSpec, number: int) -> str | None:
+def layout_change(old: BehaviorSpec, old_number: int, new: BehaviorSpec, number: int) -> str | None:
+    """Say how a sensor's values are arranged otherwise than before, if that is known."""
+    before, now = _layout(old, old_number), _layout(new, number)
+    return f"held {before} and now holds {now}" if before and now and before != now else None
+
+
+def _layout(spec: BehaviorSpec, number: int) -> str | None:
     """How a sensor's values are arranged, in words. None where only their count is known."""
     leaf, name = _leaf(spec, number), spec.observations[number].name
     if leaf.get("encoding") == "one_hot":
@@ -26,9 +32,13 @@ def sensor_layout(spec: BehaviorSpec, number: int) -> str | None:
     if leaf.get("encoding") == "flat":
         sizes = [size for size in leaf["shape"] if size != 1]
         return f"an array of shape {sizes}" if len(sizes) > 1 else "a vector"
+    if leaf.get("encoding") == "image" and spec.stacked_frames > 1:
+        return "a stack of frames"
+    if leaf.get("encoding") == "image":  # with its channels first, it may be an undeclared stack
+        return "a single frame" if leaf["axes"][0] != 0 else None
     if found := _STACKED.match(name):
         return f"a stack of {found[1]} frames"
-    return "a single frame" if name.startswith("VectorSensor_size") else None
+    return "a single frame" if spec.unity_package or name.startswith("VectorSensor_size") else None
 
 
 def rows_of(spec: BehaviorSpec, number: int) -> int:

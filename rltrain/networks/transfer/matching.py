@@ -11,7 +11,14 @@ import numpy as np
 from rltrain.config.behavior import SensorChange
 from rltrain.config.sensor_names import sensor_number
 from rltrain.errors import UsageError
-from rltrain.networks.transfer.layouts import first_choices, is_stack, row_labels, rows_of, stem
+from rltrain.networks.transfer.layouts import (
+    first_choices,
+    is_stack,
+    layout_change,
+    row_labels,
+    rows_of,
+    stem,
+)
 from rltrain.specs import Array, BehaviorSpec, ObservationSpec
 
 NEW = -1  # the source of a value that the earlier agent did not have
@@ -156,9 +163,11 @@ class SceneChange:
         if len(before.shape) == len(sensor.shape) < 3:
             values = self._match_values(found[0], number)
             return values and SensorMatch(found[0], values)
-        if before.shape == sensor.shape:
+        cause = layout_change(self.old, found[0], self.new, number)
+        if before.shape != sensor.shape:
+            cause = f"had the shape {list(before.shape)} and now has {list(sensor.shape)}"
+        if not cause:
             return SensorMatch(found[0], Axis.extending(sensor.shape[0], sensor.shape[0]))
-        cause = f"had the shape {list(before.shape)} and now has {list(sensor.shape)}"
         self._refuse_unless_new(number, f"{cause}, which its weights cannot read")
         return None
 

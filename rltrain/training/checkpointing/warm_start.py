@@ -61,9 +61,12 @@ def warm_start(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: P
         carried = _carry_over(trainer, saved, path)
     else:
         carried = load_unchanged(trainer, saved, path)
-    earlier = saved.progress.get("earlier_steps", 0) if isinstance(saved, Checkpoint) else 0
-    if "policy" in carried and saved.steps + earlier:
-        trainer.start_trained(saved.steps + earlier)
+    checkpoint = converted(saved, trainer)
+    if not trainer.settings.max_steps:  # its model is then the earlier one, which needs its masks
+        trainer.actor.add_steps(0, has_masks=saved is checkpoint and checkpoint.spec.has_masks)
+    trained_steps = checkpoint.steps + checkpoint.progress.get("earlier_steps", 0)
+    if "policy" in carried and trained_steps:
+        trainer.start_trained(trained_steps)
         _protect(trainer.algorithm, carried)
 
 
