@@ -88,9 +88,17 @@ class Layers(NamedTuple):
 
 
 def prepare_launch(
-    config: Source, overrides: Mapping[str, Any], curriculum: File = None, sampler: File = None
+    config: Source,
+    overrides: Mapping[str, Any],
+    curriculum: File = None,
+    sampler: File = None,
+    *,
+    may_extend: bool = True,
 ) -> tuple[RunSettings, Launch]:
-    """Load the settings to train with, and say what the run is to store of this launch."""
+    """Load the settings to train with, and say what the run is to store of this launch.
+
+    A resume that `may_extend` the run goes past an earlier override of max_steps, once it is met.
+    """
     given = {
         path: deepcopy(Node(None, "override", path=path).holding(value))
         for path, value in overrides.items()
@@ -100,7 +108,7 @@ def prepare_launch(
     folder = RunFolder(Path(start.results_dir, start.run_id))
     if start.resume and folder.configuration.is_file():
         try:
-            return _resume(folder, layers)
+            return _resume(folder, layers, may_extend)
         except UsageError:
             refuse_newer_config(folder.configuration)
             raise
@@ -111,7 +119,7 @@ def prepare_launch(
     return layers.load(), layers.record(layers.file_alone())
 
 
-def _resume(folder: RunFolder, typed: Layers) -> tuple[RunSettings, Launch]:
+def _resume(folder: RunFolder, typed: Layers, may_extend: bool) -> tuple[RunSettings, Launch]:
     earlier = read_launch(folder)
     before = parse(earlier.config, Node(None, EARLIER), Findings())
     kept = {
@@ -133,10 +141,41 @@ def _resume(folder: RunFolder, typed: Layers) -> tuple[RunSettings, Launch]:
         if now.get("environment_parameters") and not before.get("environment_parameters"):
             whole = typed  # the old files have been converted into the config
         kept = dict(_unless_edited(kept, before, now))
+        if may_extend:
+            kept = _unless_met(kept, whole, folder)
         layers = whole.over(_for_watching(kept, whole))
         _log_kept(layers, typed)
     _require_consent(stored, typed, layers, folder)
     return layers.load(), whole.over(kept).record(now)
+
+
+def has_finished(folder: RunFolder, settings: RunSettings) -> bool:
+    """Whether each of the run's behaviours has reached its max_steps in these settings."""
+    from rltrain.outputs.manifest import read_manifest  # imports torch
+
+    manifest = read_manifest(folder)
+    if not (manifest and manifest.checkpoints):
+        return False
+    entries = {
+        x: settings.behaviors.get(x, settings.default_settings) for x in manifest.checkpoints
+    }
+    return all(
+        entry and manifest.checkpoints[name][-1].steps >= entry.max_steps
+        for name, entry in entries.items()
+    )
+
+
+def _unless_met(kept: dict[str, Node], layers: Layers, folder: RunFolder) -> dict[str, Node]:
+    """After a short trial by `--set`, a resume trains on to the config's own max_steps."""
+    others = {path: node for path, node in kept.items() if not path.endswith(".max_steps")}
+    if (
+        len(others) < len(kept)
+        and has_finished(folder, layers.over(kept).settings())
+        and not has_finished(folder, layers.over(others).settings())
+    ):
+        logger.info("The run has reached its earlier max_steps, so the config's counts.")
+        return others
+    return kept
 
 
 def _for_watching(kept: Mapping[str, Node], layers: Layers) -> Mapping[str, Node]:

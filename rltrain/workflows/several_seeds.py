@@ -22,7 +22,7 @@ from rltrain.processes import guard
 from rltrain.processes.interrupts import stop_requests
 from rltrain.processes.resources import usable_cores
 from rltrain.processes.watchdog import TICK
-from rltrain.workflows.launch import Layers, prepare_launch
+from rltrain.workflows.launch import Layers, has_finished, prepare_launch
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +54,13 @@ def _prepare(layers: Layers, seeds: Sequence[int]) -> dict[int, Prepared]:
     ids = {seed: f"{mode.run_id}-{seed}" for seed in seeds}
     begun = [seed for seed in seeds if any(Path(mode.results_dir, ids[seed]).glob("*/*.pt"))]
 
-    def prepare(seed: int, run_id: str, resume: bool) -> Prepared:
+    def prepare(seed: int, run_id: str, resume: bool, may_extend: bool = False) -> Prepared:
         own: dict[str, object] = {"env_settings.seed": seed, "checkpoint_settings.run_id": run_id}
         if mode.resume and not resume:
             own["checkpoint_settings.resume"] = False
         overrides = {path: x for path, x in layers.overrides.items() if path not in own} | own
-        return prepare_launch(layers.config, overrides, layers.curriculum, layers.sampler)
+        files = layers.curriculum, layers.sampler
+        return prepare_launch(layers.config, overrides, *files, may_extend=may_extend)
 
     def start_like_the_first(seed: int) -> Prepared:
         """A seed that an interrupted command never came to gets the settings of the others."""
@@ -70,8 +71,15 @@ def _prepare(layers: Layers, seeds: Sequence[int]) -> dict[int, Prepared]:
         return attrs.evolve(settings, checkpoint_settings=start), launch
 
     if mode.resume and begun:
+        # Seeds must end alike, so none goes on to a later max_steps until all have finished.
+        folders = [RunFolder(Path(mode.results_dir, run_id)) for run_id in ids.values()]
+        extends = len(begun) == len(seeds) and all(
+            has_finished(each, Layers(each.configuration, {}, None, None).settings())
+            for each in folders
+        )
         return {
-            x: prepare(x, ids[x], True) if x in begun else start_like_the_first(x) for x in seeds
+            x: prepare(x, ids[x], True, extends) if x in begun else start_like_the_first(x)
+            for x in seeds
         }
     return {seed: prepare(seed, ids[seed], resume=False) for seed in seeds}
 

@@ -192,3 +192,22 @@ def test_a_seed_ends_when_its_command_is_killed():
         seed = psutil.Process(int(line.split()[-1]))
         process.kill()
     seed.wait(30)
+
+
+def test_a_resume_goes_past_an_earlier_max_steps_only_once_all_seeds_have_met_it(
+    tmp_path, monkeypatch
+):
+    run, limits = Run(tmp_path), {}
+    short = {"behaviors.A.max_steps": 20}
+    rltrain.train(run.config, overrides=short | {"checkpoint_settings.run_id": "run-1"})
+
+    def note(prepared, seed, stop):
+        limits[seed] = prepared[0].behaviors["A"].max_steps
+
+    monkeypatch.setattr(several_seeds, "_run", note)
+    several_seeds.run_seeds(Layers(run.config, RESUME, None, None), [1, 2], 1)
+    assert limits == {1: 20, 2: 20}
+    several_seeds.run_seeds(Layers(run.config, RESUME, None, None), [1], 1)
+    assert limits[1] == 100
+    alone, _ = prepare_launch(run.config, RESUME | {"checkpoint_settings.run_id": "run-1"})
+    assert alone.behaviors["A"].max_steps == 100
