@@ -20,7 +20,7 @@ from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, Observat
 from rltrain.training import memory_check
 from rltrain.training.build import trainer_class
 from rltrain.training.memory_check import MemoryCheck
-from rltrain.training.trainers import off_policy
+from rltrain.training.trainers import base
 from tests.support import algorithm_for
 from tests.workflows.runs import Run, behavior
 
@@ -160,7 +160,7 @@ def test_a_passing_failure_is_not_called_damage(tmp_path, monkeypatch, failure, 
 def test_a_replay_that_would_overfill_the_container_is_not_loaded(tmp_path, monkeypatch):
     _, path = saved(tmp_path, "dqn")
     roomy, modest = (trainer_for("dqn", buffer_size=size) for size in (1000, 500))
-    monkeypatch.setattr(off_policy, "memory_in_use", lambda: 10**6)
+    monkeypatch.setattr(base, "memory_in_use", lambda: 10**6)
     monkeypatch.setattr(memory, "memory_quota", lambda: 8 * 10**6)
     with pytest.raises(RunError, match=r"needs 10\.1 MB.*container or job may use 8\.0 MB"):
         roomy.restore_replay(path)

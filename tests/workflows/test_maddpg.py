@@ -46,8 +46,9 @@ def test_unlike_behaviors_train_together_and_each_checkpoint_stands_alone(tmp_pa
     assert describe(alone)["trainer_type"] == "maddpg"
     assert len(open_model(alone).rebuilt().policy.others) == 1
     named = {"env_settings.env": run.config["env_settings"]["env"]}
-    scores = evaluate(alone, episodes=2, overrides=named)
-    assert scores == evaluate(run.path / "speaker.onnx", episodes=2)
+    others = [run.path / "listener.onnx"]
+    scores = evaluate(alone, episodes=2, overrides=named, others=others)
+    assert scores == evaluate(run.path / "speaker.onnx", episodes=2, others=others)
 
 
 @pytest.mark.parametrize(("saved", "expected"), [(True, 19), (False, 18)])

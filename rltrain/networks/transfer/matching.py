@@ -267,13 +267,13 @@ class SceneChange:
             return
         name = self.new.observations[number].name
         entries = (
-            f"\n{condition}, add to the behavior's settings:"
+            f"\n{condition}, add to the behavior:"
             f"\n  carry_over: {{sensors: {{{json.dumps(name)}: {{{entry}}}}}}}"
             for condition, entry in (*fixes, ("To learn it from scratch", "new: true"))
         )
         raise UsageError(
-            f"{self._behavior} would lose what it has learned: the sensor {name} {cause}."
-            + "".join(entries)
+            f"{self._behavior} would lose what it has learned: the sensor {name} {cause}. "
+            "Say what has changed, with one of these carry_over entries." + "".join(entries)
         )
 
     def _refuse_shifted_choices(self) -> None:

@@ -140,8 +140,8 @@ def _carry_over(
             if name in unsaved or not hasattr(old, name):
                 raise Misfit("the checkpoint has none")
             surgeon.carry(network, old.get_submodule(name))
-        except Misfit as reason:
-            misfits[name] = reason
+        except Misfit as error:
+            misfits[name] = error
     _carry_temperatures(new, old, change)
 
     if "policy" in misfits:
