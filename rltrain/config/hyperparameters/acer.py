@@ -35,7 +35,7 @@ class ACERSettings(Hyperparameters):
         Hyperparameters, "learning_rate_schedule", "constant"
     )
     buffer_init_steps: int = setting(1000, "Rows gathered before the first replay.", minimum=0)
-    save_replay_buffer: bool = redefault(ReplaySettings, "save_replay_buffer", True)
+    save_replay_buffer: bool = redefault(ReplaySettings, "save_replay_buffer", False)
     on_policy: bool = setting(True, "Update on each batch of fresh windows.")
     replay_ratio: int = setting(
         4, "Updates from the buffer for each batch of fresh windows.", minimum=0, maximum=1000
