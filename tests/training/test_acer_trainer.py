@@ -90,10 +90,12 @@ def test_neither_kind_of_update_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("saved", "more"), [(True, 3 * 3), (False, 3)])
 def test_a_resumed_run_has_all_its_state_and_replays_if_it_has_its_buffer(tmp_path, saved, more):
-    run = acer_run(tmp_path, save_replay_buffer=saved)
+    run = acer_run(tmp_path)
     before, state = updates(run.train()), run.weights(prefix="")
     run.train(resume=True)  # which has nothing to do but load and save
     assert run.weights(prefix="") == state
+    if not saved:
+        (run.path / "A" / "A-100.replay.npz").unlink()
     assert updates(run.train(resume=True, max_steps=130)) == before + more
 
 

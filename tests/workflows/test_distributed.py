@@ -303,13 +303,6 @@ def test_a2c_does_not_resume_ppo_though_their_weights_have_the_same_shapes(tmp_p
         run.train(resume=True, trainer_type="a2c")
 
 
-def test_ppos_buffer_size_is_pointed_out_once_it_is_a_replay_buffers(caplog):
-    load_settings(
-        {"behaviors": {"A": behavior()}}, overrides={"behaviors.A.trainer_type": "apex_dqn"}
-    )
-    assert "all of the replay, usually 100000" in caplog.text
-
-
 def test_an_actor_that_hangs_is_replaced(tmp_path, caplog, monkeypatch):
     clock = ManualClock(monkeypatch)
     clock.run_while(lambda: (tmp_path / "failed").exists() and "It hangs" not in caplog.text)

@@ -53,9 +53,12 @@ def test_unlike_behaviors_train_together_and_each_checkpoint_stands_alone(tmp_pa
 
 @pytest.mark.parametrize(("saved", "expected"), [(True, 19), (False, 18)])
 def test_a_resumed_run_goes_on_with_its_critics_and_replay(saved, expected, tmp_path):
-    entries = {name: maddpg(save_replay_buffer=saved) for name in ("adversary", "agent")}
+    entries = {name: maddpg() for name in ("adversary", "agent")}
     run = run_of(tmp_path, "simple_adversary_v3", entries, continuous_actions=True)
     run.train()
+    if not saved:
+        for path in run.path.glob("*/*.npz"):
+            path.unlink()
     critics = run.weights("adversary", prefix="critics.0.networks")
     summary = run.train(
         {"behaviors.*.hyperparameters.learning_rate": 0}, max_steps=200, resume=True

@@ -84,8 +84,9 @@ def test_steps_taken_after_finishing_are_not_made_up_for_on_resuming(tmp_path):
 
 
 def test_without_its_replay_a_resumed_run_refills_first(tmp_path, caplog):
-    run = replaying(tmp_path, "dqn", steps_per_update=1, save_replay_buffer=False)
+    run = replaying(tmp_path, "dqn", steps_per_update=1)
     assert updates(run.train()) == 81
+    (run.path / "A" / "A-100.replay.npz").unlink()
     with caplog.at_level(logging.INFO):
         assert updates(run.train(resume=True, max_steps=125)) == 81 + 6
     assert "fills again" in caplog.text

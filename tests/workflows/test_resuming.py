@@ -194,20 +194,19 @@ def test_short_launches_add_up_to_a_rollout(tmp_path, monkeypatch):
     assert summary["behaviors"]["A"]["gradient_steps"] == 2
 
 
-@pytest.mark.parametrize(("stop", "files"), [(50, 1), (999, 0)])
-def test_replay_that_is_not_to_be_saved_still_outlives_a_stop(stop, files, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("stop", "step"), [(50, 50), (999, 100)])
+def test_replay_is_saved_at_a_stop_whatever_the_setting(stop, step, tmp_path, monkeypatch):
     run = Run(tmp_path, env=PROBE)
     stop_at(stop, monkeypatch)
-    hyper = {"save_replay_buffer": False, "batch_size": 4, "steps_per_update": 20}
-    run.train(trainer_type="dqn", hyperparameters=hyper)
-    assert len(list(run.path.glob("A/*.npz"))) == files
+    run.train(trainer_type="dqn", hyperparameters={"save_replay_buffer": False})
+    assert [path.name for path in run.path.glob("A/*.npz")] == [f"A-{step}.replay.npz"]
 
 
 def test_without_replay_a_trained_agent_gathers_more_than_a_batch_first(tmp_path):
     run = Run(tmp_path, env=PROBE)
-    hyper = {"save_replay_buffer": False, "batch_size": 4, "steps_per_update": 50}
-    hyper["buffer_init_steps"] = 0
+    hyper = {"buffer_init_steps": 0, "batch_size": 4, "steps_per_update": 50}
     entry = {"trainer_type": "dqn", "hyperparameters": hyper}
     assert run.train(**entry, max_steps=200)["behaviors"]["A"]["gradient_steps"] == 4
+    (run.path / "A" / "A-200.replay.npz").unlink()
     # It waits for a tenth of max_steps, so it updates at step 226 alone, and not at 204 and 254.
     assert run.train(**entry, max_steps=260, resume=True)["behaviors"]["A"]["gradient_steps"] == 5

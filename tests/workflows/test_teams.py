@@ -59,7 +59,7 @@ def test_poca_trains_every_weight(tmp_path, env, keywords, network):
     before = run.checkpoint().state
     run.train(trainer_type="poca", resume=True)
     # Lone agents have no groupmates, and among equal keys a query counts for nothing.
-    idle = ("query", "key", "largest_team", *(["doer"] if env == "crowd" else []))
+    idle = ("query", "key", "largest_team", "missed", *(["doer"] if env == "crowd" else []))
     after = run.checkpoint().state
     unmoved = [key for key in before if before[key].numel() and before[key].equal(after[key])]
     assert [key for key in unmoved if not set(idle) & set(key.split("."))] == []

@@ -79,7 +79,7 @@ class Hyperparameters:
 
     @property
     def saves_replay(self) -> bool:
-        """Whether the replay buffer is saved with checkpoints, and when training is finished."""
+        """Whether the replay buffer is saved with every checkpoint, and not only at a stop."""
         return False
 
     def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:

@@ -72,7 +72,7 @@ class ReplaySettings(Hyperparameters):
         above=0,
     )
     save_replay_buffer: bool = setting(
-        True, "Save the buffer with checkpoints. If false, only a run that is cut short saves it."
+        False, "Save the replay buffer with every checkpoint, and not only when the run ends."
     )
     n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")

@@ -281,10 +281,11 @@ class Trainer(ABC):
     def replay(self, *, is_stop: bool = False) -> dict[str, Array] | None:
         """The experience that is to be saved with a checkpoint, if any.
 
-        A run that stops short of `max_steps` is likely to be resumed, so it always keeps its own.
+        At a stop, a replay buffer always is. A rollout is if training has yet to finish.
         """
-        is_unfinished = is_stop and self.steps < self.settings.max_steps
-        is_wanted = is_unfinished or self.settings.hyperparameters.saves_replay
+        hyper = self.settings.hyperparameters
+        is_of_use = hyper.replays or self.steps < self.settings.max_steps
+        is_wanted = hyper.saves_replay or (is_stop and is_of_use)
         return self._replay_state() if is_wanted and self.ring.count else None
 
     def restore_replay(self, path: Path) -> None:
