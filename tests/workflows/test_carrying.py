@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
+from rltrain.environments.builtin.simple import Simple
+from rltrain.environments.unity.image_order import player_metadata
 from rltrain.errors import UsageError
+from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.evaluate import evaluate
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.runs import Run
@@ -179,3 +182,16 @@ def test_a_renamed_behavior_is_refused_under_default_settings_too(tmp_path):
     new.config["default_settings"] = new.config.pop("behaviors")["A"]
     with pytest.raises(UsageError, match="If 'A' was renamed"):
         new.train(initialize_from="run")
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("old", {"resume": True}), ("new", {"initialize_from": "old"})]
+)
+def test_weights_of_ml_agents_are_refused_other_images(name, start, tmp_path, monkeypatch):
+    grid = ObservationSpec("grid", (2, 20, 20))
+    spec = BehaviorSpec((grid,), ActionSpec(1), player_metadata("3.0.0", None))
+    monkeypatch.setattr(Simple, "specs", lambda self: {"Simple": spec})
+    Learner([grid.shape]).save(tmp_path / "old")
+    run = Run(tmp_path, name)
+    with pytest.raises(UsageError, match="float_image_order to chw"):
+        run.train(**start)
