@@ -5,7 +5,7 @@ behaviors:
   CartPole:
     trainer_type: rainbow
     hyperparameters:
-      # These must enclose every discounted return: here up to 1 / (1 - 0.99).
+      # The range grows if returns pass it. Here they reach 1 / (1 - 0.99).
       value_min: -100
       value_max: 100
     max_steps: 100000

@@ -85,7 +85,9 @@ class DQN(ReplayAlgorithm):
             moved = reward + discount * atoms
             target = project_onto_atoms(moved, bootstrap, atoms)
             priority = loss = -(target * predicted).sum(-1).mean(-1)
-            cut = (moved * bootstrap - atoms * target).sum(-1).abs()
+            # Only the mean counts: a young network has stray mass on the outermost atoms.
+            mean = (moved * bootstrap).sum(-1)
+            cut = (mean - atoms[-1]).relu() + (atoms[0] - mean).relu()
             overflow = _lost_value(cut, batch) / (atoms[-1] - atoms[0])
         total = masked_mean(loss * batch.importance, batch.valid)
 

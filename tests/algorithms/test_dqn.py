@@ -180,6 +180,13 @@ def test_small_cuts_widen_the_atoms_if_they_add_up(reward, ends):
     assert dqn.policy.atoms[[0, -1]].tolist() == ends  # the return is 100 times the reward
 
 
+def test_stray_mass_on_the_outermost_atom_widens_nothing():
+    dqn = learner("dqn", PAIR, atoms=3, value_min=0, value_max=2)
+    fix(dqn.target.network.advantage.layers[-1], *[0] * 6)  # a third of the mass is at 2
+    dqn.update(map_leaves(torch.Tensor.numpy, one_step(dqn, 0.5, 0.99)), 0)
+    assert dqn.policy.atoms.tolist() == [0, 1, 2]
+
+
 def test_a_dueling_head_adds_the_value_to_centered_advantages():
     policy = learner("dqn", PAIR, dueling=True).policy
     fix(policy.advantage.layers[-1], 1, 5)

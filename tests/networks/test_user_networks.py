@@ -13,7 +13,7 @@ from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.capture.sessions import open_session
 from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
-from rltrain.errors import UsageError
+from rltrain.errors import RunError, UsageError
 from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
@@ -62,9 +62,9 @@ def test_own_encoders_are_exported_as_they_compute(eyes):
     assert b"Erf" not in model
 
 
-def test_an_operator_that_unity_lacks_is_named_before_the_first_step(tmp_path, caplog):
-    Run(tmp_path).train(network_settings={"body": f"{NAME}.unexportable"}, max_steps=0)
-    assert "network_settings.body" in caplog.text and "Hardshrink has no ONNX form" in caplog.text
+def test_an_operator_that_unity_lacks_is_named_before_the_first_step(tmp_path):
+    with pytest.raises(RunError, match=r"network_settings\.body: .* Hardshrink has no ONNX form"):
+        Run(tmp_path).train(network_settings={"body": f"{NAME}.unexportable"}, max_steps=0)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +84,11 @@ def test_a_network_that_cannot_serve_is_refused(network, words):
 
 def test_a_model_imports_its_network_only_to_play_from_its_run_or_when_told_to(tmp_path):
     (run := Run(tmp_path / "results")).train(network_settings={"body": MIXER}, max_steps=0)
-    lone = shutil.copy(run.path / "A" / "checkpoint.pt", tmp_path)
-    for opening in (evaluate, rltrain.load, lambda _: export(run.path, tmp_path / "a.onnx")):
+    shutil.copy(run.path / "A" / "checkpoint.pt", lone := tmp_path / "checkpoint.pt")
+    for opening in (evaluate, rltrain.load, lambda path: export(path, tmp_path / "a.onnx")):
         with pytest.raises(UsageError, match=f"--import {NAME}"):
             opening(lone)
-    export(run.path, tmp_path / "a.onnx", imports=[NAME])
+    export(run.path, tmp_path / "a.onnx")
     scores = evaluate(lone, imports=[NAME]), evaluate(tmp_path / "a.onnx")
     assert [each["A"] for each in scores] == [pytest.approx(evaluate(run.path)["A"])] * 2
 

@@ -182,5 +182,5 @@ def _branches(columns: Array, policy: Policy) -> list[Array]:
 def _shaken(policy: Policy) -> Policy:
     policy, generator = copy.deepcopy(policy), torch.Generator().manual_seed(0)
     for weight in policy.parameters():
-        weight *= 1 + ROUNDING * torch.randn(weight.shape, generator=generator)
+        weight.mul_(1 + ROUNDING * torch.randn(weight.shape, generator=generator))
     return policy

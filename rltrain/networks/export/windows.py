@@ -66,7 +66,7 @@ def pooling(layer: Pooling, x: Value, size: Sequence[int], result_size: Sequence
         first = [
             at[ok.argmax(0), range(at.shape[1])] for at, ok in zip(windows, inside, strict=True)
         ]
-        within = list(map(np.where, inside, windows, first))
+        within = [np.where(ok, at, one) for ok, at, one in zip(inside, windows, first, strict=True)]
         return _combined(x, within, lambda a, b: a.apply("Max", b))
     if outside:
         x = x.apply("Pad", mode="constant", pads=[0, 0, int(outside), int(outside)] * 2, value=0.0)
