@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 if TYPE_CHECKING:
     from rltrain.config.settings import RunSettings
-    from rltrain.environments.exposed.as_gymnasium import GymnasiumView
-    from rltrain.environments.exposed.as_pettingzoo import ParallelView
     from rltrain.environments.interface import Environment
     from rltrain.environments.unity.side_channels import SideChannel
-    from rltrain.workflows.predicting import Predictor
+    from rltrain.environments.views.as_gymnasium import GymnasiumView
+    from rltrain.environments.views.as_pettingzoo import ParallelView
+    from rltrain.workflows.predictor import Predictor
 
 __all__ = ["BehaviorSummary", "Summary", "load", "make_gymnasium", "make_pettingzoo", "train"]
 
@@ -77,7 +77,7 @@ def load(
     `behavior` chooses among those of a run. `imports` names the modules, and `allow_variables` the
     environment variables, that its networks may use if it is not in a run that you trained.
     """
-    from rltrain.workflows.predicting import load
+    from rltrain.workflows.predictor import load
 
     return load(Path(model), behavior, imports, allow_variables)
 
@@ -89,8 +89,8 @@ def make_gymnasium(
 
     `settings` are keys of `env_settings` or `engine_settings`, or `environment_parameters`.
     """
-    from rltrain.environments.exposed.as_gymnasium import GymnasiumView
-    from rltrain.workflows.exposing import open_roster
+    from rltrain.environments.views.as_gymnasium import GymnasiumView
+    from rltrain.workflows.make_env import open_roster
 
     return GymnasiumView(open_roster(env, side_channels, settings))
 
@@ -99,10 +99,10 @@ def make_pettingzoo(
     env: str | Path | None = None, *, side_channels: "Sequence[SideChannel]" = (), **settings: Any
 ) -> "ParallelView":
     """As `make_gymnasium`, for any number of agents, as a PettingZoo `ParallelEnv`."""
-    from rltrain.environments.pettingzoo.loading import require_pettingzoo
-    from rltrain.workflows.exposing import open_roster
+    from rltrain.environments.pettingzoo.factory import require_pettingzoo
+    from rltrain.workflows.make_env import open_roster
 
     require_pettingzoo("make_pettingzoo")
-    from rltrain.environments.exposed.as_pettingzoo import ParallelView
+    from rltrain.environments.views.as_pettingzoo import ParallelView
 
     return ParallelView(open_roster(env, side_channels, settings))

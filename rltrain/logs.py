@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any, TextIO
 
 # The `\\?\` or `\\?\UNC\` of a long Windows path. An OSError's text doubles each backslash.
@@ -113,3 +114,12 @@ def _text_stream(output: LossyOutput, original: TextIO | None, line_buffering: b
     )
     vars(stream)["mode"] = "w"  # as `open` sets it
     return stream
+
+
+once_logger = logging.getLogger(f"{__name__}.once")
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Log a warning once in this process, however many copies of the environment cause it."""
+    once_logger.warning(message)

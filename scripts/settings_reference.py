@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from rltrain.config import behavior, hyperparameters, parameters, settings
+from rltrain.config import behavior, hyperparameters, network, parameters, settings
 from rltrain.config.fields import describe_range
 from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
@@ -34,9 +34,9 @@ BLOCKS: dict[str, type] = {
     "`hyperparameters.optimizer`": hyperparameters.OptimizerSettings,
     "`hyperparameters.priority`": hyperparameters.PrioritySettings,
     "`hyperparameters.hindsight`": hyperparameters.HindsightSettings,
-    "`network_settings`": behavior.NetworkSettings,
-    "`network_settings.critic_settings`": behavior.CriticSettings,
-    "`network_settings.memory`": behavior.MemorySettings,
+    "`network_settings`": network.NetworkSettings,
+    "`network_settings.critic_settings`": network.CriticSettings,
+    "`network_settings.memory`": network.MemorySettings,
     **{f"`reward_signals.{name}`": kind for name, kind in behavior.REWARD_SIGNALS.items()},
     "`carry_over`": behavior.CarryOverSettings,
     "`carry_over.sensors.NAME`": behavior.SensorChange,

@@ -18,7 +18,7 @@ from rltrain.specs import (
     copy_of,
     identify,
 )
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 
 VECTOR = ObservationSpec("vector", (3,))
 GOAL = ObservationSpec("goal", (2,), is_goal=True)

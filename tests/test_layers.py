@@ -109,4 +109,4 @@ def test_only_the_table_of_kinds_and_the_environments_tell_kinds_apart():
     naming = files_that_name(prefixes, "BY_PREFIX|GIVEN_CLASS|UNITY_(BUILD|EDITOR)")
     outside = {each for each in naming if not each.startswith("environments/")}
     # The second file names PettingZoo as a package in a traceback, and not as a kind.
-    assert outside == {"config/environment_kinds.py", "config/importing.py"}
+    assert outside == {"config/environment_kinds.py", "config/named_code.py"}

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Transitions
 from rltrain.capture.captured import Captured
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.networks.policy import Policy
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
@@ -115,8 +115,8 @@ class Accumulator:
             def part_of(steps: Any) -> Any:
                 return steps.take(columns[0], axis=1) if np.ndim(steps) else steps
 
-            by_step = map_leaves(part_of, batch._replace(importance=1.0))  # which has no axis T
-            part = by_step._replace(valid=valid, importance=batch.importance[columns[0]])
+            by_step = batch.rows, batch.following, batch.reward, batch.discount
+            part = batch._make((*map_leaves(part_of, by_step), valid, batch.importance[columns[0]]))
             return part, *map(part_of, others)
 
         return self.mean(function, arguments, np.indices(batch.valid.shape)[1], batch.valid)

@@ -12,12 +12,12 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.cloning import Cloning
 from rltrain.config.behavior import CloningSettings
-from rltrain.environments.spec_spaces import stored_like
+from rltrain.environments.spaces.from_spec import stored_like
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.replay import UniformReplaySampler, follow
 from rltrain.experience.ring import Ring, Rows
 from rltrain.networks.policy import ActingPolicy
-from rltrain.networks.transfer.matching import NEW, Axis, SceneChange
+from rltrain.networks.transfer.scene_change import NEW, Axis, SceneChange
 from rltrain.specs import Actions, Array
 
 ROWS_BETWEEN_ROUNDS = 128  # of new experience

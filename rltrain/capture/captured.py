@@ -27,14 +27,6 @@ from rltrain.capture.workload import Workload, threads_for
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 
-__all__ = [
-    "Captured",
-    "RowWise",
-    "map_leaves",
-    "torch_threads",
-    "update_statistics",
-]
-
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")

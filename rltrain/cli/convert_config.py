@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option
-from rltrain.cli.writing import force_option, output_option, write_output
+from rltrain.cli.output_file import force_option, output_option, write_output
 from rltrain.config import loading
 
 

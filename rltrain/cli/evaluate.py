@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
-from rltrain.cli.writing import force_option, refuse_existing
+from rltrain.cli.output_file import force_option, refuse_existing
+from rltrain.cli.torch_import import importing_torch
 
 sample_option = click.option(
     "--sample/--deterministic",

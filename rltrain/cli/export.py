@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, allow_variable_option, debug_option, import_option
-from rltrain.cli.writing import force_option
+from rltrain.cli.output_file import force_option
+from rltrain.cli.torch_import import importing_torch
 from rltrain.errors import UsageError
 
 LONGEST_SIDE = 2048  # of an image or an entity list

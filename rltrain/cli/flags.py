@@ -8,7 +8,8 @@ import attrs
 import click
 
 from rltrain.cli.options import TEXT_OR_PATH
-from rltrain.config.behavior import BehaviorSettings, NetworkSettings
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import EVERY_BEHAVIOR
 from rltrain.config.registry import REGISTRY

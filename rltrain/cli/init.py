@@ -15,7 +15,7 @@ from rltrain.cli.options import (
     no_graphics_option,
     set_option,
 )
-from rltrain.cli.writing import force_option, refuse_existing, write_output
+from rltrain.cli.output_file import force_option, refuse_existing, write_output
 from rltrain.config.schema import is_our_schema, schema_text
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option
+from rltrain.cli.torch_import import importing_torch
 from rltrain.config.yaml_text import format_yaml
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import TEXT_OR_PATH, debug_option, environment_options, set_option
+from rltrain.cli.torch_import import importing_torch
 
 
 @click.command()

@@ -7,9 +7,9 @@ import click
 
 from rltrain.cli.evaluate import sample_option, with_option
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, debug_option, playing_options, set_option
-from rltrain.cli.writing import force_option, refuse_existing
+from rltrain.cli.output_file import force_option, refuse_existing
+from rltrain.cli.torch_import import importing_torch
 from rltrain.errors import UsageError
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from rltrain.cli.options import PATH, debug_option
-from rltrain.cli.writing import refuse_existing
+from rltrain.cli.output_file import refuse_existing
 from rltrain.errors import UsageError
 from rltrain.outputs.files import long_path
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rltrain.cli.flags import LearnCommand, overrides_from
-from rltrain.cli.importing import importing_torch
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option, set_option
+from rltrain.cli.torch_import import importing_torch
 from rltrain.config.nodes import Node
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
 from rltrain.logs import show_logs
 
 if TYPE_CHECKING:
-    from rltrain.outputs.launch import Launch
+    from rltrain.outputs.stored_launch import Launch
 
 logger = logging.getLogger(__name__)
 

@@ -3,172 +3,19 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from attrs import NOTHING, Factory, asdict, evolve, frozen
+from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
+from rltrain.config.network import (
+    NetworkSettings,
+)
 from rltrain.config.references import WRAPPER_PRESETS, Reference, check_presets
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
-VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
-Activation = Literal["swish", "relu", "tanh", "elu", "gelu"]
-Widths = int | tuple[int, ...]
-Role = Literal["actor", "critic", "reward"]  # of a network
 DEMO_PATH = "A `.demo` or `.npz` file, a folder of `.demo` files, or a Minari dataset."
-
-
-def _check_even(size: int) -> str | None:
-    return f"must be even, not {size}: half is hidden state, half cell state" if size % 2 else None
-
-
-@frozen(kw_only=True)
-class MemorySettings:
-    """An LSTM after the body. Any map, `{}` too, turns it on."""
-
-    sequence_length: int = setting(
-        64, "Steps in one training sequence; at most `batch_size`.", minimum=1
-    )
-    memory_size: int = setting(
-        128,
-        "Hidden plus cell state, so an even number.",
-        minimum=2,
-        check=_check_even,
-        structural=True,
-        in_shapes=True,
-    )
-    previous_action: bool = setting(
-        False,
-        "The networks also observe the agent's previous action.",
-        structural=True,
-        in_shapes=True,
-    )
-    skip_connection: bool = setting(
-        False,
-        "The output layers read the LSTM's input too. Adding memory to a trained agent sets this.",
-        structural=True,
-        in_shapes=True,
-    )
-
-
-MOST_LAYERS = 100
-
-
-def _check_depth(widths: Widths) -> str | None:
-    if isinstance(widths, int) or 1 <= len(widths) <= MOST_LAYERS:
-        return None
-    return f"must list between 1 and {MOST_LAYERS} widths, one for each layer"
-
-
-@frozen(kw_only=True)
-class CriticSettings:
-    """How the critics differ from the actor. They always share its `normalize` and `memory`."""
-
-    hidden_units: Widths | None = setting(
-        None,
-        "Null is the actor's, here and below.",
-        minimum=1,
-        check=_check_depth,
-        structural=True,
-        in_shapes=True,
-    )
-    num_layers: int | None = setting(
-        None,
-        "Number of hidden layers.",
-        minimum=0,
-        maximum=MOST_LAYERS,
-        structural=True,
-        in_shapes=True,
-    )
-    activation: Activation | None = setting(None, "Follows each hidden layer.", structural=True)
-    layer_norm: bool | None = setting(
-        None, "Layer norm before each activation.", structural=True, in_shapes=True
-    )
-    vis_encode_type: VisualEncoder | None = setting(
-        None, "The encoder for images.", structural=True, in_shapes=True
-    )
-    goal_conditioning_type: Literal["hyper", "none"] | None = setting(
-        None, "How goal observations are read.", structural=True, in_shapes=True
-    )
-
-
-@frozen(kw_only=True)
-class NetworkSettings:
-    """The shape of a network."""
-
-    normalize: bool = setting(
-        False,
-        "Normalise vector observations by running statistics.",
-        structural=True,
-        in_shapes=True,
-    )
-    hidden_units: Widths = setting(
-        128,
-        "Width of each hidden layer. A list has one for each, and overrules `num_layers`.",
-        minimum=1,
-        check=_check_depth,
-        structural=True,
-        in_shapes=True,
-    )
-    num_layers: int = setting(
-        2,
-        "Number of hidden layers.",
-        minimum=0,
-        maximum=MOST_LAYERS,
-        structural=True,
-        in_shapes=True,
-    )
-    activation: Activation = setting("swish", "Follows each hidden layer.", structural=True)
-    layer_norm: bool = setting(
-        False, "Layer norm before each activation.", structural=True, in_shapes=True
-    )
-    vis_encode_type: VisualEncoder = setting(
-        "simple", "The encoder for images.", structural=True, in_shapes=True
-    )
-    memory: MemorySettings | None = setting(
-        None, "Recurrent memory.", structural=True, in_shapes=True
-    )
-    goal_conditioning_type: Literal["hyper", "none"] = setting(
-        "hyper",
-        "Goal observations drive a hypernetwork, or count as plain observations.",
-        structural=True,
-        in_shapes=True,
-    )
-    encoders: Mapping[str, Reference] = setting(
-        Factory(dict),
-        "By a sensor's name, the dotted name of a torch module of your own that encodes it.",
-        check=lambda encoders: check_presets(encoders.values()),
-        structural=True,
-    )
-    body: Reference | None = setting(
-        None,
-        "A torch module of your own, in place of the hidden layers.",
-        check=lambda body: check_presets([body]),
-        structural=True,
-    )
-    critic_only: tuple[str, ...] = setting(
-        (), "Names of the sensors that critics see, and the policy does not.", structural=True
-    )
-    deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
-    critic_settings: CriticSettings = setting(
-        Factory(CriticSettings), "Where the critics are to differ from the actor."
-    )
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """Of the hidden layers. As in ML-Agents, there is always at least one."""
-        if isinstance(self.hidden_units, tuple):
-            return self.hidden_units
-        return (self.hidden_units,) * max(1, self.num_layers)
-
-    def for_role(self, role: Role) -> Self:
-        """The settings of a network in this role. A reward model scores single steps."""
-        if role == "critic":
-            own = asdict(self.critic_settings, recurse=False, filter=lambda _, x: x is not None)
-            own.setdefault("num_layers", len(self.widths))
-            return evolve(self, **own, critic_only=())
-        return evolve(self, memory=None) if role == "reward" else self
 
 
 @frozen(kw_only=True)

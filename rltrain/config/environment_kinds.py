@@ -40,7 +40,7 @@ GIVEN_CLASS, LABELLED = "python", EnvironmentKind(adapter=None)
 
 BY_PREFIX = {
     "gym": EnvironmentKind(
-        adapter="gym:GymEnvironment",
+        adapter="gym.environment:GymEnvironment",
         module_in=lambda name: name.rpartition(":")[0],
         is_single_agent=True,
         has_goal_tasks=True,

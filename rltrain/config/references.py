@@ -6,7 +6,7 @@ from typing import Any
 
 # Short names for what rltrain brings itself.
 PRESETS = {
-    "atari": "rltrain.environments.atari.preprocessed",
+    "atari": "rltrain.environments.gym.atari.preprocessed",
     "mlflow": "rltrain.outputs.trackers.MLflow",
     "wandb": "rltrain.outputs.trackers.WeightsAndBiases",
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from rltrain.config import behavior, parameters, settings
+from rltrain.config import behavior, network, parameters, settings
 from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.hyperparameters import (
@@ -24,8 +24,8 @@ from rltrain.errors import UsageError
 
 # ML-Agents passes over unknown keys in these blocks, so working files hold some.
 _LENIENT = (
-    behavior.NetworkSettings,
-    behavior.MemorySettings,
+    network.NetworkSettings,
+    network.MemorySettings,
     behavior.SelfPlaySettings,
     behavior.CloningSettings,
     parameters.CompletionCriteria,
@@ -36,8 +36,8 @@ _LENIENT = (
 _BLOCKS: dict[str, type] = {
     "the top level": RunSettings,
     "a behaviour, beside trainer_type": BehaviorSettings,
-    "network_settings": behavior.NetworkSettings,
-    "network_settings.memory": behavior.MemorySettings,
+    "network_settings": network.NetworkSettings,
+    "network_settings.memory": network.MemorySettings,
     "reward_signals.extrinsic": RewardSignalSettings,
     "env_settings": EnvSettings,
     "engine_settings": settings.EngineSettings,
@@ -57,7 +57,7 @@ class SettingsReader(Reader):
         self.hook(lambda kind: kind is BehaviorSettings, self._behavior)
         self.hook(lambda kind: kind == Mapping[str, RewardSignalSettings], self._signals)
         self.hook(lambda kind: kind == Schedule, self._schedule)
-        self.hook(lambda kind: kind == behavior.Widths, self._widths)
+        self.hook(lambda kind: kind == network.Widths, self._widths)
         self.hook(lambda kind: kind is ParameterSettings, self._parameter)
         self.hook(lambda kind: kind is Lesson, self._lesson)
         self.hook(lambda kind: kind == Sampler, self._sampler)

@@ -5,15 +5,15 @@ from typing import Any
 
 import gymnasium
 
-from rltrain.config.importing import FAILURES, OLD_GYM_FIX, find_callable, keywords_for
+from rltrain.config.named_code import FAILURES, OLD_GYM_FIX, find_callable, keywords_for
 from rltrain.config.settings import AgentSettings, EnvSettings
-from rltrain.environments.atari_vectors import with_game_scores
 from rltrain.environments.checked import CheckedEnvironment
-from rltrain.environments.gym import GymEnvironment
+from rltrain.environments.gym.atari_vectors import with_game_scores
+from rltrain.environments.gym.environment import GymEnvironment
+from rltrain.environments.gym.vector import VectorEnvironment
 from rltrain.environments.interface import Environment
 from rltrain.environments.pettingzoo.environment import PettingZooEnvironment
 from rltrain.environments.user_code import close_all, start_failure
-from rltrain.environments.vector import VectorEnvironment
 from rltrain.errors import UsageError
 from rltrain.seeds import SEED_LIMIT, derive_seed
 

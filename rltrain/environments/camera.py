@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rltrain.config.importing import failure
+from rltrain.config.named_code import failure
 from rltrain.errors import UsageError
 
 DEFAULT_FRAMES_PER_SECOND = 30

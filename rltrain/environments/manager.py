@@ -13,13 +13,13 @@ from typing import Any
 import attrs
 
 from rltrain.config.environment_kinds import BY_PREFIX, kind_of, named_module
-from rltrain.config.importing import announce_import
+from rltrain.config.named_code import announce_import
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.config.variables import revealed
+from rltrain.environments.global_seeds import open_seeded
 from rltrain.environments.interface import Environment
-from rltrain.environments.seeding import open_seeded
 from rltrain.environments.subprocess.auto_workers import AutoWorkersEnvironment
-from rltrain.environments.subprocess.opening import open_in_workers
+from rltrain.environments.subprocess.worker_count import open_in_workers
 from rltrain.errors import UsageError
 
 logger = logging.getLogger(__name__)

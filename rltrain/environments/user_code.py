@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rltrain.config.findings import suggest
-from rltrain.config.importing import FAILURES, failure
+from rltrain.config.named_code import FAILURES, failure
 from rltrain.errors import RltrainError, UsageError
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from rltrain.environments.unity.versions import reported_package
 from rltrain.errors import RunError, UsageError
 from rltrain.models.label import ModelLabel
 from rltrain.models.saved_model import ANY_ENVIRONMENT, SAME_ENVIRONMENT, evaluated_task
-from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.entity_lists import ListForm, form_for_package
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.export.model_check import check_model
 from rltrain.networks.policy import Policy
 from rltrain.networks.previous_action import previous_action_size
 from rltrain.outputs.checkpoint import Checkpoint

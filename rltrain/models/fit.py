@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from rltrain.config.behavior import BehaviorSettings, NetworkSettings
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.fields import StructuralValue, structural_settings
+from rltrain.config.network import NetworkSettings
 from rltrain.config.registry import REGISTRY
 from rltrain.networks.transfer.layouts import first_choices, layout_change
 from rltrain.specs import BehaviorSpec, reordering

@@ -12,7 +12,7 @@ from attrs import frozen
 
 from rltrain import formats
 from rltrain.config.loading import settings_from_plain
-from rltrain.environments.spec_spaces import spaces_of
+from rltrain.environments.spaces.from_spec import spaces_of
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.inputs import METADATA_KEY
@@ -76,9 +76,9 @@ def _check_spec(spec: BehaviorSpec) -> None:
     if not (spec.actions.is_possible and all(each.is_possible for each in spec.observations)):
         raise ValueError("a size is out of range")
     if spec.has_spaces:
-        spaces = spec.metadata["gymnasium"]
         observed = sum(math.prod(each.shape) for each in spec.observations)
-        for leaves, most in ((spaces["observations"], observed), (spaces["actions"], MOST_ACTIONS)):
+        limits = (spec.leaves("observations"), observed), (spec.leaves("actions"), MOST_ACTIONS)
+        for leaves, most in limits:
             # Building a space takes memory in proportion to its size.
             if not all(0 <= math.prod(map(int, leaf["shape"])) <= most for leaf in leaves):
                 raise ValueError("a space is larger than the spec")

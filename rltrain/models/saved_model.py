@@ -25,7 +25,7 @@ from rltrain.errors import UsageError
 from rltrain.models.fit import scene_differences
 from rltrain.models.label import ModelLabel, read_label, read_onnx
 from rltrain.models.trust import allowed_variables, modules_of, require_consent
-from rltrain.networks.export.running import ExportedPolicy
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.outputs.files import long_path
 from rltrain.specs import BehaviorSpec
 

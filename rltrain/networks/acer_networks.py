@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import dense, perceptron, scaled_dense

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings, Role
+from rltrain.config.network import NetworkSettings, Role
 from rltrain.config.sensor_names import sensor_number
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.capture.captured import RowWise
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.networks.body import Body, build_body
 from rltrain.networks.layers import dense, perceptron
 from rltrain.networks.policy import Policy

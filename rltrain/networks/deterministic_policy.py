@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.config.behavior import NetworkSettings
 from rltrain.config.hyperparameters import DDPGSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import FORBIDDEN, best_choices, split_branches
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.policy import Choice, Policy

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.previous_action import with_previous_action

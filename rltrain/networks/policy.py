@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.capture.captured import RowWise
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense

@@ -11,7 +11,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import one_hot
 from rltrain.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 

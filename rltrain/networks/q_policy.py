@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings
 from rltrain.config.hyperparameters import DQNSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import best_choices
 from rltrain.networks.layers import dense, scaled_dense
 from rltrain.networks.policy import Choice, Policy

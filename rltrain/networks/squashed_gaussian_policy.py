@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.policy import Choice, Policy

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import NetworkSettings
+from rltrain.config.network import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
 from rltrain.networks.body import Encoder, MixedPrecision
 from rltrain.networks.layers import LSTM, dense, perceptron

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.importing import FAILURES, brief_failure, create
+from rltrain.config.named_code import FAILURES, brief_failure, create
 from rltrain.config.references import Reference
 from rltrain.errors import UsageError
 

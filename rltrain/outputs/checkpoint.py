@@ -17,7 +17,7 @@ from rltrain.config.parameters import ParameterSettings
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.files import retry
-from rltrain.outputs.verifying import Count, RandomState, verified, verify_zip
+from rltrain.outputs.validation import Count, RandomState, verified, verify_zip
 from rltrain.specs import BehaviorSpec
 
 RUN_WIDE = ("env_settings", "environment_parameters")

@@ -32,7 +32,7 @@ from rltrain.outputs.manifest import (
 )
 from rltrain.outputs.replaced_runs import prune_replaced_runs
 from rltrain.outputs.replay_file import REPLAY, write_replay
-from rltrain.outputs.verifying import Count
+from rltrain.outputs.validation import Count
 from rltrain.specs import Array
 
 logger = logging.getLogger(__name__)

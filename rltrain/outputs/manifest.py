@@ -15,7 +15,7 @@ from rltrain import formats
 from rltrain.errors import UsageError
 from rltrain.outputs.files import retry, write_json, write_watched_json
 from rltrain.outputs.folder import BEST, BEST_MODEL, LATEST, RunFolder
-from rltrain.outputs.verifying import Count, verified
+from rltrain.outputs.validation import Count, verified
 
 logger = logging.getLogger(__name__)
 

@@ -20,11 +20,12 @@ import attrs
 import torch
 from torch import Tensor
 
-from rltrain.config.behavior import BehaviorSettings, MemorySettings, VisualEncoder
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.network import MemorySettings, VisualEncoder
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import Checkpoint, read_content
-from rltrain.outputs.verifying import Count, verified
+from rltrain.outputs.validation import Count, verified
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 State = Mapping[str, Tensor]

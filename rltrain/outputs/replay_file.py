@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from rltrain import formats
 from rltrain.errors import RltrainError, RunError, UsageError
 from rltrain.outputs.files import replacing, retry
-from rltrain.outputs.verifying import verify_zip
+from rltrain.outputs.validation import verify_zip
 from rltrain.specs import Array
 
 REPLAY = ".replay.npz"  # the suffix
@@ -78,12 +78,6 @@ def open_replay(path: Path) -> Iterator[dict[str, Any]]:
         raise
     except Exception as error:  # zipfile and numpy share no narrower class
         raise _explained(error, path) from error
-
-
-def read_replay(path: Path) -> dict[str, Array]:
-    """The whole file in memory, for inspecting it."""
-    with open_replay(path) as arrays:
-        return {name: x.whole() if isinstance(x, StoredArray) else x for name, x in arrays.items()}
 
 
 def _explained(error: Exception, path: Path) -> RltrainError:

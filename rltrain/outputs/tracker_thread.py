@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from rltrain.config.importing import FAILURES
+from rltrain.config.named_code import FAILURES
 from rltrain.errors import redacted
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from rltrain.outputs.files import best_effort, write_bytes
 from rltrain.outputs.loss_graph import loss_graph
 from rltrain.specs import BehaviorSpec
 from rltrain.training.behaviors import entry_for, find_entry
-from rltrain.training.checkpointing.restoring import (
+from rltrain.training.checkpointing.restore import (
     find_start,
     in_saved_order,
     restore,

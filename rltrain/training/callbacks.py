@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.config.importing import FAILURES, create, failure
+from rltrain.config.named_code import FAILURES, create, failure
 from rltrain.config.references import Reference
 from rltrain.errors import RltrainError, UsageError
 

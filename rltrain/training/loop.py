@@ -10,7 +10,7 @@ from rltrain.training.advice import Advisor
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.evaluator import Evaluator
-from rltrain.training.evaluation.stopping import StopConditions
+from rltrain.training.evaluation.stop_conditions import StopConditions
 from rltrain.training.league import League
 from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.reporter import Reporter

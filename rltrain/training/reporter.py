@@ -13,8 +13,8 @@ from rltrain.outputs.console import Console
 from rltrain.outputs.curves import TensorBoardWriter
 from rltrain.outputs.files import best_effort, write_watched_json
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.launch import Launch, write_launch
 from rltrain.outputs.progress import ProgressFile
+from rltrain.outputs.stored_launch import Launch, write_launch
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.timer import Interval, RunTimer

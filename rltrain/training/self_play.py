@@ -12,7 +12,7 @@ from torch import Tensor
 from rltrain.config.behavior import SelfPlaySettings
 from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import Policy
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 
 
 @define(eq=False)

@@ -9,7 +9,7 @@ import attrs
 import onnx
 
 from rltrain.config.loading import settings_from_plain, to_plain
-from rltrain.environments.unity.demo_reading import read_demo
+from rltrain.environments.unity.demo_reader import read_demo
 from rltrain.errors import UsageError
 from rltrain.models.label import ModelLabel, read_label, read_onnx
 from rltrain.networks.export.entity_lists import form_in_graph

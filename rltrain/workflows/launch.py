@@ -21,7 +21,7 @@ from rltrain.config.yaml_text import format_inline, parse
 from rltrain.errors import UsageError
 from rltrain.models.trust import is_own_run, modules_named_by
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.launch import Launch, read_launch, refuse_newer_config
+from rltrain.outputs.stored_launch import Launch, read_launch, refuse_newer_config
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import numpy as np
 from attrs import Factory, define
 
 from rltrain.environments.interface import News
-from rltrain.environments.unity.demo_reading import LIMITS, MOST_BYTES, MOST_RECORDS, decoded_size
-from rltrain.environments.unity.demo_writing import encode_record, write_demo
+from rltrain.environments.unity.demo_reader import LIMITS, MOST_BYTES, MOST_RECORDS, decoded_size
+from rltrain.environments.unity.demo_writer import encode_record, write_demo
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.files import replacing
 from rltrain.processes.interrupts import stop_requests

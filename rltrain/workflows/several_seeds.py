@@ -17,7 +17,7 @@ import attrs
 from rltrain.config.settings import RunSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.launch import Launch, initialized_from
+from rltrain.outputs.stored_launch import Launch, initialized_from
 from rltrain.processes import guard
 from rltrain.processes.interrupts import stop_requests
 from rltrain.processes.resources import usable_cores

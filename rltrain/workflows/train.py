@@ -19,8 +19,8 @@ from rltrain.models.trust import remember_own_run
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
 from rltrain.outputs.folder import claim_folder
-from rltrain.outputs.launch import Launch
 from rltrain.outputs.launch_record import LaunchRecord
+from rltrain.outputs.stored_launch import Launch
 from rltrain.processes.interrupts import stop_requests
 from rltrain.seeds import seed_global_generators, shifted
 from rltrain.training.advice import Advisor
@@ -28,14 +28,14 @@ from rltrain.training.build import build_trainer
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
-from rltrain.training.distributed.launch import open_source
+from rltrain.training.distributed.placement import open_source
 from rltrain.training.evaluation.evaluator import Evaluator
-from rltrain.training.evaluation.stopping import EvaluationCallback, StopConditions
-from rltrain.training.finite import Diverged
+from rltrain.training.evaluation.stop_conditions import EvaluationCallback, StopConditions
 from rltrain.training.hardware import computing
 from rltrain.training.league import League
 from rltrain.training.loop import TrainingLoop
 from rltrain.training.memory_check import MemoryCheck
+from rltrain.training.nan_checks import Diverged
 from rltrain.training.reporter import Reporter
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import RunContext, Trainer

@@ -13,7 +13,8 @@ from typing import Any
 import psutil
 import yaml
 
-from rltrain.outputs.replay_file import REPLAY, read_replay
+from rltrain.outputs.replay_file import REPLAY, StoredArray, open_replay
+from rltrain.specs import Array
 from scripts.drills.results import DrillResults
 from tests.workflows.runs import Run
 
@@ -34,6 +35,12 @@ COMMON = {
     "checkpoint_interval": CHECKPOINT,
     "keep_checkpoints": 2,
 }
+
+
+def read_replay(path: Path) -> dict[str, Array]:
+    """The whole file in memory, for inspecting it."""
+    with open_replay(path) as arrays:
+        return {name: x.whole() if isinstance(x, StoredArray) else x for name, x in arrays.items()}
 
 
 def drill(

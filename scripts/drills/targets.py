@@ -19,8 +19,8 @@ import yaml
 from PIL import Image
 
 from rltrain.config.loading import convert_config, load_settings
-from rltrain.environments.unity.demo_reading import HEADER_SIZE, read_demo
-from rltrain.environments.unity.demo_writing import write_demo
+from rltrain.environments.unity.demo_reader import HEADER_SIZE, read_demo
+from rltrain.environments.unity.demo_writer import write_demo
 from rltrain.environments.unity.messages import AgentInfoActionPair, UnityMessage
 from rltrain.errors import RltrainError, UsageError
 from rltrain.outputs.checkpoint import read_content

@@ -16,9 +16,9 @@ from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.capture.sessions import open_session
 from rltrain.experience.replay import follow
 from rltrain.maths.distributions import Distribution, one_hot
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
-from rltrain.networks.export.running import ExportedPolicy
 from rltrain.training.trainers.acer import ACERTrainer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, fix, learner, tensors
 from tests.capture.plain import use_plain_torch

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from rltrain.algorithms.ddpg import LOGIT_PENALTY
 from rltrain.capture.captured import PLAIN_CALLS
-from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.export.model_check import check_model
 from rltrain.pytree import map_leaves
 from rltrain.specs import Decisions
 from tests.algorithms.replaying import fix, flat_gradient, learner, tensors

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 from rltrain.capture.captured import PLAIN_CALLS, Captured
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.export.model import export_policy
-from rltrain.networks.export.running import ExportedPolicy
 from rltrain.networks.optimizer import Optimizer
 from tests.algorithms.replaying import LSTM, TWO_SIGNALS, crowd_batches, learner
 from tests.capture.plain import use_plain_torch

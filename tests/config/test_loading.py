@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrain.config.behavior import BehaviorSettings, MemorySettings
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import POCASettings, PPOSettings, SACSettings
 from rltrain.config.loading import (
     behavior_from_plain,
@@ -20,6 +20,7 @@ from rltrain.config.loading import (
     with_seeds,
 )
 from rltrain.config.names import check_folder_name, check_run_id
+from rltrain.config.network import MemorySettings
 from rltrain.config.parameters import ConstantSampler
 from rltrain.errors import UsageError
 

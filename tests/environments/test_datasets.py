@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from rltrain.environments.datasets import ROWS_AT_ONCE, read_dataset
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces.conversion import Spaces
+from rltrain.environments.spaces.datasets import ROWS_AT_ONCE, read_dataset
 from rltrain.errors import UsageError
 from rltrain.training.trainers.demonstrations import load_demonstrations
 

@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.testing import assert_array_equal
 
 from rltrain.config.parameters import ConstantSampler, UniformSampler
-from rltrain.environments.gym import GymEnvironment
+from rltrain.environments.gym.environment import GymEnvironment
 from rltrain.errors import RunError, UsageError
 from rltrain.seeds import derive_seed
 from rltrain.specs import Actions, copy_of

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.environments.manager import open_environment
-from rltrain.environments.masks import MaskForm
-from rltrain.environments.spec_spaces import spaces_of
+from rltrain.environments.spaces.from_spec import spaces_of
+from rltrain.environments.spaces.masks import MaskForm
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions
 from tests.environments.test_spaces import acting, nested_spaces

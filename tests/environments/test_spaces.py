@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces.conversion import Spaces
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions
 

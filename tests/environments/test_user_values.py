@@ -17,11 +17,11 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from rltrain.config import importing
+from rltrain.config import named_code
 from rltrain.config.settings import EnvSettings, RunSettings
-from rltrain.environments import misreadings
 from rltrain.environments.manager import named_module, open_environment
 from rltrain.errors import RunError, UsageError
+from rltrain.logs import warn_once
 from tests.environments.helpers import choosing, play
 
 PIXELS = Box(0, 255, (5, 5), np.uint8)
@@ -63,7 +63,7 @@ def as_parallel(task):
 @pytest.fixture(params=["gym", "pettingzoo"])
 def played(request, monkeypatch):
     """The first batches of two copies of `Plain` with other attributes."""
-    misreadings.warn_once.cache_clear()
+    warn_once.cache_clear()
 
     def played(env_kwargs=None, settings=(), **attributes):
         task, module = type("Task", (Plain,), attributes), ModuleType("my_game")
@@ -241,7 +241,7 @@ def test_the_module_that_a_name_would_import(env, module):
 
 def test_the_log_names_an_imported_module_once(caplog):
     caplog.set_level(logging.INFO, "rltrain")
-    importing.announce_import.cache_clear()
+    named_code.announce_import.cache_clear()
     for workers in (1, 0):
         env = "gym:tests.training.levels:Levels-v0"
         chosen = EnvSettings(env=env, num_workers=workers, seed=1)

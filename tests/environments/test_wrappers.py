@@ -7,8 +7,8 @@ import pytest
 
 import rltrain
 from rltrain.config.loading import load_settings
-from rltrain.environments.infos import InfoReader
 from rltrain.environments.manager import open_environment
+from rltrain.environments.spaces.infos import InfoReader
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import SUCCESS, Actions
 from rltrain.workflows.evaluate import evaluate

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rltrain.config.loading import load_settings
-from rltrain.environments.goals import DistanceRules
+from rltrain.environments.gym.goals import DistanceRules
 from rltrain.errors import UsageError
 from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import follow

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rltrain.experience.rollouts import Rollouts
 from rltrain.experience.teams import Teams
 from rltrain.specs import Decisions, Endings, Steps
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 from tests.experience.squads import Account, Squads, ring_for
 from tests.support import algorithm_for, keys_of, spec_of
 

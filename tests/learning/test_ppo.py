@@ -6,7 +6,7 @@ import pytest
 from rltrain.environments.builtin.environment import BuiltinEnvironment
 from rltrain.errors import RunError
 from rltrain.specs import Actions
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 from tests.learning.harness import Task, assert_learns, assert_stays_below, score
 
 pytestmark = pytest.mark.learn

@@ -11,7 +11,7 @@ import yaml
 import rltrain
 from rltrain.models.saved_model import open_model
 from rltrain.specs import Actions
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 from tests.environments.helpers import episodes, opened
 from tests.learning.harness import SEEDS
 from tests.learning.test_ppo import ppo

@@ -16,10 +16,10 @@ from click.testing import CliRunner
 
 from rltrain.cli.main import main
 from rltrain.environments.manager import open_environment
-from rltrain.environments.unity import launching, player_pool
-from rltrain.training.distributed.launch import InProcessWorker
+from rltrain.environments.unity import launcher, player_pool
+from rltrain.training.distributed.placement import InProcessWorker
 from rltrain.workflows import init, several_seeds, train
-from rltrain.workflows.sweep import running, search
+from rltrain.workflows.sweep import search, trial_run
 from tests.environments.unity.driving import free_port
 from tests.environments.unity.player import make_build, play_in_thread
 
@@ -86,10 +86,10 @@ class Reader:
         self._patch(several_seeds, "run_seeds", run_seeds_here)
         self._patch(init, "open_environment", open_for_init)
         self._patch(train, "train", self._train_briefly)
-        self._patch(running, "train", self._train_briefly)
+        self._patch(trial_run, "train", self._train_briefly)
         self._patch(search, "run_sweep", sweep_briefly)
         self._patch(search, "Child", lambda make: InProcessWorker(make()))
-        self._patch(launching, "find_executable", lambda env: self.build)
+        self._patch(launcher, "find_executable", lambda env: self.build)
 
     def type(self, command):
         """Run an `rltrain` command, which must succeed, and give all that it prints."""

@@ -8,8 +8,8 @@ import pytest
 
 import rltrain
 from rltrain.errors import UsageError
+from rltrain.networks.export.exported_policy import ExportedPolicy, sampling_noise
 from rltrain.networks.export.model import export_policy
-from rltrain.networks.export.running import ExportedPolicy, sampling_noise
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.inspect import describe
 from tests.support import algorithm_for, shake, spec_of

@@ -6,14 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rltrain.algorithms.build import algorithm_class, build_algorithm
 from rltrain.capture.sessions import open_session
-from rltrain.config.behavior import MemorySettings, NetworkSettings
 from rltrain.config.loading import behavior_from_plain
+from rltrain.config.network import MemorySettings, NetworkSettings
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import RunError
-from rltrain.networks.export.checking import check_model
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
-from rltrain.networks.export.running import ExportedPolicy
+from rltrain.networks.export.model_check import check_model
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
 from tests.support import algorithm_for

@@ -3,8 +3,8 @@ from torch import nn
 
 from rltrain.config.loading import behavior_from_plain, load_settings, to_plain
 from rltrain.errors import UsageError
-from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.export.model_check import check_model
 from rltrain.specs import Decisions
 from tests.support import GOAL, VECTOR, algorithm_for, shake, spec_of
 from tests.workflows.runs import Run

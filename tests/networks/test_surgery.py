@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rltrain.config.loading import behavior_from_plain, to_plain
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces.conversion import Spaces
 from rltrain.errors import UsageError
-from rltrain.networks.transfer.matching import NEW, SceneChange, named_like
+from rltrain.networks.transfer.scene_change import NEW, SceneChange, named_like
 from rltrain.networks.transfer.surgery import Misfit, Surgeon
 from rltrain.specs import ObservationSpec
 from tests.support import ENTITIES, IMAGE, algorithm_for, shake, spec_of

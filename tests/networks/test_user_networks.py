@@ -14,9 +14,9 @@ from rltrain.capture.sessions import open_session
 from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import RunError, UsageError
-from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.export.model_check import check_model
 from rltrain.networks.user_network import UserNetwork
 from rltrain.specs import Decisions
 from rltrain.training.trainers.on_policy import OnPolicyTrainer

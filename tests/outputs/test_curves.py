@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rltrain.outputs.curve_reading import read_curves
+from rltrain.outputs.curve_reader import read_curves
 from rltrain.outputs.curves import TensorBoardWriter
 
 
@@ -28,7 +28,7 @@ def test_tensorboard_reads_scalars_histograms_and_text(tmp_path):
 
 
 def test_curves_need_nothing_of_the_tensorboard_package():
-    program = "import sys; sys.modules['tensorboard'] = None; import rltrain.outputs.curve_reading"
+    program = "import sys; sys.modules['tensorboard'] = None; import rltrain.outputs.curve_reader"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

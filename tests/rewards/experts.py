@@ -3,7 +3,7 @@
 import numpy as np
 
 from rltrain.environments.builtin.environment import BuiltinEnvironment
-from rltrain.environments.unity.demo_writing import write_demo
+from rltrain.environments.unity.demo_writer import write_demo
 from rltrain.specs import Actions
 from rltrain.workflows.record import EpisodeRecorder
 

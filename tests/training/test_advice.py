@@ -8,7 +8,7 @@ from rltrain.config.settings import EnvSettings
 from rltrain.errors import RunError
 from rltrain.specs import Decisions, Endings, Steps, identify
 from rltrain.training import advice
-from rltrain.training.finite import check_steps
+from rltrain.training.nan_checks import check_steps
 from tests.support import spec_of
 from tests.workflows.runs import Run
 

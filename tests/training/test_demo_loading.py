@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrain.environments.unity import demo_reading
+from rltrain.environments.unity import demo_reader
 from rltrain.environments.unity.messages import (
     AgentInfoActionPair,
     BrainParameters,
@@ -186,7 +186,7 @@ def test_a_file_that_cannot_serve_is_refused_by_name(load, name):
 @pytest.mark.parametrize("closed", [False, True])
 @pytest.mark.parametrize(("limit", "value"), [("MOST_RECORDS", 6), ("MOST_BYTES", 100)])
 def test_a_file_past_a_limit_is_refused(load, monkeypatch, limit, value, closed):
-    monkeypatch.setattr(demo_reading, limit, value)
+    monkeypatch.setattr(demo_reader, limit, value)
     with pytest.raises(UsageError, match="too large"):
         load(demo_bytes(closed=closed))
 

@@ -2,7 +2,7 @@ import pytest
 
 from rltrain.config.registry import REGISTRY
 from rltrain.networks.optimizer import Optimizer
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
 from tests.support import algorithm_for, spec_of
 from tests.workflows.runs import Run
 

@@ -20,8 +20,8 @@ from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
 from rltrain.networks.body import MixedPrecision
-from rltrain.networks.export.checking import check_model
 from rltrain.networks.export.model import export_policy
+from rltrain.networks.export.model_check import check_model
 from rltrain.pytree import map_leaves
 from rltrain.rewards.build import SIGNALS
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec

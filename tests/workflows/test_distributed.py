@@ -16,7 +16,7 @@ from rltrain.config.settings import EnvSettings
 from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError, UsageError
 from rltrain.experience.rollouts import Rollout
-from rltrain.training.distributed import launch, pool
+from rltrain.training.distributed import placement, pool
 from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest
 from rltrain.training.distributed.shared_weights import SharedWeights
@@ -36,7 +36,7 @@ MOODY = "gym:tests.workflows.moody:MoodyActor-v0"
 APEX = {"batch_size": 8, "buffer_size": 500, "buffer_init_steps": 20, "refresh_steps": 20}
 
 
-class InThread(launch.InProcessWorker):
+class InThread(placement.InProcessWorker):
     """Stands in for a process, which would take seconds to import torch."""
 
     def __init__(self, make, *arguments):
@@ -45,7 +45,7 @@ class InThread(launch.InProcessWorker):
 
 @pytest.fixture
 def threads(monkeypatch):
-    monkeypatch.setattr(launch, "Child", InThread)
+    monkeypatch.setattr(placement, "Child", InThread)
     monkeypatch.setattr("rltrain.training.distributed.worker.computing", nullcontext)
 
 
@@ -104,13 +104,13 @@ def test_a_worker_finds_its_demo_after_its_environment_changes_directory(tmp_pat
 def test_a_replacement_starts_in_the_directory_in_which_the_run_began(
     tmp_path, threads, monkeypatch
 ):
-    started_in, open_worker = [], launch.open_worker
+    started_in, open_worker = [], placement.open_worker
 
     def note_directory(*arguments):
         started_in.append(Path.cwd())
         return open_worker(*arguments)
 
-    monkeypatch.setattr(launch, "open_worker", note_directory)
+    monkeypatch.setattr(placement, "open_worker", note_directory)
     # With fewer workers than copies, evaluation runs in this process, and changes its directory.
     evaluation = {"interval": 20, "episodes": 1, "env_kwargs": {"directory": str(tmp_path)}}
     moody(tmp_path, "raise", at=30).train({"env_settings.num_envs": 2}, evaluation=evaluation)

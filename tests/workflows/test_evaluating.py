@@ -11,7 +11,7 @@ from rltrain.environments.unity import player_pool
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.training.checkpointing.checkpointer import Checkpointer
-from rltrain.training.evaluation import stopping
+from rltrain.training.evaluation import stop_conditions
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
 from tests.environments.unity.driving import free_port
@@ -117,7 +117,7 @@ def test_time_runs_out_with_a_last_evaluation(tmp_path, monkeypatch):
         clock.now = 2.01 * trainer.steps  # so the minute is over at step 30
 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(stopping, "time", clock)
+    monkeypatch.setattr(stop_conditions, "time", clock)
     monkeypatch.setattr(OnPolicyTrainer, "learn", learn_for_a_while)
     run = scripted(tmp_path, 1, 2)
     assert run.train(stop={"minutes": 1})["stopped_because"] == "minutes"

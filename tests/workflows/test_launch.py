@@ -14,7 +14,7 @@ from rltrain.config.loading import load_settings
 from rltrain.errors import UsageError
 from rltrain.formats import NewerFormat
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.launch import write_launch
+from rltrain.outputs.stored_launch import write_launch
 from rltrain.workflows import several_seeds
 from rltrain.workflows.launch import Layers, prepare_launch
 from tests.workflows.runs import Run

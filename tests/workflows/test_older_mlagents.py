@@ -10,7 +10,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.models.rebuilt_policy import SensorHints
 from rltrain.models.saved_model import open_model
-from rltrain.networks.export.running import ExportedPolicy
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.outputs.mlagents import read_any_checkpoint
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.export import export

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
-from rltrain.environments.unity.demo_reading import read_demo
-from rltrain.environments.unity.demo_writing import write_demo
+from rltrain.environments.unity.demo_reader import read_demo
+from rltrain.environments.unity.demo_writer import write_demo
 from rltrain.errors import UsageError
 from rltrain.specs import ObservationSpec
 from rltrain.training.trainers.demonstrations import load_demonstrations

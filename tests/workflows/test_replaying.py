@@ -9,7 +9,7 @@ import torch
 
 from rltrain.errors import UsageError
 from rltrain.models.saved_model import open_model
-from rltrain.outputs.replay_file import read_replay
+from scripts.drills.kills import read_replay
 from tests.workflows.runs import Run, behavior
 
 

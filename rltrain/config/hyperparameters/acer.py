@@ -3,12 +3,12 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from rltrain.config.fields import redefault, setting
 from rltrain.config.hyperparameters.common import (
+    Behavior,
     Conflict,
     Hyperparameters,
     Schedule,
@@ -17,9 +17,6 @@ from rltrain.config.hyperparameters.common import (
     unshareable,
 )
 from rltrain.config.hyperparameters.replay import ReplaySettings
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
 
 
 @frozen(kw_only=True)
@@ -56,7 +53,7 @@ class ACERSettings(Hyperparameters):
     def saves_replay(self) -> bool:
         return self.save_replay_buffer
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         yield from unshareable(behavior) if self.shared_critic else ()
         if not (self.on_policy or self.replay_ratio):
             cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"

@@ -4,14 +4,12 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
 from attrs import Factory, astuple, frozen
 
 from rltrain.config.fields import setting
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.network import NetworkSettings
 
 # A list holds (step, value) pairs, ascending from step 0.
 Schedule = Literal["linear", "constant"] | tuple[tuple[int, float], ...]
@@ -28,6 +26,19 @@ def check_schedule(schedule: Schedule) -> str | None:
 
 def _below_one(value: float) -> str | None:
     return None if value < 1 else f"must be below 1, not {value}"
+
+
+class Behavior(Protocol):
+    """What hyperparameters may know of the behaviour that holds them."""
+
+    @property
+    def network_settings(self) -> NetworkSettings: ...
+
+    @property
+    def self_play(self) -> object: ...
+
+    @property
+    def behavioral_cloning(self) -> object: ...
 
 
 class Conflict(NamedTuple):
@@ -82,7 +93,7 @@ class Hyperparameters:
         """Whether the replay buffer is saved with every checkpoint, and not only at a stop."""
         return False
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         """What this algorithm cannot work with in the behaviour's settings or the environment."""
         yield from ()
 
@@ -109,7 +120,7 @@ def like_learning_rate(settings: Hyperparameters) -> Schedule:
     return "constant" if settings.learning_rate_schedule == "constant" else "linear"
 
 
-def unshareable(behavior: "BehaviorSettings") -> Iterator[Conflict]:
+def unshareable(behavior: Behavior) -> Iterator[Conflict]:
     """The settings that `shared_critic` cannot work with."""
     network = behavior.network_settings
     cause = "a critic that shares the actor's body has none of its own; drop shared_critic"

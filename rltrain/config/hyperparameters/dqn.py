@@ -1,16 +1,13 @@
 """The settings of DQN and Rainbow."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from attrs import frozen
 
 from rltrain.config.fields import derived, redefault, setting
-from rltrain.config.hyperparameters.common import Conflict
+from rltrain.config.hyperparameters.common import Behavior, Conflict
 from rltrain.config.hyperparameters.replay import ReplaySettings
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
 
 
 def _has_atoms(settings: "DQNSettings") -> bool:
@@ -72,7 +69,7 @@ class DQNSettings(ReplaySettings):
         structural=_has_atoms,
     )
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         yield from super().conflicts(behavior, env)
         if self.value_min >= self.value_max:
             cause = f"{self.value_min} must be below value_max, {self.value_max}"

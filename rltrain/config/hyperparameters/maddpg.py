@@ -1,17 +1,13 @@
 """The settings of MADDPG."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.fields import derived, redefault, setting
-from rltrain.config.hyperparameters.common import Conflict
+from rltrain.config.hyperparameters.common import Behavior, Conflict
 from rltrain.config.hyperparameters.ddpg import DDPGSettings
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
 
 
 def _check_visible(lists: Mapping[str, tuple[str, ...]]) -> str | None:
@@ -47,7 +43,7 @@ class MADDPGSettings(DDPGSettings):
         structural=True,
     )
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         yield from super().conflicts(behavior, env)
         if not kind_of(env).names_agents:
             cause = "maddpg needs a fixed set of named agents, which Unity and Gymnasium lack"

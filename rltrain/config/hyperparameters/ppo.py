@@ -3,12 +3,12 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from rltrain.config.fields import derived, setting
 from rltrain.config.hyperparameters.common import (
+    Behavior,
     Conflict,
     Hyperparameters,
     Schedule,
@@ -16,9 +16,6 @@ from rltrain.config.hyperparameters.common import (
     like_learning_rate,
     unshareable,
 )
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
 
 
 @frozen(kw_only=True)
@@ -71,7 +68,7 @@ class PPOSettings(OnPolicySettings):
 
     shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         yield from unshareable(behavior) if self.shared_critic else ()
 
 
@@ -79,7 +76,7 @@ class PPOSettings(OnPolicySettings):
 class POCASettings(OnPolicySettings):
     """Posthumous credit assignment, for groups of agents."""
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         network = behavior.network_settings
         if (width := network.for_role("critic").widths[0]) % 4:
             block = "critic_settings." if network.critic_settings.hidden_units else ""

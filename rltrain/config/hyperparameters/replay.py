@@ -3,22 +3,20 @@
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from attrs import Factory, frozen
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters.common import (
+    Behavior,
     Conflict,
     Hyperparameters,
     Schedule,
     UpdateCount,
     check_schedule,
 )
-
-if TYPE_CHECKING:
-    from rltrain.config.behavior import BehaviorSettings
 
 
 def own_rate(of: str) -> float | None:
@@ -89,7 +87,7 @@ class ReplaySettings(Hyperparameters):
         """The steps that are gathered before the first update."""
         return max(self.buffer_init_steps, self.batch_size)
 
-    def conflicts(self, behavior: "BehaviorSettings", env: str | None) -> Iterator[Conflict]:
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         if not (hindsight := self.hindsight):
             return
         given = [x is not None for x in (hindsight.goal, hindsight.achieved, hindsight.distance)]

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.config.importing import FAILURES, failure
+from rltrain.config.named_code import FAILURES, failure
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import AgentSettings, EnvSettings
 from rltrain.environments.camera import Camera
-from rltrain.environments.infos import InfoReader
 from rltrain.environments.interface import News
 from rltrain.environments.lockstep import AgentReport, Kind, Lockstep, Row
-from rltrain.environments.mask_sources import MaskSource
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.pettingzoo import loading
+from rltrain.environments.pettingzoo import factory
 from rltrain.environments.pettingzoo.games import (
     BrokenRule,
     Game,
@@ -25,11 +23,13 @@ from rltrain.environments.pettingzoo.games import (
     TurnBasedGame,
 )
 from rltrain.environments.pettingzoo.roles import assign_roles
-from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
-from rltrain.environments.step_results import UnreadableResult
-from rltrain.environments.task_facts import facts_of
+from rltrain.environments.spaces.conversion import DEFAULT_SETTINGS, Spaces
+from rltrain.environments.spaces.infos import InfoReader
+from rltrain.environments.spaces.mask_sources import MaskSource
+from rltrain.environments.spaces.step_results import UnreadableResult
+from rltrain.environments.spaces.task_facts import facts_of
+from rltrain.environments.spaces.wrappers import Wrappers
 from rltrain.environments.user_code import close_all
-from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError, UsageError
 from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Statistic, identify
@@ -58,7 +58,7 @@ class PettingZooEnvironment(Lockstep):
         self._settings, self._wrappers = settings, Wrappers(settings.wrappers)
         self._info_reader = InfoReader()
         self._statistics: list[Statistic] = []  # of the step under way
-        make = make or partial(loading.make, loading.find(name, self._name), keywords, self._name)
+        make = make or partial(factory.make, factory.find(name, self._name), keywords, self._name)
         self._envs: list[Any] = []
         try:
             for _ in copies:
@@ -69,7 +69,7 @@ class PettingZooEnvironment(Lockstep):
             self.close()
             raise
         self._first_seed = derive_seed(seed, copies[0])
-        kind = ParallelGame if loading.is_parallel(self._envs[0]) else TurnBasedGame
+        kind = ParallelGame if factory.is_parallel(self._envs[0]) else TurnBasedGame
         self._games: dict[int, Game] = {
             copy: kind(env, derive_seed(seed, copy), ParameterDraws(seed, copy), max_episode_steps)
             for copy, env in zip(copies, self._envs, strict=True)
@@ -111,7 +111,7 @@ class PettingZooEnvironment(Lockstep):
             }
         except FAILURES as error:
             raise failure(self._name, "to give its spaces", error) from error
-        roles = assign_roles(spaces, settings, takes_turns=loading.takes_turns(env))
+        roles = assign_roles(spaces, settings, takes_turns=factory.takes_turns(env))
         self._agents, self._roles = list(agents), dict(zip(agents, roles, strict=True))
 
         ids_by_behavior: dict[str, dict[str, int]] = defaultdict(dict)

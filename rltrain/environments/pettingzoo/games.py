@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rltrain.environments.camera import Camera
-from rltrain.environments.layers import method_of
-from rltrain.environments.mask_sources import MASK_METHOD
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.step_results import (
+from rltrain.environments.spaces.layers import method_of
+from rltrain.environments.spaces.mask_sources import MASK_METHOD
+from rltrain.environments.spaces.step_results import (
     read_by_agent,
     read_flag,
     read_info,

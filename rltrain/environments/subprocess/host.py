@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from mmap import mmap
 from typing import TypeAlias
 
-from rltrain.config.importing import users_frames
+from rltrain.config.named_code import users_frames
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment
 from rltrain.environments.subprocess.records import Contents, EncodedActions, Records

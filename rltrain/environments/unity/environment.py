@@ -11,8 +11,8 @@ import attrs
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed, News
-from rltrain.environments.unity.batching import TeamBatch
-from rltrain.environments.unity.decoding import Decoder
+from rltrain.environments.unity.batches import TeamBatch
+from rltrain.environments.unity.decoder import Decoder
 from rltrain.environments.unity.image_order import ORDER_KEY, player_metadata
 from rltrain.environments.unity.messages import CLOSING, Message
 from rltrain.environments.unity.player import Phase, Player

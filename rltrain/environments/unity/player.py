@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.unity.connection import GOODBYE, Connection
-from rltrain.environments.unity.launching import Build
+from rltrain.environments.unity.launcher import Build
 from rltrain.environments.unity.messages import GO_ON, Message, UnityMessage
 from rltrain.environments.unity.versions import parse_version
 from rltrain.errors import RunError

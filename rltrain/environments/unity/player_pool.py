@@ -11,7 +11,7 @@ from attrs import define
 
 from rltrain.config.settings import RunSettings
 from rltrain.environments.unity.connection import PortsTaken
-from rltrain.environments.unity.launching import Launcher
+from rltrain.environments.unity.launcher import Launcher
 from rltrain.environments.unity.player import Phase, Player
 from rltrain.errors import RunError, UsageError
 from rltrain.processes.watchdog import TICK, TIME_TO_QUIT, Watchdog

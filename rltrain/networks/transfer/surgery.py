@@ -24,7 +24,7 @@ from rltrain.networks.policy import Policy
 from rltrain.networks.preprocessing import Normalizer
 from rltrain.networks.q_policy import QPolicy
 from rltrain.networks.team_critic import TeamCritic
-from rltrain.networks.transfer.matching import NEW, Axis, SceneChange, SensorMatch
+from rltrain.networks.transfer.scene_change import NEW, Axis, SceneChange, SensorMatch
 from rltrain.networks.user_network import UserNetwork
 from rltrain.specs import Array
 

@@ -14,10 +14,10 @@ from rltrain.outputs.folder import BEST
 from rltrain.outputs.launch_record import LaunchRecord
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.delivery import Delivery, EarlierModel, read_best
-from rltrain.training.checkpointing.restoring import check_fresh_starts
+from rltrain.training.checkpointing.restore import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
-from rltrain.training.finite import Diverged
 from rltrain.training.league import League
+from rltrain.training.nan_checks import Diverged
 from rltrain.training.timer import Interval, RunTimer, TimeBudget
 from rltrain.training.trainers.base import Trainer
 

@@ -24,11 +24,11 @@ from rltrain.errors import UsageError
 from rltrain.models.label import read_onnx
 from rltrain.models.rebuilt_policy import rebuild_policy
 from rltrain.models.saved_model import SavedModel
-from rltrain.networks.export.running import ExportedPolicy
+from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.policy import ActingPolicy
-from rltrain.networks.transfer.matching import SceneChange
+from rltrain.networks.transfer.scene_change import SceneChange
 from rltrain.outputs.checkpoint import Checkpoint
-from rltrain.outputs.verifying import Count, verified
+from rltrain.outputs.validation import Count, verified
 from rltrain.specs import Array, BehaviorSpec
 from rltrain.training.trainers.base import Trainer
 

@@ -22,7 +22,7 @@ from rltrain.models.saved_model import open_model
 from rltrain.networks.body import Encoder
 from rltrain.networks.policy import ActingPolicy, Policy
 from rltrain.networks.preprocessing import Normalizer
-from rltrain.networks.transfer.matching import SceneChange, earlier_shape, named_like
+from rltrain.networks.transfer.scene_change import SceneChange, earlier_shape, named_like
 from rltrain.networks.transfer.surgery import Misfit, Surgeon
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.mlagents import MLAgentsCheckpoint

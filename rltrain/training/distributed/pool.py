@@ -20,7 +20,7 @@ from rltrain.specs import BehaviorSpec
 from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest, WorkerReport
 from rltrain.training.distributed.worker import LONGEST_ROLLOUT
-from rltrain.training.finite import Diverged
+from rltrain.training.nan_checks import Diverged
 from rltrain.training.sources import ExperienceSource
 from rltrain.training.trainers.base import Trainer
 

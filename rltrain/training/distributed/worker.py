@@ -14,16 +14,17 @@ import torch
 
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.settings import EnvSettings, RunSettings
-from rltrain.environments import misreadings
 from rltrain.environments.episode_starts import EpisodeStarts
 from rltrain.environments.interface import Environment, News
 from rltrain.environments.manager import open_environment
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.segments import cut_segment
+from rltrain.logs import once_logger
 from rltrain.networks.policy import Policy
 from rltrain.pytree import map_leaves
 from rltrain.seeds import shifted
 from rltrain.specs import Actions, Statistic, Steps
+from rltrain.training.actor import Actor
 from rltrain.training.build import trainer_class
 from rltrain.training.distributed.messages import (
     BehaviorRequest,
@@ -35,7 +36,6 @@ from rltrain.training.distributed.messages import (
 from rltrain.training.distributed.shared_weights import SharedWeights
 from rltrain.training.hardware import computing
 from rltrain.training.self_play import as_opponent
-from rltrain.training.trainers.actor import Actor
 from rltrain.training.trainers.base import RolloutResult
 from rltrain.training.trainers.off_policy import ReplayTrainer
 
@@ -125,7 +125,7 @@ class RolloutWorker(ExitStack):
 def open_worker(settings: RunSettings, shift: int, log_folder: Path | None) -> RolloutWorker:
     """Build a worker, with its own environment, in the process that it is to run in."""
     if shift:  # the first worker gives these warnings
-        misreadings.logger.setLevel(logging.ERROR)
+        once_logger.setLevel(logging.ERROR)
     settings = attrs.evolve(settings, env_settings=shifted(settings.env_settings, shift))
     directory = Path.cwd()  # read first, since the environment may change it
     environment = open_environment(settings, log_folder=log_folder)

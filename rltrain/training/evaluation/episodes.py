@@ -13,8 +13,8 @@ from rltrain.errors import RunError, UsageError
 from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import ActingPolicy
 from rltrain.specs import SUCCESS, Actions, Steps
-from rltrain.training.finite import check_steps
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.actor import Actor
+from rltrain.training.nan_checks import check_steps
 
 logger = logging.getLogger(__name__)
 

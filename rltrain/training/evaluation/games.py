@@ -9,9 +9,9 @@ from rltrain.environments.interface import Environment
 from rltrain.errors import RunError, UsageError
 from rltrain.networks.policy import ActingPolicy
 from rltrain.specs import Actions, Steps
+from rltrain.training.actor import Actor
 from rltrain.training.evaluation.referee import Referee
-from rltrain.training.finite import check_steps
-from rltrain.training.trainers.actor import Actor
+from rltrain.training.nan_checks import check_steps
 
 MOST_SCOUTING_STEPS = 1000  # of the environment, to see who plays in it
 LONGEST_GAME = 100_000  # steps of the environment

@@ -19,9 +19,9 @@ from rltrain.outputs.replay_file import open_replay
 from rltrain.outputs.statistics import Statistics
 from rltrain.processes.resources import in_words, memory_in_use, memory_limit
 from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Steps
-from rltrain.training.finite import Diverged, check_statistics, check_steps, is_finite
+from rltrain.training.actor import Actor
+from rltrain.training.nan_checks import Diverged, check_statistics, check_steps, is_finite
 from rltrain.training.self_play import LeagueRules, SelfPlay, Snapshot
-from rltrain.training.trainers.actor import Actor
 from rltrain.training.trainers.auxiliary import AuxiliaryLearners
 from rltrain.training.trainers.scores import ScoreTracker
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rltrain.environments.datasets import is_dataset, read_dataset
-from rltrain.environments.spec_spaces import stored_like
-from rltrain.environments.unity.demo_reading import Demo, read_demo
+from rltrain.environments.spaces.datasets import is_dataset, read_dataset
+from rltrain.environments.spaces.from_spec import stored_like
+from rltrain.environments.unity.demo_reader import Demo, read_demo
 from rltrain.environments.unity.image_order import read_order
 from rltrain.errors import UsageError
 from rltrain.experience.demonstrations import Demonstrations, Moves

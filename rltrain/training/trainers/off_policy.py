@@ -9,7 +9,7 @@ import numpy as np
 
 from rltrain.algorithms.base import Algorithm, ReplayAlgorithm, Transitions
 from rltrain.config.hyperparameters import Hyperparameters, ReplaySettings
-from rltrain.environments.goals import goal_rules
+from rltrain.environments.gym.goals import goal_rules
 from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
 from rltrain.experience.ring import SavedReplay

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rltrain.config.loading import to_plain
-from rltrain.outputs.curve_reading import Point
+from rltrain.outputs.curve_reader import Point
 from rltrain.workflows.report.runs import Run
 
 # Settings that say nothing about how a run learns.

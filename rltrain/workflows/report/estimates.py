@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from rltrain.outputs.curve_reading import Point
+from rltrain.outputs.curve_reader import Point
 from rltrain.specs import Array
 
 FINAL_SHARE = 0.1  # of a run's steps

@@ -20,7 +20,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import read_file
 from rltrain.errors import UsageError
 from rltrain.logs import readable
-from rltrain.outputs.curve_reading import Point, read_curves
+from rltrain.outputs.curve_reader import Point, read_curves
 from rltrain.outputs.curves import EVENT_FILES
 from rltrain.outputs.files import WINDOWS_PATH_LIMIT, long_path
 from rltrain.outputs.folder import LOOP_PHASES, RunFolder

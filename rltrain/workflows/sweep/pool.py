@@ -100,6 +100,6 @@ class JobPool:
 
 
 def _runner() -> Any:
-    from rltrain.workflows.sweep.running import JobRunner  # only the children import torch
+    from rltrain.workflows.sweep.trial_run import JobRunner  # only the children import torch
 
     return JobRunner()

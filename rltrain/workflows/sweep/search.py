@@ -18,8 +18,8 @@ from rltrain.processes.cluster import Cluster
 from rltrain.processes.interrupts import stop_requests
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pool import JobPool, StartChild
-from rltrain.workflows.sweep.proposing import propose
-from rltrain.workflows.sweep.pruning import pruning_thresholds
+from rltrain.workflows.sweep.proposals import propose
+from rltrain.workflows.sweep.pruner import pruning_thresholds
 from rltrain.workflows.sweep.ranking import describe, finalists, one_line, results_of
 from rltrain.workflows.sweep.state import Outcome, SweepFolder, SweepState, Trial
 
@@ -146,7 +146,7 @@ class Search:
         )
 
     def _save(self) -> None:
-        self.sweep_state.set_seconds(time.monotonic() - self._origin)
+        self.sweep_state.seconds = time.monotonic() - self._origin
         self.folder.save(self.sweep_state)
 
     def _log_outcome(self, trial: Trial, seed: int, outcome: Outcome) -> None:

@@ -86,9 +86,6 @@ class SweepState:
         self.trials.append(Trial(len(self.trials) + 1, point))
         return self.trials[-1]
 
-    def set_seconds(self, seconds: float) -> None:
-        self.seconds = seconds
-
 
 class SweepFolder:
     """The paths within a sweep's folder. It also loads and saves the sweep's state."""

@@ -13,7 +13,7 @@ from rltrain.config.parameters import ConstantSampler
 from rltrain.config.settings import EngineSettings
 from rltrain.environments.unity import player_pool
 from rltrain.environments.unity.environment import UnityEnvironment
-from rltrain.environments.unity.launching import find_executable
+from rltrain.environments.unity.launcher import find_executable
 from rltrain.errors import RunError, UsageError
 from rltrain.seeds import launch_shift
 from tests.environments.unity.driving import copies_in, drive, run_settings

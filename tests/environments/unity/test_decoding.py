@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from rltrain.environments.unity.decoding import Decoder, read_action_spec, split_brain_name
+from rltrain.environments.unity.decoder import Decoder, read_action_spec, split_brain_name
 from rltrain.environments.unity.messages import AgentInfo, BrainParameters, Observation
 from rltrain.environments.unity.sensors import Sensor
 from rltrain.errors import RunError

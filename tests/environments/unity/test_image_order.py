@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rltrain.environments.unity import image_order
-from rltrain.environments.unity.demo_reading import HEADER_SIZE, read_demo
-from rltrain.environments.unity.demo_writing import encode_record, write_demo
+from rltrain.environments.unity.demo_reader import HEADER_SIZE, read_demo
+from rltrain.environments.unity.demo_writer import encode_record, write_demo
 from rltrain.environments.unity.messages import AgentInfoActionPair, DemonstrationMeta
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
 from rltrain.training.trainers.demonstrations import load_demonstrations

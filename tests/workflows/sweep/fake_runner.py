@@ -5,7 +5,7 @@ import time
 
 from rltrain.config.loading import load_settings
 from rltrain.errors import RunError
-from rltrain.workflows.sweep.pruning import Pruner
+from rltrain.workflows.sweep.pruner import Pruner
 from rltrain.workflows.sweep.state import Outcome
 
 LUCKY = 7  # scores 100 on the seed 0, and nothing on any other

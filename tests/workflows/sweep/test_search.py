@@ -20,7 +20,7 @@ from rltrain.config.variables import revealed
 from rltrain.processes.child import Child
 from rltrain.processes.cluster import NodeLost
 from rltrain.workflows.sweep import pool, search
-from rltrain.workflows.sweep.pruning import Pruner, pruning_thresholds
+from rltrain.workflows.sweep.pruner import Pruner, pruning_thresholds
 from tests.workflows.sweep.fake_runner import LUCKY, FakeRunner
 
 X = "env_settings.env_kwargs.x"

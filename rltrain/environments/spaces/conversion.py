@@ -17,7 +17,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
 from rltrain import formats
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.leaves import (
+from rltrain.environments.spaces.leaves import (
     Countable,
     Keys,
     Leaf,
@@ -26,7 +26,7 @@ from rltrain.environments.leaves import (
     leaf_name,
     leaves_of,
 )
-from rltrain.environments.masks import MASK_KEY
+from rltrain.environments.spaces.masks import MASK_KEY
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from rltrain.config.importing import OLD_GYM_FIX
+from rltrain.config.named_code import OLD_GYM_FIX
 from rltrain.errors import UsageError
 from rltrain.specs import Array
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from rltrain.config.importing import FAILURES
+from rltrain.config.named_code import FAILURES
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.atari_vectors import stacking_of
-from rltrain.environments.gym import behavior_name
-from rltrain.environments.infos import InfoReader
+from rltrain.environments.gym.atari_vectors import stacking_of
+from rltrain.environments.gym.environment import behavior_name
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.layers import layers_of, method_of
-from rltrain.environments.mask_sources import MASK_METHOD, MaskSource
-from rltrain.environments.masks import MASK_KEY
-from rltrain.environments.spaces import Spaces
-from rltrain.environments.task_facts import action_space_of, facts_of
+from rltrain.environments.spaces.conversion import Spaces
+from rltrain.environments.spaces.infos import InfoReader
+from rltrain.environments.spaces.layers import layers_of, method_of
+from rltrain.environments.spaces.mask_sources import MASK_METHOD, MaskSource
+from rltrain.environments.spaces.masks import MASK_KEY
+from rltrain.environments.spaces.task_facts import action_space_of, facts_of
+from rltrain.environments.spaces.wrappers import Wrappers
 from rltrain.environments.user_code import close_all
-from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RltrainError, RunError, UsageError
 from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Decisions, Endings, Statistic, Steps

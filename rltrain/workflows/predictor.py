@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rltrain.environments.masks import MASK_KEY, MaskForm
-from rltrain.environments.spaces import cause_of
-from rltrain.environments.spec_spaces import spaces_of
+from rltrain.environments.spaces.conversion import cause_of
+from rltrain.environments.spaces.from_spec import spaces_of
+from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.errors import RunError, UsageError
 from rltrain.models.saved_model import open_model
-from rltrain.networks.export.running import sampling_noise
+from rltrain.networks.export.exported_policy import sampling_noise
 from rltrain.specs import Actions, Array
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 from gymnasium.vector import SyncVectorEnv, VectorActionWrapper, VectorEnv
 
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.layers import attributes_named, layers_of
+from rltrain.environments.spaces.layers import attributes_named, layers_of
 
 # As Gymnasium's TimeLimit, native vectors and PettingZoo's games call their time limits.
 _TIME_LIMITS = "_max_episode_steps", "max_episode_steps", "max_cycles"

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.config.importing import FAILURES
+from rltrain.config.named_code import FAILURES
 from rltrain.config.parameters import Sampler
 from rltrain.config.settings import EnvSettings
-from rltrain.environments import gym_registry
 from rltrain.environments.camera import Camera
-from rltrain.environments.infos import InfoReader
+from rltrain.environments.gym import registry
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.layers import method_of
-from rltrain.environments.mask_sources import MASK_METHOD, MaskSource
 from rltrain.environments.parameter_draws import ParameterDraws
-from rltrain.environments.spaces import DEFAULT_SETTINGS, Spaces
-from rltrain.environments.step_results import (
+from rltrain.environments.spaces.conversion import DEFAULT_SETTINGS, Spaces
+from rltrain.environments.spaces.infos import InfoReader
+from rltrain.environments.spaces.layers import method_of
+from rltrain.environments.spaces.mask_sources import MASK_METHOD, MaskSource
+from rltrain.environments.spaces.step_results import (
     UnreadableResult,
     read_flag,
     read_info,
     read_reward,
     snapshot,
 )
-from rltrain.environments.task_facts import action_space_of, facts_of
+from rltrain.environments.spaces.task_facts import action_space_of, facts_of
+from rltrain.environments.spaces.wrappers import Wrappers
 from rltrain.environments.user_code import close_all
-from rltrain.environments.wrapping import Wrappers
 from rltrain.errors import RunError
 from rltrain.seeds import derive_seed, seed_global_generators
 from rltrain.specs import Actions, Array, Decisions, Endings, Steps, identify
@@ -60,10 +60,10 @@ class GymEnvironment(Environment):
         self._copies, self._wrappers = copies, Wrappers(settings.wrappers)
         self._info_reader = InfoReader()
         if not make:
-            found = gym_registry.find(name, self._name)
+            found = registry.find(name, self._name)
             needed = {k: v for k, v in self._wrappers.env_kwargs.items() if k in found.kwargs}
             name, keywords = found.id, needed | dict(keywords)
-            make = partial(gym_registry.make, found, keywords, max_episode_steps, self._name)
+            make = partial(registry.make, found, keywords, max_episode_steps, self._name)
         self._envs: list[Any] = []
         try:
             for _ in copies:

@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
 
-from rltrain.environments.exposed.roster import AgentStep, Roster
+from rltrain.environments.views.named_agents import AgentStep, Roster
 
 
 class ParallelView(ParallelEnv):  # type: ignore[misc]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from rltrain.environments.leaves import children_of, choices_of
+from rltrain.environments.spaces.leaves import children_of, choices_of
 from rltrain.errors import RunError
 from rltrain.specs import Array
 

@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from rltrain.config.importing import create, failure, resolve
+from rltrain.config.named_code import create, failure, resolve
 from rltrain.config.references import Reference
-from rltrain.environments.layers import attributes_named, layers_of, remote_copies_have
+from rltrain.environments.spaces.layers import attributes_named, layers_of, remote_copies_have
 from rltrain.errors import RunError, UsageError
 
 # What a wrapper keeps running statistics in, the harm that they do, and what replaces them.

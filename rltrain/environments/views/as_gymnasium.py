@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rltrain.environments.exposed.roster import Roster
+from rltrain.environments.views.named_agents import Roster
 from rltrain.errors import UsageError
 from rltrain.specs import Array
 

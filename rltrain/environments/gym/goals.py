@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.hyperparameters import HindsightSettings
-from rltrain.config.importing import FAILURES, brief_failure
+from rltrain.config.named_code import FAILURES, brief_failure
 from rltrain.config.sensor_names import sensor_number
 from rltrain.config.settings import EnvSettings
 from rltrain.config.variables import revealed
-from rltrain.environments.step_results import read_reward
+from rltrain.environments.spaces.step_results import read_reward
 from rltrain.errors import UsageError
 from rltrain.specs import Array, BehaviorSpec
 
@@ -40,7 +40,7 @@ class GymGoalRules:
     is_the_tasks_reward = True
 
     def __init__(self, spec: BehaviorSpec, settings: EnvSettings) -> None:
-        from rltrain.environments.gym_registry import find, make
+        from rltrain.environments.gym.registry import find, make
 
         env = str(settings.env)
         with closing(

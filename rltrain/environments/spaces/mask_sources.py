@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Space
 
-from rltrain.config.importing import FAILURES, failure
-from rltrain.environments.layers import method_of, remote_copies_have
-from rltrain.environments.masks import MASK_KEY, MaskForm
-from rltrain.environments.step_results import snapshot
+from rltrain.config.named_code import FAILURES, failure
+from rltrain.environments.spaces.layers import method_of, remote_copies_have
+from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
+from rltrain.environments.spaces.step_results import snapshot
 from rltrain.errors import UsageError
 from rltrain.specs import Array
 

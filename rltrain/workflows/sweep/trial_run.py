@@ -18,13 +18,13 @@ from rltrain.errors import RunError, UsageError
 from rltrain.logs import show_logs
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
-from rltrain.outputs.curve_reading import read_curves
+from rltrain.outputs.curve_reader import read_curves
 from rltrain.outputs.files import discard, writing
 from rltrain.outputs.folder import RunFolder
 from rltrain.seeds import shifted
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
-from rltrain.workflows.sweep.pruning import PARTS, Pruner, entry_of
+from rltrain.workflows.sweep.pruner import PARTS, Pruner, entry_of
 from rltrain.workflows.sweep.state import Outcome
 from rltrain.workflows.train import train
 

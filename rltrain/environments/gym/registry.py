@@ -10,8 +10,8 @@ import gymnasium
 from gymnasium.envs import registration
 
 from rltrain.config.findings import suggest
-from rltrain.config.importing import FAILURES, import_user_module, keywords_for
-from rltrain.environments import atari
+from rltrain.config.named_code import FAILURES, import_user_module, keywords_for
+from rltrain.environments.gym import atari
 from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltrain.environments.spaces import Spaces, cause_of
-from rltrain.environments.spec_spaces import PlainSpaces, spaces_of
+from rltrain.environments.spaces.conversion import Spaces, cause_of
+from rltrain.environments.spaces.from_spec import PlainSpaces, spaces_of
 from rltrain.errors import UsageError
 from rltrain.specs import Actions, Array, BehaviorSpec
 

@@ -7,7 +7,7 @@ import numpy as np
 from rltrain.experience.agent_index import AgentIndex, Index, extended
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
-from rltrain.networks.export.running import sampling_noise
+from rltrain.networks.export.exported_policy import sampling_noise
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves

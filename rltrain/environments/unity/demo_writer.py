@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from rltrain.environments.unity.demo_reading import HEADER_SIZE, OUR_NAMES, VERSION
+from rltrain.environments.unity.demo_reader import HEADER_SIZE, OUR_NAMES, VERSION
 from rltrain.environments.unity.image_order import read_order
 from rltrain.environments.unity.messages import (
     GOAL,

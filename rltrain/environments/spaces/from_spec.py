@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.leaves import Keys
-from rltrain.environments.spaces import Spaces
+from rltrain.environments.spaces.conversion import Spaces
+from rltrain.environments.spaces.leaves import Keys
 from rltrain.errors import RunError
 from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationSpec
 

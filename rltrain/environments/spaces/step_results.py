@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.environments.masks import MASK_KEY
-from rltrain.environments.misreadings import warn_once
+from rltrain.environments.spaces.masks import MASK_KEY
+from rltrain.logs import warn_once
 
 _CONTAINERS = np.ndarray, dict, list, tuple
 _BOOLS = bool, np.bool_

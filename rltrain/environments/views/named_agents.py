@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.masks import MASK_KEY, MaskForm
-from rltrain.environments.spec_spaces import PlainSpaces
+from rltrain.environments.spaces.from_spec import PlainSpaces
+from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.errors import UsageError
 from rltrain.specs import Actions, Array, Decisions, Endings, copy_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rltrain.environments.unity.decoding import Decoder
+from rltrain.environments.unity.decoder import Decoder
 from rltrain.environments.unity.messages import Message
 from rltrain.environments.unity.player import Player
 from rltrain.specs import Actions, Steps

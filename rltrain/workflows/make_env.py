@@ -9,9 +9,9 @@ import attrs
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import load_settings, with_seeds
 from rltrain.config.settings import EngineSettings, RunSettings
-from rltrain.environments.exposed.roster import Roster
 from rltrain.environments.interface import Environment
 from rltrain.environments.manager import open_environment
+from rltrain.environments.views.named_agents import Roster
 from rltrain.errors import UsageError
 from rltrain.seeds import SEED_LIMIT
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from gymnasium.vector import VectorWrapper
 
-from rltrain.environments.layers import layers_of
+from rltrain.environments.spaces.layers import layers_of
 
 ALE, ENVPOOL = "AtariVectorEnv", "AtariGymnasiumEnvPool"  # the names of their classes
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from rltrain.environments.unity.decoding import Decoder
+from rltrain.environments.unity.decoder import Decoder
 from rltrain.environments.unity.messages import (
     AgentInfoActionPair,
     BrainParameters,
