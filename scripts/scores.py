@@ -1,4 +1,4 @@
-"""Train the configs of configs/tuned/, score them, and print the table of docs/scores.md.
+"""Train the configs of configs/tuned/, score them, and print their table.
 
     python scripts/scores.py --picture docs/images/scores.png
     python scripts/scores.py ppo_hopper --seeds 1 2

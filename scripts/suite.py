@@ -4,7 +4,7 @@
     python scripts/suite.py Pendulum Acrobot --updates 5000
 
 It needs gymnasium[box2d,mujoco], gymnasium-robotics, minigrid, minatar and popgym. Finished runs
-are kept, so it can be stopped and started again. It prints the suite's table in docs/scores.md.
+are kept, so it can be stopped and started again. It prints a table of the scores.
 """
 
 import argparse

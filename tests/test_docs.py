@@ -4,6 +4,7 @@ The examples that cannot be run are listed in tests/manual/unrun.py.
 """
 
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -11,16 +12,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from rltrain.cli.main import main
 from rltrain.config.loading import load_settings
 from tests.environments.pettingzoo.worlds import Parallel
-from tests.environments.unity.player import make_build
 from tests.manual.pages import examples_in
 from tests.manual.reader import Reader
-from tests.manual.unrun import ROOT, UNRUN, listed
+from tests.manual.unrun import PROJECT, ROOT, UNRUN, listed
 from tests.outputs.mlagents_files import Learner
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("configs/**/*.yaml"))
 
 WALKER = """
@@ -35,37 +34,30 @@ environment_parameters:
 def prepare(page, reader, monkeypatch):
     """Make the files and runs that the page assumes its reader has."""
     Path("walker.yaml").write_text(WALKER)
+    shutil.copy("configs/unity.yaml", "game.yaml")
     match page:
-        case "README.md":
-            for run_id in ("old", "new"):
-                reader.type(f"rltrain run --env builtin:duel --run-id {run_id}")
         case "changing-a-game.md":
-            reader.build = make_build(Path("rivals").absolute(), behavior="Walker", teams=2)
-        case "configs.md":
-            shutil.copy("configs/legacy_flat.yaml", "old.yaml")
+            reader.type("rltrain run game.yaml --run-id monday")
         case "environments.md":
             players = [f"player_{number}" for number in range(4)]
             game = SimpleNamespace(parallel_env=lambda: Parallel(players))
             monkeypatch.setitem(sys.modules, "my_game", game)
-        case "evaluation.md":
-            evaluated = "--set behaviors.Lander.evaluation={}"
-            reader.type(f"rltrain run configs/lunar_lander.yaml --run-id lander {evaluated}")
-            reader.type("rltrain run configs/unity.yaml --run-id walker")
+        case "evaluating.md":
+            reader.type("rltrain run configs/lunar_lander.yaml --run-id lander")
+            reader.type("rltrain run game.yaml --run-id walker")
             shutil.copy("results/walker/Walker.onnx", ".")
+        case "files.md":
+            reader.type("rltrain run --env gym:Pendulum-v1")
+        case "from-mlagents.md":
+            Learner([(2,)], branches=[3]).save(Path("results/old"), "Walker", steps=1)
         case "imitation.md":
-            reader.type("rltrain run configs/unity.yaml --run-id walker")
+            reader.type("rltrain run game.yaml --run-id walker")
             reader.type("rltrain record results/walker --env Game -o demos/walker/one.demo")
             reader.type("rltrain run configs/cartpole.yaml --run-id expert")
-        case "models.md":
-            Path("config.yaml").write_text(WALKER)
-            reader.type("rltrain run --env gym:Pendulum-v1")
-            reader.type("rltrain run config.yaml --run-id run")
-            shutil.copy("results/run/Walker/checkpoint.pt", "results/run/Walker/Walker-500000.pt")
-            Learner([(2,)], branches=[3]).save(Path("results/old"), "Walker", steps=1)
-        case "reports.md":
-            reader.type("rltrain run configs/simple.yaml")
-        case "unity-connection.md":
-            Path("config.yaml").write_text(WALKER)
+        case "README.md" | "tutorial-unity.md":
+            Path("game.yaml").unlink()
+        case "shipping.md":
+            reader.type("rltrain run game.yaml --run-id walker")
 
 
 @pytest.fixture
@@ -145,15 +137,33 @@ def test_links_and_named_files_exist(page):
     assert [path for path in links + named if not path.exists()] == []
 
 
-def test_the_source_files_that_the_architecture_page_names_exist():
-    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+def test_the_source_files_that_the_contributors_guide_names_exist():
+    text = (ROOT / "docs" / "contributing.md").read_text("utf-8")
     named = re.findall(r"`(?!tests/|scripts/)([\w/]+\.py)`", text)
     assert "training/loop.py" in named
     assert [each for each in named if not (ROOT / "rltrain" / each).exists()] == []
 
 
-def test_the_readme_leads_to_every_page_and_command():
+def test_the_readme_leads_to_every_page():
     text = PAGES[0].read_text("utf-8")
-    wanted = [f"(docs/{page.name})" for page in PAGES[1:]]
-    wanted += [f"rltrain {command}" for command in main.commands]
-    assert [each for each in wanted if each not in text] == []
+    assert [
+        page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in text
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_headings_that_exist(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8")):
+        text = (page.parent / (target or page.name)).read_text("utf-8")
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_command_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "commands_reference.py"))
+    assert script["PAGE"].read_text("utf-8") == script["render"]()
+
+
+def test_the_changelog_begins_with_this_version():
+    heading = re.findall(r"^## (.*)", PAGES[1].read_text("utf-8"), re.MULTILINE)[0]
+    assert heading == PROJECT["project"]["version"]

@@ -34,7 +34,7 @@ def test_clicks_protocol(line, offers, caplog):
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("bash"), reason="needs bash 4.4")
 def test_the_manuals_line_works_in_bash():
-    [line] = re.findall(r"`(eval .*bash_source.*?)`", (DOCS / "starting.md").read_text("utf-8"))
+    [line] = re.findall(r"`(eval .*bash_source.*?)`", (DOCS / "install.md").read_text("utf-8"))
     script = f"""{line}
         read -r -a registered <<< "$(complete -p rltrain)"
         COMP_WORDS=(rltrain conv) COMP_CWORD=1

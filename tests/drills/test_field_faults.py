@@ -1,4 +1,4 @@
-"""The faults of docs/faults.md that no other test covers."""
+"""Faults that trainers often have, and that no other test covers."""
 
 import subprocess
 import sys

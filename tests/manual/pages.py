@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 # In running text, code is a command if it begins like one. A lone `--set` is tried on a config.
 INLINE = re.compile(
-    r"(rltrain|python|pip|pytest|make|ray|tensorboard) |--set \S*[a-z]\.|.*_COMPLETE="
+    r"(rltrain|python|pip|pytest|make|ray|tensorboard|hf) |--set \S*[a-z]\.|.*_COMPLETE="
 )
 
 

@@ -7,6 +7,7 @@ import math
 import re
 import runpy
 import shlex
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -65,7 +66,7 @@ class Reader:
     def __init__(self, monkeypatch):
         self._patch, self._train, run_sweep = monkeypatch.setattr, train.train, search.run_sweep
         self.build = make_build(Path("stand-in").absolute(), behavior="Walker", agents=2)
-        self.trainings = 0
+        self.trainings, self.behavior = 0, "Walker"
 
         def sweep_briefly(sweep, folder, *, force, cluster):
             brief = attrs.evolve(sweep, settings=shortened(sweep.settings))
@@ -75,15 +76,17 @@ class Reader:
 
         def open_for_init(settings):
             if settings.env_settings.env is None:
-                self._press_play("Walker", teams=1)
+                self._press_play(self.behavior, teams=1)
             return open_environment(settings)
 
-        def run_seeds_here(arguments, settings, seeds, jobs):
-            for seed in seeds:
-                run_id = f"--run-id={settings.checkpoint_settings.run_id}-{seed}"
-                self.type(shlex.join(["rltrain", "run", *arguments, "--seeds=", run_id]))
+        def run_seed_here(run, seed, stop):
+            settings, launch = run
+            with one_at_a_time:
+                self._train_briefly(settings, launch=launch)
+            return 0
 
-        self._patch(several_seeds, "run_seeds", run_seeds_here)
+        one_at_a_time = threading.Lock()
+        self._patch(several_seeds, "_run", run_seed_here)
         self._patch(init, "open_environment", open_for_init)
         self._patch(train, "train", self._train_briefly)
         self._patch(trial_run, "train", self._train_briefly)
@@ -113,7 +116,9 @@ class Reader:
         return self.type(f"rltrain run {path.as_posix()} --run-id example --force {rest}")
 
     def follow(self, example):
-        if example.language == "sh":
+        if module := re.match(r"# (\w+\.py)\n", example.text):  # which the reader is to save
+            Path(module[1]).write_text(example.text, "utf-8")
+        elif example.language == "sh":
             printed = _form(self.type(example.text)).splitlines()
             for line in example.shown:
                 assert _form(line) in printed, f"{line!r} is not among {printed}"
@@ -132,7 +137,7 @@ class Reader:
         settings = shortened(settings)
         env = attrs.evolve(settings.env_settings, seed=1, cluster=None)
         if env.env is None:
-            name, entry = next(iter(settings.behaviors.items()), ("Walker", None))
+            name, entry = next(iter(settings.behaviors.items()), (self.behavior, None))
             self._press_play(name, teams=2 if entry and entry.self_play else 1)
         summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
         counts = summary["behaviors"].values()

@@ -15,12 +15,10 @@ from unittest.mock import patch
 
 import click
 import pytest
-import yaml
 from click.testing import CliRunner
 
 from rltrain import BehaviorSummary, Summary
 from rltrain.cli.main import main
-from rltrain.config.loading import load_settings
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
@@ -102,10 +100,6 @@ def completion_is_given(command):
     )
 
 
-def config_loads(text):
-    load_settings(yaml.safe_load(text))
-
-
 def is_a_summary(text):
     summary = json.loads(text)
     assert summary.keys() == Summary.__required_keys__ | {"format_version"}
@@ -130,7 +124,8 @@ UNRUN = [
     Unrun(
         r".*_COMPLETE=", "It needs its shell. test_completion.py runs bash.", completion_is_given
     ),
-    Unrun(r"torch_settings:\s+device: cuda", "It needs a GPU.", config_loads),
+    Unrun(r"hf (upload|download|auth) ", "They need the network."),
+    Unrun(r"using Unity\.MLAgents;", "It needs Unity."),
     Unrun(r"(?s).*(rltrain\.trainers|trainer_type: reinforce)", "test_plugins.py runs them."),
     Unrun(r'\{"stopped_because"', "It is output.", is_a_summary),
     Unrun(r"\[(ERROR|WARNING|INFO)\] |# yaml-language-server: ", "It is output."),

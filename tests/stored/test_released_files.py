@@ -75,6 +75,8 @@ def test_a_run_resumes_whole_acts_as_recorded_and_trains_on(archive, run, caplog
     manifest_again = json.loads((folder / "run_logs" / "manifest.json").read_bytes())
     for key in ("seed", "lessons", "learning_team"):
         assert manifest_again[key] == manifest[key]
+    if run == "previous_action":  # today's model holds a state for each of Unity's two modes
+        recorded["inputs"]["recurrent_in"] = np.tile(recorded["inputs"]["recurrent_in"], 2)
     actions = best_actions(str(folder / "A.onnx"), recorded["inputs"])
     assert actions.keys() == recorded["outputs"].keys()
     if run == "previous_action":  # whose recorded memory holds a random draw

@@ -179,9 +179,6 @@ def test_replay_that_cannot_be_used_is_kept(tmp_path):
     run.config["behaviors"]["A"] |= REPLAYING
     run.train()
     replay = run.path / "A" / "A-100.replay.npz"
-    run.train({"behaviors.A.hyperparameters.save_replay_buffer": False}, resume=True, max_steps=110)
-    assert replay.exists()
-
     os.truncate(replay, 999)
     damaged = {replay.name: replay.read_bytes()}
     run.train({"behaviors.A.hyperparameters.save_replay_buffer": True}, resume=True, max_steps=120)

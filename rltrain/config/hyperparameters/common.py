@@ -90,7 +90,7 @@ class Hyperparameters:
 
     @property
     def saves_replay(self) -> bool:
-        """Whether the replay buffer is saved with every checkpoint, and not only at a stop."""
+        """Whether the replay buffer is saved with every checkpoint, however long that takes."""
         return False
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:

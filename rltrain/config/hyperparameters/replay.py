@@ -70,7 +70,7 @@ class ReplaySettings(Hyperparameters):
         above=0,
     )
     save_replay_buffer: bool = setting(
-        False, "Save the replay buffer with every checkpoint, and not only when the run ends."
+        False, "Save the buffer with every checkpoint, even if that slows the run."
     )
     n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")

@@ -109,7 +109,8 @@ class Checkpointer:
         self._write_timers()
         # Replay comes last. It takes longest, and a closing console allows five seconds.
         is_stop = occasion in ("stop", "failure")
-        if is_stop or (occasion == "due" and self._replay_budget.has_time_left()):
+        is_demanded = any(each.settings.hyperparameters.saves_replay for each in lasting)
+        if is_stop or is_demanded or (occasion == "due" and self._replay_budget.has_time_left()):
             with self._replay_budget.spending():
                 for trainer in checkpoints:
                     self._save_replay(trainer, is_stop)

@@ -281,11 +281,10 @@ class Trainer(ABC):
     def replay(self, *, is_stop: bool = False) -> dict[str, Array] | None:
         """The experience that is to be saved with a checkpoint, if any.
 
-        At a stop, a replay buffer always is. A rollout is if training has yet to finish.
+        A replay buffer always is. A rollout is at a stop, if training has yet to finish.
         """
-        hyper = self.settings.hyperparameters
-        is_of_use = hyper.replays or self.steps < self.settings.max_steps
-        is_wanted = hyper.saves_replay or (is_stop and is_of_use)
+        is_unfinished = is_stop and self.steps < self.settings.max_steps
+        is_wanted = self.settings.hyperparameters.replays or is_unfinished
         return self._replay_state() if is_wanted and self.ring.count else None
 
     def restore_replay(self, path: Path) -> None:
