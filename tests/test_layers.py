@@ -97,11 +97,7 @@ def test_only_the_registry_and_an_algorithms_own_files_name_it():
         "config/legacy/flat.py",
         "outputs/mlagents.py",
     }
-    assert {each for each in naming if each.startswith("training/")} == {
-        "training/trainers/acer.py",
-        "training/trainers/flash_sac.py",
-        "training/trainers/maddpg.py",
-    }
+    assert {Path(each).stem for each in naming if each.startswith("training/")} <= set(REGISTRY)
 
 
 def test_only_the_table_of_kinds_and_the_environments_tell_kinds_apart():

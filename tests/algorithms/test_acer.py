@@ -20,7 +20,7 @@ from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import export_policy
 from rltrain.training.trainers.acer import ACERTrainer
-from tests.algorithms.replaying import LSTM, TWO_SIGNALS, fix, learner, tensors
+from tests.algorithms.replay_batches import LSTM, TWO_SIGNALS, fix, learner, tensors
 from tests.capture.plain import use_plain_torch
 from tests.networks.test_export import OPERATORS
 from tests.support import Crowd, shake, spec_of

@@ -5,7 +5,14 @@ from pytest import approx
 from torch.testing import assert_close
 
 from rltrain.algorithms.ddpg import LOGIT_PENALTY
-from tests.algorithms.replaying import crowd_batches, fix, flat_gradient, learner, one_step, tensors
+from tests.algorithms.replay_batches import (
+    crowd_batches,
+    fix,
+    flat_gradient,
+    learner,
+    one_step,
+    tensors,
+)
 from tests.support import Crowd, shake, spec_of
 
 LINE = spec_of(continuous=1, branches=())

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from rltrain.errors import UsageError
 from rltrain.maths.losses import project_onto_atoms
 from rltrain.pytree import map_leaves
-from tests.algorithms.replaying import (
+from tests.algorithms.replay_batches import (
     LSTM,
     TWO_SIGNALS,
     crowd_batches,

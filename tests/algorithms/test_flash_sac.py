@@ -13,8 +13,8 @@ from rltrain.maths.distributions import one_hot
 from rltrain.maths.losses import project_onto_atoms, project_onto_even_atoms
 from rltrain.networks.layers import ExpandingBlock
 from rltrain.training.trainers.flash_sac import FlashSACTrainer
-from tests.algorithms.replaying import LSTM, TWO_SIGNALS, crowd_batches, fix, learner, one_step
-from tests.algorithms.replaying import tensors as as_tensors
+from tests.algorithms.replay_batches import LSTM, TWO_SIGNALS, crowd_batches, fix, learner, one_step
+from tests.algorithms.replay_batches import tensors as as_tensors
 from tests.capture.plain import use_plain_torch
 from tests.support import GOAL, VECTOR, Crowd, spec_of
 

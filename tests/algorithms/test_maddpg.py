@@ -10,7 +10,7 @@ from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.model_check import check_model
 from rltrain.pytree import map_leaves
 from rltrain.specs import Decisions
-from tests.algorithms.replaying import fix, flat_gradient, learner, tensors
+from tests.algorithms.replay_batches import fix, flat_gradient, learner, tensors
 from tests.capture.plain import use_plain_torch
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, shake, spec_of
 from tests.training.maddpg_games import SPECS, Play

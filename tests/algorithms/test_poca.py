@@ -12,7 +12,7 @@ from rltrain.capture.captured import PLAIN_CALLS
 from rltrain.experience.rollouts import Rollouts
 from rltrain.experience.teams import Teams
 from tests.capture.plain import use_plain_torch
-from tests.experience.squads import Account, Squads
+from tests.experience.groups import Account, GroupedCrowd
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, algorithm_for, keys_of, shake, spec_of
 
 HORIZON, LAMBDA, CLIP, BETA, STRENGTH = 5, 0.8, 0.2, 0.05, 0.5
@@ -64,13 +64,13 @@ def plain_estimates(poca, account, outcomes, closing):
     return targets, baselines, memories
 
 
-def plain_minibatch(poca, squads, account, estimates, length):
+def plain_minibatch(poca, crowd, account, estimates, length):
     """The policy, value and baseline losses, and the entropy."""
     targets, old_baselines, critic_memories = estimates
-    rows = squads.ring.gather(np.arange(squads.ring.count))
+    rows = crowd.ring.gather(np.arange(crowd.ring.count))
     row_of = {key: row for row, key in enumerate(keys_of(rows.observations))}
     ratios, advantages, errors, plain, clipped, entropies = ([] for _ in range(6))
-    for episode, ages in squads.trajectories(HORIZON):
+    for episode, ages in crowd.trajectories(HORIZON):
         for age in ages:
             moment = episode.moments[age]
             stand, row = account.spans[moment.key], row_of[moment.key]
@@ -114,14 +114,14 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
             reward_signals=SIGNALS,
         )
 
-    squads = Squads(learner().policy, 1000, groups=groups)
-    rollouts = Rollouts(squads.ring, 20, HORIZON, length)
+    crowd = GroupedCrowd(learner().policy, 1000, groups=groups)
+    rollouts = Rollouts(crowd.ring, 20, HORIZON, length)
     for _ in range(25):
-        squads.wander(6)
+        crowd.wander(6)
     if length > 1:  # the critic's memory is carried only through closed trajectories
-        squads.step(interrupted=list(squads.playing))
-    rollout, account = rollouts.take_if_full(), Account(squads)
-    trajectories = list(squads.trajectories(HORIZON))
+        crowd.step(interrupted=list(crowd.playing))
+    rollout, account = rollouts.take_if_full(), Account(crowd)
+    trajectories = list(crowd.trajectories(HORIZON))
     # One minibatch shall hold it all.
     rollout.min_rollout_size = length * sum(
         math.ceil(len(ages) / length) for _, ages in trajectories
@@ -132,7 +132,7 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
     # Teams has tests of its own, and is free to choose among equally good heirs.
     team_reward, following = Teams(rollout).outcomes()
     decided, reached = (
-        [account.spans[key] for key in keys_of(squads.ring.gather(numbers).observations)]
+        [account.spans[key] for key in keys_of(crowd.ring.gather(numbers).observations)]
         for numbers in (rollout.numbers, following)
     )
     assert (following != rollout.following).any() == bool(groups)
@@ -148,7 +148,7 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
 
     def optimize_later(*arguments):
         shake(poca.critic, seed=1, scale=0.2)
-        policy, value, baseline, entropy = plain_minibatch(poca, squads, account, estimates, length)
+        policy, value, baseline, entropy = plain_minibatch(poca, crowd, account, estimates, length)
         loss = policy + 0.5 * value + 0.25 * baseline - BETA * entropy
         parts = torch.autograd.grad(loss, poca.optimizer.weights, materialize_grads=True)
         found["gradient"] = torch.cat([part.flatten() for part in parts])
@@ -156,7 +156,7 @@ def test_losses_and_gradient_match_a_plain_loop(groups, length, monkeypatch):
         return optimize(*arguments)
 
     monkeypatch.setattr(poca, "optimize", optimize_later)
-    own = squads.ring.gather(rollout.numbers).reward
+    own = crowd.ring.gather(rollout.numbers).reward
     terminal = rollout.ring.gather(rollout.following).terminal
     statistics = poca.learn(rollout, np.stack([abs(own), own], -1), discounts(terminal), 0)
 
@@ -183,10 +183,10 @@ def learn_again_and_again(spec, network, groups):
     poca = algorithm_for(
         spec, trainer_type="poca", network_settings=network, hyperparameters=hyperparameters
     )
-    squads, results = Squads(poca.policy, 100, groups=groups), []
-    rollouts = Rollouts(squads.ring, 16, 2, 2 if "memory" in network else 1)
+    crowd, results = GroupedCrowd(poca.policy, 100, groups=groups), []
+    rollouts = Rollouts(crowd.ring, 16, 2, 2 if "memory" in network else 1)
     for step in range(9):
-        squads.step([1, 2] if step == 3 else [1, 2, 3], ended=[3] if step == 3 else [])
+        crowd.step([1, 2] if step == 3 else [1, 2, 3], ended=[3] if step == 3 else [])
     rollout, optimize = rollouts.take_if_full(), poca.optimize
 
     def optimize_later(*arguments):  # so that the baseline's clip comes to bind

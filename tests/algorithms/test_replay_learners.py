@@ -10,7 +10,7 @@ from rltrain.capture.captured import PLAIN_CALLS, Captured
 from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.export.model import export_policy
 from rltrain.networks.optimizer import Optimizer
-from tests.algorithms.replaying import LSTM, TWO_SIGNALS, crowd_batches, learner
+from tests.algorithms.replay_batches import LSTM, TWO_SIGNALS, crowd_batches, learner
 from tests.capture.plain import use_plain_torch
 from tests.networks.test_export import OPERATORS
 from tests.support import ENTITIES, GOAL, IMAGE, VECTOR, shake, spec_of

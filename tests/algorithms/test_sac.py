@@ -9,7 +9,7 @@ from pytest import approx
 from torch.distributions import Categorical, Normal
 from torch.testing import assert_close
 
-from tests.algorithms.replaying import (
+from tests.algorithms.replay_batches import (
     LSTM,
     TWO_SIGNALS,
     crowd_batches,

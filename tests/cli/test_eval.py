@@ -9,7 +9,7 @@ from rltrain import formats
 from rltrain.cli.main import main
 from rltrain.environments.builtin.environment import BuiltinEnvironment
 from rltrain.workflows.evaluate import evaluate
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build
 from tests.workflows.runs import PROBE, Run, behavior
 
@@ -110,7 +110,7 @@ def test_a_copied_model_plays_the_task_of_its_runs_evaluations(tmp_path):
     evaluation = {"episodes": 1, "env_kwargs": {}}
     run.train({"env_settings.max_episode_steps": 3}, max_steps=0, evaluation=evaluation)
     copy = shutil.copy(run.path / "A.onnx", tmp_path)
-    assert evaluate(copy, imports=["tests.workflows.probe"])["A"]["mean_reward"] == 3 * 7
+    assert evaluate(copy, imports=["tests.workflows.scripted_tasks"])["A"]["mean_reward"] == 3 * 7
 
 
 @pytest.mark.parametrize(

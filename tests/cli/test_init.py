@@ -27,11 +27,11 @@ from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, ObservationSpec, Steps
 from rltrain.workflows.init import _lines
 from rltrain.workflows.init_choices import ENCODERS, Line, choose_behavior
-from tests.config.validating import validator_of
-from tests.environments.unity.driving import free_port
+from tests.config.schema_validator import validator_of
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread
 
-AILING = "gym:tests.training.ailing:Ailing-v0"
+AILING = "gym:tests.training.advised_task:Advised-v0"
 CLOCK = SimpleNamespace(now=0, monotonic=time.monotonic, perf_counter=lambda: CLOCK.now)
 
 

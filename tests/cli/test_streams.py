@@ -55,7 +55,7 @@ def rltrain(*words, kind="reader left", broken=()):
 
 
 def chatty_run(tmp_path, **env_settings):
-    run = Run(tmp_path, name="学", env="gym:tests.cli.chatty:Chatty-v0")
+    run = Run(tmp_path, name="学", env="gym:tests.cli.printing_task:Printing-v0")
     run.config["env_settings"] |= env_settings
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(run.config))
     return run

@@ -9,7 +9,7 @@ from rltrain.config.loading import convert_config, load_settings, to_plain
 from rltrain.config.registry import REGISTRY
 from rltrain.config.schema import schema_text
 from rltrain.errors import UsageError
-from tests.config.validating import validator_of
+from tests.config.schema_validator import validator_of
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 EXAMPLES = sorted(path for path in CONFIGS.rglob("*.yaml") if path.parent.name != "sweeps")

@@ -7,7 +7,7 @@ from rltrain.experience.rollouts import Rollouts
 from rltrain.experience.teams import Teams
 from rltrain.specs import Decisions, Endings, Steps
 from rltrain.training.actor import Actor
-from tests.experience.squads import Account, Squads, ring_for
+from tests.experience.groups import Account, GroupedCrowd, ring_for
 from tests.support import algorithm_for, keys_of, spec_of
 
 POLICY = algorithm_for(spec_of()).policy
@@ -23,13 +23,13 @@ POLICY = algorithm_for(spec_of()).policy
     horizon=st.integers(1, 6),
 )
 def test_teams_match_a_plain_loop_in_every_rollout(seed, agents, groups, drifting, buffer, horizon):
-    squads = Squads(POLICY, buffer, seed, groups, drifting)
-    ring, rollouts = squads.ring, Rollouts(squads.ring, buffer, horizon, 1)
+    crowd = GroupedCrowd(POLICY, buffer, seed, groups, drifting)
+    ring, rollouts = crowd.ring, Rollouts(crowd.ring, buffer, horizon, 1)
     for _ in range(25):
-        squads.wander(agents, longest_silence=3)
+        crowd.wander(agents, longest_silence=3)
         if not (rollout := rollouts.take_if_full()):
             continue
-        teams, account = Teams(rollout), Account(squads)
+        teams, account = Teams(rollout), Account(crowd)
         teams.keep_rows()
 
         def spans(observations, account=account):
@@ -50,14 +50,14 @@ def test_teams_match_a_plain_loop_in_every_rollout(seed, agents, groups, driftin
 
 
 def test_a_silent_teammate_does_not_make_the_ring_grow_for_ever():
-    squads = Squads(POLICY, 10)
-    rollouts = Rollouts(squads.ring, 10, 5, 1)
-    squads.step([1, 2])
+    crowd = GroupedCrowd(POLICY, 10)
+    rollouts = Rollouts(crowd.ring, 10, 5, 1)
+    crowd.step([1, 2])
     for _ in range(300):
-        squads.step([1])
+        crowd.step([1])
         if rollout := rollouts.take_if_full():
             Teams(rollout).keep_rows()
-    assert squads.ring.capacity < 150
+    assert crowd.ring.capacity < 150
 
 
 def outcomes_of(*messages):

@@ -12,7 +12,7 @@ from rltrain.errors import UsageError
 from rltrain.training.trainers.demonstrations import load_demonstrations
 from rltrain.workflows.evaluate import evaluate
 from tests.environments.test_wrappers import history_of, opened
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build
 from tests.workflows.runs import Run
 

@@ -19,7 +19,7 @@ import yaml
 import rltrain
 from rltrain.config.sweep import load_sweep
 from rltrain.workflows.evaluate import evaluate
-from tests.environments.unity.driving import free_port, retry
+from tests.environments.unity.loop import free_port, retry
 from tests.environments.unity.player import make_build
 
 pytestmark = pytest.mark.learn
@@ -76,7 +76,10 @@ def small_sweep(**settings):
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
 def test_cartpole_with_a_crash_and_an_interruption_ends_better_than_its_base():
     Path("crash").touch()
-    example, env = ROOT / "configs/sweeps/cartpole.yaml", "gym:tests.learning.brittle:Brittle-v1"
+    example, env = (
+        ROOT / "configs/sweeps/cartpole.yaml",
+        "gym:tests.learning.crashing_task:Crashing-v1",
+    )
     command = [*SWEEP, str(example), "--env", env]
     assert stop_once(command, (FOLDER / "trial-6").exists, signal.SIGINT) == 0
     assert not (FOLDER / "best.yaml").exists()

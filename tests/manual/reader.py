@@ -21,7 +21,7 @@ from rltrain.environments.unity import launcher, player_pool
 from rltrain.training.distributed.placement import InProcessWorker
 from rltrain.workflows import init, several_seeds, train
 from rltrain.workflows.sweep import search, trial_run
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread
 
 # Wherever a setting of one of these names is higher or unlimited, it is lowered to this.

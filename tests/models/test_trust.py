@@ -59,7 +59,7 @@ def test_export_and_load_follow_the_same_rule(tmp_path, become_another_user):
 def test_naming_the_environment_is_consent_to_its_module(tmp_path, become_another_user):
     run = trained(tmp_path, {"env_settings.env": PROBE})
     become_another_user()
-    with pytest.raises(UsageError, match=r"--import tests\.workflows\.probe"):
+    with pytest.raises(UsageError, match=r"--import tests\.workflows\.scripted_tasks"):
         evaluate(run / "A.onnx")
     assert evaluate(run / "A.onnx", overrides={"env_settings.env": PROBE})["A"]["mean_reward"] == 5
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rltrain.outputs.progress import ProgressFile
-from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run
+from tests.workflows.scripted_tasks import Probe
 
 
 def rows_of(path):

@@ -9,8 +9,8 @@ import pytest
 
 from rltrain.errors import RunError, UsageError
 from rltrain.processes.child import Child, ChildGone
-from tests.processes.held import Held
-from tests.processes.waiting import assert_ends
+from tests.processes.fake_clock import assert_ends
+from tests.processes.held_object import Held
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from rltrain.config.settings import EnvSettings
 from rltrain.errors import RunError
 from rltrain.processes.watchdog import Watchdog
-from tests.processes.waiting import ManualClock
+from tests.processes.fake_clock import ManualClock
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from rltrain.errors import UsageError
 from rltrain.training.trainers.acer import ACERTrainer
 from rltrain.workflows.evaluate import evaluate
-from tests.algorithms.replaying import LSTM, learner
+from tests.algorithms.replay_batches import LSTM, learner
 from tests.support import Crowd, spec_of
 from tests.workflows.runs import Run
 

@@ -12,7 +12,7 @@ from rltrain.training.nan_checks import check_steps
 from tests.support import spec_of
 from tests.workflows.runs import Run
 
-AILING = "gym:tests.training.ailing:Ailing-v0"
+AILING = "gym:tests.training.advised_task:Advised-v0"
 PPO = {"batch_size": 100, "buffer_size": 200, "num_epoch": 1, "learning_rate": 0.01}
 RECKLESS = PPO | {"learning_rate": 0.3, "beta": 0, "epsilon": 100, "num_epoch": 4}
 

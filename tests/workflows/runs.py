@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rltrain
 from rltrain.outputs.checkpoint import read_checkpoint
 
-PROBE = "gym:tests.workflows.probe:Probe-v0"
+PROBE = "gym:tests.workflows.scripted_tasks:Probe-v0"
 
 
 def behavior(**settings):

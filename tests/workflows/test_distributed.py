@@ -25,14 +25,14 @@ from rltrain.training.self_play import Snapshot
 from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
-from tests.processes.waiting import ManualClock
+from tests.processes.fake_clock import ManualClock
 from tests.rewards.experts import walk_expert
 from tests.support import Crowd, algorithm_for, spec_of
-from tests.workflows.moody import PRIZES
+from tests.workflows.failing_once import PRIZES
 from tests.workflows.runs import Run, behavior
 from tests.workflows.test_teams import LSTM, duel
 
-MOODY = "gym:tests.workflows.moody:MoodyActor-v0"
+MOODY = "gym:tests.workflows.failing_once:FailingOnceActor-v0"
 APEX = {"batch_size": 8, "buffer_size": 500, "buffer_init_steps": 20, "refresh_steps": 20}
 
 
@@ -113,7 +113,7 @@ def test_a_replacement_starts_in_the_directory_in_which_the_run_began(
     monkeypatch.setattr(placement, "open_worker", note_directory)
     # With fewer workers than copies, evaluation runs in this process, and changes its directory.
     evaluation = {"interval": 20, "episodes": 1, "env_kwargs": {"directory": str(tmp_path)}}
-    moody(tmp_path, "raise", at=30).train({"env_settings.num_envs": 2}, evaluation=evaluation)
+    failing_run(tmp_path, "raise", at=30).train({"env_settings.num_envs": 2}, evaluation=evaluation)
     assert started_in == [Path.cwd()] * 2
 
 
@@ -262,7 +262,7 @@ def test_poca_learns_from_groups_that_a_thread_played(tmp_path):
     assert run.checkpoint().state["critic.largest_team"] > 1
 
 
-def moody(tmp_path, fault, **keywords):
+def failing_run(tmp_path, fault, **keywords):
     run = Run(tmp_path, env=MOODY, fault=fault, marker=str(tmp_path / "failed"), **keywords)
     return with_trainer(run, "apex_dqn", APEX, 1, max_steps=200)
 
@@ -270,16 +270,16 @@ def moody(tmp_path, fault, **keywords):
 def test_a_failing_actor_shows_its_traceback_and_is_replaced_within_limits(
     tmp_path, threads, caplog
 ):
-    found = moody(tmp_path, "raise").train()["behaviors"]["A"]
+    found = failing_run(tmp_path, "raise").train()["behaviors"]["A"]
     assert (found["steps"], found["mean_reward"]) == (200, 1)
-    assert 'raise ValueError("the moody step")' in caplog.text
+    assert 'raise ValueError("the failing step")' in caplog.text
 
     with pytest.raises(RunError, match="--restarts-rate-limit-n 1"):
-        moody(tmp_path, "raise", always=True).train(force=True)
+        failing_run(tmp_path, "raise", always=True).train(force=True)
 
 
 def test_an_actor_that_fails_in_its_first_rollout_is_replaced(tmp_path, threads):
-    assert moody(tmp_path, "raise", at=3).train()["stopped_because"] == "max_steps"
+    assert failing_run(tmp_path, "raise", at=3).train()["stopped_because"] == "max_steps"
 
 
 @pytest.mark.parametrize("threaded", [False, True])
@@ -291,7 +291,7 @@ def test_an_environment_that_calls_exit_fails_the_run_and_its_progress_is_saved(
 
 
 def test_an_id_that_only_this_process_knows_is_played_here(tmp_path, caplog):
-    run = with_trainer(Run(tmp_path, env="gym:MoodyActor-v0"), "apex_dqn", APEX, None)
+    run = with_trainer(Run(tmp_path, env="gym:FailingOnceActor-v0"), "apex_dqn", APEX, None)
     assert run.train()["behaviors"]["A"]["gradient_steps"]
     assert "no worker processes" in caplog.text
 
@@ -306,7 +306,7 @@ def test_a2c_does_not_resume_ppo_though_their_weights_have_the_same_shapes(tmp_p
 def test_an_actor_that_hangs_is_replaced(tmp_path, caplog, monkeypatch):
     clock = ManualClock(monkeypatch)
     clock.run_while(lambda: (tmp_path / "failed").exists() and "It hangs" not in caplog.text)
-    found = moody(tmp_path, "hang").train({"env_settings.timeout_wait": 1})["behaviors"]["A"]
+    found = failing_run(tmp_path, "hang").train({"env_settings.timeout_wait": 1})["behaviors"]["A"]
     assert found["steps"] >= 200
     assert "It hangs" in caplog.text
 
@@ -315,7 +315,7 @@ def test_an_actor_that_hangs_as_it_starts_ends_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "TIME_TO_START", 0)
     ManualClock(monkeypatch).run_while(lambda: True)
     with pytest.raises(RunError, match=r"could not start\. It hangs"):
-        moody(tmp_path, "never start").train({"env_settings.timeout_wait": 1})
+        failing_run(tmp_path, "never start").train({"env_settings.timeout_wait": 1})
 
 
 def test_an_on_policy_learner_is_refused_beside_one_with_workers():

@@ -5,7 +5,7 @@ import pytest
 import rltrain
 from rltrain.errors import UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import play_in_thread
 
 NETWORK = {"hidden_units": 4, "num_layers": 1, "vis_encode_type": "fully_connected"}

@@ -12,8 +12,8 @@ from rltrain.training.checkpointing import delivery
 from rltrain.training.evaluation.episodes import DEVIATION, MEAN
 from rltrain.training.evaluation.evaluator import Evaluator, Played
 from rltrain.training.self_play import SelfPlay
-from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run, behavior
+from tests.workflows.scripted_tasks import Probe
 
 
 class Listed(Probe):

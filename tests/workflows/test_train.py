@@ -139,7 +139,7 @@ def test_a_buffer_beyond_any_memory_is_refused(tmp_path):
 
 
 def test_a_time_limit_is_bootstrapped_from_the_true_last_observation(tmp_path):
-    run = Run(tmp_path, env="gym:tests.workflows.probe:TimeLimit-v0")
+    run = Run(tmp_path, env="gym:tests.workflows.scripted_tasks:TimeLimit-v0")
     run.train(
         {"env_settings.num_envs": 10},
         hyperparameters={"batch_size": 30, "buffer_size": 89, "learning_rate": 0.02},

@@ -12,7 +12,7 @@ from rltrain.outputs import video
 from rltrain.workflows.evaluate import evaluate
 from tests.workflows.runs import Run
 
-LAMP = "gym:tests.workflows.lamp:Lamp-v0"
+LAMP = "gym:tests.workflows.grey_frames:GreyFrames-v0"
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def refusal(model, tmp_path, monkeypatch, caplog):
         ("nowhere/a.gif", 2, "there is no folder nowhere"),
         ("a.gif --env builtin:simple", 2, "builtin:simple gives no pictures"),
         ("a.gif --env builds/Game", 2, "builds/Game gives no pictures"),
-        ("a.gif --env gym:tests.workflows.lamp:Dark-v0", 2, "takes no render_mode"),
+        ("a.gif --env gym:tests.workflows.grey_frames:Dark-v0", 2, "takes no render_mode"),
         (
             "a.gif --set env_settings.env_kwargs.fault=mode",
             2,

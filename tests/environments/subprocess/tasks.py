@@ -11,7 +11,7 @@ import numpy as np
 FAULTS = {1: "raise", 2: "exit", 3: "hang"}
 
 
-class Moody(gymnasium.Env):
+class FailingOnce(gymnasium.Env):
     """Observes a random number, its parameter, its process and whether that has torch."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
@@ -50,7 +50,7 @@ class Moody(gymnasium.Env):
                 file.write("closed\n")
 
 
-class Simulated(Moody):
+class Simulated(FailingOnce):
     """Starts another program when it is reset, as a simulator's wrapper does."""
 
     def reset(self, *, seed=None, options=None):
@@ -64,5 +64,5 @@ def env(turns):
     return TurnBased() if turns else Parallel()
 
 
-gymnasium.register("Moody-v0", Moody)
+gymnasium.register("FailingOnce-v0", FailingOnce)
 gymnasium.register("Simulated-v0", Simulated)

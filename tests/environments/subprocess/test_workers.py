@@ -25,11 +25,11 @@ from rltrain.environments.subprocess.shared_block import attach_block, create_bl
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.specs import Actions
-from tests.environments.subprocess.tasks import FAULTS, Moody
-from tests.processes.waiting import ManualClock, assert_ends
+from tests.environments.subprocess.tasks import FAULTS, FailingOnce
+from tests.processes.fake_clock import ManualClock, assert_ends
 
 TASKS = "tests.environments.subprocess.tasks"
-MOODY = f"gym:{TASKS}:Moody-v0"
+MOODY = f"gym:{TASKS}:FailingOnce-v0"
 ACTIONS = {fault: action for action, fault in FAULTS.items()}
 
 
@@ -151,8 +151,8 @@ def test_workers_take_over_a_slow_environment_unnoticed(eager):
     ],
 )
 def test_copies_stay_where_workers_would_not_do(env, gain, reason, eager, monkeypatch, caplog):
-    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", Moody))
-    monkeypatch.setattr(Moody, "misbehave", lambda *_: None)
+    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", FailingOnce))
+    monkeypatch.setattr(FailingOnce, "misbehave", lambda *_: None)
     monkeypatch.setattr(auto_workers, "LEAST_GAIN", gain)
     caplog.set_level(logging.INFO)
     with opened(env, 0) as here, opened(env, None) as chosen:
@@ -304,7 +304,7 @@ def test_an_environment_of_the_calling_script_stays_in_its_process(monkeypatch, 
     with pytest.raises(UsageError, match="no environment 'OnlyHere-v0'"):
         opened("gym:OnlyHere-v0", 1)
     assert not caplog.text
-    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", Moody))
+    monkeypatch.setitem(gymnasium.registry, "OnlyHere-v0", EnvSpec("OnlyHere-v0", FailingOnce))
     with opened("gym:OnlyHere-v0", 1) as environment:
         environment.reset()
         assert set(observed(environment)[0][:, 2]) == {psutil.Process().pid}

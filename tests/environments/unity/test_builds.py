@@ -16,9 +16,9 @@ from rltrain.environments.unity.environment import UnityEnvironment
 from rltrain.environments.unity.launcher import find_executable
 from rltrain.errors import RunError, UsageError
 from rltrain.seeds import launch_shift
-from tests.environments.unity.driving import copies_in, drive, run_settings
+from tests.environments.unity.loop import copies_in, drive, run_settings
 from tests.environments.unity.player import make_build, read_reports
-from tests.processes.waiting import ManualClock, assert_ends, retry
+from tests.processes.fake_clock import ManualClock, assert_ends, retry
 
 
 def start(build, log_folder=None, **env):

@@ -18,9 +18,9 @@ from rltrain.environments.unity.side_channels import OutgoingMessage, SideChanne
 from rltrain.errors import RunError, UsageError
 from rltrain.specs import Actions, Statistic
 from tests.environments.unity import player
-from tests.environments.unity.driving import drive, free_port, run_settings
+from tests.environments.unity.loop import drive, free_port, run_settings
 from tests.environments.unity.player import STATISTICS, floats, frame, hello
-from tests.processes.waiting import ManualClock, retry
+from tests.processes.fake_clock import ManualClock, retry
 from tests.wine import not_under_wine
 
 EMPTY = bytes.fromhex("0a0308c801")

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 
 
-class Lamp(gymnasium.Env):
+class GreyFrames(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     observation_space = gymnasium.spaces.Box(0, 3, (1,))
     action_space = gymnasium.spaces.Discrete(2)
@@ -37,5 +37,5 @@ class Lamp(gymnasium.Env):
         return None if self.fault == "blank" else self.picture
 
 
-gymnasium.register("Lamp-v0", Lamp)
-gymnasium.register("Dark-v0", lambda: Lamp())
+gymnasium.register("GreyFrames-v0", GreyFrames)
+gymnasium.register("Dark-v0", lambda: GreyFrames())

@@ -10,7 +10,7 @@ import numpy as np
 PRIZES = {}  # that each copy in this process was given
 
 
-class Moody(gymnasium.Env):
+class FailingOnce(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
@@ -37,8 +37,8 @@ class Moody(gymnasium.Env):
                 raise SystemExit(0)
             if self.fault == "hang":
                 time.sleep(600)
-            raise ValueError("the moody step")
+            raise ValueError("the failing step")
         return np.float32([self.age]), self.prize * (self.age == 4), self.age == 4, False, {}
 
 
-gymnasium.register("MoodyActor-v0", Moody)
+gymnasium.register("FailingOnceActor-v0", FailingOnce)

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 
 
-class Ailing(gymnasium.Env):
+class Advised(gymnasium.Env):
     """When well, it shows a cue and pays 1 for repeating it, five times an episode."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
@@ -37,4 +37,4 @@ class Ailing(gymnasium.Env):
         return self.show(), reward, over, False, {}
 
 
-gymnasium.register("Ailing-v0", Ailing)
+gymnasium.register("Advised-v0", Advised)

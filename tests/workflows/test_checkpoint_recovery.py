@@ -16,8 +16,8 @@ from rltrain.outputs import checkpoint_store
 from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.workflows.evaluate import evaluate
 from tests.outputs.mlagents_files import Learner
-from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run, behavior
+from tests.workflows.scripted_tasks import Probe
 
 REPLAYING = {
     "trainer_type": "dqn",

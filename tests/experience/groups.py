@@ -36,7 +36,7 @@ def ring_for(policy, capacity):
     return Ring(policy.spec, capacity, memory=memory, critic_memory=2 * memory, **widths)
 
 
-class Squads(Crowd):
+class GroupedCrowd(Crowd):
     """Each copy has `groups` groups. With `drifting`, agents change group or go alone at times."""
 
     def __init__(self, policy, capacity, seed=0, groups=1, drifting=0.0):
@@ -60,11 +60,11 @@ class Squads(Crowd):
 
 
 class Account:
-    """What the squads have done so far."""
+    """What the crowd have done so far."""
 
-    def __init__(self, squads):
+    def __init__(self, crowd):
         self.spans = {}
-        for episode in squads.episodes:
+        for episode in crowd.episodes:
             if episode.end == "abandoned" and len(episode.moments) == 1:
                 continue  # it left no row
             before = None

@@ -14,10 +14,10 @@ from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.evaluation import stop_conditions
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread, read_reports
-from tests.workflows.probe import Probe
 from tests.workflows.runs import PROBE, Run
+from tests.workflows.scripted_tasks import Probe
 
 SCORES = "Evaluation/Mean Reward"
 

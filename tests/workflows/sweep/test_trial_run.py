@@ -7,7 +7,7 @@ import pytest
 from rltrain.errors import UsageError
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.trial_run import JobRunner
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, read_reports
 
 SMALL = {

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
 
-class Brittle(CartPoleEnv):
+class Crashing(CartPoleEnv):
     steps = 0
 
     def step(self, action):
@@ -20,4 +20,4 @@ class Brittle(CartPoleEnv):
         return super().step(action)
 
 
-gymnasium.register("Brittle-v1", Brittle, max_episode_steps=500)
+gymnasium.register("Crashing-v1", Crashing, max_episode_steps=500)

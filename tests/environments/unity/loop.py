@@ -6,7 +6,7 @@ import numpy as np
 
 from rltrain.config.settings import EngineSettings, EnvSettings, RunSettings
 from rltrain.specs import Actions
-from tests.processes.waiting import retry
+from tests.processes.fake_clock import retry
 
 
 def free_port():

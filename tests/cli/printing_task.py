@@ -5,16 +5,16 @@ import sys
 
 import gymnasium
 
-from tests.workflows.probe import Probe
+from tests.workflows.scripted_tasks import Probe
 
 logging.basicConfig(level=logging.INFO)
 
 
-class Chatty(Probe):
+class Printing(Probe):
     def step(self, action):
         print("学 \udc80", flush=True)
         print("a remark", file=sys.stderr)
         return super().step(action)
 
 
-gymnasium.register("Chatty-v0", Chatty)
+gymnasium.register("Printing-v0", Printing)

@@ -39,7 +39,7 @@ def test_updates_follow_the_steps_since_the_warm_up(tmp_path, steps_per_update, 
 def test_a_time_limit_is_bootstrapped_from_and_a_true_end_is_not(tmp_path):
     hyperparameters = {"learning_rate": 0.02, "tau": 0.5, "steps_per_update": 0.5}
     run = replaying(
-        tmp_path, "dqn", env="gym:tests.workflows.probe:TimeLimit-v0", **hyperparameters
+        tmp_path, "dqn", env="gym:tests.workflows.scripted_tasks:TimeLimit-v0", **hyperparameters
     )
     run.train({"behaviors.A.reward_signals.extrinsic.gamma": 0.5}, max_steps=250)
     policy = open_model(run.path).rebuilt().policy

@@ -24,7 +24,7 @@ from rltrain.seeds import derive_seed
 from rltrain.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.predictor import Predictor
-from tests.environments.unity.driving import free_port
+from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, read_reports
 from tests.environments.wrapped import NAME, Counting
 from tests.support import algorithm_for
