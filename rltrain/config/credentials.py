@@ -7,26 +7,33 @@ from collections.abc import Iterator
 from rltrain.config.nodes import Node
 from rltrain.config.variables import CREDENTIAL_PREFIX, PLACEHOLDER, Template, placeholder
 
-# Each is matched against the end of a name, in lower case and with its words joined by `_`.
+# Patterns for the end of a name, once it is in lower case and its words are joined by `_`.
 _OWNERS = (
     "api|access|account|admin|app|auth|bearer|client|encryption|hf|licen[cs]e|oauth|private|"
     "refresh|secret|security|service|session|signing|subscription|wandb"
 )
-_ALWAYS = re.compile(
+_SURE_NAME = re.compile(
     rf"(pass_?(word|wd|phrase)|(^|_)(authorization|({_OWNERS})_?(key|token|secret)))s?$"
 )
-_UNLESS_A_WORD = re.compile(
+_LIKELY_NAME = re.compile(
     r"(token|secret|(^|_)(auth|bearer|cookie|credential|cred|jwt|pass|pw|pwd|sig|signature))s?$"
 )
-_UNLESS_A_NAME = re.compile(r"(^|_)keys?$")
-_OF_A_VOCABULARY = re.compile(
-    r"(^|_)(bos|cls|end|eos|mask|pad|sep|special|start|stop|unk)_tokens?$"
+_KEY_NAME = re.compile(r"(^|_)keys?$")
+_HARMLESS_NAME = re.compile(  # of a language model, a renderer or a network
+    r"(^|_)((bos|cls|end|eos|mask|pad|sep|special|start|stop|unk)_tokens?"
+    r"|(backward|depth|first|forward|last|render|second|shader|shadow)_pass)$"
 )
-_GROUP = re.compile(r"(^|_)(auth|credentials?|creds|secrets|passwords|api_keys)$")
+_GROUP_NAME = re.compile(r"(^|_)(auth|credentials?|creds|secrets|passwords|api_keys)$")
 
-_WORD = re.compile(r"[A-Za-z_]{0,9}|.{0,5}|[<\[].*[>\]]|[-+.\d]{0,9}")
-_NAME = re.compile(r".{0,11}|([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,2})([-_./ ]([A-Za-z]{1,15}|\d)\d?)*")
-_CAMEL_CASE = re.compile(r"[a-z]*([A-Z][a-z]{2,15})+\d{0,2}")
+# Patterns for ordinary values. Under a likely name: a short word or number, or `<a mark>`.
+_SHORT_VALUE = re.compile(r"[A-Za-z_]{0,9}|.{0,5}|[<\[].*[>\]]|[-+.\d]{0,9}")
+# Under the name of a key: anything short, `Level 2/red-door`, `frontCamera` or `Arena.map_2024`.
+_WORD = r"([a-z]{1,15}|[a-z]{0,15}([A-Z][a-z]{2,15})+)\d{0,2}"
+_KEY_VALUE = re.compile(
+    r".{0,11}"
+    r"|([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,2})([-_./ ]([A-Za-z]{1,15}|\d)\d?)*"
+    rf"|{_WORD}([_.]({_WORD}|[A-Z]?\d{{1,4}}))*"
+)
 
 # Credentials that show by their form. Each pattern's one group is the credential.
 _FORMS = {
@@ -49,14 +56,13 @@ _PAIR = re.compile(
 def is_credential(name: str, value: str | int) -> bool:
     """Whether a value under this name is a credential, unlike `max_tokens: 5` or `key: red`."""
     name, text = _normalized(name), str(value)
-    if _ALWAYS.search(name):
+    if _SURE_NAME.search(name):
         return bool(text) and (isinstance(value, str) or len(text) > 3)
-    if isinstance(value, int) or _OF_A_VOCABULARY.search(name):
+    if isinstance(value, int) or _HARMLESS_NAME.search(name):
         return False
-    if _UNLESS_A_WORD.search(name):
-        return not _WORD.fullmatch(text)
-    is_name = _NAME.fullmatch(text) or _CAMEL_CASE.fullmatch(text)
-    return bool(_UNLESS_A_NAME.search(name)) and not is_name
+    if _LIKELY_NAME.search(name):
+        return not _SHORT_VALUE.fullmatch(text)
+    return bool(_KEY_NAME.search(name)) and not _KEY_VALUE.fullmatch(text)
 
 
 def _normalized(name: str) -> str:
@@ -73,14 +79,15 @@ class Concealer:
 
     def conceal(self, node: Node, name: str = "", is_grouped: bool = False) -> None:
         """Change the tree in place. `is_grouped` holds below a name such as `credentials`."""
-        is_grouped = is_grouped or bool(_GROUP.search(_normalized(name)))
+        is_grouped = is_grouped or bool(_GROUP_NAME.search(_normalized(name)))
         for key, child in node.entries.items():
             self.conceal(child, key.rpartition(".")[2], is_grouped)
-        flag = ""
+        flag = ""  # in a command line, the item before, which names this one
         for item in node.items:
             text = item.value if isinstance(item.value, str) else ""
             is_flag = bool(re.fullmatch(r"[-+/]+[A-Za-z][\w.-]*", text))
-            if not is_flag or (flag and _ALWAYS.search(_normalized(flag)) and text[:2] != "--"):
+            # A password may begin with a dash, and so look like the next flag.
+            if not is_flag or (_SURE_NAME.search(_normalized(flag)) and text[:2] != "--"):
                 self.conceal(item, flag or name, is_grouped)
             flag = text if is_flag else ""
         if type(node.value) in (str, int):
