@@ -63,12 +63,19 @@ def seed_global_generators(seed: int) -> None:
 
 
 @contextmanager
-def separate_global_generators(seed: int) -> Iterator[None]:
-    """Seed the global generators for a block, and afterwards let them go on as if it never ran."""
+def global_generators_restored() -> Iterator[None]:
+    """After the block, let the global generators go on as if it had never run."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_rng_state, torch.get_rng_state())
+        yield
+
+
+@contextmanager
+def separate_global_generators(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block, and restore them afterwards."""
+    with global_generators_restored():
         seed_global_generators(seed)
         yield

@@ -10,6 +10,7 @@ from rltrain.environments.interface import Environment, News
 from rltrain.environments.spaces.from_spec import PlainSpaces
 from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.errors import UsageError
+from rltrain.seeds import global_generators_restored
 from rltrain.specs import Actions, Array, Decisions, Endings, copy_of
 
 COUNTING_STEPS = 20  # of the environment, in which every agent is expected to ask for a decision
@@ -70,8 +71,9 @@ class Roster:
     def reset(self, seed: int | None) -> dict[str, AgentStep]:
         if seed is not None and self._reopen:
             self._environment.close()
-            self._environment = self._reopen(seed)
-            self._start()
+            with global_generators_restored():  # which belong to the caller's program
+                self._environment = self._reopen(seed)
+                self._start()
         elif self._acted:
             self._send({})
             self._start()
