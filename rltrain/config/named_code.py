@@ -4,21 +4,18 @@ Only commands that play or train come here.
 """
 
 import importlib
-import inspect
 import logging
 import pkgutil
 import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rltrain.config.findings import suggest
+from rltrain.config.keywords import keywords_for
 from rltrain.config.references import PRESETS, Reference
 from rltrain.config.variables import revealed
 from rltrain.errors import RltrainError, RunError, UsageError
@@ -27,9 +24,6 @@ logger = logging.getLogger(__name__)
 
 FAILURES = Exception, SystemExit  # a game often calls `sys.exit` when its window is closed
 _OUR_FOLDER = Path(__file__).parents[1]
-_TAKING_ANYTHING = {"any", "object"}
-_TAKING_LISTS = {"list", "sequence", "iterable", "collection", *_TAKING_ANYTHING}
-_TAKING_TEXT = {"str", "literal", *_TAKING_ANYTHING}
 OLD_GYM_FIX = "Port it to Gymnasium, or wrap it with Shimmy's GymV21CompatibilityV0."
 _RESULTS_HINT = (
     "\n`step` must return five values (observation, reward, terminated, truncated, info), and "
@@ -97,44 +91,6 @@ def create(reference: Reference, *arguments: Any) -> Any:
         raise type(error)(f"{reference.label}: {error}") from error
     except FAILURES as error:
         raise UsageError(brief_failure(reference.label, error)) from error
-
-
-def keywords_for(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's keywords, with the types that the function declares for them.
-
-    YAML cannot spell a tuple, and a number that is quoted or comes from a variable is text. The
-    values are copies, since the function may change what other copies and the settings share.
-    """
-    arguments = deepcopy(dict(keywords))
-    for name, parameter in _parameters(function).items():
-        if name in arguments:
-            arguments[name] = _converted(arguments[name], _type_names(parameter))
-    return arguments
-
-
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):  # a compiled function may have no signature
-        return {}
-
-
-def _type_names(parameter: inspect.Parameter) -> set[str]:
-    """The words of the annotation, which is often text, or else the type of the default."""
-    if parameter.annotation is not parameter.empty:
-        return set(re.findall(r"\w+", str(parameter.annotation).lower()))
-    return {type(parameter.default).__name__}
-
-
-def _converted(value: Any, types: set[str]) -> Any:
-    if isinstance(value, list) and "tuple" in types and types.isdisjoint(_TAKING_LISTS):
-        return tuple(_converted(each, types) for each in value)
-    is_number = not types.isdisjoint({"int", "float", "supportsfloat"})
-    if isinstance(value, str) and is_number and types.isdisjoint(_TAKING_TEXT):
-        for kind in (int, float):
-            with suppress(ValueError):
-                return kind(value)
-    return value
 
 
 def brief_failure(owner: str, error: BaseException) -> str:

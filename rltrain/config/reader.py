@@ -17,12 +17,12 @@ from rltrain import formats
 from rltrain.config.credentials import Concealer
 from rltrain.config.fields import value_error
 from rltrain.config.findings import Findings, suggest
+from rltrain.config.keywords import BOOLEANS
 from rltrain.config.nodes import Node
 from rltrain.config.variables import Template
 
 T = TypeVar("T")
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7_]+|.*:.*)")
 
 
@@ -180,8 +180,8 @@ class Reader:
         return node.plain()
 
     def _boolean(self, node: Node, _: Any) -> bool:
-        if isinstance(node.value, str) and node.value.lower() in _BOOLEANS:
-            return _BOOLEANS[node.value.lower()]
+        if isinstance(node.value, str) and node.value.lower() in BOOLEANS:
+            return BOOLEANS[node.value.lower()]
         if isinstance(node.value, int) and node.value in (0, 1):
             return bool(node.value)
         self.expected(node, "true or false")

@@ -5,7 +5,8 @@ from typing import Any
 
 import gymnasium
 
-from rltrain.config.named_code import FAILURES, OLD_GYM_FIX, find_callable, keywords_for
+from rltrain.config.keywords import keywords_for
+from rltrain.config.named_code import FAILURES, OLD_GYM_FIX, find_callable
 from rltrain.config.settings import AgentSettings, EnvSettings
 from rltrain.environments.checked import CheckedEnvironment
 from rltrain.environments.gym.atari_vectors import with_game_scores

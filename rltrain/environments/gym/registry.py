@@ -10,7 +10,8 @@ import gymnasium
 from gymnasium.envs import registration
 
 from rltrain.config.findings import suggest
-from rltrain.config.named_code import FAILURES, import_user_module, keywords_for
+from rltrain.config.keywords import keywords_for
+from rltrain.config.named_code import FAILURES, import_user_module
 from rltrain.environments.gym import atari
 from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError

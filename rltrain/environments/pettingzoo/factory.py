@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from rltrain.config.environment_kinds import is_registry_id
 from rltrain.config.findings import suggest
-from rltrain.config.named_code import import_user_module, keywords_for
+from rltrain.config.keywords import keywords_for
+from rltrain.config.named_code import import_user_module
 from rltrain.environments.user_code import start_failure
 from rltrain.errors import UsageError
 
