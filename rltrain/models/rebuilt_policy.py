@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.variables import with_variables
 from rltrain.errors import UsageError
 from rltrain.models.fit import shapes_of
 from rltrain.networks.policy import Policy
@@ -59,6 +60,12 @@ def rebuild_policy(
         spec = _deduce_spec(saved, sensors or SensorHints())
         checkpoint, fix = _converted(saved, spec), "Check --shape and --goal"
     return RebuiltPolicy(checkpoint, _algorithm(checkpoint, path, fix))
+
+
+def with_network_variables(saved: Checkpoint, allowed: Collection[str]) -> Checkpoint:
+    """Fill in the variables that its networks name. Those of its evaluations need not be set."""
+    settings = with_variables(evolve(saved.settings, evaluation=None), allowed)
+    return evolve(saved, settings=evolve(settings, evaluation=saved.settings.evaluation))
 
 
 def _converted(saved: MLAgentsCheckpoint, spec: BehaviorSpec) -> Checkpoint:

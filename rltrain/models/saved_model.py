@@ -15,7 +15,6 @@ from attrs import frozen
 
 from rltrain.config.loading import to_source
 from rltrain.config.settings import TASK_SETTINGS
-from rltrain.config.variables import with_variables
 from rltrain.environments.unity.image_order import (
     chosen_order,
     mlagents_order_conflict,
@@ -85,18 +84,14 @@ class SavedModel:
 
     def rebuilt(self, sensors: "BehaviorSpec | SensorHints | None" = None) -> "RebuiltPolicy":
         """The torch network of a `.pt`. `sensors` supply what ML-Agents' files leave out."""
-        from rltrain.models.rebuilt_policy import rebuild_policy
+        from rltrain.models.rebuilt_policy import rebuild_policy, with_network_variables
         from rltrain.outputs.checkpoint import Checkpoint
 
         if not (saved := self.checkpoint):
             raise UsageError(f"{self.path} is not a checkpoint. Name a .pt or a run's folder.")
         self.require_consent()
         if isinstance(saved, Checkpoint) and self.modules:
-            # The variables of the environment are not needed to build networks.
-            networks = attrs.evolve(saved.settings, evaluation=None)
-            networks = with_variables(networks, self.allowed_variables(networks))
-            settings = attrs.evolve(networks, evaluation=saved.settings.evaluation)
-            saved = attrs.evolve(saved, settings=settings)
+            saved = with_network_variables(saved, self.allowed_variables(saved.settings))
         return rebuild_policy(saved, self.path, sensors)
 
     def _misreading(self, present: BehaviorSpec) -> str | None:

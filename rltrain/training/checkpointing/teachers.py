@@ -19,11 +19,11 @@ from rltrain.algorithms.distillation import Distillation, Teacher
 from rltrain.config.behavior import SensorChange
 from rltrain.config.loading import behavior_from_plain, to_plain
 from rltrain.config.settings import EnvSettings
-from rltrain.config.variables import unfilled_variables, with_variables
 from rltrain.errors import UsageError
 from rltrain.models.label import read_onnx
-from rltrain.models.rebuilt_policy import rebuild_policy
+from rltrain.models.rebuilt_policy import rebuild_policy, with_network_variables
 from rltrain.models.saved_model import SavedModel
+from rltrain.models.trust import variables_named_by
 from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.transfer.scene_change import SceneChange
@@ -96,8 +96,7 @@ def earlier_algorithm(saved: Checkpoint, trainer: Trainer, path: Path) -> Algori
             f"{path} needs {foreign[0].name}, which this config does not name. Name it again or, "
             "to have the earlier policy teach, set init_path to its .onnx."
         )
-    named = unfilled_variables(behavior_from_plain(to_plain(trainer.settings)))
-    saved = attrs.evolve(saved, settings=with_variables(saved.settings, allowed=named))
+    saved = with_network_variables(saved, allowed=variables_named_by(trainer.settings))
     return rebuild_policy(saved, path, None).algorithm
 
 

@@ -77,7 +77,7 @@ def learn_from_model(trainer: Trainer, path: Path) -> None:
     model = open_model(path)
     policy = model.policy()
     if model.spec:
-        spec, conflict = model.spec, order_conflict(model.spec, None, trainer.spec)
+        spec, conflict = model.spec, order_conflict(model.spec, model.image_order, trainer.spec)
     else:
         shapes = [sensor.shape for sensor in policy.spec.observations]
         spec = attrs.evolve(policy.spec, observations=_named(shapes, trainer, None, path))
