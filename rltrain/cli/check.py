@@ -23,7 +23,7 @@ def check(config: Path, as_json: bool, **layers: Any) -> None:
     try:
         settings = load_settings(config, **layers)
     except UsageError:
-        from rltrain.outputs.stored_launch import refuse_newer_config
+        from rltrain.outputs.stored_settings import refuse_newer_config
 
         refuse_newer_config(config)
         raise

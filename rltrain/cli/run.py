@@ -17,7 +17,7 @@ from rltrain.errors import UsageError
 from rltrain.logs import show_logs
 
 if TYPE_CHECKING:
-    from rltrain.outputs.stored_launch import Launch
+    from rltrain.outputs.stored_settings import LaunchInputs
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +61,12 @@ def run(
     if logger.isEnabledFor(logging.DEBUG):
         overrides["debug"] = Node(True, "--debug")
 
-    from rltrain.workflows.launch import Layers, prepare_launch
+    from rltrain.workflows.config_layers import ConfigLayers
+    from rltrain.workflows.launch import prepare_launch
     from rltrain.workflows.several_seeds import run_seeds
 
     if seeds:
-        run_seeds(Layers(config, overrides, curriculum, sampler), seeds, jobs)
+        run_seeds(ConfigLayers(config, overrides, curriculum, sampler), seeds, jobs)
     else:
         _train(*prepare_launch(config, overrides, curriculum, sampler))
 
@@ -76,7 +77,7 @@ def run_seed() -> None:
     _train(*pickle.load(sys.stdin.buffer))
 
 
-def _train(settings: RunSettings, launch: "Launch") -> None:
+def _train(settings: RunSettings, launch: "LaunchInputs") -> None:
     show_logs(settings.debug)
     with importing_torch():
         from rltrain.workflows.train import train

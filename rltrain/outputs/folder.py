@@ -4,15 +4,11 @@ import filecmp
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import filelock
-
 from rltrain.config.names import check_folder_name
-from rltrain.config.settings import CheckpointSettings
-from rltrain.errors import RunError, UsageError
+from rltrain.errors import UsageError
 from rltrain.logs import readable
 from rltrain.outputs.curves import EVENT_FILES
 from rltrain.outputs.files import long_path, replacing, retry, writing
@@ -42,6 +38,7 @@ class RunFolder:
         self.logs = path / "run_logs"
         self.configuration = path / "configuration.yaml"
         self.manifest = self.logs / "manifest.json"
+        self.launch = self.logs / "launch.json"
         self.summary = self.logs / "summary.json"
         self.progress = self.logs / "progress.csv"
         self.advice = self.logs / "advice.txt"
@@ -127,37 +124,3 @@ class RunFolder:
         place = self.backup / path.relative_to(self.path)
         yield place
         yield from (place.with_stem(f"{place.stem}.{number}") for number in count(2))
-
-
-@contextmanager
-def claim_folder(settings: CheckpointSettings) -> Iterator[RunFolder]:
-    """Create and lock the run's folder. The system releases the lock if the run is killed."""
-    folder = RunFolder(Path(settings.results_dir, settings.run_id))
-    lock = filelock.FileLock(folder.lock, timeout=0)
-    try:
-        if settings.resume and not folder.path.is_dir():
-            raise UsageError(
-                f"There is no run to resume in {folder}. Check --run-id and --results-dir, "
-                "or leave out --resume to start one."
-            )
-        folder.logs.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(
-            f"Another run is writing to {folder}. Wait for it, or choose another --run-id."
-        ) from None
-    except OSError as error:
-        raise RunError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another --results-dir."
-        ) from error
-    try:
-        # Inference replaces nothing, so it may repeat in a folder that holds no trained weights.
-        repeats = settings.inference and not folder.has_weights()
-        if folder.has_results() and not (settings.resume or settings.force or repeats):
-            raise UsageError(
-                f"{folder} already holds a run. Use --resume to continue it, --force to "
-                "replace it, or another --run-id."
-            )
-        yield folder
-    finally:
-        lock.release()

@@ -14,7 +14,7 @@ from rltrain.outputs.curves import TensorBoardWriter
 from rltrain.outputs.files import best_effort, write_watched_json
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.progress import ProgressFile
-from rltrain.outputs.stored_launch import Launch, write_launch
+from rltrain.outputs.stored_settings import LaunchInputs, write_settings
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.timer import Interval, RunTimer
@@ -34,7 +34,7 @@ class Reporter:
         curriculum: Curriculum,
         timer: RunTimer,
         callbacks: Callbacks,
-        launch: Launch | None,
+        launch: LaunchInputs | None,
         *,
         read_only: bool,  # the folder holds an earlier run, which must stay as it is
     ) -> None:
@@ -49,7 +49,7 @@ class Reporter:
     def add(self, trainers: Collection[Trainer]) -> None:
         """Report on these trainers from now on. The first call writes configuration.yaml."""
         if not (self._writers or self._read_only):
-            write_launch(self._folder, self._settings, self._launch)
+            write_settings(self._folder, self._settings, self._launch)
         if self._progress:
             self._progress.forget_after({each.name: each.steps for each in trainers})
         for trainer in trainers:

@@ -10,8 +10,7 @@ from typing import Any
 import attrs
 
 from rltrain.config.environment_kinds import kind_of
-from rltrain.config.findings import Findings
-from rltrain.config.loading import load_settings, read_settings, to_source, with_seeds
+from rltrain.config.loading import load_settings, to_source, with_seeds
 from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
@@ -31,6 +30,7 @@ from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import read_manifest, read_training_status
 from rltrain.training.evaluation.episodes import EpisodeRunner
 from rltrain.training.hardware import computing
+from rltrain.workflows.config_layers import ConfigLayers
 
 logger = logging.getLogger(__name__)
 
@@ -156,7 +156,8 @@ def open_for_play(
 
 
 def _typed(overrides: Mapping[str, Any]) -> RunSettings:
-    return load_settings({"default_settings": {}}, overrides=overrides)
+    """What the overrides name by themselves. Their errors show once they lie over a task."""
+    return ConfigLayers(None, overrides).preview()
 
 
 def _task_of(model: SavedModel) -> dict[str, Any]:
@@ -177,7 +178,7 @@ def _task_of(model: SavedModel) -> dict[str, Any]:
 def _task_of_run(run: RunFolder) -> dict[str, Any]:
     """The settings that only the run's configuration.yaml holds, for evaluating its models."""
     try:
-        settings, _ = read_settings(run.configuration, {}, None, None, Findings())
+        settings = ConfigLayers(run.configuration).preview()
     except UsageError:
         return {}
     parameters, lessons = settings.environment_parameters, {}
@@ -213,7 +214,7 @@ def settings_for(model: SavedModel, overrides: Mapping[str, Any], episodes: int)
         kept += UNITY_BUILD
     env_settings = {key: trained[key] for key in kept if key in trained}
     source = {**task, "env_settings": env_settings, "default_settings": {}}
-    allowed = model.allowed_variables(read_settings(source, overrides, None, None, Findings())[0])
+    allowed = model.allowed_variables(ConfigLayers(source, overrides).preview())
     settings = with_seeds(load_settings(source, overrides=overrides, allowed_variables=allowed))
     model.require_consent(modules_named_by(settings))
     scoring = for_scoring(settings.env_settings, episodes)

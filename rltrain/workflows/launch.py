@@ -1,17 +1,20 @@
-"""The settings of one launch of a run. A resume keeps the flags and overrides of earlier ones."""
+"""Choosing the settings of a launch, which is one start or resume of a run.
+
+A resume keeps the flags and overrides of the run's earlier launches.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from rltrain.config.credentials import Concealer
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.findings import Findings
-from rltrain.config.loading import Source, load_settings, read_settings
+from rltrain.config.loading import Source
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import targets_of
 from rltrain.config.registry import DEFAULT_TRAINER
@@ -21,90 +24,37 @@ from rltrain.config.yaml_text import format_inline, parse
 from rltrain.errors import UsageError
 from rltrain.models.trust import is_own_run, modules_named_by
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.stored_launch import Launch, read_launch, refuse_newer_config
+from rltrain.outputs.stored_settings import LaunchInputs, read_launch_inputs, refuse_newer_config
+from rltrain.workflows.config_layers import ConfigLayers
 
 logger = logging.getLogger(__name__)
 
 EARLIER = "the run's earlier launch"  # as the source of an override, in messages
-# These say what one launch does with the run, so the next does not inherit them.
-OF_ONE_LAUNCH = ("checkpoint_settings", "debug")
-# Whoever watches a Unity run with --inference chooses these anew, and gets the Editor by default.
-OF_A_BUILD = (
-    "engine_settings",
-    "env_settings.env",
-    "env_settings.env_args",
-    "env_settings.num_envs",
-)
-
-File = str | Path | None
-
-
-class Layers(NamedTuple):
-    """A config, and what is laid over it."""
-
-    config: Source
-    overrides: Mapping[str, Node]
-    curriculum: File
-    sampler: File
-
-    def over(self, overrides: Mapping[str, Node]) -> "Layers":
-        """These layers, with earlier overrides between the config and their own."""
-        earlier = {path: node for path, node in overrides.items() if path not in self.overrides}
-        return self._replace(overrides={**earlier, **self.overrides})
-
-    def load(self) -> RunSettings:
-        config, overrides, curriculum, sampler = self
-        try:
-            return load_settings(
-                config, overrides=overrides, curriculum=curriculum, sampler=sampler
-            )
-        except UsageError:
-            if isinstance(config, str | Path):
-                refuse_newer_config(Path(config))
-            raise
-
-    def settings(self) -> RunSettings:
-        """The settings, read in silence. `load` reports their errors."""
-        overrides = deepcopy(self.overrides)  # reading removes the keys that it has reported
-        read, _ = read_settings(self.config, overrides, self.curriculum, self.sampler, Findings())
-        return read
-
-    def file_alone(self) -> Node:
-        return read_settings(self.config, {}, None, None, Findings())[1]
-
-    def record(self, file: Node) -> Launch:
-        """What the run stores. Call `load` first, so that credentials get the same placeholders."""
-        concealer, lasting = Concealer(), {}
-        for path, node in self.overrides.items():
-            if not _is_below(path, *OF_ONE_LAUNCH):
-                concealer.conceal(node, path.rpartition(".")[2])  # if a later override hid it
-                lasting[path] = _as_yaml(node)
-        return Launch(
-            overrides=lasting,
-            config=_as_yaml(file),
-            curriculum=str(self.curriculum) if self.curriculum else None,
-            sampler=str(self.sampler) if self.sampler else None,
-        )
+# Whoever watches a Unity run with --inference chooses these anew. The values give the Editor.
+IN_THE_EDITOR: dict[str, Any] = {
+    "engine_settings": {},
+    "env_settings.env": None,
+    "env_settings.env_args": None,
+    "env_settings.num_envs": 1,
+    "env_settings.num_workers": None,
+    "env_settings.cluster": None,
+}
 
 
 def prepare_launch(
     config: Source,
     overrides: Mapping[str, Any],
-    curriculum: File = None,
-    sampler: File = None,
+    curriculum: str | Path | None = None,
+    sampler: str | Path | None = None,
     *,
     may_extend: bool = True,
-) -> tuple[RunSettings, Launch]:
+) -> tuple[RunSettings, LaunchInputs]:
     """Load the settings to train with, and say what the run is to store of this launch.
 
-    A resume that `may_extend` the run goes past an earlier override of max_steps, once it is met.
+    With `may_extend`, a resume drops an earlier override of max_steps that the run has reached.
     """
-    given = {
-        path: deepcopy(Node(None, "override", path=path).holding(value))
-        for path, value in overrides.items()
-    }
-    layers = Layers(config, given, curriculum, sampler)
-    start = layers.settings().checkpoint_settings
+    layers = ConfigLayers(config, _as_nodes(overrides), curriculum, sampler)
+    start = layers.preview().checkpoint_settings
     folder = RunFolder(Path(start.results_dir, start.run_id))
     if start.resume and folder.configuration.is_file():
         try:
@@ -112,41 +62,65 @@ def prepare_launch(
         except UsageError:
             refuse_newer_config(folder.configuration)
             raise
-    if config is None and not start.resume:
+    if config is None and (folder.path.is_dir() or not start.resume):
         logger.warning(
             "No config file was given, so %s's built-in settings are used.", DEFAULT_TRAINER.upper()
         )
-    return layers.load(), layers.record(layers.file_alone())
+    return layers.load(), _inputs(layers, layers.config_tree())
 
 
-def _resume(folder: RunFolder, typed: Layers, may_extend: bool) -> tuple[RunSettings, Launch]:
-    earlier = read_launch(folder)
-    before = parse(earlier.config, Node(None, EARLIER), Findings())
+def _resume(
+    folder: RunFolder, typed: ConfigLayers, may_extend: bool
+) -> tuple[RunSettings, LaunchInputs]:
+    earlier = read_launch_inputs(folder)
+    earlier_config = parse(earlier.config, Node(None, EARLIER), Findings())
     kept = {
         path: parse(text, Node(None, EARLIER, path=path), Findings())
         for path, text in earlier.overrides.items()
         if not _is_below(path, *typed.overrides)
     }
-    stored = Layers(folder.shown(folder.configuration), kept, None, None)
-    whole = typed._replace(
-        curriculum=typed.curriculum or earlier.curriculum, sampler=typed.sampler or earlier.sampler
+    stored = ConfigLayers(folder.shown(folder.configuration), kept)
+    with_files = attrs.evolve(
+        typed,
+        curriculum=typed.curriculum or earlier.curriculum,
+        sampler=typed.sampler or earlier.sampler,
     )
     if typed.config is None or _is_same_file(typed.config, folder.configuration):
         # That file holds all that earlier launches have laid over the user's.
-        own = typed._replace(config=stored.config)
-        logger.info("Resuming with the run's own settings, %s.", own.config)
-        layers, now = own.over(_place_of(typed.settings())), before
+        logger.info("Resuming with the run's own settings, %s.", stored.config)
+        config, layers = earlier_config, attrs.evolve(typed, config=stored.config)
+        layers = layers.with_earlier(_place_of(typed.preview()))
+        if typed.config is None and _watches_a_build(layers):
+            layers = layers.with_earlier(_as_nodes(IN_THE_EDITOR))
     else:
-        now = typed.file_alone()
-        if now.get("environment_parameters") and not before.get("environment_parameters"):
-            whole = typed  # the old files have been converted into the config
-        kept = dict(_unless_edited(kept, before, now))
+        config, parameters = typed.config_tree(), "environment_parameters"
+        if config.get(parameters) and not earlier_config.get(parameters):
+            with_files = typed  # the old files have been converted into the config
+        kept = dict(_unless_edited(kept, earlier_config, config))
         if may_extend:
-            kept = _unless_met(kept, whole, folder)
-        layers = whole.over(_for_watching(kept, whole))
+            kept = _unless_met(kept, with_files, config, folder)
+        if _watches_a_build(with_files.with_earlier(kept)):
+            kept = {path: x for path, x in kept.items() if not _is_below(path, *IN_THE_EDITOR)}
+        layers = with_files.with_earlier(kept)
         _log_kept(layers, typed)
     _require_consent(stored, typed, layers, folder)
-    return layers.load(), whole.over(kept).record(now)
+    return layers.load(), _inputs(with_files.with_earlier(kept), config)
+
+
+def _inputs(layers: ConfigLayers, config: Node) -> LaunchInputs:
+    """What the run stores. Load the layers first, so that credentials get the same placeholders."""
+    concealer, lasting = Concealer(), {}
+    for path, node in layers.overrides.items():
+        if not _is_of_one_launch(path):
+            # Loading has not seen a value that a later override replaced.
+            concealer.conceal(node, path.rpartition(".")[2])
+            lasting[path] = _as_yaml(node)
+    return LaunchInputs(
+        overrides=lasting,
+        config=_as_yaml(config),
+        curriculum=str(layers.curriculum) if layers.curriculum else None,
+        sampler=str(layers.sampler) if layers.sampler else None,
+    )
 
 
 def has_finished(folder: RunFolder, settings: RunSettings) -> bool:
@@ -165,28 +139,35 @@ def has_finished(folder: RunFolder, settings: RunSettings) -> bool:
     )
 
 
-def _unless_met(kept: dict[str, Node], layers: Layers, folder: RunFolder) -> dict[str, Node]:
+def _unless_met(
+    kept: dict[str, Node], layers: ConfigLayers, config: Node, folder: RunFolder
+) -> dict[str, Node]:
     """After a short trial by `--set`, a resume trains on to the config's own max_steps."""
-    others = {path: node for path, node in kept.items() if not path.endswith(".max_steps")}
+    others = {path: node for path, node in kept.items() if not _is_max_steps(path, config)}
     if (
         len(others) < len(kept)
-        and has_finished(folder, layers.over(kept).settings())
-        and not has_finished(folder, layers.over(others).settings())
+        and has_finished(folder, layers.with_earlier(kept).preview())
+        and not has_finished(folder, layers.with_earlier(others).preview())
     ):
         logger.info("The run has reached its earlier max_steps, so the config's counts.")
         return others
     return kept
 
 
-def _for_watching(kept: Mapping[str, Node], layers: Layers) -> Mapping[str, Node]:
-    """With --inference, a run that trained in a Unity build is watched where the user says."""
-    settings = layers.over(kept).settings()
-    if settings.checkpoint_settings.inference and _is_build(settings):
-        return {path: node for path, node in kept.items() if not _is_below(path, *OF_A_BUILD)}
-    return kept
+def _is_max_steps(path: str, config: Node) -> bool:
+    """Whether the path sets a behaviour's max_steps. An environment may have that keyword too."""
+    match targets_of(path, config):
+        case [["behaviors", _, "max_steps"] | ["default_settings", "max_steps"], *_]:
+            return True
+    return False
 
 
-def _log_kept(layers: Layers, typed: Layers) -> None:
+def _watches_a_build(layers: ConfigLayers) -> bool:
+    settings = layers.preview()
+    return settings.checkpoint_settings.inference and _is_build(settings)
+
+
+def _log_kept(layers: ConfigLayers, typed: ConfigLayers) -> None:
     kept = [
         f"{path}={_as_yaml(node)}"
         for path, node in layers.overrides.items()
@@ -229,18 +210,20 @@ def _value(tree: Node, keys: list[str]) -> Any:
     return tree.plain()
 
 
-def _require_consent(stored: Layers, typed: Layers, layers: Layers, folder: RunFolder) -> None:
+def _require_consent(
+    stored: ConfigLayers, typed: ConfigLayers, layers: ConfigLayers, folder: RunFolder
+) -> None:
     """Refuse to take from someone else's run what the user's own config and flags do not name."""
-    named = _reach(typed.settings())
-    needs = [each for each in _reach(layers.settings()) if each not in named]
-    if needs and not is_own_run(folder.path, stored.settings()):
+    named = _needing_consent(typed.preview())
+    needs = [each for each in _needing_consent(layers.preview()) if each not in named]
+    if needs and not is_own_run(folder.path, stored.preview()):
         raise UsageError(
             f"{folder} is not on record as a run of yours, and its settings name "
             f"{', '.join(needs)}. If you trust them, give {stored.config} as the config."
         )
 
 
-def _reach(settings: RunSettings) -> list[str]:
+def _needing_consent(settings: RunSettings) -> list[str]:
     """The code, programs, addresses and variables that training with these settings would use."""
     env = settings.env_settings
     names = [
@@ -258,7 +241,21 @@ def _reach(settings: RunSettings) -> list[str]:
 def _place_of(typed: RunSettings) -> dict[str, Node]:
     """Overrides that point a saved config at its run, which may have been moved or renamed."""
     start = attrs.asdict(typed.checkpoint_settings)
-    return {f"checkpoint_settings.{key}": Node(value, "override") for key, value in start.items()}
+    paths = {f"checkpoint_settings.{key}": value for key, value in start.items()}
+    return _as_nodes({path: value for path, value in paths.items() if _is_of_one_launch(path)})
+
+
+def _is_of_one_launch(path: str) -> bool:
+    """Whether the setting says what one launch does with the run, so that the next drops it."""
+    is_of_the_network = path == "checkpoint_settings.require_onnx"
+    return _is_below(path, "checkpoint_settings", "debug") and not is_of_the_network
+
+
+def _as_nodes(overrides: Mapping[str, Any]) -> dict[str, Node]:
+    return {
+        path: deepcopy(Node(None, "override", path=path).holding(value))
+        for path, value in overrides.items()
+    }
 
 
 def _is_build(settings: RunSettings) -> bool:

@@ -17,23 +17,23 @@ import attrs
 from rltrain.config.settings import RunSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.stored_launch import Launch, initialized_from
+from rltrain.outputs.stored_settings import LaunchInputs, initialized_from
 from rltrain.processes import guard
 from rltrain.processes.interrupts import stop_requests
 from rltrain.processes.resources import usable_cores
 from rltrain.processes.watchdog import TICK
-from rltrain.workflows.launch import Layers, has_finished, prepare_launch
+from rltrain.workflows.config_layers import ConfigLayers
+from rltrain.workflows.launch import has_finished, prepare_launch
 
 logger = logging.getLogger(__name__)
 
+Prepared = tuple[RunSettings, LaunchInputs]
 
-Prepared = tuple[RunSettings, Launch]
 
-
-def run_seeds(layers: Layers, seeds: Sequence[int], jobs: int) -> None:
+def run_seeds(layers: ConfigLayers, seeds: Sequence[int], jobs: int) -> None:
     """Train with each seed, `jobs` at a time. All settings are read before the first begins."""
     prepared = _prepare(layers, seeds)
-    mode = layers.settings().checkpoint_settings
+    mode = layers.preview().checkpoint_settings
     if (jobs := min(jobs, len(seeds))) > 1:
         threads = max(1, usable_cores() // jobs)
         prepared = {seed: _with_threads(run, threads) for seed, run in prepared.items()}
@@ -49,8 +49,8 @@ def run_seeds(layers: Layers, seeds: Sequence[int], jobs: int) -> None:
     logger.info('To compare the runs: rltrain report "%s" -o report.html', pattern)
 
 
-def _prepare(layers: Layers, seeds: Sequence[int]) -> dict[int, Prepared]:
-    mode = layers.settings().checkpoint_settings
+def _prepare(layers: ConfigLayers, seeds: Sequence[int]) -> dict[int, Prepared]:
+    mode = layers.preview().checkpoint_settings
     ids = {seed: f"{mode.run_id}-{seed}" for seed in seeds}
     begun = [seed for seed in seeds if any(Path(mode.results_dir, ids[seed]).glob("*/*.pt"))]
 
@@ -67,19 +67,22 @@ def _prepare(layers: Layers, seeds: Sequence[int]) -> dict[int, Prepared]:
         first = ids[begun[0]]
         settings, launch = prepare(seed, first, resume=True)
         origin = initialized_from(RunFolder(Path(mode.results_dir, first)))
-        start = attrs.evolve(mode, run_id=ids[seed], resume=False, initialize_from=origin)
+        start = attrs.evolve(
+            settings.checkpoint_settings, run_id=ids[seed], resume=False, initialize_from=origin
+        )
         return attrs.evolve(settings, checkpoint_settings=start), launch
 
     if mode.resume and begun:
         # Seeds must end alike, so none goes on to a later max_steps until all have finished.
         folders = [RunFolder(Path(mode.results_dir, run_id)) for run_id in ids.values()]
-        extends = len(begun) == len(seeds) and all(
-            has_finished(each, Layers(each.configuration, {}, None, None).settings())
-            for each in folders
+        have_all_finished = len(begun) == len(seeds) and all(
+            has_finished(each, ConfigLayers(each.configuration).preview()) for each in folders
         )
         return {
-            x: prepare(x, ids[x], True, extends) if x in begun else start_like_the_first(x)
-            for x in seeds
+            seed: prepare(seed, ids[seed], resume=True, may_extend=have_all_finished)
+            if seed in begun
+            else start_like_the_first(seed)
+            for seed in seeds
         }
     return {seed: prepare(seed, ids[seed], resume=False) for seed in seeds}
 
@@ -100,7 +103,7 @@ def _run(run: Prepared, seed: int, stop: threading.Event) -> int:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdin and process.stderr
         guard.watch(process.pid)
-        threading.Thread(target=_pass_on, args=[stop, process], daemon=True).start()
+        threading.Thread(target=_pass_on_stop, args=[stop, process], daemon=True).start()
         with suppress(OSError), process.stdin:  # if it has ended, its status tells
             pickle.dump(run, process.stdin)
         for line in io.TextIOWrapper(process.stderr, "utf-8", "replace"):
@@ -108,7 +111,7 @@ def _run(run: Prepared, seed: int, stop: threading.Event) -> int:
     return 0 if stop.is_set() else process.returncode
 
 
-def _pass_on(stop: threading.Event, process: "subprocess.Popen[bytes]") -> None:
+def _pass_on_stop(stop: threading.Event, process: "subprocess.Popen[bytes]") -> None:
     """Ask the run to save and stop. On Windows it shares the console, and so has been asked."""
     stop.wait()
     if os.name != "nt":

@@ -18,9 +18,8 @@ from rltrain.errors import RltrainError
 from rltrain.models.trust import remember_own_run
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.console import Console
-from rltrain.outputs.folder import claim_folder
-from rltrain.outputs.launch_record import LaunchRecord
-from rltrain.outputs.stored_launch import Launch
+from rltrain.outputs.folder_claim import FolderClaim
+from rltrain.outputs.stored_settings import LaunchInputs
 from rltrain.processes.interrupts import stop_requests
 from rltrain.seeds import seed_global_generators, shifted
 from rltrain.training.advice import Advisor
@@ -50,7 +49,7 @@ def train(
     make_environment: Callable[[], Environment] | None = None,
     on_evaluation: EvaluationCallback | None = None,
     callbacks: Sequence[object] = (),
-    launch: Launch | None = None,
+    launch: LaunchInputs | None = None,
 ) -> dict[str, Any]:
     """Train until the run is finished or stopped, and return its summary."""
     mode = settings.checkpoint_settings
@@ -58,19 +57,18 @@ def train(
         stop = stack.enter_context(stop_requests())
         stack.enter_context(chdir(directory := Path.cwd()))  # an environment may change it
         stack.enter_context(computing(settings.torch_settings))
-        folder = stack.enter_context(claim_folder(mode))
-        record = stack.enter_context(LaunchRecord(folder, mode))
+        claim = stack.enter_context(FolderClaim(mode))
+        folder, logs, read_only = claim.folder, claim.logs, claim.read_only
         store = CheckpointStore(folder, mode.resume)
         saved = store.manifest
         if settings.env_settings.seed < 0 and saved.seed is not None:
             settings = settings.with_env(seed=saved.seed)
         settings = with_seeds(settings)
         timer = RunTimer(saved.seconds, saved.phases)
-        read_only, logs = record.read_only, record.logs
         if not read_only:
             remember_own_run(store.identity, settings)
 
-        told = Callbacks(settings.callbacks, callbacks, stop)
+        listeners = Callbacks(settings.callbacks, callbacks, stop)
 
         # A resumed run must not meet the episodes of its beginning again.
         steps = sum(records[-1].steps for records in saved.checkpoints.values())
@@ -86,10 +84,10 @@ def train(
         curriculum = Curriculum(settings.environment_parameters, saved.lessons, may_join_late)
         curriculum.load_state_dict(saved.lesson_progress)
         league = League(saved.learning_team)
-        checkpointer = Checkpointer(settings, store, timer, curriculum, league, told, record)
+        checkpointer = Checkpointer(settings, store, timer, curriculum, league, listeners, claim)
         console = stack.enter_context(Console())
         reporter = Reporter(
-            settings, folder, console, curriculum, timer, told, launch, read_only=read_only
+            settings, folder, console, curriculum, timer, listeners, launch, read_only=read_only
         )
         evaluator = Evaluator(settings, curriculum, checkpointer, reporter, stop, make_environment)
 
@@ -112,7 +110,7 @@ def train(
             timer=timer,
         )
         trainers = source.trainers.values()
-        told.tell("on_start", to_plain(settings), folder.path)
+        listeners.tell("on_start", to_plain(settings), folder.path)
         try:
             reason = "interrupted"
             with suppress(EnvironmentClosed, KeyboardInterrupt):

@@ -135,3 +135,10 @@ def test_a_mistake_is_named(command, line, message, caplog):
     result = command(line)
     assert result.exit_code == 2
     assert message in caplog.text + result.stderr
+
+
+def test_an_override_reaches_into_a_list_of_the_models_own_task(tmp_path):
+    run, limit = Run(tmp_path, env="gym:CartPole-v1"), "gymnasium.wrappers.TimeLimit"
+    run.train({"env_settings.wrappers": [{limit: {"max_episode_steps": 6}}]}, max_steps=10)
+    overrides = {"env_settings.wrappers.0": {limit: {"max_episode_steps": 3}}}
+    assert evaluate(run.path, episodes=1, overrides=overrides)["A"]["mean_reward"] == 3

@@ -14,9 +14,10 @@ from rltrain.config.loading import load_settings
 from rltrain.errors import UsageError
 from rltrain.formats import NewerFormat
 from rltrain.outputs.folder import RunFolder
-from rltrain.outputs.stored_launch import write_launch
+from rltrain.outputs.stored_settings import write_settings
 from rltrain.workflows import several_seeds
-from rltrain.workflows.launch import Layers, prepare_launch
+from rltrain.workflows.config_layers import ConfigLayers
+from rltrain.workflows.launch import prepare_launch
 from tests.workflows.runs import Run
 
 RESUME = {"checkpoint_settings.resume": True}
@@ -38,7 +39,7 @@ def stored(settings, launch):
     start = settings.checkpoint_settings
     folder = RunFolder(Path(start.results_dir, start.run_id))
     folder.logs.mkdir(parents=True, exist_ok=True)
-    write_launch(folder, settings, launch)
+    write_settings(folder, settings, launch)
     return settings
 
 
@@ -76,10 +77,21 @@ def test_a_resume_keeps_an_old_sampler_file():
     assert list(launch(RESUME).environment_parameters) == ["mass"]
 
 
-def test_a_run_that_trained_in_a_build_is_watched_in_the_editor():
-    launch({"env_settings.env": "Game", "env_settings.num_envs": 4, "behaviors.A.max_steps": 3})
-    watched, _ = prepare_launch("c.yaml", RESUME | {"checkpoint_settings.inference": True})
+@pytest.mark.parametrize("config", ["c.yaml", None, SAVED])
+def test_a_resume_still_does_without_an_onnx_model(config):
+    launch({"checkpoint_settings.require_onnx": False})
+    assert not launch(RESUME, config).checkpoint_settings.require_onnx
+    required = launch(RESUME | {"checkpoint_settings.require_onnx": True}, config)
+    assert required.checkpoint_settings.require_onnx
+
+
+@pytest.mark.parametrize("config", ["c.yaml", None])
+def test_a_run_that_trained_in_a_build_is_watched_in_the_editor(config):
+    build = {"env_settings.env": "Game", "engine_settings.no_graphics": True}
+    launch(build | {"env_settings.num_envs": 4, "behaviors.A.max_steps": 3})
+    watched, _ = prepare_launch(config, RESUME | {"checkpoint_settings.inference": True})
     assert (watched.env_settings.env, watched.env_settings.num_envs) == (None, 1)
+    assert not watched.engine_settings.no_graphics
     assert watched.behaviors["A"].max_steps == 3
 
 
@@ -168,10 +180,10 @@ def test_seeds_train_the_config_as_it_was_and_a_late_one_like_the_others(monkeyp
 
     monkeypatch.setattr(several_seeds, "_run", run)
     first = {"behaviors.A.max_steps": 3, "checkpoint_settings.initialize_from": "teacher"}
-    several_seeds.run_seeds(Layers("c.yaml", first, None, None), [1, 2], 1)
+    several_seeds.run_seeds(ConfigLayers("c.yaml", first), [1, 2], 1)
     assert [each.behaviors["A"].time_horizon for each in trained.values()] == [5, 5]
 
-    several_seeds.run_seeds(Layers(None, RESUME, None, None), [1, 2, 3], 1)
+    several_seeds.run_seeds(ConfigLayers(None, RESUME), [1, 2, 3], 1)
     for seed, settings in trained.items():
         start = settings.checkpoint_settings
         assert (start.run_id, settings.env_settings.seed) == (f"ppo-{seed}", seed)
@@ -205,9 +217,32 @@ def test_a_resume_goes_past_an_earlier_max_steps_only_once_all_seeds_have_met_it
         limits[seed] = prepared[0].behaviors["A"].max_steps
 
     monkeypatch.setattr(several_seeds, "_run", note)
-    several_seeds.run_seeds(Layers(run.config, RESUME, None, None), [1, 2], 1)
+    several_seeds.run_seeds(ConfigLayers(run.config, RESUME), [1, 2], 1)
     assert limits == {1: 20, 2: 20}
-    several_seeds.run_seeds(Layers(run.config, RESUME, None, None), [1], 1)
+    several_seeds.run_seeds(ConfigLayers(run.config, RESUME), [1], 1)
     assert limits[1] == 100
     alone, _ = prepare_launch(run.config, RESUME | {"checkpoint_settings.run_id": "run-1"})
     assert alone.behaviors["A"].max_steps == 100
+
+
+def test_going_past_an_earlier_max_steps_keeps_the_environments_keyword_of_that_name(tmp_path):
+    run = Run(tmp_path, env=f"python:{__name__}:timed_game")
+    run.train({"env_settings.env_kwargs.max_steps": 4}, max_steps=20)
+    settings, _ = prepare_launch(run.config, RESUME)
+    assert settings.behaviors["A"].max_steps == 100
+    assert settings.env_settings.env_kwargs == {"max_steps": 4}
+
+
+def timed_game(max_steps):
+    import gymnasium
+
+    return gymnasium.make("CartPole-v1", max_episode_steps=max_steps)
+
+
+def test_a_credential_of_the_evaluation_does_not_stop_a_warm_start(tmp_path):
+    env = f"python:{__name__}:locked_game"
+    first, wider = (Run(tmp_path, name, env, password="open-sesame") for name in ("a", "b"))
+    evaluation = {"interval": 20, "episodes": 1, "env_kwargs": {"password": "open-sesame"}}
+    first.train(max_steps=20, evaluation=evaluation)
+    summary = wider.train(initialize_from="a", max_steps=20, network_settings={"hidden_units": 16})
+    assert summary["stopped_because"] == "max_steps"

@@ -11,7 +11,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.outputs.checkpoint_store import CheckpointStore, CommitEntry, RunState
 from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST
-from rltrain.outputs.launch_record import LaunchRecord
+from rltrain.outputs.folder_claim import FolderClaim
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.delivery import Delivery, EarlierModel, read_best
 from rltrain.training.checkpointing.restore import check_fresh_starts
@@ -40,9 +40,9 @@ class Checkpointer:
         curriculum: Curriculum,
         league: League,
         callbacks: Callbacks,
-        record: LaunchRecord,
+        claim: FolderClaim,
     ) -> None:
-        self.settings, self.store, self._record = settings, store, record
+        self.settings, self.store, self._claim = settings, store, claim
         self._timer, self._curriculum, self._league = timer, curriculum, league
         self._callbacks = callbacks
         is_required = settings.checkpoint_settings.require_onnx
@@ -60,7 +60,7 @@ class Checkpointer:
             for each in trainers:
                 self.delivery.try_export(each, self.checkpoint(each))
         if not self._trainers:
-            self._record.take_folder([each.name for each in trainers])
+            self._claim.take_folder([each.name for each in trainers])
         self._trainers += trainers
         if not self.settings.checkpoint_settings.inference:
             for each in trainers:
@@ -161,7 +161,7 @@ class Checkpointer:
         )
 
     def _write_timers(self) -> None:
-        if self._trainers and not self._record.read_only:
+        if self._trainers and not self._claim.read_only:
             phases = self._timer.phases
             parts = {name: {"total": total, "self": total} for name, total in phases.items()}
             timers = {"name": "root", "total": sum(phases.values()), "children": parts}

@@ -16,6 +16,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.config.sweep import SEED_SPACING
 from rltrain.errors import RunError, UsageError
 from rltrain.logs import show_logs
+from rltrain.models.trust import modules_named_by, variables_named_by
 from rltrain.outputs.checkpoint import read_checkpoint
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.outputs.curve_reader import read_curves
@@ -135,7 +136,13 @@ def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int
         "torch_settings": run.torch_settings,
         "environment_parameters": lessons,
     }
-    scores = evaluate(folder, episodes=episodes, overrides=to_source(place))
+    scores = evaluate(
+        folder,
+        episodes=episodes,
+        overrides=to_source(place),
+        imports=modules_named_by(run),  # a node may be unable to record the run as the user's
+        allow_variables=variables_named_by(run),
+    )
     if absent := [name for name in names if name not in scores]:
         raise RunError(f"{absent[0]} did not appear for scoring. Set `behavior` to one that does.")
     return [scores[name]["mean_reward"] for name in names]

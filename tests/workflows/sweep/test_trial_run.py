@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 from rltrain.errors import UsageError
 from rltrain.workflows.sweep.job import Job
@@ -69,3 +70,14 @@ def test_a_build_is_scored_in_the_last_lesson_with_its_own_arguments(run, tmp_pa
     training, scoring = (read_reports(build)[seed] for seed in (0, 500))
     assert (training["parameters"], scoring["parameters"]) == ({"level": [1]}, {"level": [2]})
     assert {"-arena", "-nographics"} <= set(scoring["arguments"])
+
+
+def body(inputs):
+    return torch.nn.Linear(inputs, 4)
+
+
+def test_an_own_network_is_scored_where_no_run_can_be_recorded(run, tmp_path, monkeypatch):
+    (home := tmp_path / "no-folder").touch()
+    monkeypatch.setenv("RLTRAIN_HOME", str(home))
+    outcome = run(overrides={"default_settings.network_settings.body": f"{__name__}.body"})
+    assert outcome.score is not None

@@ -22,8 +22,8 @@ HEADING = "# Written by rltrain "  # and its version, on the first line of confi
 
 
 @frozen(kw_only=True)
-class Launch:
-    """What was laid over the config file, which a resume lays over it again."""
+class LaunchInputs:
+    """What the user gave a launch. A resume lays the same overrides and files over the config."""
 
     overrides: dict[str, str] = Factory(dict)  # YAML by dotted path, in order, as in `--set`
     config: str = ""  # the file's own settings as YAML, to tell which have been edited since
@@ -31,25 +31,25 @@ class Launch:
     sampler: str | None = None
 
 
-def write_launch(folder: RunFolder, settings: RunSettings, launch: Launch | None) -> None:
-    """Store the settings as a file that repeats the run under any other id, and the launch."""
+def write_settings(folder: RunFolder, settings: RunSettings, launch: LaunchInputs | None) -> None:
+    """Store the settings as a config that repeats the run under another id, and the inputs."""
     start = settings.checkpoint_settings
     origin = initialized_from(folder) if start.resume else start.initialize_from
     start = attrs.evolve(start, resume=False, force=False, initialize_from=origin)
     text = dump_yaml(attrs.evolve(settings, checkpoint_settings=start))
     write_bytes(folder.configuration, f"{HEADING}{version('rltrain')}\n{text}".encode())
     if launch:
-        write_json(_launch_file(folder), formats.LAUNCH.stamped(to_plain(launch)))
+        write_json(folder.launch, formats.LAUNCH.stamped(to_plain(launch)))
 
 
-def read_launch(folder: RunFolder) -> Launch:
-    """The run's latest launch. It is empty for a run that stored none."""
-    path = _launch_file(folder)
+def read_launch_inputs(folder: RunFolder) -> LaunchInputs:
+    """The inputs of the run's latest launch. They are empty for a run that stored none."""
+    path = folder.launch
     try:
         content = formats.LAUNCH.upgraded(json.loads(retry(path.read_bytes)), path)
-        return cattrs.structure(content, Launch)
+        return cattrs.structure(content, LaunchInputs)
     except (FileNotFoundError, NotADirectoryError):
-        return Launch()
+        return LaunchInputs()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (KeyError, TypeError, ValueError, RecursionError, ExceptionGroup) as error:
@@ -75,10 +75,6 @@ def refuse_newer_config(path: Path) -> None:
 
 def _numbers(release: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", release)[:3]]
-
-
-def _launch_file(folder: RunFolder) -> Path:
-    return folder.logs / "launch.json"
 
 
 def initialized_from(folder: RunFolder) -> str | None:
