@@ -9,9 +9,7 @@ from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.fields import derived, redefault, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
-from rltrain.config.network import (
-    NetworkSettings,
-)
+from rltrain.config.network import NetworkSettings
 from rltrain.config.references import WRAPPER_PRESETS, Reference, check_presets
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 
@@ -62,13 +60,10 @@ class GAILSettings(RewardModelSettings):
 
     demo_path: str = setting(NOTHING, DEMO_PATH)
     use_actions: bool = setting(
-        False,
-        "The discriminator sees actions as well as observations.",
-        structural=True,
-        in_shapes=True,
+        False, "The discriminator sees actions as well as observations.", structural="shapes"
     )
     use_vail: bool = setting(
-        False, "Put a variational bottleneck in the discriminator.", structural=True, in_shapes=True
+        False, "Put a variational bottleneck in the discriminator.", structural="shapes"
     )
 
 
@@ -196,8 +191,7 @@ class BehaviorSettings:
         Factory(lambda: {"extrinsic": RewardSignalSettings()}),
         "Rewards to learn from. By default `extrinsic` alone; a map without it leaves it out.",
         check=lambda signals: None if signals else "is empty, so there is nothing to learn from",
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
     time_horizon: int = setting(64, "Steps after which a trajectory is bootstrapped.", minimum=1)
@@ -214,7 +208,7 @@ class BehaviorSettings:
     threaded: bool = setting(False, "Update while the environment steps.")
     self_play: SelfPlaySettings | None = setting(None, "Self-play.")
     behavioral_cloning: CloningSettings | None = setting(
-        None, "Cloning of demonstrations.", structural=True, in_shapes=True
+        None, "Cloning of demonstrations.", structural="shapes"
     )
     evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
     stop: StopSettings | None = setting(None, "Early stopping.")

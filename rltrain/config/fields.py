@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -22,14 +22,13 @@ def setting(
     above: float | None = None,
     maximum: float | None = None,
     check: Callable[[Any], str | None] | None = None,
-    structural: bool | Callable[[Any], bool] = False,
-    in_shapes: bool = False,
+    structural: bool | Literal["shapes"] | Callable[[Any], bool] = False,
 ) -> Any:
     """Declare a field. `check` returns what is wrong with a value that the bounds let through.
 
     A `structural` setting decides which weights there are, or what they mean, so saved weights
-    do not fit another value. A function of the setting's block says when that is so. If the
-    setting is `in_shapes`, any effect of it shows in the shapes of the weights, and those decide.
+    do not fit another value. With "shapes", any effect of the setting shows in the shapes of the
+    weights, so only those are compared. A function is given the block, and says whether it is so.
     """
     bounds = {
         name: bound
@@ -41,13 +40,7 @@ def setting(
         if reason := value_error(field, value):
             raise ValueError(f"{field.name}: {reason}")
 
-    metadata = {
-        "meaning": meaning,
-        "bounds": bounds,
-        "check": check,
-        "structural": structural,
-        "in_shapes": in_shapes,
-    }
+    metadata = {"meaning": meaning, "bounds": bounds, "check": check, "structural": structural}
     return attrs.field(default=default, validator=validate, metadata=metadata)
 
 
@@ -73,18 +66,18 @@ def structural_settings(block: Any, prefix: str = "") -> dict[str, StructuralVal
     """The structural settings at any depth, by dotted path. Each entry of a map counts as one."""
     found = {}
     for field in attrs.fields(type(block)):
-        value, is_structural = getattr(block, field.name), field.metadata["structural"]
-        if callable(is_structural):
-            is_structural = is_structural(block)
+        value, structural = getattr(block, field.name), field.metadata["structural"]
+        if callable(structural):
+            structural = structural(block)
         entries = {prefix + field.name: value}
-        if is_structural and isinstance(value, Mapping):
+        if structural and isinstance(value, Mapping):
             entries = {f"{prefix}{field.name}.{key}": each for key, each in value.items()}
         for path, each in entries.items():
             is_block = attrs.has(type(each))
-            if is_structural:
+            if structural:
                 is_switch = is_block or each is None or isinstance(each, bool)
                 shown = ("on" if each else "off") if is_switch else each
-                found[path] = StructuralValue(shown, field.metadata["in_shapes"])
+                found[path] = StructuralValue(shown, in_shapes=structural == "shapes")
             if is_block:
                 found |= structural_settings(each, f"{path}.")
     return found

@@ -32,20 +32,15 @@ class MemorySettings:
         "Hidden plus cell state, so an even number.",
         minimum=2,
         check=_check_even,
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     previous_action: bool = setting(
-        False,
-        "The networks also observe the agent's previous action.",
-        structural=True,
-        in_shapes=True,
+        False, "The networks also observe the agent's previous action.", structural="shapes"
     )
     skip_connection: bool = setting(
         False,
         "The output layers read the LSTM's input too. Adding memory to a trained agent sets this.",
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
 
 
@@ -67,26 +62,20 @@ class CriticSettings:
         "Null is the actor's, here and below.",
         minimum=1,
         check=_check_depth,
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     num_layers: int | None = setting(
-        None,
-        "Number of hidden layers.",
-        minimum=0,
-        maximum=MOST_LAYERS,
-        structural=True,
-        in_shapes=True,
+        None, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural="shapes"
     )
     activation: Activation | None = setting(None, "Follows each hidden layer.", structural=True)
     layer_norm: bool | None = setting(
-        None, "Layer norm before each activation.", structural=True, in_shapes=True
+        None, "Layer norm before each activation.", structural="shapes"
     )
     vis_encode_type: VisualEncoder | None = setting(
-        None, "The encoder for images.", structural=True, in_shapes=True
+        None, "The encoder for images.", structural="shapes"
     )
     goal_conditioning_type: Literal["hyper", "none"] | None = setting(
-        None, "How goal observations are read.", structural=True, in_shapes=True
+        None, "How goal observations are read.", structural="shapes"
     )
 
 
@@ -95,42 +84,28 @@ class NetworkSettings:
     """The shape of a network."""
 
     normalize: bool = setting(
-        False,
-        "Normalise vector observations by running statistics.",
-        structural=True,
-        in_shapes=True,
+        False, "Normalise vector observations by running statistics.", structural="shapes"
     )
     hidden_units: Widths = setting(
         128,
         "Width of each hidden layer. A list has one for each, and overrules `num_layers`.",
         minimum=1,
         check=_check_depth,
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     num_layers: int = setting(
-        2,
-        "Number of hidden layers.",
-        minimum=0,
-        maximum=MOST_LAYERS,
-        structural=True,
-        in_shapes=True,
+        2, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural="shapes"
     )
     activation: Activation = setting("swish", "Follows each hidden layer.", structural=True)
-    layer_norm: bool = setting(
-        False, "Layer norm before each activation.", structural=True, in_shapes=True
-    )
+    layer_norm: bool = setting(False, "Layer norm before each activation.", structural="shapes")
     vis_encode_type: VisualEncoder = setting(
-        "simple", "The encoder for images.", structural=True, in_shapes=True
+        "simple", "The encoder for images.", structural="shapes"
     )
-    memory: MemorySettings | None = setting(
-        None, "Recurrent memory.", structural=True, in_shapes=True
-    )
+    memory: MemorySettings | None = setting(None, "Recurrent memory.", structural="shapes")
     goal_conditioning_type: Literal["hyper", "none"] = setting(
         "hyper",
         "Goal observations drive a hypernetwork, or count as plain observations.",
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     encoders: Mapping[str, Reference] = setting(
         Factory(dict),

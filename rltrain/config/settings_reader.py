@@ -10,10 +10,7 @@ import attrs
 from rltrain.config import behavior, network, parameters, settings
 from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
 from rltrain.config.findings import Findings, suggest
-from rltrain.config.hyperparameters import (
-    Hyperparameters,
-    Schedule,
-)
+from rltrain.config.hyperparameters import Hyperparameters, Schedule
 from rltrain.config.nodes import Node
 from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, ParameterSettings, Sampler
 from rltrain.config.reader import Reader, Refused

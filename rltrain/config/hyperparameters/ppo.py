@@ -51,8 +51,7 @@ class OnPolicySettings(Hyperparameters):
         None,
         "Steer the learning rate so that a round moves the policy about this far.",
         above=0,
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     initial_std: float = setting(
         1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
