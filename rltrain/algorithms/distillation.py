@@ -55,9 +55,8 @@ class Teacher:
             if match:
                 seen[match.number] = _as_before(values, match.values, seen[match.number])
         observations = tuple(map(stored_like, change.old.observations, seen))
-        mask = _as_before(
-            rows.mask, change.choices, np.ones((count, len(change.choices.means)), bool)
-        )
+        all_allowed = np.ones((count, change.old.actions.mask_size), bool)
+        mask = _as_before(rows.mask, change.choices, all_allowed)
         noise = np.zeros((count, self.policy.noise_size), np.float32)
         state, best, chosen = self._decide(count, observations, mask, state, noise)[:3]
 
@@ -67,9 +66,8 @@ class Teacher:
         source = change.branches.source
         discrete[:, source != NEW] = chosen[:, source[source != NEW]]
         still_exists = discrete < change.new.actions.branches
-        return Actions(
-            continuous.clip(-1, 1), np.where(still_exists, discrete, rows.discrete)
-        ), state
+        discrete = np.where(still_exists, discrete, rows.discrete)
+        return Actions(continuous.clip(-1, 1), discrete), state
 
 
 def _as_before(values: Array, axis: Axis, usual: Array) -> Array:

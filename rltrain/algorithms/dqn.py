@@ -19,8 +19,8 @@ from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
-TOLERATED_OVERFLOW = 0.01  # of the atoms' range
-LONGEST_HORIZON = 1000  # the most updates over which a cut is taken to add up
+TOLERATED_OVERFLOW = 0.01  # the atoms are widened if a return passes their range by this share
+LONGEST_HORIZON = 1000  # in steps: stands in for 1 / (1 - discount) where the discount is near 1
 
 
 class DQN(ReplayAlgorithm):

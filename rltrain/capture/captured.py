@@ -90,7 +90,8 @@ class Captured(Generic[Result]):
         leaves = leaves_of(arguments)
         shapes = tuple([(x.shape, x.dtype) if hasattr(x, "dtype") else () for x in leaves])
         try:
-            if shapes in self.replays:  # held by no local name, which would outlast a failure
+            # No local name holds the replay, since that would keep its memory after a failure.
+            if shapes in self.replays:
                 if not self.replays[shapes].check_is_due():
                     return self.replays[shapes].run(leaves)
                 return self._checked_call(arguments, shapes)
@@ -102,8 +103,9 @@ class Captured(Generic[Result]):
                 if is_due and self.backend.suits(self._workloads[shapes]):
                     return self._checked_call(arguments, shapes)
         except Exception as error:
-            cause = error.with_traceback(None)  # whose frames hold every tensor of a recording
-            cause.__cause__ = cause.__context__ = None  # as theirs do
+            # The frames of these tracebacks hold every tensor of a recording.
+            cause = error.with_traceback(None)
+            cause.__cause__ = cause.__context__ = None
         else:
             return self._plain_call(arguments, shapes)
         self.replays.clear()  # a CUDA graph keeps its working memory, which plain torch may need

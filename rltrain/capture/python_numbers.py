@@ -88,5 +88,6 @@ def _places_in(owner: Any, seen: set[int], depth: int) -> Iterator[Place]:
     if isinstance(owner, nn.Module):  # whose underscored dicts hold only layers, weights and hooks
         keys = [key for key in keys if not (key[0] == "_" and isinstance(holder[key], dict))]
     yield holder, keys
-    for key in keys if depth > 1 else ():
-        yield from _places_in(_get(holder, key), seen, depth - 1)
+    if depth > 1:
+        for key in keys:
+            yield from _places_in(_get(holder, key), seen, depth - 1)

@@ -76,11 +76,12 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
         cause = "has no effect beside a list of hidden_units; give the critics a list of their own"
         findings.warn(node.at("network_settings", "critic_settings", "num_layers"), cause)
 
-    rated = [("stop", "elo")] if behavior.stop and behavior.stop.elo is not None else []
-    if behavior.evaluation and behavior.evaluation.measure == "elo":
-        rated.append(("evaluation", "measure"))
-    for path in rated if not (behavior.self_play or node.get("self_play")) else ():
-        findings.error(node.at(*path), "there is no rating without self_play")
+    if not (behavior.self_play or node.get("self_play")):
+        cause = "there is no rating without self_play"
+        if behavior.stop and behavior.stop.elo is not None:
+            findings.error(node.at("stop", "elo"), cause)
+        if behavior.evaluation and behavior.evaluation.measure == "elo":
+            findings.error(node.at("evaluation", "measure"), cause)
 
     if behavior.even_checkpoints:
         interval = node.get("checkpoint_interval")

@@ -36,7 +36,8 @@ def is_registry_id(name: str) -> bool:
 UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
 UNITY_EDITOR = evolve(UNITY_BUILD, has_copies=False)
 # `python:NAME`, without a module, is the label of a class that was given to `rltrain.train`.
-GIVEN_CLASS, LABELLED = "python", EnvironmentKind(adapter=None)
+GIVEN_CLASS = "python"
+LABELLED = EnvironmentKind(adapter=None)
 
 BY_PREFIX = {
     "gym": EnvironmentKind(

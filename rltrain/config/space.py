@@ -133,9 +133,8 @@ def fit_space(
         half = len(results) // 2
         if results == [results[0]] * half + [results[-1]] * half:
             without_effect.append(node)
-        unknown = results[0].behaviors.keys() - base.behaviors.keys()
-        for name in unknown if not base.default_settings else ():
-            if path.startswith(f"behaviors.{name}"):
+        for name in results[0].behaviors.keys() - base.behaviors.keys():
+            if path.startswith(f"behaviors.{name}") and not base.default_settings:
                 hint = suggest(name, [*base.behaviors, "*"])
                 findings.error(node, f"the base has no behaviour {name}; {hint}")
         fitted[path] = dimension

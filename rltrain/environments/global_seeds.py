@@ -9,6 +9,6 @@ from rltrain.seeds import derive_seed, seed_global_generators
 def open_seeded(
     make: Callable[..., Environment], *, copies: Sequence[int], seed: int
 ) -> Environment:
-    """For what is drawn on import and in constructors. An adapter seeds its first `reset` too."""
+    """The seed is for what imports and constructors draw. An adapter seeds its first `reset`."""
     seed_global_generators(derive_seed(seed, copies[0], "opening"))
     return make(copies=copies, seed=seed)

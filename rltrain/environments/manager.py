@@ -64,7 +64,9 @@ def how_to_use_more_cores(settings: EnvSettings) -> str | None:
         return "raise env_settings.num_envs"
     if max(1, settings.num_workers or 0) < settings.num_envs:
         return "raise env_settings.num_workers, or num_envs if each copy has a worker"
-    return "raise env_settings.num_envs" + " and num_workers" * (settings.num_workers is not None)
+    if settings.num_workers is None:
+        return "raise env_settings.num_envs"
+    return "raise env_settings.num_envs and num_workers"
 
 
 def open_environment(
@@ -139,9 +141,8 @@ def _refuse_ignored_settings(chosen: EnvSettings, side_channels: Sequence[Any]) 
 
 def announce_imports(settings: EnvSettings) -> None:
     """Log the modules that opening the environment imports. A worker logs only warnings."""
-    for module in filter(
-        None, [named_module(settings.env), *(x.module for x in settings.wrappers)]
-    ):
+    modules = named_module(settings.env), *(wrapper.module for wrapper in settings.wrappers)
+    for module in filter(None, modules):
         announce_import(module)
 
 

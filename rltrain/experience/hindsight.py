@@ -11,8 +11,8 @@ from rltrain.experience.ring import Rows
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
 
-# Shares of the way to the goal. The task may have computed with finer numbers than are stored, so
-# a step on the very edge of a goal may fall on either side.
+# The task may compute with finer numbers than are stored, so a step on the very edge of a goal may
+# fall on either side. Such a step is tried again, moved by these shares of its way to the goal.
 NUDGES = 0, 1e-4, -1e-4
 
 
@@ -63,7 +63,9 @@ class HindsightSampler:
         goal, achieved = rows.observations[rules.goal], rows.observations[rules.achieved]
         goal[:, chosen] = ring.columns.observations[rules.achieved][ring.slots(later)]
         scored = chosen if rules.is_the_tasks_reward else np.arange(len(starts))
-        for now in range(1, len(chains.numbers)) if len(scored) else ():
+        if not len(scored):
+            return RelabeledChains(chains, rows)
+        for now in range(1, len(chains.numbers)):
             reached, wanted = achieved[now, scored], goal[now - 1, scored]
             rows.reward[now - 1, scored] = rules.reward(reached, wanted)
             rows.group_reward[now - 1, scored] = 0

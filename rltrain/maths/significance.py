@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 SIGNIFICANCE = 0.05
-PRIOR_FREEDOM = 2  # the degrees of freedom that the typical variance counts for
+PRIOR_FREEDOM = 2  # the typical variance weighs as much as this many episodes
 
 
 class Score(NamedTuple):

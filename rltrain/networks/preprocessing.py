@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rltrain.specs import Array, ObservationSpec
 
 CLIP = 5.0
-LEAST_VARIANCE = 1e-13  # up to here a feature counts as constant: float32 rounds 1 that coarsely
+LEAST_VARIANCE = 1e-13  # below it a feature counts as constant, since rounding varies as much
 
 
 class Normalizer(nn.Module):
@@ -29,9 +29,9 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.tensor(0))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
-        # The samples that came before a feature was added.
+        # For each feature, how many samples were counted before it was added to the sensor.
         self.register_buffer("missed", torch.zeros(size, dtype=torch.int64))
-        # What rounding took from the mean and the variance. Late updates are smaller than that.
+        # The rounding errors of the mean and the variance. Without them, late updates are lost.
         self.register_buffer("remainders", torch.zeros(2, size))
 
     def deviation(self) -> Tensor:

@@ -69,7 +69,9 @@ class QPolicy(Policy):
         atoms = place_atoms(hyper, hyper.value_min, hyper.value_max)
         self.register_buffer("first_atoms", atoms, persistent=False)
         self.register_buffer("atom_shifts", torch.zeros_like(atoms), persistent=hyper.atoms > 1)
-        sizes = [self.body.size] + [settings.widths[-1]] * (hyper.dueling or hyper.noisy)
+        sizes = [self.body.size]
+        if hyper.dueling or hyper.noisy:  # each stream then has a hidden layer of its own
+            sizes.append(settings.widths[-1])
         noise_std, size = hyper.noisy_std if hyper.noisy else None, signals * hyper.atoms
         self.advantage = Stream([*sizes, size * spec.actions.mask_size], noise_std)
         self.value = Stream([*sizes, size], noise_std) if hyper.dueling else None

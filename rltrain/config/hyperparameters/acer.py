@@ -54,7 +54,8 @@ class ACERSettings(Hyperparameters):
         return self.save_replay_buffer
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
-        yield from unshareable(behavior) if self.shared_critic else ()
+        if self.shared_critic:
+            yield from unshareable(behavior)
         if not (self.on_policy or self.replay_ratio):
             cause = "with replay_ratio 0 as well, nothing would be learned; turn one of them on"
             yield Conflict("hyperparameters.on_policy", cause)

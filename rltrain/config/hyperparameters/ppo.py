@@ -68,7 +68,8 @@ class PPOSettings(OnPolicySettings):
     shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
-        yield from unshareable(behavior) if self.shared_critic else ()
+        if self.shared_critic:
+            yield from unshareable(behavior)
 
 
 @frozen(kw_only=True)

@@ -183,8 +183,9 @@ class _Section:
             **self.cloning(),
         }
         self.take("curriculum")  # becomes environment parameters
-        for node in self.keys.values() if usable else ():
-            self.findings.warn(node, f"dropped where the trainer is {trainer}, which lacks it")
+        if usable:
+            for node in self.keys.values():
+                self.findings.warn(node, f"dropped where the trainer is {trainer}, which lacks it")
         return self.node.holding(behavior)
 
     def trainer(self) -> str | None:

@@ -102,7 +102,8 @@ def upgrade_lessons(root: Node, findings: Findings) -> None:
     for parameter in root.at("environment_parameters").entries.values():
         for lesson in parameter.at("curriculum").items:
             # ML-Agents' own converter writes `- Lesson0: {...}`.
-            for name, body in list(lesson.entries.items()) if len(lesson.entries) == 1 else []:
+            if len(lesson.entries) == 1:
+                [(name, body)] = lesson.entries.items()
                 if "value" in body.entries:
                     findings.note(body, "its key is read as the lesson's name")
                     lesson.value = {"name": body.holding(name)} | body.entries

@@ -41,10 +41,8 @@ class VectorEnvironment(Environment):
         try:
             self._open[0] = self._vector = self._wrappers.around(vector)
             spaces = self._vector.single_observation_space, action_space_of(self._vector, settings)
-            facts = (
-                {"is_vector": True} | facts_of(self._vector, settings) | stacking_of(self._vector)
-            )
-            self._spaces = Spaces(*spaces, self._name, settings, facts)
+            facts = facts_of(self._vector, settings) | stacking_of(self._vector)
+            self._spaces = Spaces(*spaces, self._name, settings, {"is_vector": True} | facts)
             self._masks = MaskSource(self._vector, spaces[1], self._name, settings.action_masks)
         except BaseException:
             self.close()
@@ -89,11 +87,8 @@ class VectorEnvironment(Environment):
             if self._mode is AutoresetMode.SAME_STEP:
                 last = self._spaces.observations([info["final_obs"][row] for row in rows])
                 last_info = info.get("final_info", info)
-            alone, cut_off = (
-                (self._no_groups[rows], self._no_rewards[rows]),
-                np.logical_not(terminated),
-            )
-            endings = Endings(rows, last, reward[rows], *alone, cut_off[rows])
+            no_group = self._no_groups[rows], self._no_rewards[rows]
+            endings = Endings(rows, last, reward[rows], *no_group, np.logical_not(terminated)[rows])
             for row in rows.tolist():
                 statistics += self._info_reader.statistics(
                     _row_of(last_info, row), self._behavior, row
@@ -103,10 +98,8 @@ class VectorEnvironment(Environment):
             elif self._mode is AutoresetMode.DISABLED:
                 with self._blaming("in `reset`"):
                     raw, first_info = self._vector.reset(options={"reset_mask": ended})
-                observations, info = (
-                    self._observations(raw),
-                    _with_first_masks(info, first_info, ended),
-                )
+                observations = self._observations(raw)
+                info = _with_first_masks(info, first_info, ended)
         decisions = self._decisions(observations, reward, raw, info)
         self._news = News([Steps(self._behavior, 0, endings, decisions)], (), statistics)
 
@@ -134,11 +127,8 @@ class VectorEnvironment(Environment):
         self, observations: tuple[Array, ...], reward: Array, raw: Any, info: Mapping[str, Any]
     ) -> Decisions:
         rows, masks = self._deciding, None
-        if (
-            self._masks.has_method
-            or MASK_KEY in info
-            or (isinstance(raw, dict) and MASK_KEY in raw)
-        ):
+        is_observed = isinstance(raw, dict) and MASK_KEY in raw
+        if is_observed or MASK_KEY in info or self._masks.has_method:
             asked = self._agents[rows].tolist()
             seen, infos = ([_row_of(batch, row) for row in asked] for batch in (raw, info))
             results = cache(partial(_call_mask_methods, self._vector, asked))

@@ -140,7 +140,7 @@ class PettingZooEnvironment(Lockstep):
                     self._statistics += self._info_reader.statistics(
                         info or {}, behavior, int(identify(copy, number))
                     )
-                mask = info, game
+                mask = info, game  # where `_masks` looks for it
                 yield copy, AgentReport(behavior, number, seen, reward, kind, mask, team, group)
 
     def _observations(self, behavior: str, reports: Sequence[AgentReport]) -> tuple[Array, ...]:

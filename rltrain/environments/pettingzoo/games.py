@@ -60,7 +60,8 @@ class Game(ABC):
         self._unused_seed: int | None = seed
         self._limit = limit  # of any one agent's decisions in a game
         self._possible = set(env.possible_agents)
-        self._mask_method: Any = (method := method_of(env, MASK_METHOD))
+        method = method_of(env, MASK_METHOD)
+        self._mask_method: Any = method
         self._mask_method_takes_agent = bool(method and inspect.signature(method).parameters)
 
     def call_mask_method(self, agent: Hashable) -> Any:

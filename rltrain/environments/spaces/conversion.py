@@ -33,7 +33,8 @@ from rltrain.specs import Actions, ActionSpec, Array, BehaviorSpec, ObservationS
 DEFAULT_SETTINGS = EnvSettings()
 SMALLEST_IMAGE_SIDE = 5
 LARGEST_BOUND = 1e15  # beyond it, a bound such as the largest float32 stands for infinity
-# Cutting off a fraction harms little in pixels that span their range, but erases those of 0 to 1.
+# Floats in a uint8 image lose their fractions. Until one is this large, they may run from 0 to 1,
+# and the image would be erased.
 LEAST_BRIGHTNESS = 16
 
 Writer: TypeAlias = Callable[[Actions], list[Any]]
@@ -49,7 +50,7 @@ class OutsideSpace(RunError):
 
 
 def cause_of(error: Exception) -> str:
-    """Its message without the advice to an environment's author, or a full stop."""
+    """The error's message, without a final full stop or the advice to an environment's author."""
     return error.args[0] if isinstance(error, OutsideSpace) else str(error).rstrip(".")
 
 
@@ -245,7 +246,7 @@ class _Range:
                 )
             if self._whole:
                 low, high = np.ceil(low), np.floor(high)
-        # NumPy is quickest when a lone copy's shapes match.
+        # [1, size], since NumPy is quickest if that is the very shape of a single copy's actions.
         self._low, self._high = low[None], high[None]
         self._centre = (self._low + self._high) / 2
         # Half a unit more gives the outermost integers as wide a share as the others.

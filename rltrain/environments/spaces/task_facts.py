@@ -16,7 +16,8 @@ from rltrain.environments.spaces.layers import attributes_named, layers_of
 # As Gymnasium's TimeLimit, native vectors and PettingZoo's games call their time limits.
 _TIME_LIMITS = "_max_episode_steps", "max_episode_steps", "max_cycles"
 _NO_TIME_LIMIT = 2**31 - 1  # as EnvPool writes it
-_LEAVING_OBSERVATIONS = (
+# The layers that pass observations on unchanged.
+_KEEPING_OBSERVATIONS = (
     gymnasium.ActionWrapper,
     gymnasium.RewardWrapper,
     wrappers.OrderEnforcing,
@@ -34,10 +35,10 @@ def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
         facts["clips_rewards"] = True
     if limit := _time_limit(env):
         facts["time_limit"] = limit
-    observing = (layer for layer in layers_of(env) if not isinstance(layer, _LEAVING_OBSERVATIONS))
+    observing = (layer for layer in layers_of(env) if not isinstance(layer, _KEEPING_OBSERVATIONS))
     if isinstance(next(observing, None), wrappers.FrameStackObservation):
         facts["is_frame_stack"] = True
-    # This one sets the layout of a saved replay buffer, so it follows from the config alone.
+    # `stacked_frames` sets the layout of a saved replay buffer, so only the config decides it.
     is_stack = settings.wrappers and isinstance(env, wrappers.FrameStackObservation)
     if is_stack and env.padding_type == "reset":
         facts["stacked_frames"] = int(env.stack_size)

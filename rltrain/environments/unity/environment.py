@@ -29,7 +29,7 @@ from rltrain.environments.unity.standard_channels import (
     parameter_frames,
 )
 from rltrain.errors import RunError, UsageError
-from rltrain.specs import Actions, BehaviorSpec
+from rltrain.specs import Actions, BehaviorSpec, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
@@ -205,13 +205,14 @@ class UnityEnvironment(Environment):
             ) from error
 
 
+def _describe_sensor(sensor: ObservationSpec) -> str:
+    compression = " as PNG" if sensor.dtype == "uint8" else ""
+    role = " as a goal" if sensor.is_goal else ""
+    return f"{sensor.name} {list(sensor.shape)}{compression}{role}"
+
+
 def _describe(spec: BehaviorSpec) -> str:
-    sensors = ", ".join(
-        f"{each.name} {list(each.shape)}"
-        + " as PNG" * (each.dtype == "uint8")
-        + " as a goal" * each.is_goal
-        for each in spec.observations
-    )
+    sensors = ", ".join(map(_describe_sensor, spec.observations))
     return (
         f"{sensors or 'no sensors'}; {spec.actions.continuous_size} continuous actions; "
         f"branches {list(spec.actions.branches)}"

@@ -2,8 +2,8 @@
 
 Packages up to 4.0.0 write pixel by pixel (`hwc`), and later ones channel by channel (`chw`). Both
 give a model in Unity the true image, so weights that learned from true images suit both.
-`env_settings.float_image_order` is the user's word that a game writes otherwise than its version
-suggests. Early releases of rltrain read `hwc` from every package, and stored that as the setting.
+`env_settings.float_image_order` overrules the order that the package's version suggests.
+Early releases of rltrain read `hwc` from every package, and stored that as the setting.
 """
 
 from typing import Any
@@ -44,7 +44,7 @@ def chosen_order(saved: BehaviorSpec, stored_setting: str | None) -> str | None:
 
 def scrambled_training(saved: BehaviorSpec, stored_setting: str | None) -> str | None:
     """Say that saved weights have learned from scrambled images, if they have."""
-    version = str(saved.metadata.get(PACKAGE_KEY))
+    version = str(saved.unity_package)
     is_misread = read_order(saved, stored_setting) != package_order(version)
     if not (is_misread and _has_channels(saved)) or chosen_order(saved, stored_setting):
         return None
@@ -60,12 +60,12 @@ def order_conflict(
     """Say why saved weights would see other images here than in training, and what to change."""
     if not (ORDER_KEY in present.metadata and _has_channels(saved) and _has_channels(present)):
         return None
-    if "gymnasium" in saved.metadata:
+    if saved.has_spaces:
         return None
     if not (ORDER_KEY in saved.metadata or stored_setting) and present.metadata[IS_SET_KEY]:
         return None  # an early .onnx records no order, so its user must know
     before, now = read_order(saved, stored_setting), read_order(present)
-    was, version = saved.metadata.get(PACKAGE_KEY), present.metadata[PACKAGE_KEY]
+    was, version = saved.unity_package, present.metadata[PACKAGE_KEY]
     if scrambled := scrambled_training(saved, stored_setting):
         return None if now == before and present.metadata[IS_SET_KEY] else scrambled
     if was is None and package_order(version) == "chw":
@@ -90,7 +90,7 @@ def mlagents_order_conflict(present: BehaviorSpec) -> str | None:
 
     Packages declare channels first from 3.0 on.
     """
-    version = str(present.metadata.get(PACKAGE_KEY))
+    version = str(present.unity_package)
     is_read_otherwise = parse_release(version) >= (3, 0, 0) and read_order(present) == "hwc"
     if not (is_read_otherwise and _has_channels(present)) or present.metadata.get(IS_SET_KEY):
         return None

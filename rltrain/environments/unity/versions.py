@@ -21,4 +21,4 @@ def parse_release(text: str) -> tuple[int, int, int]:
 
 def reported_package(spec: BehaviorSpec) -> int | None:
     """The major version of the ML-Agents package whose player gave this spec, if one did."""
-    return parse_version(str(spec.metadata.get(PACKAGE_KEY)))[0] or None
+    return parse_version(spec.unity_package or "")[0] or None

@@ -133,11 +133,8 @@ class Roster:
             if self._news.steps:
                 break
             self._environment.send([])
-        self._acted = (
-            {x for x in self._acted if copy_of(np.array(x)) not in self._lost}
-            if self._lost
-            else self._acted
-        )
+        if self._lost:
+            self._acted = {x for x in self._acted if copy_of(np.array(x)) not in self._lost}
         for steps in self._news.steps:
             self._acted.difference_update(steps.endings.agent.tolist())
 
@@ -200,7 +197,8 @@ class Roster:
     def _agent_step(self, name: str, batch: Decisions | Endings, row: int) -> AgentStep:
         observation = self.spaces[name].observation([each[row] for each in batch.observations])
         shared = float(batch.group_reward[row])
-        reward, info = float(batch.reward[row]) + shared, dict[str, Any](group_reward=shared)
+        reward = float(batch.reward[row]) + shared
+        info: dict[str, Any] = {"group_reward": shared}
         if isinstance(batch, Endings):
             cut_off = bool(batch.interrupted[row])
             return AgentStep(observation, reward, not cut_off, cut_off, info)

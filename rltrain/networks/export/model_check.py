@@ -22,11 +22,11 @@ from rltrain.networks.preprocessing import Normalizer
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array, Decisions, ObservationSpec
 
-ROWS = 8  # made up, and at most as many real ones
-MOST_NUMBERS = 2**20  # in those rows, so that large images get fewer
-TOLERANCE = 2e-4  # of the mean error, as a share of the mean size
-LEAST_SIZE = 0.1  # that is added to that size
-ROUNDING = 1e-5  # the share by which weights are moved to see what rounding can do, with room
+ROWS = 8  # a trial has this many made-up observations, and at most as many real ones
+MOST_NUMBERS = 2**20  # in the made-up observations, so a trial has fewer if they are large images
+TOLERANCE = 2e-4  # an output's mean error may be this share of its mean size
+LEAST_SIZE = 0.1  # is added to the mean size, so that outputs near zero have a tolerance too
+ROUNDING = 1e-5  # moving each weight by this share changes outputs more than rounding would
 TIE = 1e-2  # choices whose scores are this close, for their size, are equally right
 NEVER = -60.0  # a logit this far below the best is never drawn, and float32 soon loses it
 OVERRULE = 1e6  # noise that decides a choice
@@ -68,17 +68,14 @@ def _distance(found: Array, wanted: Array) -> float:
 
 
 def _tolerance(wanted: Array) -> float:
-    return (
-        TOLERANCE * (LEAST_SIZE + float(np.abs(wanted).mean())) if wanted.dtype.kind == "f" else 0
-    )
+    if wanted.dtype.kind != "f":  # choices must agree exactly
+        return 0
+    return TOLERANCE * (LEAST_SIZE + float(np.abs(wanted).mean()))
 
 
 def _trial(policy: Policy, real: Decisions) -> Trial:
-    random, sensors, actions = (
-        np.random.default_rng(0),
-        policy.spec.observations,
-        policy.spec.actions,
-    )
+    sensors, actions = policy.spec.observations, policy.spec.actions
+    random = np.random.default_rng(0)
     rows = min(ROWS, max(2, MOST_NUMBERS // sum(math.prod(sensor.shape) for sensor in sensors)))
     observations = tuple(
         np.concatenate([seen[:rows], _made_up(sensor, stage, rows, random)])
@@ -131,7 +128,7 @@ def _run_model(
 
 
 def _run_policy(policy: Policy, trial: Trial, found: Mapping[str, Array]) -> dict[str, Array]:
-    """What the model's outputs should be, given the choices that it drew or was torn between."""
+    """What the model's outputs should be, given its random choices and how it broke ties."""
     actions, dtype = policy.spec.actions, torch.get_default_dtype()
 
     def tensor(array: Array) -> Tensor:

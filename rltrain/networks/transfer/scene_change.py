@@ -137,18 +137,16 @@ class SceneChange:
         for noun, axis in (axes | {"choice": self.choices}).items():
             counts = len(axis.source) - axis.added, axis.added, len(axis.dropped)
             for words, count in zip((kept, added, dropped), counts, strict=True):
-                words += [_counted(count, noun)] if count else []
+                if count:
+                    words.append(_counted(count, noun))
         return {"Kept": kept, "Added": added, "Dropped": dropped}
 
     def _hint(self, number: int) -> SensorChange:
         return self._hints.get(number, SensorChange())
 
     def _match(self, number: int) -> SensorMatch | None:
-        sensor, earlier, hint = (
-            self.new.observations[number],
-            self.old.observations,
-            self._hint(number),
-        )
+        sensor, earlier = self.new.observations[number], self.old.observations
+        hint = self._hint(number)
         if hint.was:
             found = [_numbered(self.old, hint.was, f"sensors.{sensor.name}.was")]
         else:
@@ -239,10 +237,8 @@ class SceneChange:
         self, number: int, rows: tuple[int, int], sizes: tuple[int, int]
     ) -> None:
         key = "inserted" if sizes[1] >= sizes[0] else "removed"
-        at_the_end, at_the_start = (
-            list(range(*sorted(sizes))),
-            list(range(abs(sizes[1] - sizes[0]))),
-        )
+        at_the_end = list(range(*sorted(sizes)))
+        at_the_start = list(range(abs(sizes[1] - sizes[0])))
         fixes = [("To name the places, counted through all rows", f"{key}: [PLACES]")]
         if sizes[0] // rows[0] == sizes[1] // rows[1]:
             fixes = [

@@ -255,15 +255,18 @@ class Surgeon:
     def _stream(self, new: Any, old: Any, axis: Axis, outputs: Outputs) -> None:
         depths = [each and (len(each.layers), len(each.spreads)) for each in (new, old)]
         _require(depths[0] == depths[1], "it has other output layers")
-        for n, layer in enumerate(new.layers if new else ()):
+        if not new:
+            return
+        for n, layer in enumerate(new.layers):
             is_hidden = n < len(old.layers) - 1
             rows = outputs
             if is_hidden:
                 rows = Outputs(
                     _widened(len(old.layers[n].weight), layer.out_features, by_copies=False)
                 )
-            for name in ("layers", "spreads") if len(old.spreads) else ("layers",):
-                self._dense(getattr(new, name)[n], getattr(old, name)[n], axis, rows, is_hidden)
+            self._dense(layer, old.layers[n], axis, rows, is_hidden)
+            if len(old.spreads):
+                self._dense(new.spreads[n], old.spreads[n], axis, rows, is_hidden)
             axis = rows.actions
 
     def _whole(self, new: Any, old: Any, inputs: Axis, size: int) -> Axis:
