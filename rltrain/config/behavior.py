@@ -20,7 +20,12 @@ DEMO_PATH = "A `.demo` or `.npz` file, a folder of `.demo` files, or a Minari da
 class RewardSignalSettings:
     """The environment's own reward."""
 
-    gamma: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
+    gamma: float = setting(
+        0.99,
+        "How much a reward counts if it comes one step later. Raise it if rewards come late.",
+        minimum=0,
+        maximum=1,
+    )
     strength: float = setting(1.0, "Multiplies the signal's reward.")
     network_settings: NetworkSettings = setting(
         Factory(NetworkSettings), "The signal's own network, if it has one. Memory is ignored."
@@ -31,9 +36,13 @@ class RewardSignalSettings:
 class RewardModelSettings(RewardSignalSettings):
     """What the signals that learn share."""
 
-    learning_rate: float = setting(3e-4, "Step size of the signal's own networks.", minimum=0)
+    learning_rate: float = setting(
+        3e-4, "The learning rate of the signal's own networks.", minimum=0
+    )
     learning_rate_schedule: Schedule = setting(
-        "constant", "Its schedule; `linear` reaches 1e-10 at `max_steps`.", check=check_schedule
+        "constant",
+        "How that rate changes; `linear` falls to nearly 0 at `max_steps`.",
+        check=check_schedule,
     )
 
 
@@ -43,7 +52,8 @@ class CuriositySettings(RewardModelSettings):
 
     standardize: bool = setting(
         False,
-        "Scale its vector inputs by running statistics. Its `normalize` only clips them to 5.",
+        "Rescale its vector observations to a similar size. As in ML-Agents, its `normalize` "
+        "only clips them to ±5.",
     )
 
 
@@ -60,10 +70,14 @@ class GAILSettings(RewardModelSettings):
 
     demo_path: str = setting(NOTHING, DEMO_PATH)
     use_actions: bool = setting(
-        False, "The discriminator sees actions as well as observations.", structural="shapes"
+        False,
+        "Imitate the demonstrations' actions too, and not only the situations that they reach.",
+        structural="shapes",
     )
     use_vail: bool = setting(
-        False, "Put a variational bottleneck in the discriminator.", structural="shapes"
+        False,
+        "Add noise inside GAIL's network (VAIL), which makes imitation steadier but slower.",
+        structural="shapes",
     )
 
 
@@ -79,18 +93,27 @@ REWARD_SIGNALS: dict[str, type[RewardSignalSettings]] = {
 class SelfPlaySettings:
     """Play against earlier copies of the policy. Any map, `{}` too, turns it on."""
 
-    save_steps: int = setting(20000, "Learner's steps between snapshots.", minimum=1)
+    save_steps: int = setting(
+        20000, "Steps between snapshots of the policy, which later serve as opponents.", minimum=1
+    )
     team_change: int = setting(
         derived(lambda self: 5 * self.save_steps),
-        "Learner's steps before another team learns. By default five times `save_steps`.",
+        "Steps for which one team learns before another does. By default five times `save_steps`.",
         minimum=1,
     )
-    swap_steps: int = setting(2000, "Opponents' steps between changes of opponent.", minimum=1)
-    window: int = setting(10, "Snapshots kept.", minimum=1)
-    play_against_latest_model_ratio: float = setting(
-        0.5, "Chance of facing the present policy.", minimum=0, maximum=1
+    swap_steps: int = setting(
+        2000, "Steps that an opponent plays before another one is drawn.", minimum=1
     )
-    initial_elo: float = setting(1200.0, "The rating at the start.")
+    window: int = setting(
+        10, "How many of the latest snapshots can be drawn as opponents.", minimum=1
+    )
+    play_against_latest_model_ratio: float = setting(
+        0.5,
+        "The chance that the opponent is the present policy, and not a snapshot.",
+        minimum=0,
+        maximum=1,
+    )
+    initial_elo: float = setting(1200.0, "The Elo rating at the start.")
 
 
 @frozen(kw_only=True)
@@ -99,12 +122,20 @@ class CloningSettings:
 
     demo_path: str = setting(NOTHING, DEMO_PATH)
     steps: int = setting(0, "Steps over which cloning fades out; 0 never fades.", minimum=0)
-    strength: float = setting(1.0, "Multiplies the policy's first learning rate.", minimum=0)
-    learning_rate_schedule: Schedule | None = setting(
-        None, "Of that rate; null is `linear` with `steps`, else `constant`.", check=check_schedule
+    strength: float = setting(
+        1.0, "Cloning's learning rate, as a multiple of `learning_rate`.", minimum=0
     )
-    samples_per_update: int = setting(0, "Most steps copied in one pass; 0 is all.", minimum=0)
-    num_epoch: int | None = setting(None, "Passes per update; null is 3.", minimum=1)
+    learning_rate_schedule: Schedule | None = setting(
+        None,
+        "How that rate changes. Null is `linear` if `steps` is set, else `constant`.",
+        check=check_schedule,
+    )
+    samples_per_update: int = setting(
+        0, "The most demonstrated steps that one pass uses; 0 is all.", minimum=0
+    )
+    num_epoch: int | None = setting(
+        None, "Passes over the demonstrations in each update; null is 3.", minimum=1
+    )
     batch_size: int | None = setting(None, "Steps in a batch; null is the trainer's.", minimum=1)
 
 
@@ -114,9 +145,11 @@ class SensorChange:
 
     was: str | None = setting(None, "Its earlier name.")
     new: bool = setting(False, "If it matches no earlier sensor, it may be learned from scratch.")
-    inserted: tuple[int, ...] | None = setting(None, "The places of its new values.", minimum=0)
+    inserted: tuple[int, ...] | None = setting(
+        None, "The positions of its new values, counting from 0.", minimum=0
+    )
     removed: tuple[int, ...] | None = setting(
-        None, "The earlier places of the values that are gone.", minimum=0
+        None, "The earlier positions of the values that are gone.", minimum=0
     )
     rays: int | None = setting(
         None, "Its number of rays, if tags were added or removed at the end of the list.", minimum=1
@@ -127,13 +160,18 @@ class SensorChange:
 class CarryOverSettings:
     """How an earlier agent is carried into a changed scene or network."""
 
-    sensors: Mapping[str, SensorChange] = setting(Factory(dict), "By each sensor's present name.")
+    sensors: Mapping[str, SensorChange] = setting(
+        Factory(dict), "What has changed in each sensor, under its present name."
+    )
     anchor: float = setting(
-        0.01, "With a replay buffer, how strongly carried weights are pulled back.", minimum=0
+        0.01,
+        "How strongly a trainer with a replay buffer keeps the weights near the earlier agent's.",
+        minimum=0,
     )
     teaching_steps: int = setting(
         20000,
-        "Steps for which the earlier policy teaches, if weights cannot carry over.",
+        "If the earlier weights do not fit, the new agent imitates the earlier one for this many "
+        "steps.",
         minimum=0,
     )
 
@@ -147,15 +185,17 @@ class EvaluationSettings:
     """Score the policy now and then, on episodes that it does not learn from."""
 
     interval: int = setting(50000, "Steps between evaluations.", minimum=1)
-    episodes: int = setting(10, "Episodes in each.", minimum=1)
+    episodes: int = setting(10, "Episodes in each evaluation.", minimum=1)
     measure: Literal["reward", "success", "elo"] | None = setting(
-        None, "What the best model is best at. Null is `reward`, or `elo` under self-play."
+        None, "The score that picks the best model. Null is `reward`, or `elo` under self-play."
     )
     env_kwargs: Mapping[str, Any] | None = setting(
         None, "Arguments of the environment; null is the ones used in training."
     )
     wrappers: tuple[Reference, ...] | None = setting(
-        None, "Its wrappers; null is the ones used in training.", check=check_wrappers
+        None,
+        "Wrappers of the environment; null is the ones used in training.",
+        check=check_wrappers,
     )
 
     @property
@@ -169,13 +209,15 @@ class EvaluationSettings:
 class StopSettings:
     """Stop before `max_steps`, at whichever of these comes first."""
 
-    reward: float | None = setting(None, "A mean return that is good enough.")
+    reward: float | None = setting(None, "Stop when the mean reward per episode reaches this.")
     success: float | None = setting(
-        None, "A share of episodes with `is_success` that is good enough.", minimum=0, maximum=1
+        None, "Stop when this share of episodes succeeds.", minimum=0, maximum=1
     )
-    elo: float | None = setting(None, "A self-play rating that is good enough.")
-    patience: int | None = setting(None, "Evaluations in a row without a new best.", minimum=1)
-    minutes: float | None = setting(None, "Minutes of training.", above=0)
+    elo: float | None = setting(None, "Stop when the self-play rating reaches this.")
+    patience: int | None = setting(
+        None, "Stop after this many evaluations in a row without a new best score.", minimum=1
+    )
+    minutes: float | None = setting(None, "Stop after this many minutes of training.", above=0)
 
 
 @frozen(kw_only=True)
@@ -194,8 +236,14 @@ class BehaviorSettings:
         structural="shapes",
     )
     max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
-    time_horizon: int = setting(64, "Steps after which a trajectory is bootstrapped.", minimum=1)
-    summary_freq: int = setting(50000, "Steps between summaries.", minimum=1)
+    time_horizon: int = setting(
+        64,
+        "How many of an agent's steps are gathered before the rest of its episode is estimated.",
+        minimum=1,
+    )
+    summary_freq: int = setting(
+        50000, "Steps between two points on the curves, and two lines in the console.", minimum=1
+    )
     checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)
     keep_checkpoints: int = setting(5, "Numbered checkpoints kept; 0 or less keeps all.")
     even_checkpoints: bool = setting(
@@ -203,16 +251,24 @@ class BehaviorSettings:
     )
     init_path: str | None = setting(None, "A `.pt` checkpoint or an `.onnx` model to start from.")
     carry_over: CarryOverSettings = setting(
-        Factory(CarryOverSettings), "How that start, or `initialize_from`, fits a changed agent."
+        Factory(CarryOverSettings),
+        "How to start from `init_path` or `initialize_from` if the agent has changed since.",
     )
-    threaded: bool = setting(False, "Update while the environment steps.")
-    self_play: SelfPlaySettings | None = setting(None, "Self-play.")
+    threaded: bool = setting(False, "Let the environment play on during updates.")
+    self_play: SelfPlaySettings | None = setting(
+        None, "Play against earlier copies of the policy. `{}` turns it on."
+    )
     behavioral_cloning: CloningSettings | None = setting(
-        None, "Cloning of demonstrations.", structural="shapes"
+        None, "Also train the policy to copy the actions of demonstrations.", structural="shapes"
     )
-    evaluation: EvaluationSettings | None = setting(None, "Periodic evaluation.")
-    stop: StopSettings | None = setting(None, "Early stopping.")
-    model_graphs: bool = setting(False, "Write each loss's graph once, as DOT text.")
+    evaluation: EvaluationSettings | None = setting(
+        None, "Score the policy now and then, and keep the best model."
+    )
+    stop: StopSettings | None = setting(None, "Conditions for stopping before `max_steps`.")
+    model_graphs: bool = setting(
+        False,
+        "For debugging: write a diagram of how each loss is computed, in Graphviz's DOT format.",
+    )
 
     def __attrs_post_init__(self) -> None:
         if self.even_checkpoints and self.keep_checkpoints > 0:

@@ -25,11 +25,14 @@ class MemorySettings:
     """An LSTM after the body. Any map, `{}` too, turns it on."""
 
     sequence_length: int = setting(
-        64, "Steps in one training sequence; at most `batch_size`.", minimum=1
+        64,
+        "How many steps in a row are trained on together; at most `batch_size`. Raise it if the "
+        "agent must remember for longer.",
+        minimum=1,
     )
     memory_size: int = setting(
         128,
-        "Hidden plus cell state, so an even number.",
+        "How many numbers the agent remembers. It must be even.",
         minimum=2,
         check=_check_even,
         structural="shapes",
@@ -39,7 +42,8 @@ class MemorySettings:
     )
     skip_connection: bool = setting(
         False,
-        "The output layers read the LSTM's input too. Adding memory to a trained agent sets this.",
+        "Actions also depend directly on what the agent observes, not only on its memory. Adding "
+        "memory to a trained agent sets this.",
         structural="shapes",
     )
 
@@ -59,7 +63,7 @@ class CriticSettings:
 
     hidden_units: Widths | None = setting(
         None,
-        "Null is the actor's, here and below.",
+        "Width of each hidden layer. In this table, null means the same as for the policy.",
         minimum=1,
         check=_check_depth,
         structural="shapes",
@@ -67,12 +71,14 @@ class CriticSettings:
     num_layers: int | None = setting(
         None, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural="shapes"
     )
-    activation: Activation | None = setting(None, "Follows each hidden layer.", structural=True)
+    activation: Activation | None = setting(
+        None, "The function after each hidden layer.", structural=True
+    )
     layer_norm: bool | None = setting(
-        None, "Layer norm before each activation.", structural="shapes"
+        None, "Normalise each hidden layer before its activation.", structural="shapes"
     )
     vis_encode_type: VisualEncoder | None = setting(
-        None, "The encoder for images.", structural="shapes"
+        None, "The layers that read images and grids.", structural="shapes"
     )
     goal_conditioning_type: Literal["hyper", "none"] | None = setting(
         None, "How goal observations are read.", structural="shapes"
@@ -84,7 +90,10 @@ class NetworkSettings:
     """The shape of a network."""
 
     normalize: bool = setting(
-        False, "Normalise vector observations by running statistics.", structural="shapes"
+        False,
+        "Rescale vector observations to a similar size. Turn it on if they reach far beyond -1 "
+        "to 1.",
+        structural="shapes",
     )
     hidden_units: Widths = setting(
         128,
@@ -96,20 +105,28 @@ class NetworkSettings:
     num_layers: int = setting(
         2, "Number of hidden layers.", minimum=0, maximum=MOST_LAYERS, structural="shapes"
     )
-    activation: Activation = setting("swish", "Follows each hidden layer.", structural=True)
-    layer_norm: bool = setting(False, "Layer norm before each activation.", structural="shapes")
-    vis_encode_type: VisualEncoder = setting(
-        "simple", "The encoder for images.", structural="shapes"
+    activation: Activation = setting(
+        "swish", "The function after each hidden layer.", structural=True
     )
-    memory: MemorySettings | None = setting(None, "Recurrent memory.", structural="shapes")
+    layer_norm: bool = setting(
+        False, "Normalise each hidden layer before its activation.", structural="shapes"
+    )
+    vis_encode_type: VisualEncoder = setting(
+        "simple", "The layers that read images and grids.", structural="shapes"
+    )
+    memory: MemorySettings | None = setting(
+        None, "Lets the agent remember earlier steps. `{}` turns it on.", structural="shapes"
+    )
     goal_conditioning_type: Literal["hyper", "none"] = setting(
         "hyper",
-        "Goal observations drive a hypernetwork, or count as plain observations.",
+        "`hyper` lets goal observations set the weights of a layer. `none` reads them like any "
+        "others.",
         structural="shapes",
     )
     encoders: Mapping[str, Reference] = setting(
         Factory(dict),
-        "By a sensor's name, the dotted name of a torch module of your own that encodes it.",
+        "Torch modules of your own that read sensors, as a map from the sensor's name to a "
+        "dotted name.",
         check=lambda encoders: check_presets(encoders.values()),
         structural=True,
     )
@@ -124,7 +141,8 @@ class NetworkSettings:
     )
     deterministic: bool = setting(False, "Take the likeliest action in place of sampling.")
     critic_settings: CriticSettings = setting(
-        Factory(CriticSettings), "Where the critics are to differ from the actor."
+        Factory(CriticSettings),
+        "How the critics, which estimate future rewards during training, differ from the policy.",
     )
 
     @property

@@ -72,10 +72,14 @@ class CompletionCriteria:
 
     behavior: str = setting(NOTHING, "The behaviour to watch.")
     measure: Literal["reward", "progress", "elo"] = setting(
-        "reward", "Mean return of its latest episodes, its step over `max_steps`, or its rating."
+        "reward",
+        "The mean reward of its latest episodes, the share of `max_steps` that is done, or its "
+        "rating.",
     )
     min_lesson_length: int = setting(0, "Episodes that must finish first.", minimum=0)
-    signal_smoothing: bool = setting(True, "Blend a quarter of the previous reward measure in.")
+    signal_smoothing: bool = setting(
+        True, "Smooth the reward: a quarter of it is the previous value."
+    )
     threshold: float = setting(0.0, "The measure must exceed this; from 0 to 1 for progress.")
     require_reset: bool = setting(False, "Reset the environment on leaving the lesson.")
 

@@ -48,10 +48,15 @@ class EnvSettings:
     )
     env_kwargs: Mapping[str, Any] = setting(Factory(dict), "Arguments of a Python environment.")
     wrappers: tuple[Reference, ...] = setting(
-        (), "Dotted names or `atari`, around each copy, innermost first.", check=check_wrappers
+        (),
+        "Wrappers around each copy of a Python environment, innermost first: dotted names, or "
+        "`atari`.",
+        check=check_wrappers,
     )
     uint8_observations: Literal["pixels", "codes"] = setting(
-        "pixels", "A uint8 Box of 0 to 255 holds `pixels`, or `codes` that are not divided by 255."
+        "pixels",
+        "What a Gymnasium image of bytes holds: `pixels`, which are divided by 255, or `codes`, "
+        "such as tile numbers, which are not.",
     )
     action_masks: bool = setting(
         True, "Read the key `action_mask` or the method `action_masks()` as the allowed actions."
@@ -65,7 +70,9 @@ class EnvSettings:
     env_args: tuple[str, ...] | None = setting(None, "Command-line arguments of a Unity build.")
     num_envs: int = setting(1, "Copies of the environment.", minimum=1)
     num_workers: int | None = setting(
-        None, "Processes that step them; 0 is the trainer's own, null chooses.", minimum=0
+        None,
+        "Extra processes that run the copies. 0 is none, and null lets rltrain choose.",
+        minimum=0,
     )
     cluster: str | None = setting(None, "The address of a Ray cluster, on which the workers run.")
     num_areas: int = setting(
@@ -75,7 +82,9 @@ class EnvSettings:
         minimum=1,
     )
     max_episode_steps: int | None = setting(
-        None, "Cut episodes off at this length; null keeps the environment's limit.", minimum=1
+        None,
+        "Cut episodes off after this many steps; null keeps the environment's limit.",
+        minimum=1,
     )
     seed: int = setting(-1, "Seed of the run; -1 draws one.", minimum=-1, maximum=2**31 - 1)
     host: str = setting("localhost", "The address on which to listen for Unity.")
@@ -87,13 +96,17 @@ class EnvSettings:
     )
     timeout_wait: int = setting(60, "Seconds to wait for an environment to answer.", minimum=1)
     float_image_order: Literal["hwc", "chw"] | None = setting(
-        None, "The order of the floats in Unity's uncompressed images; null follows its package."
+        None,
+        "How Unity sends uncompressed images: pixel by pixel (`hwc`), or channel by channel "
+        "(`chw`). Null follows the version of its ML-Agents package.",
     )
     max_lifetime_restarts: int = setting(
-        10, "Restarts allowed to each copy; -1 is unlimited.", minimum=-1
+        10,
+        "How often each copy may be restarted after it crashes or hangs; -1 is unlimited.",
+        minimum=-1,
     )
     restarts_rate_limit_n: int = setting(
-        1, "Restarts allowed to each copy within one period; -1 is unlimited.", minimum=-1
+        1, "How often each copy may be restarted within one period; -1 is unlimited.", minimum=-1
     )
     restarts_rate_limit_period_s: int = setting(60, "That period, in seconds.", minimum=0)
 
@@ -132,7 +145,9 @@ class CheckpointSettings:
     )
     inference: bool = setting(False, "Act without learning.")
     require_onnx: bool = setting(
-        True, "Fail without an .onnx model. False trains a network that cannot be exported."
+        True,
+        "A run fails if it cannot write its `.onnx` model. Set false to train a network that "
+        "cannot be exported.",
     )
 
 
@@ -141,7 +156,9 @@ class TorchSettings:
     """Where the networks are computed."""
 
     device: str | None = setting(None, "A torch device, such as `cpu` or `cuda:0`; null chooses.")
-    dtype: Literal["float32", "float64"] = setting("float32", "Of the networks' numbers.")
+    dtype: Literal["float32", "float64"] = setting(
+        "float32", "The precision of the networks' numbers."
+    )
     mixed_precision: bool = setting(
         False, "Compute hidden layers in bfloat16, if the device has it."
     )
@@ -153,7 +170,8 @@ class RunSettings:
     """The top level of a config."""
 
     default_settings: BehaviorSettings | None = setting(
-        None, "Lies under every behaviour, and serves those that are not listed."
+        None,
+        "Settings that every behaviour inherits. Behaviours that are not listed train with these.",
     )
     behaviors: Mapping[str, BehaviorSettings] = setting(Factory(dict), "Behaviours, by name.")
     env_settings: EnvSettings = setting(Factory(EnvSettings), "The environment.")
@@ -164,7 +182,9 @@ class RunSettings:
     checkpoint_settings: CheckpointSettings = setting(
         Factory(CheckpointSettings), "Results and resuming."
     )
-    torch_settings: TorchSettings = setting(Factory(TorchSettings), "The device.")
+    torch_settings: TorchSettings = setting(
+        Factory(TorchSettings), "The device that computes, and its precision."
+    )
     callbacks: tuple[Reference, ...] = setting(
         (),
         "Dotted names, `wandb` or `mlflow`, which are told how the run goes.",

@@ -34,7 +34,7 @@ class Budget:
     """The limits on a sweep's trials and time."""
 
     trials: int = setting(20, "Combinations to try.", minimum=1, maximum=10_000)
-    minutes: float | None = setting(None, "After so many, no new trial begins.", above=0)
+    minutes: float | None = setting(None, "No new trial begins after this many minutes.", above=0)
     run_minutes: float | None = setting(None, "A run that takes longer fails.", above=0)
 
 
@@ -51,11 +51,15 @@ class SweepSettings:
     parallel: int = setting(1, "Runs at a time.", minimum=1, maximum=MOST_PARALLEL)
     prune: bool = setting(True, "Stop trials that fall behind.")
     seeds: int = setting(2, "Runs in each trial.", minimum=1, maximum=100)
-    finalists: int = setting(3, "Trials that run again beside the base.", minimum=1, maximum=100)
-    final_seeds: int = setting(5, "Fresh seeds for each of those.", minimum=1, maximum=100)
+    finalists: int = setting(
+        3, "How many of the best trials run again, along with the base.", minimum=1, maximum=100
+    )
+    final_seeds: int = setting(5, "Runs of each finalist, with new seeds.", minimum=1, maximum=100)
     episodes: int = setting(20, "Episodes that score a run.", minimum=1, maximum=10**6)
     behavior: str | None = setting(None, "Whose score counts; null is the mean of all.")
-    seed: int = setting(0, "Of the search, and the first run's.", minimum=0, maximum=10**9)
+    seed: int = setting(
+        0, "The seed of the search, and of the first run.", minimum=0, maximum=10**9
+    )
 
     @property
     def trial_seeds(self) -> range:

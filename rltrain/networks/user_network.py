@@ -51,9 +51,7 @@ def _moved(module: nn.Module, device: torch.device) -> nn.Module:
     for part in module.modules():
         plain = {name: each for name, each in vars(part).items() if isinstance(each, Tensor)}
         for name, tensor in plain.items():
-            if (
-                not tensor.requires_grad
-            ):  # one that does is made anew at each call, by weight norm
+            if not tensor.requires_grad:  # one that does is made anew at each call, by weight norm
                 delattr(part, name)
                 part.register_buffer(name, tensor, persistent=False)
     return module.to(device)

@@ -35,11 +35,20 @@ class A2CSettings(Hyperparameters):
         Factory(lambda: OptimizerSettings(type="rmsprop", epsilon=1e-5)),
     )
     max_grad_norm: float | None = redefault(Hyperparameters, "max_grad_norm", 0.5)
-    beta: float = setting(1e-3, "Weight of the entropy bonus.", minimum=0)
+    beta: float = setting(
+        1e-3,
+        "Rewards the policy for staying random. Raise it if the agent stops exploring too early.",
+        minimum=0,
+    )
     beta_schedule: Schedule = redefault(
         OnPolicySettings, "beta_schedule", derived(like_learning_rate)
     )
-    lambd: float = setting(1.0, "Lambda of the advantage estimate.", minimum=0, maximum=1)
+    lambd: float = setting(
+        1.0,
+        "How much to rely on the rewards received (1) rather than on the critic's estimates (0).",
+        minimum=0,
+        maximum=1,
+    )
     value_weight: float = setting(0.5, "Weight of the critic's loss.", minimum=0)
 
     def updates_in(self, steps: int) -> UpdateCount:

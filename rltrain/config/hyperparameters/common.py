@@ -61,10 +61,19 @@ class OptimizerSettings:
     """The optimiser of every network of a trainer."""
 
     type: Literal["adam", "rmsprop"] = setting("adam", "The method.")
-    beta1: float = setting(0.9, "Adam's decay of the gradient.", minimum=0, check=_below_one)
-    beta2: float = setting(0.999, "Adam's decay of its square.", minimum=0, check=_below_one)
-    decay: float = setting(0.99, "RMSprop's decay of the square.", minimum=0, check=_below_one)
-    epsilon: float = setting(1e-8, "Added to the root of that square.", above=0)
+    beta1: float = setting(
+        0.9, "How slowly Adam's average of the gradient changes.", minimum=0, check=_below_one
+    )
+    beta2: float = setting(
+        0.999, "The same for its average of the squared gradient.", minimum=0, check=_below_one
+    )
+    decay: float = setting(
+        0.99,
+        "How slowly RMSprop's average of the squared gradient changes.",
+        minimum=0,
+        check=_below_one,
+    )
+    epsilon: float = setting(1e-8, "Keeps the optimiser from dividing by zero.", above=0)
 
 
 @frozen(kw_only=True)
@@ -79,14 +88,22 @@ class Hyperparameters:
     tolerates_lag: ClassVar[bool] = True  # it can learn from workers whose weights are behind
     sees_other_behaviors: ClassVar[bool] = False  # its critics read their experience
 
-    batch_size: int = setting(1024, "Steps in one gradient update.", minimum=1)
+    batch_size: int = setting(1024, "Steps that one update of the weights learns from.", minimum=1)
     buffer_size: int = setting(10240, "Steps gathered before each round of updates.", minimum=1)
-    learning_rate: float = setting(3e-4, "The optimiser's step size, at the start.", minimum=0)
+    learning_rate: float = setting(
+        3e-4,
+        "How far an update moves the weights, at the start. Lower it if the reward is unstable.",
+        minimum=0,
+    )
     learning_rate_schedule: Schedule = setting(
-        "linear", "`linear` reaches 1e-10 at `max_steps`.", check=check_schedule
+        "linear",
+        "How that rate changes; `linear` falls to nearly 0 at `max_steps`.",
+        check=check_schedule,
     )
     optimizer: OptimizerSettings = setting(Factory(OptimizerSettings), "Adam or RMSprop.")
-    max_grad_norm: float | None = setting(None, "Longer gradients are scaled down.", above=0)
+    max_grad_norm: float | None = setting(
+        None, "Gradients larger than this are scaled down to it; null is no limit.", above=0
+    )
 
     @property
     def saves_replay(self) -> bool:

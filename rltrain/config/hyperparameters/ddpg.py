@@ -23,17 +23,26 @@ class DDPGSettings(ReplaySettings):
     noise: Literal["normal", "uniform", "clipped_normal", "ornstein_uhlenbeck"] = setting(
         "normal", "What is added to continuous actions to explore."
     )
-    noise_scale: float = setting(0.1, "Its deviation; for `uniform`, its bound.", minimum=0)
+    noise_scale: float = setting(
+        0.1,
+        "The size of that noise: its standard deviation, or for `uniform` its bound.",
+        minimum=0,
+    )
     noise_clip: float = setting(0.5, "The bound of `clipped_normal`.", minimum=0)
     noise_theta: float = setting(
         0.15, "How far `ornstein_uhlenbeck` returns to zero in a step.", minimum=0, maximum=1
     )
-    q_increase_rate: float = setting(1.0, "Weight of errors that raise a value.", minimum=0)
+    q_increase_rate: float = setting(
+        1.0, "Multiplies the updates that raise a critic's estimate.", minimum=0
+    )
     q_decrease_rate: float = setting(
-        1.0, "Weight of errors that lower one. Below the other, learning is hysteretic.", minimum=0
+        1.0,
+        "Multiplies those that lower it. Below `q_increase_rate`, agents forgive teammates' "
+        "mistakes.",
+        minimum=0,
     )
     twin_critics: bool = setting(
-        False, "Bootstrap from the lesser of two critics.", structural=True
+        False, "Train two critics, and trust the lower estimate.", structural=True
     )
     target_noise: float = setting(0.0, "Deviation of the noise on target actions.", minimum=0)
     target_noise_clip: float = setting(0.5, "The bound of that noise.", minimum=0)

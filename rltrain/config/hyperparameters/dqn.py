@@ -31,7 +31,9 @@ class DQNSettings(ReplaySettings):
     max_grad_norm: float | None = redefault(ReplaySettings, "max_grad_norm", 10.0)
     tau: float = redefault(ReplaySettings, "tau", 0.02)
     mode: Literal["vanilla", "fixed_target", "double"] = setting(
-        "double", "No target network; one that chooses and judges; one that only judges."
+        "double",
+        "`vanilla` has no target network. In `fixed_target`, one chooses and values the next "
+        "action. In `double`, it only values it.",
     )
     target_update_interval: int | None = setting(
         None, "Updates between copies to the target network; null moves it by `tau`.", minimum=1
@@ -41,7 +43,7 @@ class DQNSettings(ReplaySettings):
     )
     exploration_final_eps: float = setting(0.05, "That chance in the end.", minimum=0, maximum=1)
     exploration_fraction: float = setting(
-        0.1, "The share of `max_steps` over which it falls.", minimum=0, maximum=1
+        0.1, "The share of `max_steps` over which that chance falls.", minimum=0, maximum=1
     )
     dueling: bool = setting(
         False, "Estimate a state's value apart from its actions' advantages.", structural=True
@@ -52,7 +54,8 @@ class DQNSettings(ReplaySettings):
     noisy_std: float = setting(0.5, "The size of that noise, at the start.", above=0)
     atoms: int = setting(
         1,
-        "Above 1, learn a distribution of returns on this many points.",
+        "Above 1, learn how likely each of this many total rewards (atoms) is, and not only "
+        "their mean.",
         minimum=1,
         maximum=1000,
         structural=True,

@@ -23,26 +23,33 @@ class FlashSACSettings(ReplaySettings):
     # and not for a relabelled goal.
     n_step: int = setting(
         derived(lambda self: 1 if self.hindsight or self.steps_per_update <= 1 else 3),
-        "Rewards summed before bootstrapping. By default 3, or 1 with `hindsight` or with an "
-        "update for every step.",
+        "How many steps' rewards are added up before the rest is estimated. By default 3, or 1 "
+        "with `hindsight` or with an update for every step.",
         minimum=1,
         maximum=1000,
     )
     atoms: int = setting(
         51,
-        "Points on which the critics' distributions lie.",
+        "The number of total rewards (atoms) whose chances the critics learn.",
         minimum=2,
         maximum=1000,
         structural=True,
     )
-    init_entcoef: float = setting(0.01, "Each entropy coefficient, at the start.", above=0)
-    entcoef_learning_rate: float = setting(3e-3, "Step size of their logarithms.", minimum=0)
+    init_entcoef: float = setting(
+        0.01,
+        "How much the policy is rewarded for staying random, at the start (the entropy "
+        "coefficients).",
+        above=0,
+    )
+    entcoef_learning_rate: float = setting(
+        3e-3, "The learning rate of those coefficients.", minimum=0
+    )
     target_std: float = setting(
-        0.15, "Continuous actions keep the entropy of a Gaussian with this deviation.", above=0
+        0.15, "How random continuous actions stay, as a standard deviation.", above=0
     )
     branch_entropy: float = setting(
         0.6,
-        "Each branch keeps this share of the most entropy that it can have.",
+        "How random discrete actions stay: 0 is not at all, and 1 is fully.",
         minimum=0,
         maximum=1,
     )

@@ -37,7 +37,7 @@ class MADDPGSettings(DDPGSettings):
     )
     sub_policies: int = setting(
         1,
-        "Actors, of which each agent draws one for an episode.",
+        "The number of policies, of which each agent draws one for an episode.",
         minimum=1,
         maximum=100,
         structural=True,

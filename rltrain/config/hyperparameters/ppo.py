@@ -22,39 +22,60 @@ from rltrain.config.hyperparameters.common import (
 class OnPolicySettings(Hyperparameters):
     """What the trainers that learn from fresh rollouts share."""
 
-    beta: float = setting(5e-3, "Weight of the entropy bonus.", minimum=0)
+    beta: float = setting(
+        5e-3,
+        "Rewards the policy for staying random. Raise it if the agent stops exploring too early.",
+        minimum=0,
+    )
     beta_schedule: Schedule = setting(
         derived(like_learning_rate),
         "`linear` ends at 1e-5. By default `constant` if the learning rate is, else `linear`.",
         check=check_schedule,
     )
-    epsilon: float = setting(0.2, "How far an update may move the probability ratio.", minimum=0)
+    epsilon: float = setting(
+        0.2,
+        "How much one round of updates may change the policy. Lower is steadier, but slower.",
+        minimum=0,
+    )
     epsilon_schedule: Schedule = setting(
         derived(like_learning_rate),
         "`linear` ends at 0.1. By default `constant` if the learning rate is, else `linear`.",
         check=check_schedule,
     )
-    lambd: float = setting(0.95, "Lambda of the advantage estimate.", minimum=0, maximum=1)
-    num_epoch: int = setting(3, "Passes over the buffer in each round.", minimum=1)
+    lambd: float = setting(
+        0.95,
+        "How much to rely on the rewards received (1) rather than on the critic's estimates (0).",
+        minimum=0,
+        maximum=1,
+    )
+    num_epoch: int = setting(
+        3, "Passes over the gathered steps in each round of updates.", minimum=1
+    )
     joint_ratio: bool = setting(
-        False, "Clip one ratio for the whole action, not one for each dimension and branch."
+        False,
+        "Apply `epsilon` to the action as a whole, and not to each continuous action and branch.",
     )
     normalize_rewards: bool = setting(
-        False, "Divide rewards by the running size of returns.", structural=True
+        False,
+        "Rescale rewards, so that very large or small ones train as well as others.",
+        structural=True,
     )
     normalize_values: bool = setting(
         False,
-        "The critic learns standardised returns, so their size does not matter.",
+        "Rescale what the critic learns (PopArt), so that the size of the rewards does not matter.",
         structural=True,
     )
     target_kl: float | None = setting(
         None,
-        "Steer the learning rate so that a round moves the policy about this far.",
+        "Adapt the learning rate so that a round changes the policy by about this KL divergence.",
         above=0,
         structural="shapes",
     )
     initial_std: float = setting(
-        1.0, "First deviation of continuous samples, where 3 is a full action.", above=0
+        1.0,
+        "How random continuous actions are at the start. Their standard deviation is a third of "
+        "this.",
+        above=0,
     )
 
     def steps_between_reports(self, workers: int) -> int:
@@ -65,7 +86,9 @@ class OnPolicySettings(Hyperparameters):
 class PPOSettings(OnPolicySettings):
     """Proximal policy optimisation."""
 
-    shared_critic: bool = setting(False, "The critic shares the actor's body.", structural=True)
+    shared_critic: bool = setting(
+        False, "The critic shares the policy's hidden layers.", structural=True
+    )
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
         if self.shared_critic:

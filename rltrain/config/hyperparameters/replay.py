@@ -20,20 +20,29 @@ from rltrain.config.hyperparameters.common import (
 
 
 def own_rate(of: str) -> float | None:
-    return setting(None, f"Step size of {of}; null is `learning_rate`.", minimum=0)
+    return setting(None, f"The learning rate of {of}; null is `learning_rate`.", minimum=0)
 
 
 def own_schedule() -> Schedule | None:
-    return setting(None, "Its schedule; null is `learning_rate_schedule`.", check=check_schedule)
+    return setting(None, "How it changes; null is `learning_rate_schedule`.", check=check_schedule)
 
 
 @frozen(kw_only=True)
 class PrioritySettings:
     """How prioritised replay weighs steps."""
 
-    alpha: float = setting(0.6, "Exponent of the error; 0 is uniform.", minimum=0, maximum=1)
+    alpha: float = setting(
+        0.6,
+        "How strongly badly predicted steps are preferred; 0 draws all alike.",
+        minimum=0,
+        maximum=1,
+    )
     beta: float = setting(
-        0.4, "Exponent of the importance weights; rises to 1 over the run.", minimum=0, maximum=1
+        0.4,
+        "How far the bias of that preference is corrected at the start. It rises to 1 over the "
+        "run.",
+        minimum=0,
+        maximum=1,
     )
     epsilon: float = setting(1e-6, "Added to each error, so that no step is forgotten.", above=0)
 
@@ -62,20 +71,38 @@ class ReplaySettings(Hyperparameters):
         Hyperparameters, "learning_rate_schedule", "constant"
     )
     buffer_init_steps: int = setting(0, "Steps gathered before the first update.", minimum=0)
-    tau: float = setting(0.005, "How far targets move in an update.", minimum=0, maximum=1)
-    steps_per_update: float = setting(1.0, "Steps per gradient update.", above=0)
+    tau: float = setting(
+        0.005,
+        "How far the target networks, which are slowly changing copies, follow in each update.",
+        minimum=0,
+        maximum=1,
+    )
+    steps_per_update: float = setting(
+        1.0,
+        "Steps played for each update. Lower learns from fewer steps, but takes longer for each.",
+        above=0,
+    )
     reward_signal_steps_per_update: float = setting(
         derived(lambda self: self.steps_per_update),
-        "Steps per update of the reward models. By default `steps_per_update`.",
+        "Steps played for each update of curiosity, RND or GAIL. By default `steps_per_update`.",
         above=0,
     )
     save_replay_buffer: bool = setting(
         False, "Save the buffer with every checkpoint, even if that slows the run."
     )
-    n_step: int = setting(1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000)
+    n_step: int = setting(
+        1,
+        "How many steps' rewards are added up before the rest is estimated.",
+        minimum=1,
+        maximum=1000,
+    )
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
-    priority: PrioritySettings = setting(Factory(PrioritySettings), "Its constants.")
-    hindsight: HindsightSettings | None = setting(None, "Hindsight replay.")
+    priority: PrioritySettings = setting(
+        Factory(PrioritySettings), "The details of `prioritized_replay`."
+    )
+    hindsight: HindsightSettings | None = setting(
+        None, "Also learn from each attempt as if what it reached had been its goal."
+    )
     value_loss: Literal["squared", "huber"] = setting("squared", "The loss of value estimates.")
 
     @property

@@ -13,7 +13,12 @@ from rltrain.config.hyperparameters.replay import ReplaySettings, own_rate, own_
 class SACSettings(ReplaySettings):
     """Soft actor-critic."""
 
-    init_entcoef: float = setting(1.0, "The entropy coefficient, at the start.", minimum=0)
+    init_entcoef: float = setting(
+        1.0,
+        "How much the policy is rewarded for staying random, at the start (the entropy "
+        "coefficient).",
+        minimum=0,
+    )
     critic_learning_rate: float | None = own_rate("the critics")
     critic_learning_rate_schedule: Schedule | None = own_schedule()
     entcoef_learning_rate: float | None = own_rate("the entropy coefficients")
