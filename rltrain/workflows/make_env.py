@@ -13,7 +13,7 @@ from rltrain.environments.interface import Environment
 from rltrain.environments.manager import open_environment
 from rltrain.environments.views.named_agents import Roster
 from rltrain.errors import UsageError
-from rltrain.seeds import SEED_LIMIT
+from rltrain.seeds import SEED_LIMIT, global_generators_restored
 
 
 def open_roster(
@@ -41,7 +41,8 @@ def open_roster(
 
     can_reopen = kind_of(settings.env_settings.env).has_copies
     limit = settings.env_settings.max_episode_steps
-    return Roster(open_with(None), open_with if can_reopen else None, limit)
+    with global_generators_restored():  # which belong to the caller's program
+        return Roster(open_with(None), open_with if can_reopen else None, limit)
 
 
 def _refuse_what_only_training_does(settings: RunSettings) -> None:
