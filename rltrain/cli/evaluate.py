@@ -7,26 +7,16 @@ from typing import Any
 import click
 
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.options import PATH, debug_option, playing_options, set_option
+from rltrain.cli.options import (
+    PATH,
+    debug_option,
+    playing_options,
+    sample_option,
+    set_option,
+    with_option,
+)
 from rltrain.cli.output_file import force_option, refuse_existing
 from rltrain.cli.torch_import import importing_torch
-
-sample_option = click.option(
-    "--sample/--deterministic",
-    "samples",
-    default=None,
-    help="Sample actions, or take the best ones. By default a model samples in Unity, as it will "
-    "in the game, and takes its best actions elsewhere.",
-)
-with_option = click.option(
-    "--with",
-    "others",
-    type=PATH,
-    multiple=True,
-    metavar="MODEL",
-    help="A model for the environment's other behaviors. By default they play with those of "
-    "MODEL's run. May be repeated.",
-)
 
 
 @click.command("eval")

@@ -70,6 +70,22 @@ allow_variable_option = click.option(
     metavar="NAME",
     help="An environment variable that someone else's model may read. May be repeated.",
 )
+sample_option = click.option(
+    "--sample/--deterministic",
+    "samples",
+    default=None,
+    help="Sample actions, or take the best ones. By default a model samples in Unity, as it will "
+    "in the game, and takes its best actions elsewhere.",
+)
+with_option = click.option(
+    "--with",
+    "others",
+    type=PATH,
+    multiple=True,
+    metavar="MODEL",
+    help="A model for the environment's other behaviors. By default they play with those of "
+    "MODEL's run. May be repeated.",
+)
 base_port_option = click.option(
     "--base-port", metavar="N", help="The first port to try for a Unity build."
 )

@@ -5,9 +5,15 @@ from typing import Any
 
 import click
 
-from rltrain.cli.evaluate import sample_option, with_option
 from rltrain.cli.flags import overrides_from
-from rltrain.cli.options import PATH, debug_option, playing_options, set_option
+from rltrain.cli.options import (
+    PATH,
+    debug_option,
+    playing_options,
+    sample_option,
+    set_option,
+    with_option,
+)
 from rltrain.cli.output_file import force_option, refuse_existing
 from rltrain.cli.torch_import import importing_torch
 from rltrain.errors import UsageError

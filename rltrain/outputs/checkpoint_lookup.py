@@ -60,7 +60,7 @@ def find_checkpoint(
 def behaviors_in(folder: RunFolder, manifest: Manifest | None) -> list[str]:
     """The behaviours of which a run's folder holds a checkpoint."""
     names = {path.parent.name for path in folder.matching("*/*.pt")}
-    if manifest:  # --force leaves the numbered checkpoints of behaviours that are gone
+    if manifest:  # an earlier release's --force left the checkpoints of behaviours that are gone
         listed = {*manifest.checkpoints, *manifest.inherited}
         names = {name for name in names if name in listed or (folder.path / name / LATEST).exists()}
     names = {name for name in names if _has_checkpoints(folder, name)}

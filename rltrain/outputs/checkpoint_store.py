@@ -154,6 +154,12 @@ class CheckpointStore:
         for each in set(older) - {path}:
             discard(each)
 
+    def discard_rollouts(self, behavior: str, before: int) -> None:
+        """Remove the rollout that an earlier stop saved. It is of no use to later weights."""
+        for step, path in self.folder.numbered_files(behavior, REPLAY).items():
+            if step < before:
+                discard(path)
+
     def _load_manifest(self) -> Manifest:
         folder, manifest = self.folder, read_manifest(self.folder)
         behaviors = behaviors_in(folder, manifest)

@@ -78,7 +78,8 @@ class Manifest:
         records = [each for each in before if each.lasting and each.steps != steps]
         records.append(evolve(record, lasting=lasting))
         if keep > 0:
-            records = records[-(keep + (not lasting)) :]
+            room = keep if lasting else keep + 1
+            records = records[-room:]
         self.checkpoints[behavior] = records
         return {each.steps for each in before} - {each.steps for each in records}
 

@@ -10,7 +10,8 @@ from rltrain.errors import redacted
 
 logger = logging.getLogger(__name__)
 
-START_SECONDS, END_SECONDS = 10.0, 30.0  # that a run waits for one answer, at its start and end
+START_SECONDS = 10.0  # that a starting run waits for the service
+END_SECONDS = 30.0  # that an ending run waits for each answer
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 600.0  # seconds between attempts to connect
 
 Call = Callable[[], object]

@@ -11,7 +11,7 @@ from rltrain.networks.export.exported_policy import sampling_noise
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves
-from rltrain.specs import Actions, Array, Decisions, Endings, Steps
+from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps
 
 
 class Actor:
@@ -76,6 +76,10 @@ class Actor:
         self.steps += steps
         self.has_group_rewards |= has_group_rewards
         self.has_masks |= has_masks
+
+    def inherit_masks(self, saved: BehaviorSpec) -> None:
+        """Note that the policy needs masks, if its saved weights were trained with them."""
+        self.has_masks |= saved.has_masks
 
     def stop_storing(self) -> None:
         """Write no more experience to the ring."""

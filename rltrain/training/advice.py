@@ -29,10 +29,13 @@ SAMPLE = 256  # the newest rows, which the rules look at
 ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # for a rule to draw a conclusion
 LONG_EPISODE = 5000  # steps
 HUGE = 50.0  # root mean square of one feature
-EARLY, COLLAPSED = 0.25, 0.05  # shares of max_steps, and of the policy's first randomness
+EARLY = 0.25  # the share of max_steps that counts as early
+COLLAPSED = 0.05  # the share of its first randomness at which a policy has stopped exploring
 FLAT_STEPS = 100_000  # after which a long run's curve counts as flat, though it is still early
-AT_LIMIT, SATURATED = 0.98, 0.9  # the size of an action at its limit, and the share of those
-WATCHED_SECONDS, LONG_RUN_SECONDS = 60.0, 600.0
+AT_LIMIT = 0.98  # the size from which an action counts as at its limit
+SATURATED = 0.9  # the share of such actions that is too much
+WATCHED_SECONDS = 60.0  # before a run's speed is judged
+LONG_RUN_SECONDS = 600.0  # a shorter run is not worth speeding up
 
 
 class History:

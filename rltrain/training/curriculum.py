@@ -14,7 +14,9 @@ from rltrain.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-LONGEST_WAIT_IN_PROGRESS, LONGEST_WAIT_IN_EPISODES = 0.1, 1000
+# How long a lesson waits for a behaviour that has not appeared.
+LONGEST_WAIT_IN_PROGRESS = 0.1  # of max_steps
+LONGEST_WAIT_IN_EPISODES = 1000
 
 
 class Curriculum:
@@ -154,7 +156,7 @@ class Curriculum:
             elif criteria.measure == "elo":
                 self._measures[name] = -math.inf if elo is None else elo
             elif returns:
-                mean, weight = fmean(window), 0.25 * criteria.signal_smoothing
+                mean, weight = fmean(window), 0.25 if criteria.signal_smoothing else 0.0
                 self._measures[name] = mean + weight * (self._measures.get(name, mean) - mean)
             if self._measures.get(name, criteria.threshold) > criteria.threshold:
                 met[name] = criteria

@@ -67,9 +67,8 @@ class MemoryCheck:
         """
         is_new = False
         for trainer in trainers:
-            agents = int(np.count_nonzero(trainer.ring.pending.time)) or self._expected.get(
-                trainer, 0
-            )
+            playing = int(np.count_nonzero(trainer.ring.pending.time))
+            agents = playing or self._expected.get(trainer, 0)
             if agents > self._agents.get(trainer, -1):
                 self._agents[trainer], is_new = agents, True
                 self._first_gradient_steps.setdefault(trainer, trainer.algorithm.gradient_steps)
@@ -101,8 +100,8 @@ class MemoryCheck:
 
     def _needs(self, trainer: Trainer) -> list[MemoryNeed]:
         name, (full, reached) = trainer.name, self._rows(trainer)
-        on_cpu = trainer.policy.device.type == "cpu"
-        networks = _network_bytes(trainer) * (on_cpu + self.workers)
+        copies = self.workers + 1 if trainer.policy.device.type == "cpu" else self.workers
+        networks = copies * _network_bytes(trainer)
         width = "network_settings.hidden_units"
         needs = [MemoryNeed(networks, f"the networks and optimizers of {name!r}", width)]
 

@@ -39,10 +39,8 @@ def check_steps(steps: Steps, spec: BehaviorSpec, behavior: str, step: int) -> N
                 sensors = (f"observation {sensor.name!r}" for sensor in spec.observations)
                 source = ("reward", "group reward", *sensors)[place]
                 row, *index = np.argwhere(~np.isfinite(array))[0].tolist()
-                agent, where = (
-                    batch.agent[row],
-                    f" at index {', '.join(map(str, index))}" * bool(index),
-                )
+                agent = batch.agent[row]
+                where = f" at index {', '.join(map(str, index))}" if index else ""
                 raise RunError(
                     f"The environment sent NaN or infinity in the {source} of {behavior!r}, at "
                     f"step {step}: {array[(row, *index)]}{where}, for agent "

@@ -80,8 +80,9 @@ class EnvironmentSource(ExperienceSource):
             self._first_steps = news.steps
             add_trainers()
             self._first_steps = ()
-        for trainer in trainers.values() if news.abandoned else ():
-            trainer.abandon(news.abandoned)
+        if news.abandoned:
+            for trainer in trainers.values():
+                trainer.abandon(news.abandoned)
         for statistic in news.statistics:
             self._add_statistics(statistic)
         outdated = self._starts.outdated(news, environment.specs)

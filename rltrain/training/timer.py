@@ -30,9 +30,10 @@ class RunTimer:
 
 
 class TimeBudget:
-    """Holds a recurring chore to a small share of a launch's time."""
+    """Holds a recurring task to a small share of a launch's time."""
 
-    SHARE, FREE_SECONDS = 0.05, 2.0
+    SHARE = 0.05
+    FREE_SECONDS = 2.0  # on top of that share
 
     def __init__(self, timer: RunTimer) -> None:
         self._timer, self._began, self._spent = timer, timer.seconds, 0.0

@@ -182,7 +182,7 @@ def _task_of_run(run: RunFolder) -> dict[str, Any]:
     except UsageError:
         return {}
     parameters, lessons = settings.environment_parameters, {}
-    if any(each.curriculum[1:] for each in parameters.values()):
+    if any(len(each.curriculum) > 1 for each in parameters.values()):
         lessons = (read_manifest(run) or read_training_status(run)).lessons
     values = {
         name: each.curriculum[min(lessons.get(name, 0), len(each.curriculum) - 1)].value

@@ -121,7 +121,8 @@ def _checkpoints(whole: Entrant, read: Reader) -> Iterator[Entrant]:
     """The checkpoints that a run lists. Under self-play, all behaviours are saved together."""
     if not (run := next(iter(whole.saved.values())).run):
         return
-    depth = 2 if RunFolder(Path(whole.name)).is_run() else 1  # else it is a behaviour's folder
+    # A file is named by its path from the typed folder, which is the run's or a behaviour's.
+    depth = 2 if RunFolder(Path(whole.name)).is_run() else 1
     own = own_files(run, read_manifest(run))
     files = [
         [path for path in reversed(run.numbered_files(name, ".pt").values()) if path in own]

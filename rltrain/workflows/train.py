@@ -120,8 +120,8 @@ def train(
                 logger.info("Stopped because: %s. The results are in %s.", reason, folder)
                 if reason == "interrupted" and not (on_evaluation or mode.inference):
                     logger.info("To go on from here, add --resume.")
-                checkpointer.delivery.require_models()
-                checkpointer.delivery.announce()
+                checkpointer.models.require_all()
+                checkpointer.models.announce()
                 summary = reporter.conclude(reason)
         except (Exception, SystemExit) as error:  # a user's environment may call sys.exit
             diverged = error.behavior if isinstance(error, Diverged) else None
@@ -129,7 +129,7 @@ def train(
             with stop.uninterrupted():
                 with suppress(RltrainError):  # the first failure is the one to report
                     checkpointer.save(sound, occasion="failure")
-                checkpointer.delivery.announce()
+                checkpointer.models.announce()
                 reporter.conclude("error")
             raise
         with suppress(KeyboardInterrupt):  # the run is safe, so another Ctrl-C only hurries this

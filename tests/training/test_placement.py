@@ -9,7 +9,7 @@ from rltrain.capture.recording import tensors_in
 from rltrain.config.registry import REGISTRY
 from rltrain.networks.layers import LSTM
 from rltrain.rewards.build import SIGNALS
-from rltrain.training.checkpointing import delivery
+from rltrain.training.checkpointing import model_files
 from tests.training.devices import Misplaced, StrictMeta, short_run, surround_captured
 
 
@@ -28,7 +28,7 @@ def on_meta(monkeypatch):
         ran.add(function)
         return result
 
-    monkeypatch.setattr(delivery, "checked_model", lambda *_: b"weights of zero have no export")
+    monkeypatch.setattr(model_files, "checked_model", lambda *_: b"weights of zero have no export")
     surround_captured(monkeypatch, watch)
     with mode:
         yield ran

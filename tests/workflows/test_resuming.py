@@ -194,6 +194,16 @@ def test_short_launches_add_up_to_a_rollout(tmp_path, monkeypatch):
     assert summary["behaviors"]["A"]["gradient_steps"] == 2
 
 
+def test_a_finished_run_keeps_no_rollout_of_an_earlier_stop(tmp_path, monkeypatch):
+    run = Run(tmp_path, env=PROBE)
+    stop_at(15, monkeypatch)
+    run.train()
+    assert (run.path / "A" / "A-15.replay.npz").exists()
+    stop_at(999, monkeypatch)
+    run.train(resume=True)
+    assert not any(run.path.glob("A/*.npz"))
+
+
 @pytest.mark.parametrize(("stop", "step"), [(50, 50), (999, 100)])
 def test_replay_is_saved_at_a_stop_whatever_the_setting(stop, step, tmp_path, monkeypatch):
     run = Run(tmp_path, env=PROBE)

@@ -8,7 +8,7 @@ import pytest
 
 from rltrain.errors import RunError
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
-from rltrain.training.checkpointing import delivery
+from rltrain.training.checkpointing import model_files
 from rltrain.training.evaluation.episodes import DEVIATION, MEAN
 from rltrain.training.evaluation.evaluator import Evaluator, Played
 from rltrain.training.self_play import SelfPlay
@@ -151,14 +151,14 @@ def test_a_lesson_that_waits_for_a_void_rating_ends_the_run_saved(unrated):
 
 
 def fail_exports(monkeypatch, from_step):
-    export = delivery.checked_model
+    export = model_files.checked_model
 
     def failing(checkpoint, *rest):
         if checkpoint.steps >= from_step:
             raise RunError("Cannot export A: an odd layer")
         return export(checkpoint, *rest)
 
-    monkeypatch.setattr(delivery, "checked_model", failing)
+    monkeypatch.setattr(model_files, "checked_model", failing)
 
 
 def test_a_run_that_ends_without_its_model_fails_and_leaves_no_older_one(tmp_path, monkeypatch):

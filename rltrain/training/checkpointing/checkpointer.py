@@ -13,7 +13,7 @@ from rltrain.outputs.files import best_effort, write_bytes, write_watched_json
 from rltrain.outputs.folder import BEST
 from rltrain.outputs.folder_claim import FolderClaim
 from rltrain.training.callbacks import Callbacks
-from rltrain.training.checkpointing.delivery import Delivery, EarlierModel, read_best
+from rltrain.training.checkpointing.model_files import EarlierModel, ModelFiles, read_best
 from rltrain.training.checkpointing.restore import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.league import League
@@ -27,7 +27,7 @@ SECONDS_BETWEEN_SAVES = 180  # at most, whatever checkpoint_interval is
 
 
 class Checkpointer:
-    """Saves trainers as checkpoints, by their steps and by the clock, and delivers their models.
+    """Saves trainers as checkpoints, by their steps and by the clock, and writes their models.
 
     Every save also keeps the run's times, its lessons and its learning team.
     """
@@ -46,7 +46,7 @@ class Checkpointer:
         self._timer, self._curriculum, self._league = timer, curriculum, league
         self._callbacks = callbacks
         is_required = settings.checkpoint_settings.require_onnx
-        self.delivery = Delivery(store.folder, is_required=is_required)
+        self.models = ModelFiles(store.folder, is_required=is_required)
         self._trainers: list[Trainer] = []
         self._intervals: dict[Trainer, Interval] = {}  # empty in inference, which saves no weights
         self._all_saved_at = timer.seconds
@@ -58,7 +58,7 @@ class Checkpointer:
         check_fresh_starts(trainers, self._trainers, self.settings, self.store)
         if not self.settings.checkpoint_settings.inference:
             for each in trainers:
-                self.delivery.try_export(each, self.checkpoint(each))
+                self.models.try_export(each, self.checkpoint(each))
         if not self._trainers:
             self._claim.take_folder([each.name for each in trainers])
         self._trainers += trainers
@@ -105,7 +105,7 @@ class Checkpointer:
         if entries:
             self.store.commit(entries, self._run_state(has_failed=occasion == "failure"))
         for trainer, checkpoint in checkpoints.items():
-            self.delivery.deliver(trainer, checkpoint, best[trainer])
+            self.models.write(trainer, checkpoint, best[trainer])
         self._write_timers()
         # Replay comes last. It takes longest, and a closing console allows five seconds.
         is_stop = occasion in ("stop", "failure")
@@ -130,7 +130,7 @@ class Checkpointer:
         except RunError as error:
             logger.warning("%s The best model so far is not saved.", error)
             return False
-        self.delivery.write_best(trainer, checkpoint)
+        self.models.write_best(trainer, checkpoint)
         if trainer.name in self.store.manifest.ships_best:  # the model that was just replaced
             self.save(self._with_linked([trainer]))
         return True
@@ -170,6 +170,8 @@ class Checkpointer:
 
     def _save_replay(self, trainer: Trainer, is_stop: bool) -> None:
         if (replay := trainer.replay(is_stop=is_stop)) is None:
+            if not trainer.settings.hyperparameters.replays:
+                self.store.discard_rollouts(trainer.name, before=trainer.steps)
             return
         try:
             self.store.save_replay(trainer.name, trainer.steps, replay)

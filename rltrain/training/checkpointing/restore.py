@@ -137,7 +137,7 @@ def _resume(trainer: Trainer, start: FoundCheckpoint, mode: CheckpointSettings) 
     checkpoint = converted(saved, trainer)
     _check_other_weights(checkpoint, trainer, path)
     trainer.load_state_dict(checkpoint.progress)
-    trainer.actor.add_steps(0, has_masks=checkpoint.spec.has_masks)
+    trainer.actor.inherit_masks(checkpoint.spec)
     load_unchanged(trainer, saved, path)
     logger.info(
         "Resuming %s from step %d. Its checkpoint is %s.", trainer.name, trainer.steps, path

@@ -62,8 +62,8 @@ def warm_start(trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: P
     else:
         carried = load_unchanged(trainer, saved, path)
     checkpoint = converted(saved, trainer)
-    if not trainer.settings.max_steps:  # its model is then the earlier one, which needs its masks
-        trainer.actor.add_steps(0, has_masks=saved is checkpoint and checkpoint.spec.has_masks)
+    if isinstance(saved, Checkpoint) and not trainer.settings.max_steps:
+        trainer.actor.inherit_masks(saved.spec)  # it never trains, so its model is the earlier one
     trained_steps = checkpoint.steps + checkpoint.progress.get("earlier_steps", 0)
     if "policy" in carried and trained_steps:
         trainer.start_trained(trained_steps)
@@ -93,7 +93,8 @@ def changes_since(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> s
     checkpoint = converted(saved, trainer)
     before = WeightsInContext(checkpoint.spec, checkpoint.settings, checkpoint.state)
     now = WeightsInContext(trainer.spec, trainer.settings, trainer.algorithm.state_dict())
-    return "; ".join(differences(before, now, "" if saved is checkpoint else "policy."))
+    compared = "" if isinstance(saved, Checkpoint) else "policy."
+    return "; ".join(differences(before, now, compared))
 
 
 def converted(saved: Checkpoint | MLAgentsCheckpoint, trainer: Trainer) -> Checkpoint:
@@ -121,9 +122,9 @@ def load_unchanged(
 def _carry_over(
     trainer: Trainer, saved: Checkpoint | MLAgentsCheckpoint, path: Path
 ) -> Collection[str]:
-    """Give each network weights with which it computes what the saved one did, if there are any.
+    """Fill each network so that it computes what the saved one did, where that is possible.
 
-    Return the names of the networks for which there were.
+    Return the names of the networks that were filled so.
     """
     earlier = saved if isinstance(saved, Checkpoint) else _with_named_sensors(saved, trainer)
     old, new = earlier_algorithm(earlier, trainer, path), trainer.algorithm
@@ -186,7 +187,9 @@ def _require_training(trainer: Trainer, cause_and_fix: str) -> None:
 
 
 def _load_layers(
-    algorithm: Algorithm, saved: Mapping[str, Tensor], allows: Callable[[str], bool] = bool
+    algorithm: Algorithm,
+    saved: Mapping[str, Tensor],
+    allows: Callable[[str], bool] = lambda key: True,
 ) -> set[str]:
     """Copy the layers whose names and shapes agree, and return the names of the others.
 
@@ -205,9 +208,10 @@ def _load_layers(
 
 
 def _load_starting_values(trainer: Trainer, saved: Checkpoint) -> set[str]:
-    """Load what is of use even to a network that cannot carry over, and name the other layers.
+    """Load what is of use even to a network that cannot carry over. Return the layers left out.
 
-    That is the scales of rewards and values and, in the same scene, all that reads observations.
+    The scales of rewards and values are of use. In an unchanged scene, so are the normalisers, the
+    bodies and the reward models.
     """
     networks = {*_networks(trainer.algorithm), REWARD_MODELS}
     is_same_scene = not scene_differences(saved.spec, trainer.spec)
@@ -295,7 +299,8 @@ def _means(
     change: SceneChange, saved: Mapping[int, Any] | None, policy: ActingPolicy
 ) -> list[Array]:
     """What each sensor shows on average, as far as that is known. An image counts as grey."""
-    means, whole = [], {x.number for x in change.sensors if x and not len(x.values.dropped)}
+    means = []
+    kept_whole = {x.number for x in change.sensors if x and not len(x.values.dropped)}
     for number, sensor in enumerate(change.old.observations):
         stage = policy.preprocess.stages[number] if isinstance(policy, Policy) else None
         known: Any = (
@@ -303,9 +308,9 @@ def _means(
         )
         usual = 0.5 if len(sensor.shape) == 3 else 0.0
         is_known = np.shape(known) == sensor.shape
-        if not (is_known or number in whole):
+        if not (is_known or number in kept_whole):
             logger.warning(
-                "The mean of %s was not saved, so what is gone of it counts as %g.",
+                "The mean of %s was not saved, so its removed values count as %g.",
                 sensor.name,
                 usual,
             )

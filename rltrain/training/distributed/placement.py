@@ -1,6 +1,7 @@
 """Chooses where the policies act: in the training loop, a thread, processes, or a cluster."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, closing
 from contextvars import copy_context
@@ -75,10 +76,9 @@ def open_source(
         environment = stack.enter_context(closing(open_here()))
         overlaps = wants_workers or any(each.threaded for each in settings.entries)
         if not (overlaps and hypers and all(each.tolerates_lag for each in hypers)):
-            lessons = [each.curriculum for each in settings.environment_parameters.values()]
-            return EnvironmentSource(
-                environment, env.num_envs, timer, any(each[1:] for each in lessons)
-            )
+            parameters = settings.environment_parameters.values()
+            has_lessons = any(len(each.curriculum) > 1 for each in parameters)
+            return EnvironmentSource(environment, env.num_envs, timer, has_lessons)
         logger.info("A thread plays on during updates.")
         here = InProcessWorker(
             RolloutWorker(environment, env, learner_waits=lambda: pool.is_waiting)
@@ -105,7 +105,7 @@ def _start_pool(
         shift = launch_shift(env.seed, restarts, index)
         own_copies = len(range(index, copies, count))
         # Each worker has ports of its own, or their Unity builds would race for the same one.
-        port = min(env.base_port + index * -(-copies // count), 65535)
+        port = min(env.base_port + index * math.ceil(copies / count), 65535)
         own = attrs.evolve(
             settings.with_env(num_envs=own_copies, num_workers=0, base_port=port),
             torch_settings=attrs.evolve(settings.torch_settings, threads=1, device="cpu"),

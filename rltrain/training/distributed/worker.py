@@ -113,8 +113,9 @@ class RolloutWorker(ExitStack):
 
     def _answer(self, news: News) -> None:
         trainers = self._trainers
-        for each in trainers.values() if news.abandoned else ():
-            each.abandon(news.abandoned)
+        if news.abandoned:
+            for each in trainers.values():
+                each.abandon(news.abandoned)
         outdated = self._starts.outdated(news, self.environment.specs)
         self.environment.send([trainers[x.behavior].act(x, outdated) for x in news.steps])
         self._news = None

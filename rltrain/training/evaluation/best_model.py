@@ -18,7 +18,7 @@ from rltrain.networks.policy import Policy
 from rltrain.outputs.checkpoint import Checkpoint, read_checkpoint
 from rltrain.outputs.folder import BEST
 from rltrain.training.checkpointing.checkpointer import Checkpointer
-from rltrain.training.checkpointing.delivery import read_best
+from rltrain.training.checkpointing.model_files import read_best
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.scores import EvaluationRecord
@@ -51,11 +51,10 @@ class BestModels:
             score.evaluations = EvaluationRecord()
             return
         in_same_lessons = record.lessons == self._curriculum.lessons
-        before = evaluated_task(best, in_same_lessons)
-        now = evaluated_task(self._checkpointer.checkpoint(trainer), in_same_lessons)
-        if changes := [
-            f"{k} was {v} and is now {now[k]}" for k, v in before.items() if v != now[k]
-        ]:
+        before = _scoring_conditions(best, in_same_lessons)
+        now = _scoring_conditions(self._checkpointer.checkpoint(trainer), in_same_lessons)
+        changed = [key for key in before if before[key] != now[key]]
+        if changes := [f"{key} was {before[key]} and is now {now[key]}" for key in changed]:
             logger.warning(
                 "%s resumes in a changed task: %s. Evaluations look for the best model anew.",
                 *(trainer.name, "; ".join(changes)),
@@ -102,7 +101,7 @@ class BestModels:
         return record.best
 
     def add_rating(self, trainer: Trainer, rating: float) -> float:
-        """Take in a rating, and return the best. Its error is unknown, so the last model ships."""
+        """Take in a rating, and return the best. It has no known error, so the last model ships."""
         record = self._record(trainer)
         # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
         if record.best is None or rating >= record.best:
@@ -130,7 +129,7 @@ class BestModels:
         return score.mean
 
 
-def evaluated_task(checkpoint: Checkpoint, with_parameters: bool) -> dict[str, Any]:
+def _scoring_conditions(checkpoint: Checkpoint, with_parameters: bool) -> dict[str, Any]:
     """The measure of the checkpoint's evaluations, and the settings of what they play."""
     settings, evaluation = checkpoint.settings, checkpoint.settings.evaluation
     env = attrs.evolve(checkpoint.env_settings, **(evaluation.env_changes if evaluation else {}))
@@ -149,7 +148,7 @@ def evaluated_task(checkpoint: Checkpoint, with_parameters: bool) -> dict[str, A
 
 
 def _variance_in_training(trainer: Trainer) -> float:
-    """It stands in where an evaluation has one episode, and so no variance of its own."""
+    """The variance of one episode's result, for an evaluation too short to have its own."""
     evaluation = trainer.settings.evaluation
     if evaluation and evaluation.measure == "success":
         return LARGEST_VARIANCE_OF_SUCCESS

@@ -43,7 +43,8 @@ class ACERTrainer(OffPolicyTrainer):
         """One update on these windows, then several on replayed ones."""
         hyper = self.hyper
         replays = hyper.replay_ratio if self.ring.count >= hyper.buffer_init_steps else 0
-        if not (updates := hyper.on_policy + replays):
+        updates = replays + 1 if hyper.on_policy else replays
+        if not updates:
             return
         replayed, _ = self.sampler.draw(replays * self.width, 0)
         starts = np.concatenate([fresh, replayed]) if hyper.on_policy else replayed

@@ -66,8 +66,10 @@ class AuxiliaryLearners:
 
     def update_models(self, batches: Iterable[Array], step: int) -> dict[str, float]:
         """Step each reward model once for each batch of row numbers. Give the mean statistics."""
+        if not self.models:
+            return {}
         statistics = Statistics()
-        for numbers in batches if self.models else ():
+        for numbers in batches:
             batch = PolicySteps.of(*self._transitions(numbers))
             for model in self.models.values():
                 statistics.add_means(model.update(batch, step))

@@ -118,7 +118,8 @@ class Trainer(ABC):
 
     def abandon(self, copies: Sequence[int] | None) -> None:
         """Cut off the open episodes in these copies of the environment, or in all, unscored."""
-        for actor in (self.actor, *(self.self_play.actors if self.self_play else ())):
+        opponents = self.self_play.actors if self.self_play else []
+        for actor in (self.actor, *opponents):
             actor.abandon(copies)
 
     def learn(self) -> None:

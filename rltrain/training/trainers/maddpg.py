@@ -66,10 +66,10 @@ class MADDPGCoordinator:
         homes = {member.name: member.behavior for member in self.joint.members}
         place = f"Behavior {behavior!r}: hyperparameters.visible"
         for agent, names in self.visible[behavior].items():
-            for name in (each for each in names if each not in homes):
+            if unknown := [name for name in names if name not in homes]:
                 raise UsageError(
-                    f"{place} names {name!r}, which is not among the agents that maddpg trains; "
-                    f"{suggest(name, homes)}"
+                    f"{place} names {unknown[0]!r}, which is not among the agents that maddpg "
+                    f"trains; {suggest(unknown[0], homes)}"
                 )
             if agent not in self.visible[homes[agent]]:
                 raise UsageError(

@@ -1,5 +1,6 @@
 """Training on replayed experience."""
 
+import math
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Self
@@ -16,6 +17,10 @@ from rltrain.experience.ring import SavedReplay
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
 from rltrain.training.trainers.base import RunContext, Trainer
+
+BATCHES_DRAWN_AT_ONCE = 16  # at most
+BYTES_DRAWN_AT_ONCE = 100_000  # at most, unless one batch is larger
+REFILLING_STEPS = 5000  # that trained networks wait for, at most, when their buffer is empty
 
 
 class OffPolicyTrainer(Trainer):
@@ -39,10 +44,6 @@ class OffPolicyTrainer(Trainer):
         """Batches of row numbers, drawn uniformly, on which to update the reward models."""
         sampler = UniformReplaySampler(self.ring, 1, self.random)
         return (sampler.draw(self.hyper.batch_size, 0)[0] for _ in range(batches))
-
-
-BATCHES_DRAWN_AT_ONCE, BYTES_DRAWN_AT_ONCE = 16, 100_000
-REFILLING_STEPS = 5000
 
 
 class ReplayTrainer(OffPolicyTrainer):
@@ -98,7 +99,7 @@ class ReplayTrainer(OffPolicyTrainer):
         """How badly the sequences that start at these rows are predicted, without learning."""
         count = self.hyper.batch_size // self.sequence_length
         errors = [np.zeros(0, np.float32)]
-        for starts in np.resize(numbers, (-(-len(numbers) // count), count)):
+        for starts in np.resize(numbers, (math.ceil(len(numbers) / count), count)):
             batch = self._transitions(starts, np.ones(count, np.float32))
             errors.append((self.algorithm.errors(batch).numpy(force=True) * batch.valid).max(0))
         return np.concatenate(errors)[: len(numbers)]

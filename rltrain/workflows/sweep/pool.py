@@ -35,11 +35,8 @@ class JobPool:
     """Runs up to `size` jobs at a time, and reuses a child process whose job succeeded."""
 
     def __init__(self, start_child: StartChild, size: int, run_minutes: float | None) -> None:
-        self._start_child, self._size, self._run_minutes = (
-            start_child,
-            size,
-            run_minutes or math.inf,
-        )
+        self._start_child, self._size = start_child, size
+        self._run_minutes = run_minutes or math.inf
         self._threads = ThreadPoolExecutor(size)  # each waits for one child's answer
         self._tasks: dict[Future[Outcome], RunningJob] = {}
         self._idle: list[Any] = []

@@ -52,7 +52,7 @@ def _row(trial: Trial, seeds: Sequence[int], settings: SweepSettings) -> dict[st
         "trial": trial.number,
         "state": trial.state(seeds),
         "score": fmean(scores) if scores else None,
-        "standard_error": stdev(scores) / math.sqrt(len(scores)) if scores[1:] else None,
+        "standard_error": stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else None,
         "scores": {str(seed): trial.runs[seed].score for seed in seeds if seed in trial.runs},
         "curve": {str(part): score for each in outcomes[:1] for part, score in each.curve.items()},
         "settings": values_at(trial.point, settings.search),

@@ -61,9 +61,7 @@ class Search:
     pool: JobPool
     stop: threading.Event
     may_resume: bool
-    _space_exhausted: bool = (
-        False  # every point was tried; finding that out again would take a second
-    )
+    _space_exhausted: bool = False  # every point was tried, which takes a second to find out
     _origin: float = Factory(
         lambda self: time.monotonic() - self.sweep_state.seconds, takes_self=True
     )
@@ -119,7 +117,7 @@ class Search:
         With a curriculum there are none, since scores from different lessons do not compare.
         """
         settings, parameters = self.sweep.settings, self.sweep.base.environment_parameters
-        has_lessons = any(each.curriculum[1:] for each in parameters.values())
+        has_lessons = any(len(each.curriculum) > 1 for each in parameters.values())
         if not settings.prune or has_lessons or seed != settings.trial_seeds[0]:
             return {}
         return pruning_thresholds(
@@ -155,5 +153,5 @@ class Search:
         elif outcome.score is None:
             logger.info("%s is pruned.", trial.name)
         else:
-            fresh = "fresh " * (seed in self.sweep.settings.fresh_seeds)
+            fresh = "fresh " if seed in self.sweep.settings.fresh_seeds else ""
             logger.info("%s scores %.3f on %sseed %d.", trial.name, outcome.score, fresh, seed)

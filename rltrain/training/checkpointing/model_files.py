@@ -38,13 +38,13 @@ def read_best(folder: RunFolder, trainer: Trainer) -> EarlierModel | None:
     return EarlierModel(checkpoint, policy)
 
 
-class Delivery:
+class ModelFiles:
     """Writes the models of checkpoints. One that cannot be renewed is removed, and not left old."""
 
     def __init__(self, folder: RunFolder, *, is_required: bool) -> None:
         self._folder, self._is_required = folder, is_required
         self._tried: dict[Trainer, bytes] = {}  # until the trainer's first checkpoint is saved
-        self._delivered: dict[str, str] = {}  # by behaviour: which model that is, and why
+        self._choices: dict[str, str] = {}  # by behaviour: which model that is, and why
         self._failures: dict[str, RunError] = {}
 
     def try_export(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
@@ -55,7 +55,7 @@ class Delivery:
             except RunError as error:
                 raise RunError(f"{error}\n{WITHOUT_ONNX}") from error
 
-    def deliver(self, trainer: Trainer, last: Checkpoint, best: EarlierModel | None) -> None:
+    def write(self, trainer: Trainer, last: Checkpoint, best: EarlierModel | None) -> None:
         """Export the `last` checkpoint beside it, and ship that model or else the `best`."""
         name, folder = trainer.name, self._folder
         try:
@@ -72,11 +72,11 @@ class Delivery:
             discard(folder.model(name))
             if name not in self._failures:
                 logger.warning("%s\nThe checkpoints are safe, and each save tries again.", error)
-            self._delivered.pop(name, None)
+            self._choices.pop(name, None)
             self._failures[name] = error
         else:
             self._failures.pop(name, None)
-            self._delivered[name] = _choice_in_words(trainer, last, best)
+            self._choices[name] = _choice_in_words(trainer, last, best)
 
     def write_best(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         path = self._folder.of(trainer.name) / BEST_MODEL
@@ -88,13 +88,13 @@ class Delivery:
                 logger.warning("%s\n`rltrain export` makes best.onnx from best.pt.", error)
 
     def announce(self) -> None:
-        for name, choice in self._delivered.items():
+        for name, choice in self._choices.items():
             logger.info(
                 "The model of %s is %s.", name, self._folder.shown(self._folder.model(name))
             )
             logger.info("%s", choice)
 
-    def require_models(self) -> None:
+    def require_all(self) -> None:
         """Raise if a behaviour is without the model of its last save."""
         if self._failures and self._is_required:
             causes = "\n".join(map(str, self._failures.values()))
