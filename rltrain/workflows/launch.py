@@ -184,24 +184,24 @@ def _log_kept(layers: ConfigLayers, typed: ConfigLayers) -> None:
 def _unless_edited(kept: Mapping[str, Node], before: Node, now: Node) -> Iterator[tuple[str, Node]]:
     """The overrides, but for the settings that the user has since changed in the config."""
     removed = before.at("behaviors").entries.keys() - now.at("behaviors").entries.keys()
-    gone = [["behaviors", name] for name in removed]
     for path, node in kept.items():
-        targets = [keys for keys in targets_of(path, now) if keys[:2] not in gone]
+        if _is_below(path, *(f"behaviors.{name}" for name in removed)):
+            continue
+        targets = targets_of(path, now)
         edited = [
             keys
             for keys in targets
             if keys in targets_of(path, before) and _value(before, keys) != _value(now, keys)
         ]
-        if targets and not edited:
+        if not edited:
             yield path, node
             continue
         for keys in targets:
+            target = ".".join(keys)
             if keys in edited:
-                logger.info(
-                    "%s has been edited in the config, so that value counts.", ".".join(keys)
-                )
+                logger.info("%s has been edited in the config, so that value counts.", target)
             else:
-                yield ".".join(keys), node
+                yield target, node
 
 
 def _value(tree: Node, keys: list[str]) -> Any:

@@ -71,6 +71,12 @@ def test_an_edit_of_the_config_replaces_an_earlier_override_of_that_setting_alon
         assert {name: each.time_horizon for name, each in behaviors.items()} == {"A": 7, "B": 6}
 
 
+def test_a_resume_keeps_an_override_of_every_behavior_where_the_config_lists_none():
+    Path("c.yaml").write_text("env_settings: {seed: 1}")
+    launch({"behaviors.A": {}, "behaviors.*.time_horizon": 6})
+    assert launch(RESUME).behaviors["A"].time_horizon == 6
+
+
 def test_a_resume_keeps_an_old_sampler_file():
     Path("s.yaml").write_text("mass: {sampler-type: uniform, min_value: 1, max_value: 2}")
     launch(sampler="s.yaml")
