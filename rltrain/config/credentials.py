@@ -37,7 +37,8 @@ _KEY_VALUE = re.compile(
 
 # Credentials that show by their form. Each pattern's one group is the credential.
 _FORMS = {
-    "password": re.compile(r"(?:://[^\s/:@]*|^[\w.-]+):(?!//)([^\s/]+)@[\w\[]"),
+    # `user:password@host`, with or without a scheme, but not `C:\hero@idle.fbx`
+    "password": re.compile(r"(?:://[^\s/:@]*|^(?!\w:\\)[\w.-]+):(?!//)([^\s/]+)@[\w\[]"),
     "token": re.compile(
         r"(?:://(?=[\w-]{16,}@)|\bBearer +|hooks\.slack\.com/services/|/api/webhooks/)([\w./+=~-]+)"
     ),

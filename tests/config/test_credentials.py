@@ -69,6 +69,7 @@ def test_ordinary_values_stay_as_they_are():
         "cache_key": "cartpole_v1_seed42",
         "jump_keys": ["KeyCode.Space", "KeyCode.LeftControl"],
         "render_pass": "depth_normals",
+        "clip": r"D:\Art\hero@idle.fbx",
         "token": "X",
         "player_token": "circle",
         "eos_token": "end-of-turn",
