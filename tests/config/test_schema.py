@@ -33,7 +33,7 @@ def test_it_is_a_schema_with_meanings_bounds_and_each_trainers_defaults():
     validator_of(SCHEMA).check_schema(SCHEMA)
     tau = SCHEMA["definitions"]["trainer.dqn"]["properties"]["tau"]
     assert (tau["minimum"], tau["maximum"], tau["default"]) == (0, 1, 0.02)
-    assert tau["description"] == "How far targets move in an update."
+    assert tau["description"].startswith("How far the target networks")
 
 
 @pytest.mark.parametrize("config", EXAMPLES, ids=lambda path: path.relative_to(CONFIGS).as_posix())

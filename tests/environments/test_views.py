@@ -79,3 +79,11 @@ LESSONS = [
 def test_a_setting_that_would_be_ignored_is_refused(env, keywords, cause):
     with pytest.raises(UsageError, match=cause):
         rltrain.make_gymnasium(env, **keywords)
+
+
+def test_a_view_leaves_the_global_generators_of_its_caller_alone():
+    np.random.seed(8)
+    env = rltrain.make_gymnasium("gym:CartPole-v1")
+    env.reset(seed=3)
+    env.close()
+    assert np.random.random() == np.random.RandomState(8).random()

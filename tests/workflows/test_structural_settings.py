@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import nn
 from torch.testing import assert_close
 
-from rltrain.config import behavior as blocks
+from rltrain.config import behavior, network
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import UsageError
 from rltrain.models.saved_model import open_model
@@ -106,7 +106,8 @@ NOT_STRUCTURAL = {"deterministic", "critic_settings", "sequence_length"}
 
 
 def declared_fields():
-    classes = [*vars(blocks).values(), *(row.settings for row in REGISTRY.values())]
+    blocks = vars(behavior) | vars(network)
+    classes = [*blocks.values(), *(row.settings for row in REGISTRY.values())]
     found = {}
     for base in (x for each in classes if isinstance(each, type) for x in reversed(each.__mro__)):
         for field in attrs.fields(base) if attrs.has(base) else ():

@@ -32,7 +32,7 @@ NEVER = -60.0  # a logit this far below the best is never drawn, and float32 soo
 OVERRULE = 1e6  # noise that decides a choice
 
 
-class Trial(NamedTuple):
+class TrialInputs(NamedTuple):
     """The inputs on which a model is tried."""
 
     observations: tuple[Array, ...]
@@ -73,7 +73,7 @@ def _tolerance(wanted: Array) -> float:
     return TOLERANCE * (LEAST_SIZE + float(np.abs(wanted).mean()))
 
 
-def _trial(policy: Policy, real: Decisions) -> Trial:
+def _trial(policy: Policy, real: Decisions) -> TrialInputs:
     sensors, actions = policy.spec.observations, policy.spec.actions
     random = np.random.default_rng(0)
     rows = min(ROWS, max(2, MOST_NUMBERS // sum(math.prod(sensor.shape) for sensor in sensors)))
@@ -89,7 +89,7 @@ def _trial(policy: Policy, real: Decisions) -> Trial:
         branch[~branch.any(1)] = True
     states = random.uniform(-1, 1, (count, state_count(policy), policy.state_size))
     normal = random.standard_normal((count, actions.continuous_size))
-    return Trial(observations, mask, states.astype(np.float32), normal.astype(np.float32))
+    return TrialInputs(observations, mask, states.astype(np.float32), normal.astype(np.float32))
 
 
 def _made_up(
@@ -103,7 +103,7 @@ def _made_up(
 
 
 def _run_model(
-    model: bytes, policy: Policy, trial: Trial, list_form: ListForm | None
+    model: bytes, policy: Policy, trial: TrialInputs, list_form: ListForm | None
 ) -> dict[str, Array]:
     """The model's outputs for the trial's noise, and the `logits` of its `discrete_actions`."""
     parsed, memory = parse_model(model), trial.states.reshape(len(trial.mask), -1)
@@ -127,7 +127,7 @@ def _run_model(
     return outputs
 
 
-def _run_policy(policy: Policy, trial: Trial, found: Mapping[str, Array]) -> dict[str, Array]:
+def _run_policy(policy: Policy, trial: TrialInputs, found: Mapping[str, Array]) -> dict[str, Array]:
     """What the model's outputs should be, given its random choices and how it broke ties."""
     actions, dtype = policy.spec.actions, torch.get_default_dtype()
 
