@@ -116,7 +116,9 @@ class Accumulator:
                 return steps.take(columns[0], axis=1) if np.ndim(steps) else steps
 
             by_step = batch.rows, batch.following, batch.reward, batch.discount
-            part = batch._make((*map_leaves(part_of, by_step), valid, batch.importance[columns[0]]))
+            rows, following, reward, discount = map_leaves(part_of, by_step)
+            importance = batch.importance[columns[0]]
+            part = Transitions(rows, following, reward, discount, valid, importance)
             return part, *map(part_of, others)
 
         return self.mean(function, arguments, np.indices(batch.valid.shape)[1], batch.valid)
