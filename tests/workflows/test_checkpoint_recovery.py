@@ -287,10 +287,12 @@ def test_a_checkpoint_that_is_due_saves_only_its_own_behavior(tmp_path, monkeypa
     assert saved == ["AB", "A", "A", "A", "AB"]
 
 
-def test_a_run_whose_interruption_cost_its_only_update_does_not_blame_the_config(tmp_path, caplog):
+def test_a_run_that_lost_its_only_rollout_does_not_blame_the_config(tmp_path, caplog):
     run = Run(tmp_path, env=PROBE)
     run.train({"env_settings.env_kwargs": {"event": "SIGINT", "at": 31}}, max_steps=60)
     assert "never updated" not in caplog.text
+    [rollout] = run.path.glob("A/*.replay.npz")
+    rollout.unlink()  # as after a kill, which saves none
     run.train(resume=True, max_steps=60)
     [warning] = (each for each in caplog.messages if "never updated" in each)
     assert "before the first update" in warning and "buffer_size" not in warning
