@@ -38,10 +38,11 @@ def table(options: Iterable[tuple[str, str]]) -> str:
 
 
 def render() -> str:
-    uses = Counter(option for command in main.commands.values() for option in options_of(command))
+    commands = {name: command for name, command in main.commands.items() if not command.hidden}
+    uses = Counter(option for command in commands.values() for option in options_of(command))
     shared = [option for option, count in uses.items() if count > 2]
     parts = [INTRODUCTION, "## Options of several commands\n", table(shared)]
-    for name, command in main.commands.items():
+    for name, command in commands.items():
         arguments = command.collect_usage_pieces(click.Context(command))[1:]
         parts.append(f"## {' '.join(['rltrain', name, *arguments])}\n")
         parts.append(inspect.cleandoc(command.help or "") + "\n")

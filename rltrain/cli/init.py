@@ -12,6 +12,7 @@ from rltrain.cli.options import (
     TEXT_OR_PATH,
     base_port_option,
     debug_option,
+    editor_port_option,
     no_graphics_option,
     set_option,
 )
@@ -39,6 +40,7 @@ SCHEMA_FILE = "rltrain.schema.json"
 @click.option("--memory", is_flag=True, help="Give the agents memory of their episode.")
 @no_graphics_option
 @base_port_option
+@editor_port_option
 @click.option(
     "-o", "--output", type=PATH, default="config.yaml", show_default=True, help="The config."
 )

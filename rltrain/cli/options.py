@@ -89,6 +89,9 @@ with_option = click.option(
 base_port_option = click.option(
     "--base-port", metavar="N", help="The first port to try for a Unity build."
 )
+editor_port_option = click.option(
+    "--editor-port", metavar="N", help="The Editor Port in Unity's Project Settings, if not 5004."
+)
 no_graphics_option = click.option(
     "--no-graphics", is_flag=True, help="Run a Unity build without rendering."
 )
@@ -114,6 +117,7 @@ def environment_options(command: Command) -> Command:
         click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True),
         no_graphics_option,
         base_port_option,
+        editor_port_option,
         import_option,
         allow_variable_option,
     ]

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 output_option = click.option(
     "-o", "--output", type=PATH, help="Write to this file, not to standard output."
 )
-force_option = click.option("--force", is_flag=True, help="Overwrite that file if it exists.")
+force_option = click.option("--force", is_flag=True, help="Overwrite the output file.")
 
 
 def already_there(path: Path) -> UsageError:

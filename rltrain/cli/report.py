@@ -15,7 +15,7 @@ from rltrain.outputs.files import long_path
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .html file to write.")
-@click.option("--force", is_flag=True, help="Overwrite that file even if it is no report.")
+@click.option("--force", is_flag=True, help="Overwrite the output file even if it is no report.")
 @debug_option
 def report(runs: tuple[Path, ...], output: Path, force: bool) -> None:
     """Compare runs in one page that opens offline.

@@ -143,7 +143,9 @@ class CheckpointSettings:
     force: bool = setting(
         False, "Start anew although the run's folder exists. Only `--force` or Python can set it."
     )
-    inference: bool = setting(False, "Act without learning.")
+    inference: bool = setting(
+        False, "Act without learning. For a trained agent, add `resume` or `initialize_from`."
+    )
     require_onnx: bool = setting(
         True,
         "A run fails if it cannot write its `.onnx` model. Set false to train a network that "

@@ -64,7 +64,7 @@ class Replacement:
         if self._moved:
             with writing(copy):
                 retry(self._unfinished.path.rename, copy)
-            logger.info("The earlier run is kept in %s.", folder.shown(copy))
+            logger.info("The earlier run is kept in %s, until a later --force.", folder.shown(copy))
         _remove_empty_folders(folder, self._moved)
         self._moved.clear()
 
@@ -112,6 +112,8 @@ def prune_replaced_runs(folder: RunFolder, *, is_established: bool) -> None:
         for path in files:
             discard(path)
         _remove_empty_folders(folder, files)
+        if files:
+            logger.info("The run that --force left in %s is removed.", folder.shown(run.path))
 
 
 def _replaced_runs(folder: RunFolder) -> dict[int, RunFolder]:

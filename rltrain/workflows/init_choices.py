@@ -96,6 +96,8 @@ def choose_behavior(
     entry["summary_freq"] = max(2000, max_steps // 30 // 1000 * 1000)
     if evaluation := _evaluation(env, found, max_steps):
         entry["evaluation"] = evaluation
+    else:
+        entry["even_checkpoints"] = Line(True, "keeps earlier models, in case the last is worse")
     return entry
 
 

@@ -141,10 +141,16 @@ def _check_resume(run: Run, reached: int) -> list[int]:
             expected |= {"standing": best["standing"]} if best["steps"] > steps else {}
         assert plain(after.progress) == expected, "the progress changed"
         if getattr(before.settings.hyperparameters, "save_replay_buffer", False):
-            rows = [read_replay(x.path / name / f"{name}-{steps}{REPLAY}") for x in (run, copy)]
-            assert rows[1]["count"] >= rows[0]["count"] >= steps, "replay was lost"
+            # Replay is written after its checkpoint, so a kill may leave that of the one before.
+            found, saved = _replay_rows(run, name), _replay_rows(copy, name)
+            assert saved >= found >= steps - CHECKPOINT - SUMMARY, "replay was lost"
         counters += [before.progress[key] for key in ("steps", "episodes", "gradient_steps")]
     return counters
+
+
+def _replay_rows(run: Run, behavior: str) -> int:
+    files = run.path.glob(f"{behavior}/*{REPLAY}")
+    return max((int(read_replay(path)["count"]) for path in files), default=0)
 
 
 def _check_curves(run: Run, behavior: str, max_steps: int) -> None:

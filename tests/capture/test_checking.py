@@ -166,7 +166,8 @@ def test_an_error_of_the_function_itself_is_the_callers(log):
         captured(ONES, np.array([1]))
     with pytest.raises(RuntimeError, match="out of bounds"):
         captured(ONES, np.array([7]))
-    assert captured.replays
+    captured(ONES, np.array([1]))
+    assert captured.replays  # it is recorded again, not given up
     assert not log()
 
 

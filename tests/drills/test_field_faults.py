@@ -57,6 +57,6 @@ def test_a_task_that_resets_itself_gives_the_same_steps(monkeypatch):
 def test_a_new_run_starts_from_the_best_model(tmp_path):
     old, new = Run(tmp_path, "old"), Run(tmp_path, "new")
     old.train(evaluation={"interval": 50, "episodes": 1})
-    old.train(resume=True, max_steps=200)
+    old.train(resume=True, max_steps=200, evaluation=None)
     new.train(initialize_from="old", init_path="best.pt", max_steps=0)
     assert new.weights() == old.weights(file="best.pt") != old.weights()

@@ -24,7 +24,7 @@ def test_results_and_errors_come_in_order(tmp_path, capfd):
         for request in [("divide", 4), ("divide", 0), ("refuse",)]:
             child.send(*request)
         assert child.receive() == 0.25
-        with pytest.raises(RunError, match=r"(?s)held\.py.*ZeroDivisionError"):
+        with pytest.raises(RunError, match=r"(?s)held_object\.py.*ZeroDivisionError"):
             child.receive()
         with pytest.raises(UsageError, match="no"):
             child.receive()

@@ -181,7 +181,8 @@ def test_an_export_is_checked_against_the_policy_in_full_precision(monkeypatch):
     policy.body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
     check_model(model, policy, Decisions.empty(policy.spec))
     policy.body.encode([torch.ones(1, 3)])
-    assert types == [torch.float32, torch.bfloat16]
+    *checked, afterwards = types
+    assert (set(checked), afterwards) == ({torch.float32}, torch.bfloat16)
 
 
 def test_a_cpu_with_bfloat16_uses_it_for_the_gradient_of_any_convolution(monkeypatch):

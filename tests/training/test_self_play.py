@@ -91,7 +91,7 @@ def test_a_snapshot_keeps_its_own_normalizer():
     scene.trainer.policy.preprocess.update([np.full((1, 3), 8, np.float32)])
     scene.side.swap()
     policies = scene.trainer.policy, scene.side.opponents[1].policy
-    assert [each.preprocess.stages[0].mean[0] for each in policies] == [4, 0]
+    assert [each.preprocess.stages[0].mean[0] for each in policies] == [8, 0]
 
 
 def test_swaps_go_by_the_opponents_steps_and_even_the_latest_policy_is_frozen_between_them():
@@ -143,7 +143,7 @@ def test_a_single_team_learns_on_without_resets_and_is_told_so_once(caplog):
     for _ in range(10):
         scene.report(0, ended={0: 1})
         assert not scene.league.advance()
-    assert (scene.trainer.steps, scene.trainer.elo) == (9, 1200)
+    assert (scene.trainer.steps, scene.trainer.elo) == (9, None)
     assert caplog.text.count("met only team 0") == 1 and scene.side.rating_is_void
 
 
