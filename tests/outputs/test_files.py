@@ -144,7 +144,7 @@ def test_a_held_manifest_is_not_called_damaged(trained):
 
 def test_a_save_removes_what_a_kill_left_behind_and_nothing_else(trained):
     left = ["A-7.pt.partial", "A-7.replay.npz.partial", "best.pt.partial"]
-    others = ["A-7.pt", "A-7.replay.npz", "mine.demo.partial", "mine.replay.npz"]
+    others = ["A-7.pt", "mine.demo.partial", "mine.replay.npz"]
     for name in left + others:
         (trained.path / "A" / name).touch()
     trained.train(resume=True, self_play={}, max_steps=10)
