@@ -5,6 +5,7 @@ may belong to a group. B counts the agents in a batch.
 """
 
 import math
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -17,6 +18,10 @@ Array: TypeAlias = NDArray[Any]
 
 MOST_ACTIONS = 100_000  # continuous ones and choices together
 MOST_OBSERVED = 100_000_000  # numbers, by one sensor
+SMALLEST_PICTURE = 20  # of an image's shorter side. A smaller one is taken for a grid or a board.
+# Unity does not send a sensor's kind, but these are in the names that it gives by default.
+GRID_NAME = re.compile(r"(^|_)GridSensor$|-OneHot$")
+CAMERA_NAME = re.compile(r"Camera|RenderTexture")
 
 
 @frozen
@@ -32,6 +37,15 @@ class ObservationSpec:
     def is_possible(self) -> bool:
         shape = self.shape
         return 1 <= len(shape) <= 3 and min(shape) >= 0 and math.prod(shape) <= MOST_OBSERVED
+
+    @property
+    def is_camera(self) -> bool:
+        """Whether it is a picture, and no grid or board, as far as its size, type and name tell."""
+        if len(self.shape) != 3 or min(self.shape[1:]) < SMALLEST_PICTURE:
+            return False
+        if self.dtype == "uint8":
+            return not GRID_NAME.search(self.name)
+        return bool(CAMERA_NAME.search(self.name))
 
     @property
     def has_float_channels(self) -> bool:

@@ -16,6 +16,7 @@ from torch import Tensor
 from rltrain.algorithms.base import Transitions
 from rltrain.capture.captured import Captured
 from rltrain.config.network import NetworkSettings
+from rltrain.networks.images import stored_spec
 from rltrain.networks.policy import Policy
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
@@ -33,7 +34,8 @@ def rows_in_cache(policy: Policy, settings: NetworkSettings) -> int:
     """
     if policy.device.type != "cpu" or settings.body or settings.encoders:
         return sys.maxsize
-    observed = sum(math.prod(sensor.shape) for sensor in policy.spec.observations)
+    sensors = stored_spec(policy.spec, settings).observations
+    observed = sum(math.prod(sensor.shape) for sensor in sensors)
     hidden = sum(settings.widths) + sum(settings.for_role("critic").widths)
     return max(FEWEST_ROWS, NUMBERS_IN_CACHE // (observed + hidden))
 

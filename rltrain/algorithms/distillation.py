@@ -16,6 +16,7 @@ from rltrain.environments.spaces.from_spec import stored_like
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.replay import UniformReplaySampler, follow
 from rltrain.experience.ring import Ring, Rows
+from rltrain.networks.images import enlarged
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.transfer.scene_change import NEW, Axis, SceneChange
 from rltrain.specs import Actions, Array
@@ -118,6 +119,11 @@ class Distillation(Cloning):
     def gradient(self, moves: Moves[Tensor], valid: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         return super().gradient(moves, valid, 0 * noise)  # the student keeps its own spread
 
+    def _at_full_size(self, rows: Rows[Array]) -> Rows[Array]:
+        """The teacher takes images as the sensors give them."""
+        sensors, factors = self.policy.spec.observations, self.policy.shrink_factors
+        return rows._replace(observations=tuple(map(enlarged, rows.observations, factors, sensors)))
+
     def _labelled_rows(self) -> Demonstrations:
         """Sequences from the student's experience, with the teacher's actions."""
         ring, length, count = self._ring, self._length, max(1, ROWS_PER_ROUND // self._length)
@@ -127,7 +133,7 @@ class Distillation(Cloning):
         steps: list[list[Array]] = []
         for numbers in chains.numbers[:-1]:
             rows = ring.gather(numbers)
-            actions, state = self.teacher.actions(rows, state)
+            actions, state = self.teacher.actions(self._at_full_size(rows), state)
             sensed = rows.observations[: len(self.policy.spec.observations)]
             steps.append([*sensed, *actions, rows.terminal, np.full(count, not steps)])
         is_real = chains.moves().T  # [B, T], so that each sequence's steps follow one another

@@ -63,8 +63,9 @@ class SAC(ReplayAlgorithm):
         self.log_temperatures = nn.Parameter(torch.full((1 + len(self.branches),), start))
         # Values are means over the branches, and so is the entropy that they include.
         self.shares = torch.tensor([1.0] + [1 / len(self.branches) for _ in self.branches])
-        self.actor_optimizer = Optimizer(self.policy.parameters(), hyper)
-        self.critic_optimizer = Optimizer(self.critics.parameters(), hyper)
+        self.actor_optimizer = Optimizer(self.policy.actor_parameters(), hyper)
+        critic_weights = *self.critics.parameters(), *self.policy.preprocess.parameters()
+        self.critic_optimizer = Optimizer(critic_weights, hyper)
         self.entcoef_optimizer = Optimizer([self.log_temperatures], hyper)
         self._gradients = Captured(self.gradients, self.policy.device)
         self._accumulator = Accumulator(rows_in_cache(self.policy, settings.network_settings))

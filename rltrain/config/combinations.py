@@ -70,6 +70,12 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
         findings.warn(node.at("hyperparameters", "n_step"), cause)
 
     network, critic = behavior.network_settings, behavior.network_settings.critic_settings
+    if network.shared_encoder and not hyper.can_share_encoder:
+        cause = f"{behavior.trainer_type} cannot share an encoder; delete this key"
+        findings.error(node.at("network_settings", "shared_encoder"), cause)
+    if network.image_size and hyper.sees_other_behaviors:
+        cause = f"{behavior.trainer_type}'s critics read images whole; delete this key"
+        findings.error(node.at("network_settings", "image_size"), cause)
     if critic.num_layers is not None and isinstance(
         critic.hidden_units or network.hidden_units, tuple
     ):

@@ -10,7 +10,7 @@ from attrs import Factory, asdict, evolve, frozen
 from rltrain.config.fields import setting
 from rltrain.config.references import Reference, check_presets
 
-VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "compact"]
 Activation = Literal["swish", "relu", "tanh", "elu", "gelu"]
 Widths = int | tuple[int, ...]
 Role = Literal["actor", "critic", "reward"]  # of a network
@@ -113,6 +113,18 @@ class NetworkSettings:
     )
     vis_encode_type: VisualEncoder = setting(
         "simple", "The layers that read images and grids.", structural="shapes"
+    )
+    image_size: int | None = setting(
+        None,
+        "Images are averaged down, by a whole factor, until neither side is longer than this.",
+        minimum=1,
+        structural=True,
+    )
+    shared_encoder: bool = setting(
+        False,
+        "The policy and its critics read each image through one encoder, which is quicker.",
+        structural=True,
+        in_shapes=True,
     )
     memory: MemorySettings | None = setting(
         None, "Lets the agent remember earlier steps. `{}` turns it on.", structural="shapes"

@@ -177,6 +177,8 @@ class SettingsReader(Reader):
             if name not in REWARD_SIGNALS:
                 self.refuse(child, f"unknown reward signal; {suggest(name, REWARD_SIGNALS)}")
             self._ignore(child.at("network_settings"), "memory", "a reward signal has no memory")
+            for key in ("image_size", "shared_encoder"):
+                self._ignore(child.at("network_settings"), key, "it is set for the whole behaviour")
             return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
 
         return inherited | dict(self.each(read_signal, entries.items()))

@@ -12,6 +12,7 @@ from rltrain.config.network import NetworkSettings, Role
 from rltrain.config.sensor_names import sensor_number
 from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
+from rltrain.networks.images import encoded_spec
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron, residual_network
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.user_network import UserNetwork
@@ -178,5 +179,5 @@ def build_body(
 
     With `residual`, each hidden layer is a residual block, which always has layer norm.
     """
-    settings = settings.for_role(role)
+    spec, settings = encoded_spec(spec, settings), settings.for_role(role)
     return Body(with_previous_action(spec, settings).observations, settings, extra_size, residual)

@@ -173,7 +173,8 @@ class Target(nn.Module, Generic[Network]):
         self._updated = weights
 
     def follow(self, optimizer: Optimizer, tau: float) -> None:
-        self._updated.lerp_(optimizer.flat, tau)
+        """The network's weights are the optimiser's first. Those of a shared encoder follow."""
+        self._updated.lerp_(optimizer.flat[: len(self.flat)], tau)
         for own, followed in self._norms:
             for name in ("running_mean", "running_var"):
                 own.get_buffer(name).lerp_(followed.get_buffer(name), tau)

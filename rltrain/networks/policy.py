@@ -13,14 +13,14 @@ from rltrain.capture.captured import RowWise
 from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
+from rltrain.networks.images import shrink_factors, shrunk
 from rltrain.networks.layers import scaled_dense
-from rltrain.networks.preprocessing import Preprocessor
 from rltrain.networks.previous_action import (
     encoded_action,
     previous_action_size,
     split_state,
-    with_previous_action,
 )
+from rltrain.networks.shared_encoder import EncodingPreprocessor
 from rltrain.specs import Array, BehaviorSpec
 
 
@@ -32,6 +32,7 @@ class ActingPolicy(Protocol):
     state_size: int  # what an agent keeps between steps: its memory, and any previous action
     noise_size: int
     stochastic: bool
+    shrink_factors: list[int]  # by sensor, with which its images are averaged down to be stored
 
     @property
     def has_previous_action(self) -> bool: ...
@@ -69,9 +70,8 @@ class Policy(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.spec = spec
-        self.preprocess = Preprocessor(
-            with_previous_action(spec, settings).observations, settings.normalize
-        )
+        self.preprocess = EncodingPreprocessor(spec, settings)
+        self.shrink_factors = shrink_factors(spec, settings)
         self.body = build_body(spec, settings, "actor", residual=residual)
         self.memory_size = self.body.memory_size
         self.state_size = self.memory_size + previous_action_size(spec.actions, settings)
@@ -86,12 +86,23 @@ class Policy(nn.Module, ABC):
         return self.state_size > self.memory_size
 
     def decider(self) -> Callable[..., list[Array]]:
-        return RowWise(self.decide, self.device)
+        decide, factors = RowWise(self.decide, self.device), self.shrink_factors
+        if max(factors, default=1) == 1:
+            return decide
+        return lambda count, seen, *others: decide(count, shrunk(seen, factors), *others)
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        """All weights but those of the shared encoders, which the critics' loss is to train."""
+        shared = set(self.preprocess.parameters())
+        return [weight for weight in self.parameters() if weight not in shared]
 
     def decide(
         self, observations: Sequence[Tensor], mask: Tensor, memory: Tensor, noise: Tensor
     ) -> tuple[Tensor, ...]:
-        """One step for a batch of agents: their next state, then the fields of a `Choice`."""
+        """One step for a batch of agents: their next state, then the fields of a `Choice`.
+
+        Images come as they are stored.
+        """
         features, memory = self.perceive(observations, memory)
         choice = self.choose(features, mask, noise)
         if self.has_previous_action:

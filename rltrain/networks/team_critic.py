@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rltrain.config.network import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
 from rltrain.networks.body import Encoder, MixedPrecision
+from rltrain.networks.images import encoded_spec
 from rltrain.networks.layers import LSTM, dense, perceptron
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.specs import BehaviorSpec
@@ -21,7 +22,7 @@ class TeamCritic(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
         super().__init__()
-        settings = settings.for_role("critic")
+        spec, settings = encoded_spec(spec, settings), settings.for_role("critic")
         width, last = settings.widths[0], settings.widths[-1]
         action_size = spec.actions.continuous_size + spec.actions.mask_size
         self.encoder = Encoder(with_previous_action(spec, settings).observations, settings)

@@ -5,15 +5,29 @@ from torch import Tensor, nn
 
 from rltrain.errors import UsageError
 from rltrain.networks.layers import scaled_dense
-from rltrain.specs import ObservationSpec
+from rltrain.specs import SMALLEST_PICTURE, ObservationSpec
 
-SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+SMALLEST_SIDE = {
+    "simple": 20,
+    "nature_cnn": 36,
+    "resnet": 15,
+    "match3": 5,
+    "fully_connected": 1,
+    "compact": 3,
+}
 CONVOLUTIONS = {  # channels, kernel, stride
     "simple": [(16, 8, 4), (32, 4, 2)],
     "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "match3": [(35, 3, 1), (144, 3, 1)],
     "fully_connected": [],
+    "compact": [(16, 4, 2), (32, 4, 2)],
 }
+GRID_CONVOLUTIONS = [(16, 3, 1)]  # of `compact` for a grid or a board, in which every cell counts
+
+
+class CenterPixels(nn.Module):
+    def forward(self, pixels: Tensor) -> Tensor:  # from 0 to 1 -> from -1 to 1
+        return pixels * 2 - 1
 
 
 class ResidualBlock(nn.Module):
@@ -33,9 +47,14 @@ def visual_encoder(spec: ObservationSpec, kind: str, width: int) -> nn.Sequentia
         raise UsageError(
             f"The image {spec.name!r} is {sides[0]} by {sides[1]}, but the encoder {kind!r} needs "
             f"at least {SMALLEST_SIDE[kind]} on each side. Enlarge it, or set "
-            f"network_settings.vis_encode_type to one of: {fitting}."
+            f"network_settings.vis_encode_type to one of: {fitting}. If image_size has made it "
+            "this small, raise that."
         )
-    layers = nn.Sequential()
+    layers, convolutions = nn.Sequential(), CONVOLUTIONS.get(kind, [])
+    if kind == "compact" and min(sides) < SMALLEST_PICTURE:
+        convolutions = GRID_CONVOLUTIONS
+    elif kind == "compact":
+        layers.append(CenterPixels())
     if kind == "resnet":
         for outputs in (16, 32, 32):
             layers.extend([nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2)])
@@ -43,9 +62,11 @@ def visual_encoder(spec: ObservationSpec, kind: str, width: int) -> nn.Sequentia
             channels = outputs
         layers.append(nn.SiLU())
     else:
-        for outputs, kernel, stride in CONVOLUTIONS[kind]:
+        for outputs, kernel, stride in convolutions:
             layers.extend([nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU()])
             channels = outputs
     features = layers(torch.zeros(1, *spec.shape)).numel()
-    activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
-    return layers.extend([nn.Flatten(), scaled_dense(features, width, gain=1.41), activation])
+    layers.extend([nn.Flatten(), scaled_dense(features, width, gain=1.41)])
+    if kind == "compact":
+        layers.append(nn.LayerNorm(width))
+    return layers.append(nn.ReLU() if kind == "resnet" else nn.LeakyReLU())

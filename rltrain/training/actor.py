@@ -8,6 +8,7 @@ from rltrain.experience.agent_index import AgentIndex, Index, extended
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.ring import Ring
 from rltrain.networks.export.exported_policy import sampling_noise
+from rltrain.networks.images import shrunk
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves
@@ -39,6 +40,7 @@ class Actor:
         self.has_group_rewards = False
         self.has_masks = False  # whether a mask has forbidden any choice
         self._decide = policy.decider()
+        self._stores_otherwise = policy.has_previous_action or max(policy.shrink_factors) > 1
         self._clips_rewards = policy.spec.clips_rewards
         self._agent_index = AgentIndex()
         self._agents = np.zeros(  # by agent index; zero as an episode begins
@@ -128,7 +130,7 @@ class Actor:
             count, decisions.observations, decisions.mask, memory, noise
         )
         if self.ring:
-            if self.policy.has_previous_action:
+            if self._stores_otherwise:
                 observations, memory = self._as_stored(decisions.observations, memory)
                 decisions = decisions._replace(observations=observations)
             self.ring.add_pending(indices, decisions, memory, agents["length"][indices], choice)
@@ -154,6 +156,7 @@ class Actor:
     def _as_stored(
         self, observations: tuple[Array, ...], state: Array
     ) -> tuple[tuple[Array, ...], Array]:
+        observations = shrunk(observations, self.policy.shrink_factors)
         return split_state(observations, state, self.policy.memory_size)
 
     def _cut_off_long_episodes(self, decisions: Decisions, max_episode_steps: int) -> None:

@@ -52,6 +52,8 @@ CHANGES = {
         (f"{NETWORK}.activation", "tanh", {f"{NETWORK}.num_layers": 1}),  # of the goal layer alone
         (f"{NETWORK}.layer_norm", True, {}),
         (f"{NETWORK}.vis_encode_type", "fully_connected", WITH_IMAGE),
+        (f"{NETWORK}.image_size", 10, WITH_IMAGE | {f"{NETWORK}.vis_encode_type": "compact"}),
+        (f"{NETWORK}.shared_encoder", True, WITH_IMAGE),
         (MEMORY, {"memory_size": 4}, {}),
         (f"{NETWORK}.goal_conditioning_type", "none", {}),
         (

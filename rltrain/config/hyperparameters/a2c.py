@@ -19,6 +19,7 @@ from rltrain.config.hyperparameters.ppo import OnPolicySettings
 class A2CSettings(Hyperparameters):
     """Advantage actor-critic: one gradient step on each short rollout."""
 
+    can_share_encoder = True
     tolerates_lag = False
 
     batch_size: int = setting(40, "Steps, of all agents together, between updates.", minimum=1)

@@ -86,6 +86,7 @@ class Hyperparameters:
     wants_workers: ClassVar[bool] = False  # it has several, unless told otherwise
     workers_prioritize: ClassVar[bool] = False  # they give each step its first priority
     tolerates_lag: ClassVar[bool] = True  # it can learn from workers whose weights are behind
+    can_share_encoder: ClassVar[bool] = False  # between its policy and its critics
     sees_other_behaviors: ClassVar[bool] = False  # its critics read their experience
 
     batch_size: int = setting(1024, "Steps that one update of the weights learns from.", minimum=1)

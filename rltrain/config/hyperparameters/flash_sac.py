@@ -13,6 +13,8 @@ from rltrain.config.hyperparameters.replay import ReplaySettings
 class FlashSACSettings(ReplaySettings):
     """SAC with residual networks, critics of the distribution of returns, and scaled rewards."""
 
+    can_share_encoder = True
+
     batch_size: int = redefault(ReplaySettings, "batch_size", 256)
     buffer_size: int = redefault(ReplaySettings, "buffer_size", 200000)
     learning_rate: float = redefault(ReplaySettings, "learning_rate", 1e-3)

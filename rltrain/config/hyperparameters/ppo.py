@@ -22,6 +22,8 @@ from rltrain.config.hyperparameters.common import (
 class OnPolicySettings(Hyperparameters):
     """What the trainers that learn from fresh rollouts share."""
 
+    can_share_encoder = True
+
     beta: float = setting(
         5e-3,
         "Rewards the policy for staying random. Raise it if the agent stops exploring too early.",

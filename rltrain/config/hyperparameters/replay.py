@@ -96,6 +96,9 @@ class ReplaySettings(Hyperparameters):
         minimum=1,
         maximum=1000,
     )
+    random_shift: int = setting(
+        0, "Replayed camera images move by up to this many pixels. Grids never do.", minimum=0
+    )
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
     priority: PrioritySettings = setting(
         Factory(PrioritySettings), "The details of `prioritized_replay`."

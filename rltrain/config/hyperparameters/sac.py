@@ -13,6 +13,8 @@ from rltrain.config.hyperparameters.replay import ReplaySettings, own_rate, own_
 class SACSettings(ReplaySettings):
     """Soft actor-critic."""
 
+    can_share_encoder = True
+
     init_entcoef: float = setting(
         1.0,
         "How much the policy is rewarded for staying random, at the start (the entropy "

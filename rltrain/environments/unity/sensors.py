@@ -1,7 +1,6 @@
 """One sensor's observations, from Unity's messages to an array."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,14 +17,10 @@ from rltrain.environments.unity.messages import (
     Message,
 )
 from rltrain.processes.resources import usable_cores
-from rltrain.specs import Array, ObservationSpec
+from rltrain.specs import CAMERA_NAME, GRID_NAME, Array, ObservationSpec
 from rltrain.threads import ThreadGroup
 
 BYTES_PER_THREAD = 80_000  # of decoded images; fewer do not repay waking a thread
-
-# A sensor's kind is not sent, but these are in the names that Unity gives by default.
-_GRID_NAME = re.compile(r"(^|_)GridSensor$|-OneHot$")
-_CAMERA_NAME = re.compile(r"Camera|RenderTexture")
 
 
 class Sensor:
@@ -50,11 +45,11 @@ class Sensor:
 
         # A PNG image shows swapped sides by itself. Floats do not, so the name must tell.
         sides = self.spec.shape[1:]
-        if self._compression != PNG and len(set(sides)) == 2 and _GRID_NAME.search(name):
+        if self._compression != PNG and len(set(sides)) == 2 and GRID_NAME.search(name):
             raise ValueError(f"{NOT_SQUARE}. If it is a sensor of your own, give it another name")
         channels, mapping = self.spec.shape[0], list(first.channel_mapping)
         is_grey = mapping.count(0) == 3 if mapping else channels == 1
-        self._may_be_one_tag_grid = is_grey and not _CAMERA_NAME.search(name)
+        self._may_be_one_tag_grid = is_grey and not CAMERA_NAME.search(name)
 
     def decode(self, observations: Sequence[Message]) -> Array:  # [B, *shape]
         for each in observations:

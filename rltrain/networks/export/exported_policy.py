@@ -68,6 +68,7 @@ class ExportedPolicy:
             ActionSpec(size, tuple(branches[branches > 0].tolist())),
         )
         self.spec = spec or offered
+        self.shrink_factors = [1] * len(self.spec.observations)  # the model does that itself
         if str(offered) != str(self.spec):
             raise UsageError(f"{path} has {offered}, where {self.spec} are expected. Check --env.")
         self.state_size = shapes.get("recurrent_in", (0,))[-1]

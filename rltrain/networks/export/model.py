@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from rltrain.capture.graph import Graph, Value
 from rltrain.capture.messages import element_type
@@ -49,6 +50,10 @@ def export_policy(
     if memory_size:
         memory = graph.input("recurrent_in", memory_form)
 
+    observations = [
+        each if factor == 1 else translate(nn.AvgPool2d(factor), each)
+        for each, factor in zip(observations, policy.shrink_factors, strict=True)
+    ]
     encoded = [_encoded(policy, n, each) for n, each in enumerate(observations)]
     sampling, memory_after = _step(policy, encoded, mask, memory, 0)
     best = sampling
@@ -83,8 +88,10 @@ def state_count(policy: Policy) -> int:
 
 
 def _encoded(policy: Policy, sensor: int, observation: Value) -> Value:
-    preprocessed = translate(policy.preprocess.stages[sensor], observation)
-    return translate(policy.body.encoder.sensors[sensor], preprocessed)
+    modules = policy.preprocess.stages, policy.preprocess.encoders, policy.body.encoder.sensors
+    for each in modules:
+        observation = translate(each[sensor], observation)
+    return observation
 
 
 def _step(

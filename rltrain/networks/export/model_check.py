@@ -17,6 +17,7 @@ from rltrain.networks.body import MixedPrecision
 from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import BATCH, state_count
+from rltrain.networks.images import shrunk
 from rltrain.networks.policy import Policy
 from rltrain.networks.preprocessing import Normalizer
 from rltrain.pytree import map_leaves
@@ -142,7 +143,9 @@ def _run_policy(policy: Policy, trial: TrialInputs, found: Mapping[str, Array]) 
             np.put_along_axis(rows[:, actions.continuous_size :], columns, nudge, 1)
         return tensor(rows)
 
-    observations, mask, states, normal = map_leaves(tensor, trial)
+    # The model does not round the images that it averages down, as storing bytes would.
+    stored = shrunk([each.astype(np.float32) for each in trial.observations], policy.shrink_factors)
+    observations, mask, states, normal = map_leaves(tensor, trial._replace(observations=stored))
     with torch.no_grad(), torch_threads(1), MixedPrecision.suspended():
         features, _ = policy.perceive(observations, states[:, 0])
         scores = policy.cloning_outputs(features, normal)[1].numpy()

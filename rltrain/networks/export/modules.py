@@ -22,7 +22,7 @@ from rltrain.networks.attention import (
 from rltrain.networks.body import Body, Encoder
 from rltrain.networks.layers import LSTM, ExpandingBlock, HyperLayer
 from rltrain.networks.preprocessing import CLIP, BytesToUnit, Normalizer
-from rltrain.networks.visual import ResidualBlock
+from rltrain.networks.visual import CenterPixels, ResidualBlock
 from rltrain.specs import Array, ObservationSpec
 
 
@@ -59,6 +59,11 @@ def _unchanged(module: nn.Module, x: Value) -> Value:
 def _normalizer(module: Normalizer, x: Value) -> Value:
     standard = (x - array(module.mean)) / array(module.deviation())
     return standard.apply("Clip", min=-CLIP, max=CLIP)
+
+
+@translate.register
+def _center(_: CenterPixels, pixels: Value) -> Value:
+    return pixels * 2.0 + -1.0
 
 
 @translate.register

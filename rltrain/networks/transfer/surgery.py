@@ -18,6 +18,7 @@ from rltrain.networks.acer_networks import DuelingCritic
 from rltrain.networks.body import Body, Encoder
 from rltrain.networks.critics import ActionCritic, ValueCritic
 from rltrain.networks.flash_networks import CategoricalCritic
+from rltrain.networks.images import shrunk
 from rltrain.networks.layers import LSTM, ExpandingBlock
 from rltrain.networks.optimizer import Target
 from rltrain.networks.policy import Policy
@@ -55,9 +56,9 @@ class Surgeon:
         self._action = change.continuous + change.choices
         self._recalled = Axis.extending(old.memory_size // 2, new.memory_size // 2)
         self._sensors = list(change.sensors)
-        self._means = [
-            _preprocessed(*each) for each in zip(old.preprocess.stages, means, strict=False)
-        ]
+        self._old, self._new = old, new
+        stored = shrunk(means, old.shrink_factors)
+        self._means = list(map(_preprocessed, old.preprocess.stages, stored))
         if new.has_previous_action:
             had_it, number = old.has_previous_action, len(change.old.observations)
             self._sensors.append(SensorMatch(number, self._action) if had_it else None)
@@ -184,11 +185,15 @@ class Surgeon:
         starts = dict(zip(old.others, accumulate([0, *sizes]), strict=False))
         source = [np.zeros(0, np.int64)]
         for number in new.others:
-            match, encoder = self._sensors[number], new.sensors[number]
+            match, encoder = self._sensors[number], _encoder_of(number, self._new, new)
             if not (match and match.number in starts):
                 source.append(np.full(new.sizes[number], NEW))
                 continue
-            values, earlier = match.values, old.sensors[match.number]
+            values, earlier = match.values, _encoder_of(match.number, self._old, old)
+            _require(
+                _reading(number, self._new) == _reading(match.number, self._old),
+                "image_size or shared_encoder has changed",
+            )
             if not (isinstance(encoder, nn.Identity) and isinstance(earlier, nn.Identity)):
                 values = self._image_encoder(encoder, earlier, values, new.sizes[number])
             source.append(np.where(values.source == NEW, NEW, values.source + starts[match.number]))
@@ -201,14 +206,16 @@ class Surgeon:
     def _encoded_mean(self, old: Encoder, number: int) -> Array:
         if number >= len(self._means):  # the previous action
             return np.zeros(old.sizes[number])
-        return old.sensors[number](self._means[number][None])[0].numpy(force=True)
+        return _encoder_of(number, self._old, old)(self._means[number][None])[0].numpy(force=True)
 
     def _image_encoder(self, new: Any, old: Any, values: Axis, size: int) -> Axis:
         if not (isinstance(new, nn.Sequential) and isinstance(old, nn.Sequential)):
             return self._whole(new, old, values, size)
-        _copy(new[:-2], old[:-2])
-        flat = Axis.extending(*(x[-2].get_parameter("weight").shape[1] for x in (old, new)))
-        return self._layers(new[-2:], old[-2:], flat)
+        _require(list(map(type, new)) == list(map(type, old)), "it has another image encoder")
+        dense = list(map(type, new)).index(nn.Linear)
+        _copy(new[:dense], old[:dense])
+        flat = Axis.extending(*(x[dense].get_parameter("weight").shape[1] for x in (old, new)))
+        return self._layers(new[dense:], old[dense:], flat)
 
     def _entities(self, new: Any, old: Any, own: Axis) -> None:
         matches = [self._sensors[number] for number in new.lists]
@@ -343,6 +350,18 @@ class Surgeon:
 def _require(condition: bool, reason: str) -> None:
     if not condition:
         raise Misfit(reason)
+
+
+def _encoder_of(sensor: int, policy: Policy, own: Encoder) -> nn.Module:
+    """The module that encodes a sensor for one of the algorithm's networks."""
+    is_shared = sensor in policy.preprocess.shared
+    return policy.preprocess.encoders[sensor] if is_shared else own.sensors[sensor]
+
+
+def _reading(sensor: int, policy: Policy) -> tuple[int, bool]:
+    """The factor by which a sensor is averaged down, and whether its encoder is shared."""
+    factors = [*policy.shrink_factors, 1]  # the last for a previous action
+    return factors[sensor], sensor in policy.preprocess.shared
 
 
 def _copy(new: nn.Module, old: nn.Module) -> None:

@@ -12,6 +12,7 @@ from rltrain.algorithms.cloning import Cloning
 from rltrain.algorithms.distillation import Distillation
 from rltrain.experience.demonstrations import Demonstrations
 from rltrain.experience.ring import Ring, Rows, SavedReplay
+from rltrain.networks.images import stored_spec
 from rltrain.outputs.statistics import Statistics
 from rltrain.rewards.build import build_signals
 from rltrain.rewards.gail import GAIL
@@ -27,7 +28,9 @@ class AuxiliaryLearners:
 
     def __init__(self, algorithm: Algorithm, ring: Ring) -> None:
         self.spec, self.settings, self.ring = algorithm.spec, algorithm.settings, ring
-        signals = build_signals(self.spec, self.settings, algorithm.random, algorithm.policy.device)
+        self._shrink_factors = algorithm.policy.shrink_factors
+        stored = stored_spec(self.spec, self.settings.network_settings)
+        signals = build_signals(stored, self.settings, algorithm.random, algorithm.policy.device)
         algorithm.add_module("rewards", nn.ModuleDict(signals))
         self.signals = list(signals.values())
         self.models = {name: x for name, x in signals.items() if isinstance(x, RewardModel)}
@@ -43,7 +46,7 @@ class AuxiliaryLearners:
 
         @cache
         def read(path: str) -> Demonstrations:
-            return load_demonstrations(Path(path), behavior, self.spec)
+            return load_demonstrations(Path(path), behavior, self.spec, self._shrink_factors)
 
         for model in self.models.values():
             if isinstance(model, GAIL):

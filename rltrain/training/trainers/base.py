@@ -14,6 +14,7 @@ from rltrain.experience.episodes import Episodes
 from rltrain.experience.frames import FrameRing
 from rltrain.experience.ring import Ring, SavedReplay
 from rltrain.experience.segments import Segment, SegmentWriter
+from rltrain.networks.images import stored_spec
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.outputs.replay_file import open_replay
 from rltrain.outputs.statistics import Statistics
@@ -63,8 +64,9 @@ class Trainer(ABC):
         self.sequence_length = memory.sequence_length if memory else 1
         # A rollout is small, and must hold exactly what its probabilities were computed from.
         by_frame = self.settings.hyperparameters.replays and self.spec.stacked_frames > 1
+        network = self.settings.network_settings
         self.ring = (FrameRing if by_frame else Ring)(
-            with_previous_action(self.spec, self.settings.network_settings),
+            with_previous_action(stored_spec(self.spec, network), network),
             self.settings.hyperparameters.buffer_size,
             memory=self.policy.memory_size,
             critic_memory=algorithm.critic_memory_size,

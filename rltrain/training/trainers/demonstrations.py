@@ -1,6 +1,7 @@
 """From a `demo_path` to demonstrations that fit a behaviour."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,15 @@ from rltrain.environments.unity.demo_reader import Demo, read_demo
 from rltrain.environments.unity.image_order import read_order
 from rltrain.errors import UsageError
 from rltrain.experience.demonstrations import Demonstrations, Moves
+from rltrain.networks.images import shrunk
 from rltrain.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 
-def load_demonstrations(path: Path, behavior: str, spec: BehaviorSpec) -> Demonstrations:
+def load_demonstrations(
+    path: Path, behavior: str, spec: BehaviorSpec, shrink_factors: Sequence[int] = ()
+) -> Demonstrations:
     """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
     idle: list[Path] = []
     if is_dataset(path):
@@ -33,7 +37,8 @@ def load_demonstrations(path: Path, behavior: str, spec: BehaviorSpec) -> Demons
         np.concatenate, zip(*parts, strict=True)
     )
     logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(begins))
-    return Demonstrations(Moves(tuple(observations), continuous, discrete, terminal), begins, idle)
+    stored = shrunk(observations, shrink_factors or [1] * len(observations))
+    return Demonstrations(Moves(stored, continuous, discrete, terminal), begins, idle)
 
 
 def require_actions(demonstrations: Demonstrations, path: str | Path) -> None:

@@ -14,6 +14,7 @@ from rltrain.environments.gym.goals import goal_rules
 from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
 from rltrain.experience.ring import SavedReplay
+from rltrain.experience.shifts import with_shifted_images
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array
 from rltrain.training.trainers.base import RunContext, Trainer
@@ -139,6 +140,10 @@ class ReplayTrainer(OffPolicyTrainer):
         )
         reward, discount = n_step(*self.auxiliary.rewards(*scored), moves, ahead)
         valid = moves[:length].astype(np.float32)
+        if most := self.hyper.random_shift:
+            cameras = [n for n, sensor in enumerate(self.spec.observations) if sensor.is_camera]
+            rows = with_shifted_images(rows, cameras, most, self.random)
+            following = with_shifted_images(following, cameras, most, self.random)
         return Transitions(rows, following, reward, discount, valid, importance)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
