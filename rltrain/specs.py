@@ -103,6 +103,11 @@ class BehaviorSpec:
         return bool(self.metadata.get("is_vector"))
 
     @property
+    def is_raw_atari(self) -> bool:
+        """Whether it observes an Atari game's screen, one whole frame at a time."""
+        return bool(self.metadata.get("is_raw_atari"))
+
+    @property
     def unity_package(self) -> str | None:
         """The version of com.unity.ml-agents, as the player reported it."""
         return self.metadata.get("unity_package")

@@ -12,6 +12,7 @@ from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps
 
 STEPS, SECONDS = 2000, 10.0  # play ends at the first of these, counted from the first step
+LARGEST_CODE = 31
 
 
 @define
@@ -28,6 +29,7 @@ class Survey:
     time_limit: int | None = None  # the longest episode that was cut off, in steps
     step_seconds: list[float] = Factory(list)  # of the environment, for each decision of a step
     largest_feature: float = 0  # in size, of all vector sensors
+    largest_byte: int = 0  # of all images that come as bytes
     _flags: list[Array] = Factory(list)  # by vector sensor: the features that were always 0 or 1
     _open: dict[int, list[float]] = Factory(dict)  # each playing agent's rewards
 
@@ -41,6 +43,15 @@ class Survey:
         return any(len(each.shape) == 3 for each in self.spec.observations)
 
     @property
+    def has_camera(self) -> bool:
+        return any(each.is_camera for each in self.spec.observations)
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether its Gymnasium images hold only such small bytes as no picture would."""
+        return self.spec.has_spaces and 0 < self.largest_byte <= LARGEST_CODE
+
+    @property
     def is_mostly_flags(self) -> bool:
         """Whether most of its vectors' features were always 0 or 1, as those of rays are."""
         return 2 * sum(each.sum() for each in self._flags) > sum(map(len, self._flags))
@@ -50,6 +61,8 @@ class Survey:
         vectors = [each for each in steps.decisions.observations if each.ndim == 2]
         sizes = (float(np.abs(each).max(initial=0)) for each in vectors)
         self.largest_feature = max([self.largest_feature, *sizes])
+        images = (each for each in steps.decisions.observations if each.dtype == np.uint8)
+        self.largest_byte = max([self.largest_byte, *(int(x.max(initial=0)) for x in images)])
         flags = [((each == 0) | (each == 1)).all(0) for each in vectors]
         self._flags = [a & b for a, b in zip(self._flags or flags, flags, strict=True)]
         self.teams.add(steps.team)

@@ -19,7 +19,13 @@ from rltrain.environments.survey import Survey, survey
 from rltrain.errors import RunError, UsageError
 from rltrain.models.trust import variables_named_by
 from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED
-from rltrain.workflows.init_choices import Line, Preference, choose_behavior, choose_copies
+from rltrain.workflows.init_choices import (
+    Line,
+    Preference,
+    choose_behavior,
+    choose_copies,
+    choose_reading,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +43,12 @@ def first_config(
     for name in sorted(variables_named_by(settings)):
         logger.info("The config reads the environment variable %s. Set it before you train.", name)
     config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
+    if reading := choose_reading(surveys, config["env_settings"]):
+        config["env_settings"] |= reading
+        changes = {f"env_settings.{key}": line.value for key, line in reading.items()}
+        logger.info("Trying it again, with %s.", ", ".join(changes))
+        settings = load_settings({"default_settings": {}}, overrides={**overrides, **changes})
+        surveys = _try_out(settings)
     env = settings.env_settings.env
     if line := choose_copies(env, surveys, prefer):
         config["env_settings"].setdefault("num_envs", line)

@@ -8,11 +8,15 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from rltrain.config.behavior import EvaluationSettings
 from rltrain.config.environment_kinds import kind_of
+from rltrain.config.network import NetworkSettings
 from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
 from rltrain.environments.survey import Survey, never_varies
 from rltrain.errors import RunError
+from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
 from rltrain.specs import BehaviorSpec
 
@@ -20,11 +24,12 @@ Preference = Literal["steps", "time"]
 
 AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
 HORIZON = 64
-ENCODERS = {"nature_cnn": 64, "simple": 20, "fully_connected": 1}  # from which side each is best
+IMAGE_SIZE, WIDEST_USUAL = 42, 4 / 3  # of a camera's longer side; of that over its shorter one
+SMALLEST_GRID = 3  # of the sides that a convolution fits
+IMAGE_BATCH, LARGEST_IMAGE_BATCH = 64, 256
 REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
 LARGEST_UNSCALED = 10  # of a vector's features, that a network takes well without `normalize`
-# An update of the small replay learner on one core. With images it is an estimate.
-UPDATE_SECONDS, IMAGE_FACTOR = 0.012, 20
+UPDATE_SECONDS = 0.012  # of the small replay learner on one core, without images
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
 # quicker once a step of the environment takes this share of an update's time.
 BREAK_EVEN, SPARSEST_UPDATES = 1 / 12, 8
@@ -38,6 +43,15 @@ class Line(NamedTuple):
 
     value: Any
     comment: str
+
+
+def choose_reading(surveys: Mapping[str, Survey], given: Mapping[str, Any]) -> dict[str, Line]:
+    """The `env_settings` with which the observations mean more, besides those that were `given`."""
+    if "wrappers" not in given and any(each.spec.is_raw_atari for each in surveys.values()):
+        return {"wrappers": Line(["atari"], "small grey frames, stacked so that they show motion")}
+    if "uint8_observations" not in given and any(each.has_codes for each in surveys.values()):
+        return {"uint8_observations": Line("codes", "its bytes are too small to be pixels")}
+    return {}
 
 
 def choose_copies(
@@ -61,11 +75,12 @@ def choose_behavior(
 ) -> dict[str, Any]:
     """One entry of `behaviors`."""
     step = found.seconds_per_step / min(copies, usable_cores())
-    update = UPDATE_SECONDS * (IMAGE_FACTOR if found.has_images else 1)
+    may_replay = prefer != "time" and not found.grouped
+    update = _measured_update(found) if found.has_images and may_replay else UPDATE_SECONDS
     takes = f"the environment takes {1000 * step:.2g} ms for each agent's step"
     agents = found.crowd * copies
-    saves_steps = prefer == "steps" if prefer else step > BREAK_EVEN * update
-    replays = saves_steps and not found.grouped
+    # With a camera, an on-policy trainer computes as much for each step, and needs far more steps.
+    replays = may_replay and (prefer == "steps" or found.has_camera or step > BREAK_EVEN * update)
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
@@ -73,7 +88,10 @@ def choose_behavior(
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
     elif replays:
         steps_per_update = max(1, min(round(2 * update / step), SPARSEST_UPDATES))
-        entry = _replay(f"{takes}, so it pays to need fewer", found, steps_per_update)
+        why = f"{takes}, so it pays to need fewer"
+        if found.has_camera:
+            why = "it learns soonest from a camera"
+        entry = _replay(why, found, steps_per_update)
     else:
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
@@ -83,7 +101,13 @@ def choose_behavior(
     game_is_slow = kind_of(env).is_program and step > BREAK_EVEN * UPDATE_SECONDS
     if learning_is_slow and game_is_slow and usable_cores() > 1:
         entry["threaded"] = Line(True, "the game plays on during updates")
-    entry["network_settings"] |= _image_encoder(found.spec)
+    entry["network_settings"] |= _image_settings(found.spec)
+    if replays and found.has_images:
+        # A quick machine affords a larger batch, in the time of an update without images.
+        doublings = max(0, int(math.log2(UPDATE_SECONDS / update)))
+        batch_size = min(IMAGE_BATCH * 2**doublings, LARGEST_IMAGE_BATCH)
+        took = f"an update on {IMAGE_BATCH} steps takes {1000 * update:.0f} ms here"
+        entry["hyperparameters"]["batch_size"] = Line(batch_size, took)
     if memory:
         entry["network_settings"]["memory"] = Line(
             {"sequence_length": 16}, "raise the length if it must recall what is further back"
@@ -122,7 +146,7 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
     buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
     small = _is_small(found) and not _needs_curiosity(found)
     usual_steps = 1_000_000 if found.has_images else 60_000 if small else 300_000
-    learning_rate = 3e-4 if found.has_images else 1e-3
+    learning_rate = 3e-4 if found.has_camera else 1e-3
     return {
         "trainer_type": trainer,
         "hyperparameters": {
@@ -141,10 +165,13 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
 def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
     # From 100,000 to 200,000 steps, aiming at 50,000 updates. More, if that leaves under 25,000.
     usual_steps = min(max(100_000, 50_000 * steps_per_update), 200_000)
+    if found.has_camera:  # whose encoder has to be learned too
+        usual_steps *= 2
     max_steps = max(usual_steps, 25_000 * steps_per_update)
-    row = sum(
-        math.prod(x.shape) * (1 if x.dtype == "uint8" else 4) for x in found.spec.observations
-    )
+    size = _image_settings(found.spec).get("image_size")
+    stored = stored_spec(found.spec, NetworkSettings(image_size=size and size.value)).observations
+    row = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in stored)
+    row //= found.spec.stacked_frames
     warm_up = min(max(500, int(round(20 * fmean(found.lengths or [1000]), -2))), 5000)
     hyper: dict[str, Any] = {
         "steps_per_update": Line(
@@ -191,11 +218,37 @@ def _normalizing(spec: BehaviorSpec) -> dict[str, Line]:
 
 def _image_encoder(spec: BehaviorSpec) -> dict[str, Line]:
     """The setting that every network needs which sees the images, if there are any."""
-    sides = (min(each.shape[1:]) for each in spec.observations if len(each.shape) == 3)
-    if not (smallest_side := min(sides, default=0)):
+    if not (sides := [min(x.shape[1:]) for x in spec.observations if len(x.shape) == 3]):
         return {}
-    encoder = next(name for name, side in ENCODERS.items() if smallest_side >= side)
-    return {"vis_encode_type": Line(encoder, f"for images with a side of {smallest_side}")}
+    encoder = "compact" if min(sides) >= SMALLEST_GRID else "fully_connected"
+    return {"vis_encode_type": Line(encoder, "a small encoder, which suits a CPU")}
+
+
+def _image_settings(spec: BehaviorSpec) -> dict[str, Any]:
+    """How the policy and its critics read the images, if there are any."""
+    if not (settings := dict[str, Any](_image_encoder(spec))):
+        return {}
+    images = [each for each in spec.observations if len(each.shape) == 3]
+    large = [each for each in images if max(each.shape[1:]) > IMAGE_SIZE]
+    if large and all(each.is_camera for each in large):
+        # A long, narrow picture must stay wide enough to count as one.
+        narrowest = max(max(each.shape[1:]) / min(each.shape[1:]) for each in large)
+        size = math.ceil(IMAGE_SIZE * max(1, narrowest / WIDEST_USUAL))
+        settings["image_size"] = Line(size, "raise it if small or distant things matter")
+    return settings | {"shared_encoder": True}
+
+
+def _measured_update(found: Survey) -> float:
+    """The seconds of the replay learner's update, on a batch of `IMAGE_BATCH` steps."""
+    from rltrain.workflows.update_time import seconds_per_update  # which imports torch
+
+    network = _replay_network() | _image_settings(found.spec)
+    entry = {
+        "trainer_type": FEWEST_STEPS_TRAINER,
+        "hyperparameters": {"batch_size": IMAGE_BATCH, "buffer_init_steps": 0},
+        "network_settings": {k: v.value if isinstance(v, Line) else v for k, v in network.items()},
+    }
+    return seconds_per_update(found.spec, entry)
 
 
 def _needs_curiosity(found: Survey) -> bool:

@@ -36,8 +36,11 @@ def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
     if limit := _time_limit(env):
         facts["time_limit"] = limit
     observing = (layer for layer in layers_of(env) if not isinstance(layer, _KEEPING_OBSERVATIONS))
-    if isinstance(next(observing, None), wrappers.FrameStackObservation):
+    outermost = next(observing, None)
+    if isinstance(outermost, wrappers.FrameStackObservation):
         facts["is_frame_stack"] = True
+    if type(outermost).__name__ == "AtariEnv" and len(env.observation_space.shape) > 1:
+        facts["is_raw_atari"] = True
     # `stacked_frames` sets the layout of a saved replay buffer, so only the config decides it.
     is_stack = settings.wrappers and isinstance(env, wrappers.FrameStackObservation)
     if is_stack and env.padding_type == "reset":
