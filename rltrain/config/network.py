@@ -123,8 +123,7 @@ class NetworkSettings:
     shared_encoder: bool = setting(
         False,
         "The policy and its critics read each image through one encoder, which is quicker.",
-        structural=True,
-        in_shapes=True,
+        structural="shapes",
     )
     memory: MemorySettings | None = setting(
         None, "Lets the agent remember earlier steps. `{}` turns it on.", structural="shapes"
