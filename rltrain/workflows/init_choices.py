@@ -23,6 +23,7 @@ from rltrain.specs import BehaviorSpec
 Preference = Literal["steps", "time"]
 
 AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
+GRID_AGENTS = 32  # the same on a cheap grid, whose convolution needs a larger batch to be quick
 HORIZON = 64
 IMAGE_SIZE, WIDEST_USUAL = 42, 4 / 3  # of a camera's longer side; of that over its shorter one
 SMALLEST_GRID = 3  # of the sides that a convolution fits
@@ -67,7 +68,8 @@ def choose_copies(
     if kind.has_spaces and (spec.is_vector or not spec.has_spaces):
         return None  # it holds its own copies
     crowd = min(each.crowd for each in surveys.values())
-    return Line(math.ceil(AGENTS / crowd), "copies that play at once")
+    agents = GRID_AGENTS if all(map(_is_cheap_grid, surveys.values())) else AGENTS
+    return Line(math.ceil(agents / crowd), "copies that play at once")
 
 
 def choose_behavior(
@@ -87,7 +89,7 @@ def choose_behavior(
         why = "needs the fewest steps; --prefer time writes a trainer whose steps cost less"
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
     elif replays:
-        steps_per_update = max(1, min(round(2 * update / step), SPARSEST_UPDATES))
+        steps_per_update = max(1, round(2 * update / max(step, 2 * update / SPARSEST_UPDATES)))
         why = f"{takes}, so it pays to need fewer"
         if found.has_camera:
             why = "it learns soonest from a camera"
@@ -182,6 +184,8 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
     }
     if not found.spec.actions.continuous_size:
         hyper["n_step"] = Line(5, "how many steps back an update carries a reward")
+    if found.has_camera and found.spec.actions.branches:
+        hyper["branch_entropy"] = Line(0.2, "how random the choices stay; raise it to explore more")
     # Standardising would blow up a feature that is rarely 1.
     is_fine_as_it_is = found.is_mostly_flags and found.largest_feature <= LARGEST_UNSCALED
     normalizing = {} if is_fine_as_it_is else _normalizing(found.spec)
@@ -201,6 +205,11 @@ def _replay_network() -> dict[str, Any]:
         "activation": "relu",
         "critic_settings": {"hidden_units": 128},
     }
+
+
+def _is_cheap_grid(found: Survey) -> bool:
+    is_cheap = found.seconds_per_step < BREAK_EVEN * UPDATE_SECONDS
+    return is_cheap and found.has_images and not found.has_camera
 
 
 def _is_small(found: Survey) -> bool:

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium
 import hypothesis
@@ -13,6 +14,7 @@ import yaml
 from click.testing import CliRunner
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.wrappers import TransformObservation
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -25,11 +27,13 @@ from rltrain.environments import survey
 from rltrain.environments.unity import player_pool
 from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, ObservationSpec, Steps
+from rltrain.workflows import update_time
 from rltrain.workflows.init import _lines
-from rltrain.workflows.init_choices import ENCODERS, Line, choose_behavior
+from rltrain.workflows.init_choices import SMALLEST_GRID, Line, choose_behavior
 from tests.config.schema_validator import validator_of
 from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread
+from tests.workflows.camera_task import SPOT
 
 AILING = "gym:tests.training.advised_task:Advised-v0"
 CLOCK = SimpleNamespace(now=0, monotonic=time.monotonic, perf_counter=lambda: CLOCK.now)
@@ -244,8 +248,31 @@ def test_groups_get_poca(init):
 
 def test_a_board_game_gets_self_play_and_an_encoder_that_fits(init):
     entry = init("--env", "pettingzoo:pettingzoo.classic.connect_four_v3").behaviors["player"]
-    assert entry.self_play and entry.network_settings.vis_encode_type == "fully_connected"
-    assert all(side >= SMALLEST_SIDE[name] for name, side in ENCODERS.items())
+    assert entry.self_play and entry.network_settings.vis_encode_type == "compact"
+    assert SMALLEST_SIDE["compact"] == SMALLEST_GRID and not entry.network_settings.image_size
+
+
+def test_a_camera_gets_replay_small_images_and_a_batch_that_the_machine_affords(init, monkeypatch):
+    [entry] = init("--env", SPOT, "--set", "env_settings.env_kwargs.side=82").behaviors.values()
+    network = entry.network_settings
+    assert (entry.trainer_type, network.image_size, network.shared_encoder) == ("flash_sac", 42, 1)
+    batches = []
+    for seconds in (0.1, 0.005, 0.0001):
+        monkeypatch.setattr(update_time, "seconds_per_update", Mock(return_value=seconds))
+        [entry] = init("--env", SPOT, "--force").behaviors.values()
+        batches.append(entry.hyperparameters.batch_size)
+    assert batches == [64, 128, 256]
+
+
+@pytest.mark.parametrize(("largest", "reading"), [(10, "codes"), (255, "pixels")])
+def test_small_bytes_are_read_as_codes(init, monkeypatch, largest, reading):
+    def board():
+        env = Sampled((Box(0, largest, (7, 7, 3), np.uint8), Discrete(2)), 1.0, 4)
+        return TransformObservation(env, np.array, Box(0, 255, (7, 7, 3), np.uint8))
+
+    monkeypatch.setitem(gymnasium.registry, "Board-v0", EnvSpec("Board-v0", board))
+    settings = init("--env", "gym:Board-v0", "--prefer", "time")
+    assert settings.env_settings.uint8_observations == reading
 
 
 def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
@@ -255,7 +282,7 @@ def test_a_build_gets_an_entry_for_each_behavior(init, tmp_path, monkeypatch):
     assert settings.env_settings.base_port == port
     assert (settings.env_settings.env, settings.engine_settings.no_graphics) == (str(build), True)
     assert (list(settings.behaviors), settings.env_settings.num_envs) == (["Sign", "Late"], 3)
-    assert settings.behaviors["Sign"].network_settings.vis_encode_type == "simple"
+    assert settings.behaviors["Sign"].network_settings.vis_encode_type == "compact"
 
 
 def test_leaving_play_mode_ends_the_trial_in_the_editor(init, monkeypatch):

@@ -44,8 +44,13 @@ NETWORKS = {
     ),
     **{
         kind: ([PIXELS, VECTOR], HYBRID, {"vis_encode_type": kind})
-        for kind in ("simple", "nature_cnn", "resnet", "match3", "fully_connected")
+        for kind in ("simple", "nature_cnn", "resnet", "match3", "fully_connected", "compact")
     },
+    "shared": (
+        [PIXELS, GRID, VECTOR],
+        HYBRID,
+        {"vis_encode_type": "compact", "shared_encoder": True},
+    ),
 }
 
 # Those that ML-Agents' own models hold, and so all of Unity's engines run.

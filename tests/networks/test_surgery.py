@@ -86,6 +86,12 @@ POLICIES = {
     "more memory": ("ppo", MEMORY, {"memory": MEMORY["memory"] | {"memory_size": 10}}),
     "sac": ("sac", {}, WIDER),
     "flash_sac": ("flash_sac", {"normalize": True}, WIDER | SKIPPING),
+    "shared encoder": (
+        "flash_sac",
+        {"vis_encode_type": "compact", "shared_encoder": True},
+        WIDER,
+        [IMAGE],
+    ),
     "td3": ("td3", {}, WIDER),
     "acer": ("acer", {}, WIDER),
     "dqn": ("dqn", {}, WIDER, (), 0),

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from rltrain.capture.graph import Graph, Value
 from rltrain.capture.messages import element_type
@@ -50,11 +49,8 @@ def export_policy(
     if memory_size:
         memory = graph.input("recurrent_in", memory_form)
 
-    observations = [
-        each if factor == 1 else translate(nn.AvgPool2d(factor), each)
-        for each, factor in zip(observations, policy.shrink_factors, strict=True)
-    ]
-    encoded = [_encoded(policy, n, each) for n, each in enumerate(observations)]
+    stored = map(_shrunk, observations, policy.shrink_factors)
+    encoded = [_encoded(policy, n, each) for n, each in enumerate(stored)]
     sampling, memory_after = _step(policy, encoded, mask, memory, 0)
     best = sampling
     if policy.has_previous_action:
@@ -85,6 +81,13 @@ def export_policy(
 def state_count(policy: Policy) -> int:
     """The number of the policy's states that its model's memory holds."""
     return 2 if policy.has_previous_action and policy.stochastic else 1
+
+
+def _shrunk(observation: Value, factor: int) -> Value:
+    if factor == 1:
+        return observation
+    square = [factor, factor]
+    return observation.apply("AveragePool", kernel_shape=square, strides=square, pads=[0] * 4)
 
 
 def _encoded(policy: Policy, sensor: int, observation: Value) -> Value:

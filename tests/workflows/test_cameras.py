@@ -1,0 +1,87 @@
+"""Small images and a shared encoder, through whole runs."""
+
+import logging
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import rltrain
+from rltrain.errors import UsageError
+from tests.workflows.camera_task import SPOT, Spot
+from tests.workflows.runs import Run
+
+SMALL = {"hidden_units": 8, "vis_encode_type": "compact", "image_size": 22, "shared_encoder": True}
+REPLAY = {"batch_size": 8, "buffer_init_steps": 20, "steps_per_update": 10, "random_shift": 1}
+MEMORY = {"memory": {"memory_size": 4, "sequence_length": 2, "previous_action": True}}
+LEARNERS = {
+    "ppo": {"network_settings": SMALL | MEMORY, "reward_signals": {"extrinsic": {}, "rnd": {}}},
+    "poca": {"trainer_type": "poca", "network_settings": SMALL},
+    "a2c": {"trainer_type": "a2c", "hyperparameters": {}, "network_settings": SMALL},
+    "flash_sac": {
+        "trainer_type": "flash_sac",
+        "hyperparameters": REPLAY,
+        "network_settings": SMALL | MEMORY,
+    },
+    "dqn": {
+        "trainer_type": "dqn",
+        "hyperparameters": REPLAY,
+        "network_settings": SMALL | {"shared_encoder": False},
+    },
+}
+
+
+def run_of(results, learner, name="run", **env_kwargs):
+    run = Run(results, name, SPOT, **env_kwargs)
+    run.config["behaviors"]["A"] |= LEARNERS[learner] | {"max_steps": 60}
+    return run
+
+
+def actions_of(path):
+    agent, game = rltrain.load(path), Spot()
+    return [agent.predict(game.reset(seed=seed)[0], deterministic=True)[0] for seed in range(9)]
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_resumed_run_goes_on_training_its_encoder(learner, tmp_path):
+    run = run_of(tmp_path, learner)
+    run.train()
+    prefix = "policy.body.encoder" if learner == "dqn" else "policy.preprocess.encoders"
+    before = run.weights(prefix=prefix)
+    run.train(resume=True, max_steps=120)
+    assert run.weights(prefix=prefix) != before
+
+
+def test_replay_holds_small_images_and_the_model_takes_whole_ones(tmp_path):
+    run = run_of(tmp_path, "flash_sac", is_continuous=True)
+    run.train()
+    with np.load(next(run.path.glob("A/*.replay.npz"))) as replay:
+        assert 3 * 21 * 22 < replay["rows"].dtype.itemsize < 3 * 21 * 22 + 200
+    from_model, from_checkpoint = (actions_of(run.path / x) for x in ("A.onnx", "A/checkpoint.pt"))
+    assert np.std(from_model) > 0.01
+    assert_allclose(from_model, from_checkpoint, atol=0.01)  # only storing rounds to bytes
+
+
+def test_the_encoder_carries_into_a_game_with_another_choice(tmp_path):
+    old, new = run_of(tmp_path, "flash_sac"), run_of(tmp_path, "flash_sac", "new", choices=3)
+    old.train()
+    new.train(initialize_from="run", max_steps=1)
+    prefix = "policy.preprocess.encoders"
+    assert new.weights(prefix=prefix) == old.weights(prefix=prefix)
+
+
+@pytest.mark.parametrize("change", [{"image_size": 11}, {"shared_encoder": False}])
+def test_another_reading_is_no_resume_but_can_be_taught(change, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "rltrain")
+    old, new = run_of(tmp_path, "flash_sac"), run_of(tmp_path, "flash_sac", "new")
+    old.train()
+    network = SMALL | MEMORY | change
+    with pytest.raises(UsageError, match=next(iter(change))):
+        old.train(resume=True, max_steps=120, network_settings=network)
+    new.train(initialize_from="run", network_settings=network)
+    assert "teaches" in caplog.text
+
+
+def test_a_trainer_that_cannot_share_says_so(tmp_path):
+    with pytest.raises(UsageError, match="dqn cannot share an encoder"):
+        run_of(tmp_path, "dqn").train(network_settings=SMALL)
