@@ -92,3 +92,10 @@ previous_action:
     A:
       trainer_type: ppo
       network_settings: {memory: {memory_size: 4, sequence_length: 4, previous_action: true}}
+shared_encoder:
+  env_settings: {env: "builtin:simple", env_kwargs: {branches: 1, images: 1, image_shape: [1, 6, 6]}}
+  behaviors:
+    A:
+      trainer_type: flash_sac
+      hyperparameters: {buffer_init_steps: 20, steps_per_update: 8, atoms: 11, save_replay_buffer: true}
+      network_settings: {vis_encode_type: compact, image_size: 3, shared_encoder: true}
