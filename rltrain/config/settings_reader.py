@@ -176,9 +176,11 @@ class SettingsReader(Reader):
         def read_signal(name: str, child: Node) -> tuple[str, RewardSignalSettings]:
             if name not in REWARD_SIGNALS:
                 self.refuse(child, f"unknown reward signal; {suggest(name, REWARD_SIGNALS)}")
-            self._ignore(child.at("network_settings"), "memory", "a reward signal has no memory")
-            for key in ("image_size", "shared_encoder"):
-                self._ignore(child.at("network_settings"), key, "it is set for the whole behaviour")
+            network = child.at("network_settings")
+            self._ignore(network, "memory", "a reward signal has no memory")
+            self._ignore(network, "image_size", "it is set for the whole behaviour")
+            if network.at("shared_encoder").value:  # saved settings write it out as false
+                self._ignore(network, "shared_encoder", "a reward signal has its own encoder")
             return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
 
         return inherited | dict(self.each(read_signal, entries.items()))

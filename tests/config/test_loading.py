@@ -364,13 +364,18 @@ def test_the_settings_reference_is_current():
 
 def test_what_is_ignored_is_told_once_and_not_by_the_saved_settings(load, caplog):
     settings = load("""
-        behaviors: {A: {reward_signals: {rnd: {network_settings: {memory: {}}}}}}
+        behaviors:
+          A:
+            reward_signals:
+              rnd: {network_settings: {memory: {}, image_size: 9, shared_encoder: true}}
         environment_parameters:
           p: {curriculum: [{name: a, value: 0, completion_criteria: {behavior: A}}]}
     """)
     assert load(dump_yaml(settings)) == settings
     assert [message.rpartition(": ")[2] for message in caplog.messages] == [
         "a reward signal has no memory",
+        "it is set for the whole behaviour",
+        "a reward signal has its own encoder",
         "the last lesson never ends",
     ]
 
