@@ -16,7 +16,7 @@ from rltrain.environments.spaces.from_spec import stored_like
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.replay import UniformReplaySampler, follow
 from rltrain.experience.ring import Ring, Rows
-from rltrain.networks.images import enlarged
+from rltrain.networks.images import enlarged, shrunk
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.transfer.scene_change import NEW, Axis, SceneChange
 from rltrain.specs import Actions, Array
@@ -55,7 +55,8 @@ class Teacher:
         for values, match in zip(rows.observations, change.sensors, strict=False):
             if match:
                 seen[match.number] = _as_before(values, match.values, seen[match.number])
-        observations = tuple(map(stored_like, change.old.observations, seen))
+        sensed = tuple(map(stored_like, change.old.observations, seen))
+        observations = shrunk(sensed, self.policy.shrink_factors)
         all_allowed = np.ones((count, change.old.actions.mask_size), bool)
         mask = _as_before(rows.mask, change.choices, all_allowed)
         noise = np.zeros((count, self.policy.noise_size), np.float32)

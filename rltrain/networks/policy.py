@@ -13,7 +13,7 @@ from rltrain.capture.captured import RowWise
 from rltrain.config.network import NetworkSettings
 from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
-from rltrain.networks.images import shrink_factors, shrunk
+from rltrain.networks.images import shrink_factors
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.previous_action import (
     encoded_action,
@@ -32,7 +32,7 @@ class ActingPolicy(Protocol):
     state_size: int  # what an agent keeps between steps: its memory, and any previous action
     noise_size: int
     stochastic: bool
-    shrink_factors: list[int]  # by sensor, with which its images are averaged down to be stored
+    shrink_factors: list[int]  # by sensor; images are averaged down by them before it decides
 
     @property
     def has_previous_action(self) -> bool: ...
@@ -86,10 +86,7 @@ class Policy(nn.Module, ABC):
         return self.state_size > self.memory_size
 
     def decider(self) -> Callable[..., list[Array]]:
-        decide, factors = RowWise(self.decide, self.device), self.shrink_factors
-        if max(factors, default=1) == 1:
-            return decide
-        return lambda count, seen, *others: decide(count, shrunk(seen, factors), *others)
+        return RowWise(self.decide, self.device)
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """All weights but those of the shared encoders, which the critics' loss is to train."""
@@ -101,7 +98,7 @@ class Policy(nn.Module, ABC):
     ) -> tuple[Tensor, ...]:
         """One step for a batch of agents: their next state, then the fields of a `Choice`.
 
-        Images come as they are stored.
+        Images come as they are stored: averaged down by `shrink_factors`.
         """
         features, memory = self.perceive(observations, memory)
         choice = self.choose(features, mask, noise)

@@ -40,7 +40,7 @@ class Actor:
         self.has_group_rewards = False
         self.has_masks = False  # whether a mask has forbidden any choice
         self._decide = policy.decider()
-        self._stores_otherwise = policy.has_previous_action or max(policy.shrink_factors) > 1
+        self._shrinks = any(factor > 1 for factor in policy.shrink_factors)
         self._clips_rewards = policy.spec.clips_rewards
         self._agent_index = AgentIndex()
         self._agents = np.zeros(  # by agent index; zero as an episode begins
@@ -126,12 +126,16 @@ class Actor:
             )
         elif self.random:
             noise = sampling_noise(self.policy, self.random, count)
+        if self._shrinks:
+            small = shrunk(decisions.observations, self.policy.shrink_factors)
+            decisions = decisions._replace(observations=small)
         next_memory, *choice = self._decide(
             count, decisions.observations, decisions.mask, memory, noise
         )
         if self.ring:
-            if self._stores_otherwise:
-                observations, memory = self._as_stored(decisions.observations, memory)
+            if self.policy.has_previous_action:
+                size = self.policy.memory_size
+                observations, memory = split_state(decisions.observations, memory, size)
                 decisions = decisions._replace(observations=observations)
             self.ring.add_pending(indices, decisions, memory, agents["length"][indices], choice)
         agents["memory"][indices] = next_memory
@@ -145,19 +149,14 @@ class Actor:
         self._add_rewards(indices, endings.reward, endings.group_reward)
         ended = self._agents[indices]
         if self.ring:
-            observations, memory = self._as_stored(endings.observations, ended["memory"])
+            small = shrunk(endings.observations, self.policy.shrink_factors)
+            observations, memory = split_state(small, ended["memory"], self.policy.memory_size)
             self.ring.finish(indices, observations, memory, ~endings.interrupted)
         self._release(indices)
         if len(indices):
             names = "reward", "group_reward", "length", "serial", "outdated"
             left = self.ring.pending.group if self.ring else indices[:0]
             self.report(Episodes._make([*(ended[name] for name in names), endings, left]))
-
-    def _as_stored(
-        self, observations: tuple[Array, ...], state: Array
-    ) -> tuple[tuple[Array, ...], Array]:
-        observations = shrunk(observations, self.policy.shrink_factors)
-        return split_state(observations, state, self.policy.memory_size)
 
     def _cut_off_long_episodes(self, decisions: Decisions, max_episode_steps: int) -> None:
         """For environments that cannot restart one agent: what follows counts as a new episode."""

@@ -12,6 +12,7 @@ from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.errors import RunError, UsageError
 from rltrain.models.saved_model import open_model
 from rltrain.networks.export.exported_policy import sampling_noise
+from rltrain.networks.images import shrunk
 from rltrain.specs import Actions, Array
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Predictor:
         noise = np.zeros((count, policy.noise_size), np.float32)
         if not deterministic:
             noise = sampling_noise(policy, self._random, count)
+        observations = shrunk(observations, policy.shrink_factors)
         memory, continuous, discrete, *_ = self._decide(count, observations, mask, memory, noise)
         actions = Actions(continuous, discrete)
         if is_batch:
