@@ -97,7 +97,10 @@ class ReplaySettings(Hyperparameters):
         maximum=1000,
     )
     random_shift: int = setting(
-        0, "Replayed camera images move by up to this many pixels. Grids never do.", minimum=0
+        0,
+        "Replayed camera images move by up to this many pixels. Grids never do.",
+        minimum=0,
+        maximum=32,
     )
     prioritized_replay: bool = setting(False, "Replay badly predicted steps more often.")
     priority: PrioritySettings = setting(
