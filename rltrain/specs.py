@@ -104,7 +104,7 @@ class BehaviorSpec:
 
     @property
     def is_raw_atari(self) -> bool:
-        """Whether it observes an Atari game's screen, one whole frame at a time."""
+        """Whether it observes an Atari game's plain screen, and can take the `atari` preset."""
         return bool(self.metadata.get("is_raw_atari"))
 
     @property

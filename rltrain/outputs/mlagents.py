@@ -178,6 +178,8 @@ class MLAgentsCheckpoint:
         network = attrs.evolve(settings.network_settings, memory=memory, **self.network_settings)
         if not self.goal_size and any(sensor.is_goal for sensor in spec.observations):
             network = attrs.evolve(network, goal_conditioning_type="none")
+        if any(sensor.encoder for sensor in self.sensors):
+            network = attrs.evolve(network, image_size=None, shared_encoder=False)
         return Checkpoint(
             behavior=self.behavior,
             spec=attrs.evolve(spec, actions=self.actions),

@@ -43,7 +43,9 @@ def first_config(
     for name in sorted(variables_named_by(settings)):
         logger.info("The config reads the environment variable %s. Set it before you train.", name)
     config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
-    if reading := choose_reading(surveys, config["env_settings"]):
+    # `--set` may insist on a default, which the config leaves out.
+    named = dict.fromkeys(path.removeprefix("env_settings.") for path in overrides)
+    if reading := choose_reading(surveys, named | config["env_settings"]):
         config["env_settings"] |= reading
         changes = {f"env_settings.{key}": line.value for key, line in reading.items()}
         logger.info("Trying it again, with %s.", ", ".join(changes))

@@ -14,6 +14,7 @@ from rltrain.config.settings import TorchSettings
 from rltrain.specs import BehaviorSpec, Decisions, Endings, Steps
 from rltrain.training.build import trainer_class
 from rltrain.training.hardware import choose_device, computing
+from rltrain.training.trainers.base import Trainer
 
 TIMED_UPDATES, MOST_SECONDS = 20, 2.0
 
@@ -29,11 +30,18 @@ def seconds_per_update(spec: BehaviorSpec, entry: Mapping[str, Any]) -> float:
         device = choose_device(torch_settings, spec, settings)
         algorithm = build_algorithm("", spec, settings, 0, device)
         trainer = trainer_class(algorithm)("", algorithm, None)
+        _time_next_update(trainer, steps)  # the first one also loads and prepares its kernels
         times: list[float] = []
         while len(times) < TIMED_UPDATES and sum(times) < MOST_SECONDS:
-            trainer.act(steps)
-            start, before = time.perf_counter(), algorithm.gradient_steps
-            trainer.learn()
-            if algorithm.gradient_steps > before:
-                times.append(time.perf_counter() - start)
+            times.append(_time_next_update(trainer, steps))
     return median(times)
+
+
+def _time_next_update(trainer: Trainer, steps: Steps) -> float:
+    before = trainer.algorithm.gradient_steps
+    while True:
+        trainer.act(steps)
+        start = time.perf_counter()
+        trainer.learn()
+        if trainer.algorithm.gradient_steps > before:
+            return time.perf_counter() - start

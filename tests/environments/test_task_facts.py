@@ -1,14 +1,18 @@
 """What rltrain finds inside wrappers, factories and vectors, and how it names a game."""
 
+from unittest.mock import Mock
+
 import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
 from gymnasium import wrappers
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rltrain.config.parameters import ConstantSampler
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.spaces.task_facts import facts_of
 from rltrain.errors import RunError, UsageError
 from tests.environments.test_wrappers import history_of, opened
 
@@ -158,3 +162,24 @@ def test_a_game_opens_by_its_registry_id(monkeypatch):
         assert np.array_equal(news.steps[0].decisions.agent, [0, 1])
     with pytest.raises(UsageError, match="did you mean track/relay-v2"):
         opened("pettingzoo:track/relai-v2")
+
+
+class AtariEnv(gymnasium.Env):
+    def __init__(self, shape=(21, 16, 3), frameskip=4):
+        self.observation_space, self.action_space = Box(0, 255, shape, np.uint8), Discrete(2)
+        self.ale, self._frameskip = Mock(), frameskip
+
+
+@pytest.mark.parametrize(
+    ("env", "keys", "expected"),
+    [
+        (AtariEnv(), {"env": "gym:Game-v0"}, True),
+        (AtariEnv(frameskip=1), {"env": "python:games:make"}, True),
+        (AtariEnv(), {"env": "python:games:make"}, False),
+        (AtariEnv(), {"env": "gym:Game-v0", "env_kwargs": {"frameskip": 4}}, False),
+        (AtariEnv((128,)), {"env": "gym:Game-v0"}, False),
+        (SyncVectorEnv([lambda: AtariEnv(frameskip=1)]), {"env": "python:games:make"}, False),
+    ],
+)
+def test_an_atari_game_is_raw_only_where_the_preset_would_work(env, keys, expected):
+    assert ("is_raw_atari" in facts_of(env, EnvSettings(**keys))) == expected

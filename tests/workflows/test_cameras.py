@@ -4,10 +4,13 @@ import logging
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformObservation
 from numpy.testing import assert_allclose
 
 import rltrain
 from rltrain.errors import UsageError
+from rltrain.workflows.init import first_config
+from tests.outputs.mlagents_files import Learner
 from tests.workflows.camera_task import SPOT, Spot
 from tests.workflows.runs import Run
 
@@ -85,3 +88,21 @@ def test_another_reading_is_no_resume_but_can_be_taught(change, tmp_path, caplog
 def test_a_trainer_that_cannot_share_says_so(tmp_path):
     with pytest.raises(UsageError, match="dqn cannot share an encoder"):
         run_of(tmp_path, "dqn").train(network_settings=SMALL)
+
+
+def test_a_resume_from_mlagents_names_the_setting_that_it_lacked(tmp_path):
+    run = run_of(tmp_path, "poca", side=20)
+    Learner([(3, 20, 22)], 0, (2,)).save(run.path)
+    with pytest.raises(UsageError, match="shared_encoder was"):
+        run.train(resume=True, network_settings=SMALL | {"vis_encode_type": "simple"})
+
+
+def dim_spot():
+    return TransformObservation(Spot(), lambda picture: picture // 16, None)
+
+
+def test_init_keeps_dim_pixels_if_it_is_told_to():
+    overrides = {"env_settings.env": f"python:{__name__}:dim_spot"}
+    assert "codes" in first_config(overrides, "time")
+    overrides["env_settings.uint8_observations"] = "pixels"
+    assert "codes" not in first_config(overrides, "time")

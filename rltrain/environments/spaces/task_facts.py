@@ -39,7 +39,7 @@ def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
     outermost = next(observing, None)
     if isinstance(outermost, wrappers.FrameStackObservation):
         facts["is_frame_stack"] = True
-    if type(outermost).__name__ == "AtariEnv" and len(env.observation_space.shape) > 1:
+    if type(outermost).__name__ == "AtariEnv" and _takes_atari_preset(env, settings):
         facts["is_raw_atari"] = True
     # `stacked_frames` sets the layout of a saved replay buffer, so only the config decides it.
     is_stack = settings.wrappers and isinstance(env, wrappers.FrameStackObservation)
@@ -64,6 +64,14 @@ def action_space_of(env: Any, settings: EnvSettings) -> Space[Any]:
 
 def _action_space(env: Any) -> Space[Any]:
     return env.single_action_space if isinstance(env, VectorEnv) else env.action_space
+
+
+def _takes_atari_preset(env: Any, settings: EnvSettings) -> bool:
+    """The preset needs the screen of a single game, which must not skip frames itself."""
+    if isinstance(env, VectorEnv) or len(env.observation_space.shape) == 1:
+        return False
+    preset_sets_it = str(settings.env).startswith("gym:") and "frameskip" not in settings.env_kwargs
+    return preset_sets_it or getattr(env.unwrapped, "_frameskip", None) == 1
 
 
 def _time_limit(env: Any) -> int | None:
