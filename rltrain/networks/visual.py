@@ -50,6 +50,7 @@ def visual_encoder(spec: ObservationSpec, kind: str, width: int) -> nn.Sequentia
             f"network_settings.vis_encode_type to one of: {fitting}. If image_size has made it "
             "this small, raise that."
         )
+    blank = torch.zeros(1, *spec.shape)
     layers, convolutions = nn.Sequential(), CONVOLUTIONS.get(kind, [])
     if kind == "compact" and min(sides) < SMALLEST_PICTURE:
         convolutions = GRID_CONVOLUTIONS
@@ -63,9 +64,12 @@ def visual_encoder(spec: ObservationSpec, kind: str, width: int) -> nn.Sequentia
         layers.append(nn.SiLU())
     else:
         for outputs, kernel, stride in convolutions:
-            layers.extend([nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU()])
+            # With a stride of 2, the last row or column of an odd side would never be read.
+            rows, columns = layers(blank).shape[-2:]
+            padding = (rows % stride, columns % stride) if kind == "compact" else (0, 0)
+            layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.LeakyReLU()])
             channels = outputs
-    features = layers(torch.zeros(1, *spec.shape)).numel()
+    features = layers(blank).numel()
     layers.extend([nn.Flatten(), scaled_dense(features, width, gain=1.41)])
     if kind == "compact":
         layers.append(nn.LayerNorm(width))

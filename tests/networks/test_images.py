@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rltrain.config.network import NetworkSettings
 from rltrain.errors import UsageError
 from rltrain.networks.images import enlarged, shrink_factors, shrunk, stored_spec
+from rltrain.networks.visual import visual_encoder
 from rltrain.specs import ObservationSpec
 from tests.support import VECTOR, algorithm_for, spec_of
 
@@ -70,3 +72,11 @@ def test_an_image_that_becomes_too_small_is_refused_with_the_setting(sides, kind
 )
 def test_grids_and_boards_are_no_cameras(sensor, expected):
     assert sensor.is_camera == expected
+
+
+@pytest.mark.parametrize("sides", [(20, 21), (22, 23), (25, 25), (3, 19)])
+def test_the_compact_encoder_reads_every_pixel(sides):
+    torch.manual_seed(0)
+    image = torch.rand(1, 3, *sides, requires_grad=True)
+    visual_encoder(camera(*sides), "compact", 8)(image).sum().backward()
+    assert image.grad.all()
