@@ -106,3 +106,14 @@ def test_init_keeps_dim_pixels_if_it_is_told_to():
     assert "codes" in first_config(overrides, "time")
     overrides["env_settings.uint8_observations"] = "pixels"
     assert "codes" not in first_config(overrides, "time")
+
+
+def test_stacked_frames_and_demonstrations_are_averaged_down_too(tmp_path):
+    run, path = run_of(tmp_path, "flash_sac"), str(tmp_path / "expert.npz")
+    stack = {"gymnasium.wrappers.FrameStackObservation": {"stack_size": 2}}
+    run.config["env_settings"]["wrappers"] = [stack]
+    seen = np.random.default_rng(0).integers(256, size=(8, 2, 42, 44, 3), dtype=np.uint8)
+    np.savez(path, observations=seen, actions=np.ones(8, int), terminations=np.arange(8) % 4 == 3)
+    signals = {"extrinsic": {}, "gail": {"demo_path": path}}
+    run.train(reward_signals=signals, behavioral_cloning={"demo_path": path})
+    assert run.curve("Losses/Pretraining Loss") and run.curve("Losses/GAIL Loss")
