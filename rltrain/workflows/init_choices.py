@@ -18,14 +18,14 @@ from rltrain.environments.survey import Survey, never_varies
 from rltrain.errors import RunError
 from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
-from rltrain.specs import BehaviorSpec
+from rltrain.specs import SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
 
 Preference = Literal["steps", "time"]
 
 AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
 GRID_AGENTS = 32  # the same on a cheap grid, whose convolution needs a larger batch to be quick
 HORIZON = 64
-IMAGE_SIZE, WIDEST_USUAL = 42, 4 / 3  # of a camera's longer side; of that over its shorter one
+IMAGE_SIZE = 42  # of a camera's longer side
 SMALLEST_GRID = 3  # of the sides that a convolution fits
 IMAGE_BATCH, LARGEST_IMAGE_BATCH = 64, 256
 REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
@@ -238,13 +238,16 @@ def _image_settings(spec: BehaviorSpec) -> dict[str, Any]:
     if not (settings := dict[str, Any](_image_encoder(spec))):
         return {}
     images = [each for each in spec.observations if len(each.shape) == 3]
-    large = [each for each in images if max(each.shape[1:]) > IMAGE_SIZE]
-    if large and all(each.is_camera for each in large):
-        # A long, narrow picture must stay wide enough to count as one.
-        narrowest = max(max(each.shape[1:]) / min(each.shape[1:]) for each in large)
-        size = math.ceil(IMAGE_SIZE * max(1, narrowest / WIDEST_USUAL))
+    size = max(IMAGE_SIZE, *map(_least_size, images))
+    if any(max(each.shape[1:]) > size for each in images):
         settings["image_size"] = Line(size, "raise it if small or distant things matter")
     return settings | {"shared_encoder": True}
+
+
+def _least_size(image: ObservationSpec) -> int:
+    """The least `image_size` that leaves a grid whole, and a camera's picture a picture."""
+    shorter, longer = sorted(image.shape[1:])
+    return math.ceil(longer / (shorter // SMALLEST_PICTURE)) if image.is_camera else longer
 
 
 def _measured_update(found: Survey) -> float:

@@ -264,6 +264,19 @@ def test_a_camera_gets_replay_small_images_and_a_batch_that_the_machine_affords(
     assert batches == [64, 128, 256]
 
 
+@pytest.mark.parametrize(
+    ("camera", "grid", "size"),
+    [((84, 84), 5, 42), ((36, 48), 5, None), ((60, 200), 5, 67), ((128, 128), 50, 50)],
+)
+def test_a_camera_stays_a_picture_and_a_grid_stays_whole(camera, grid, size):
+    sensors = ObservationSpec("a", (3, *camera), "uint8"), ObservationSpec("b", (2, grid, grid))
+    found = survey.Survey(BehaviorSpec(sensors, ActionSpec(1)))
+    line = choose_behavior(None, found, 1, "time", memory=False)["network_settings"].get(
+        "image_size"
+    )
+    assert (line and line.value) == size
+
+
 @pytest.mark.parametrize(("largest", "reading"), [(10, "codes"), (255, "pixels")])
 def test_small_bytes_are_read_as_codes(init, monkeypatch, largest, reading):
     def board():
