@@ -12,7 +12,7 @@ SMALL = {"vis_encode_type": "compact", "image_size": 22, "shared_encoder": True}
 SOON = {"reward_signals": {"extrinsic": {"gamma": 0.5}}}
 TASKS = {
     "flash_sac": Task(SPOT, {}, flash(SMALL) | SOON, 1000),
-    "continuous": Task(SPOT, {"is_continuous": True}, flash(SMALL) | SOON, 1000),
+    "continuous": Task(SPOT, {"is_continuous": True}, flash(SMALL) | SOON, 3000),
     "ppo": Task(SPOT, {}, ppo(1e-3, 64, 256, **SMALL) | SOON, 3000),
 }
 
