@@ -81,8 +81,7 @@ def choose_behavior(
     update = _measured_update(found) if found.has_images and may_replay else UPDATE_SECONDS
     takes = f"the environment takes {1000 * step:.2g} ms for each agent's step"
     agents = found.crowd * copies
-    # With a camera, an on-policy trainer computes as much for each step, and needs far more steps.
-    replays = may_replay and (prefer == "steps" or found.has_camera or step > BREAK_EVEN * update)
+    replays = may_replay and (prefer == "steps" or step > _break_even(found) * update)
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
@@ -90,10 +89,7 @@ def choose_behavior(
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
     elif replays:
         steps_per_update = max(1, round(2 * update / max(step, 2 * update / SPARSEST_UPDATES)))
-        why = f"{takes}, so it pays to need fewer"
-        if found.has_camera:
-            why = "it learns soonest from a camera"
-        entry = _replay(why, found, steps_per_update)
+        entry = _replay(f"{takes}, so it pays to need fewer", found, steps_per_update)
     else:
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
@@ -125,6 +121,17 @@ def choose_behavior(
     else:
         entry["even_checkpoints"] = Line(True, "keeps earlier models, in case the last is worse")
     return entry
+
+
+def _break_even(found: Survey) -> float:
+    """The share of an update's time that a step must take, for replay to be the quicker.
+
+    With a camera, an on-policy trainer computes as much for each step. It needs far more steps to
+    learn choices, but critics are slow to learn how a continuous action and a picture go together.
+    """
+    if not found.has_camera:
+        return BREAK_EVEN
+    return 1 if found.spec.actions.continuous_size else -math.inf
 
 
 def _evaluation(env: str | None, found: Survey, max_steps: int) -> Line | None:

@@ -262,6 +262,9 @@ def test_a_camera_gets_replay_small_images_and_a_batch_that_the_machine_affords(
         [entry] = init("--env", SPOT, "--force").behaviors.values()
         batches.append(entry.hyperparameters.batch_size)
     assert batches == [64, 128, 256]
+    steering = "--set", "env_settings.env_kwargs.is_continuous=true"
+    [entry] = init("--env", SPOT, "--force", *steering).behaviors.values()
+    assert (entry.trainer_type, entry.network_settings.image_size) == ("ppo", 42)
 
 
 @pytest.mark.parametrize(
