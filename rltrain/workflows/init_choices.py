@@ -177,8 +177,8 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
     if found.has_camera:  # whose encoder has to be learned too
         usual_steps *= 2
     max_steps = max(usual_steps, 25_000 * steps_per_update)
-    size = _image_settings(found.spec).get("image_size")
-    stored = stored_spec(found.spec, NetworkSettings(image_size=size and size.value)).observations
+    network = NetworkSettings(image_size=_image_size(found.spec))
+    stored = stored_spec(found.spec, network).observations
     row = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in stored)
     row //= found.spec.stacked_frames
     warm_up = min(max(500, int(round(20 * fmean(found.lengths or [1000]), -2))), 5000)
@@ -244,11 +244,16 @@ def _image_settings(spec: BehaviorSpec) -> dict[str, Any]:
     """How the policy and its critics read the images, if there are any."""
     if not (settings := dict[str, Any](_image_encoder(spec))):
         return {}
-    images = [each for each in spec.observations if len(each.shape) == 3]
-    size = max(IMAGE_SIZE, *map(_least_size, images))
-    if any(max(each.shape[1:]) > size for each in images):
+    if size := _image_size(spec):
         settings["image_size"] = Line(size, "raise it if small or distant things matter")
     return settings | {"shared_encoder": True}
+
+
+def _image_size(spec: BehaviorSpec) -> int | None:
+    """`image_size`, if any image is to be averaged down."""
+    images = [each for each in spec.observations if len(each.shape) == 3]
+    size = max([IMAGE_SIZE, *map(_least_size, images)])
+    return size if any(max(each.shape[1:]) > size for each in images) else None
 
 
 def _least_size(image: ObservationSpec) -> int:
