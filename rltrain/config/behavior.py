@@ -7,113 +7,13 @@ from typing import Any, Literal
 
 from attrs import NOTHING, Factory, frozen
 
-from rltrain.config.fields import derived, redefault, setting
+from rltrain.config.fields import derived, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
 from rltrain.config.network import NetworkSettings
 from rltrain.config.references import WRAPPER_PRESETS, Reference, check_presets
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
-
-DEMO_PATH = "A `.demo` or `.npz` file, a folder of `.demo` files, or a Minari dataset."
-
-
-@frozen(kw_only=True)
-class RewardSignalSettings:
-    """The environment's own reward."""
-
-    gamma: float = setting(
-        0.99,
-        "How much a reward counts if it comes one step later. Raise it if rewards come late.",
-        minimum=0,
-        maximum=1,
-    )
-    strength: float = setting(1.0, "Multiplies the signal's reward.")
-    network_settings: NetworkSettings = setting(
-        Factory(NetworkSettings), "The signal's own network, if it has one. Memory is ignored."
-    )
-
-
-@frozen(kw_only=True)
-class RewardModelSettings(RewardSignalSettings):
-    """What the signals that learn share."""
-
-    learning_rate: float = setting(
-        3e-4, "The learning rate of the signal's own networks.", minimum=0
-    )
-    learning_rate_schedule: Schedule = setting(
-        "constant",
-        "How that rate changes; `linear` falls to nearly 0 at `max_steps`.",
-        check=check_schedule,
-    )
-
-
-@frozen(kw_only=True)
-class CuriositySettings(RewardModelSettings):
-    """A reward for outcomes that a learned model fails to predict."""
-
-    standardize: bool = setting(
-        False,
-        "Rescale its vector observations to a similar size. As in ML-Agents, its `normalize` "
-        "only clips them to ±5.",
-    )
-
-
-@frozen(kw_only=True)
-class RNDSettings(RewardModelSettings):
-    """A reward for rarely seen observations, by random network distillation."""
-
-    learning_rate: float = redefault(RewardModelSettings, "learning_rate", 1e-4)
-
-
-@frozen(kw_only=True)
-class GAILSettings(RewardModelSettings):
-    """A reward for behaving like demonstrations."""
-
-    demo_path: str = setting(NOTHING, DEMO_PATH)
-    use_actions: bool = setting(
-        False,
-        "Imitate the demonstrations' actions too, and not only the situations that they reach.",
-        structural="shapes",
-    )
-    use_vail: bool = setting(
-        False,
-        "Add noise inside GAIL's network (VAIL), which makes imitation steadier but slower.",
-        structural="shapes",
-    )
-
-
-REWARD_SIGNALS: dict[str, type[RewardSignalSettings]] = {
-    "extrinsic": RewardSignalSettings,
-    "curiosity": CuriositySettings,
-    "rnd": RNDSettings,
-    "gail": GAILSettings,
-}
-
-
-@frozen(kw_only=True)
-class SelfPlaySettings:
-    """Play against earlier copies of the policy. Any map, `{}` too, turns it on."""
-
-    save_steps: int = setting(
-        20000, "Steps between snapshots of the policy, which later serve as opponents.", minimum=1
-    )
-    team_change: int = setting(
-        derived(lambda self: 5 * self.save_steps),
-        "Steps for which one team learns before another does. By default five times `save_steps`.",
-        minimum=1,
-    )
-    swap_steps: int = setting(
-        2000, "Steps that an opponent plays before another one is drawn.", minimum=1
-    )
-    window: int = setting(
-        10, "How many of the latest snapshots can be drawn as opponents.", minimum=1
-    )
-    play_against_latest_model_ratio: float = setting(
-        0.5,
-        "The chance that the opponent is the present policy, and not a snapshot.",
-        minimum=0,
-        maximum=1,
-    )
-    initial_elo: float = setting(1200.0, "The Elo rating at the start.")
+from rltrain.config.reward_signals import DEMO_PATH, RewardSignalSettings
+from rltrain.config.self_play import SelfPlaySettings
 
 
 @frozen(kw_only=True)

@@ -9,12 +9,13 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.hyperparameters import Hyperparameters
 from rltrain.config.loading import to_plain
 from rltrain.config.parameters import SAMPLERS, ParameterSettings, Sampler
 from rltrain.config.references import Reference
 from rltrain.config.registry import settings_class, trainer_names
+from rltrain.config.reward_signals import REWARD_SIGNALS, RewardSignalSettings
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from rltrain.config import behavior, network, parameters, settings
-from rltrain.config.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.hyperparameters import Hyperparameters, Schedule
 from rltrain.config.nodes import Node
@@ -16,6 +16,7 @@ from rltrain.config.parameters import SAMPLERS, ConstantSampler, Lesson, Paramet
 from rltrain.config.reader import Reader, Refused
 from rltrain.config.references import Reference
 from rltrain.config.registry import DEFAULT_TRAINER, REGISTRY, settings_class
+from rltrain.config.reward_signals import REWARD_SIGNALS, RewardSignalSettings
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 

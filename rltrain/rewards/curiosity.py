@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import BehaviorSettings, CuriositySettings
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.reward_signals import CuriositySettings
 from rltrain.maths.distributions import chosen, split_branches
 from rltrain.networks.body import build_body
 from rltrain.networks.layers import dense, perceptron

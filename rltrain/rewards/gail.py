@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.behavior import BehaviorSettings, GAILSettings
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.reward_signals import GAILSettings
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.experience.ring import Data
 from rltrain.networks.body import build_body

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.captured import Captured, RowWise
-from rltrain.config.behavior import BehaviorSettings, RewardModelSettings
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.reward_signals import RewardModelSettings
 from rltrain.experience.demonstrations import Moves
 from rltrain.experience.ring import Data, Rows
 from rltrain.maths.distributions import one_hot

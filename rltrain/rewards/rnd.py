@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from rltrain.config.behavior import BehaviorSettings, RNDSettings
+from rltrain.config.behavior import BehaviorSettings
+from rltrain.config.reward_signals import RNDSettings
 from rltrain.networks.body import build_body
 from rltrain.networks.optimizer import Optimizer
 from rltrain.rewards.model import PolicySteps, RewardModel

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from rltrain.config.behavior import RewardSignalSettings
+from rltrain.config.reward_signals import RewardSignalSettings
 from rltrain.experience.ring import Rows
 from rltrain.specs import Array
 

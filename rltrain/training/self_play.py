@@ -9,7 +9,7 @@ import numpy as np
 from attrs import define
 from torch import Tensor
 
-from rltrain.config.behavior import SelfPlaySettings
+from rltrain.config.self_play import SelfPlaySettings
 from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import Policy
 from rltrain.training.actor import Actor

@@ -2,10 +2,11 @@ import logging
 
 import pytest
 
-from rltrain.config.behavior import RewardSignalSettings, SelfPlaySettings
 from rltrain.config.loading import convert_config, dump_yaml, load_settings
 from rltrain.config.network import MemorySettings
 from rltrain.config.parameters import CompletionCriteria, MultiRangeUniformSampler
+from rltrain.config.reward_signals import RewardSignalSettings
+from rltrain.config.self_play import SelfPlaySettings
 
 DEFAULT = "default: {trainer: ppo, use_recurrent: false, batch_size: 32, memory_size: 16}\n"
 

@@ -5,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from rltrain.algorithms.build import build_algorithm
-from rltrain.config.behavior import RewardSignalSettings
+from rltrain.config.reward_signals import RewardSignalSettings
 from rltrain.errors import UsageError
 from rltrain.models.rebuilt_policy import SensorHints
 from rltrain.models.saved_model import open_model

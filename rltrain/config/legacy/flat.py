@@ -9,11 +9,13 @@ from typing import Any
 
 import attrs
 
-from rltrain.config.behavior import REWARD_SIGNALS, CloningSettings, SelfPlaySettings
+from rltrain.config.behavior import CloningSettings
 from rltrain.config.findings import Findings, suggest
 from rltrain.config.nodes import Node
 from rltrain.config.reader import Reader
 from rltrain.config.registry import settings_class
+from rltrain.config.reward_signals import REWARD_SIGNALS
+from rltrain.config.self_play import SelfPlaySettings
 
 _COMMON = ("batch_size", "buffer_size", "learning_rate", "learning_rate_schedule")
 _TRAINER_KEYS = {
