@@ -72,13 +72,13 @@ class Spaces:
         facts: Mapping[str, Any] | None = None,
     ) -> None:
         self.action_space = action_space
-        mask_is_observed = settings.action_masks and (
-            isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
-        )
+        mask_space = None
+        if settings.action_masks and isinstance(observation_space, Dict):
+            mask_space = observation_space.spaces.get(MASK_KEY)
         self._sensors = [
             _Sensor(path, leaf, owner, settings.uint8_observations == "codes")
             for path, leaf in leaves_of(observation_space, f"{owner}: observation")
-            if not (mask_is_observed and path[:1] == (MASK_KEY,))
+            if mask_space is None or path[:1] != (MASK_KEY,)
         ]
         if not self._sensors:
             raise UsageError(f"{owner} observes nothing but its {MASK_KEY}. Add an observation.")
@@ -101,6 +101,8 @@ class Spaces:
             "observations": [sensor.describe() for sensor in self._sensors],
             "actions": [control.describe() for control in controls],
         }
+        if mask_space is not None:
+            metadata["observed_mask"] = _describe_array(mask_space)
         self.spec = BehaviorSpec(
             tuple(sensor.spec for sensor in self._sensors),
             ActionSpec(continuous_size, tuple(branches)),
@@ -206,7 +208,11 @@ class _Sensor:
         return OutsideSpace(f"{self._owner}: {self.spec.name} {fault}", str(self._space))
 
     def describe(self) -> dict[str, Any]:
-        common = {"path": list(self._path), "shape": list(self._shape), "encoding": self._encoding}
+        common = {
+            "path": list(self._path),
+            **_describe_array(self._space),
+            "encoding": self._encoding,
+        }
         if self._encoding == "one_hot":
             return common | {"starts": self._starts.tolist(), "sizes": self._sizes.tolist()}
         if self._encoding == "image":
@@ -309,11 +315,14 @@ def _stacked(space: Space[Any], members: list[Any]) -> Any:
     return parts if isinstance(space, Dict) else tuple(parts.values())
 
 
+def _describe_array(space: Space[Any]) -> dict[str, Any]:
+    return {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
+
+
 def _describe_control(path: Keys, space: Leaf, source: str, columns: slice) -> dict[str, Any]:
     return {
         "path": list(path),
-        "shape": list(space.shape or ()),
-        "dtype": str(space.dtype),
+        **_describe_array(space),
         "source": source,
         "columns": [columns.start, columns.stop],
     }

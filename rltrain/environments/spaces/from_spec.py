@@ -1,6 +1,6 @@
 """Gymnasium's spaces for a spec: those that it was made from, or plain ones for a Unity agent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,8 @@ def spaces_of(spec: BehaviorSpec, owner: str) -> Spaces | PlainSpaces:
     # Only bytes are read as an image with two axes or four.
     has_codes = any(each.get("divisor") == 1 and len(each["shape"]) != 3 for each in sensors)
     reading = EnvSettings(uint8_observations="codes" if has_codes else "pixels", action_masks=False)
-    return Spaces(_nested(observed), _nested(controlled), owner, settings=reading)
+    sees, acts = nested(observed, Tuple, Dict), nested(controlled, Tuple, Dict)
+    return Spaces(sees, acts, owner, settings=reading)
 
 
 def _box_for(sensor: ObservationSpec) -> Space[Any]:
@@ -163,13 +164,18 @@ def _countable(
     return MultiDiscrete(np.reshape(sizes, shape), dtype, start=np.reshape(starts, shape))
 
 
-def _nested(leaves: Mapping[Keys, Space[Any]]) -> Space[Any]:
+def nested(
+    leaves: Mapping[Keys, Any], as_tuple: Callable[[Any], Any], as_dict: Callable[[Any], Any]
+) -> Any:
+    """Put leaves back where their paths say, in spaces or in plain tuples and dicts."""
     if () in leaves:
         return leaves[()]
-    children: dict[Any, Space[Any]] = {
-        key: _nested({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key})
+    children = {
+        key: nested(
+            {path[1:]: leaf for path, leaf in leaves.items() if path[0] == key}, as_tuple, as_dict
+        )
         for key in dict.fromkeys(path[0] for path in leaves)
     }
     if list(children) == list(range(len(children))):
-        return Tuple(children.values())
-    return Dict(list(children.items()))
+        return as_tuple(children.values())
+    return as_dict(list(children.items()))
