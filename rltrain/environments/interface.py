@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.camera import Camera, cannot_film
@@ -51,6 +51,13 @@ class Environment(ABC):
     def film(self) -> Camera:
         """Render the first copy from now on. Optional, and called before `reset`."""
         raise cannot_film("this environment", "cannot render")
+
+    def render_metadata(self) -> Mapping[str, Any]:
+        """A Python task's `metadata`, with its `render_modes` and `render_fps`. Optional."""
+        return {}
+
+    def end_with_window(self) -> None:  # noqa: B027 (it is optional)
+        """Raise `EnvironmentClosed` when a build quits, in place of restarting it. Optional."""
 
     @abstractmethod
     def close(self) -> None:

@@ -151,10 +151,15 @@ def evaluated_task(checkpoint: "Checkpoint") -> dict[str, Any]:
 
 
 def _from_checkpoint(path: Path, behavior: str | None) -> SavedModel:
-    from rltrain.outputs.checkpoint import Checkpoint
     from rltrain.outputs.checkpoint_lookup import find_checkpoint
 
     saved, path, _ = find_checkpoint(path, behavior, shipped=True)
+    return model_of_checkpoint(saved, path)
+
+
+def model_of_checkpoint(saved: "Checkpoint | MLAgentsCheckpoint", path: Path) -> SavedModel:
+    from rltrain.outputs.checkpoint import Checkpoint
+
     model = SavedModel(path=path.absolute(), behavior=saved.behavior, checkpoint=saved)
     if not isinstance(saved, Checkpoint):
         return model

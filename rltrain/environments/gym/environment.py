@@ -161,6 +161,9 @@ class GymEnvironment(Environment):
         self._envs[0] = camera = Camera(self._envs[0], self._name)
         return camera
 
+    def render_metadata(self) -> Mapping[str, Any]:
+        return getattr(self._envs[0], "metadata", {})
+
     def close(self) -> None:
         close_all(self._envs, self._name)
 

@@ -98,6 +98,9 @@ class PettingZooEnvironment(Lockstep):
     def film(self) -> Camera:
         return next(iter(self._games.values())).film(self._name)
 
+    def render_metadata(self) -> Mapping[str, Any]:
+        return getattr(self._envs[0], "metadata", {})
+
     def close(self) -> None:
         close_all(self._envs, self._name)
 
