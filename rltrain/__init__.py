@@ -23,7 +23,7 @@ class BehaviorSummary(TypedDict):
 
 
 class Summary(TypedDict):
-    stopped_because: Literal["max_steps", "reward", "patience", "minutes", "interrupted"]
+    stopped_because: Literal["max_steps", "plateau", "reward", "patience", "minutes", "interrupted"]
     seconds: float
     behaviors: dict[str, BehaviorSummary]
 

@@ -14,7 +14,7 @@ from rltrain.config.hyperparameters import Schedule
 from rltrain.experience.ring import Data, Rows
 from rltrain.experience.rollouts import Rollout
 from rltrain.maths.returns import explained_variance
-from rltrain.maths.schedules import LEARNING_RATE_FLOOR, scheduled
+from rltrain.maths.schedules import LEARNING_RATE_FLOOR, Annealing
 from rltrain.networks.body import Body
 from rltrain.networks.optimizer import Optimizer, keep_weights_in_place
 from rltrain.networks.policy import Policy
@@ -39,6 +39,7 @@ class Algorithm(nn.Module, ABC):
         self.spec, self.settings, self.random = spec, settings, random
         self.signals = [name.capitalize() for name in settings.reward_signals]  # as in the tags
         self.gradient_steps = 0
+        self.annealing = Annealing(end=settings.step_limit)
         self._trained: list[dict[str, object]] = []  # the attributes of modules that change mode
 
     @staticmethod
@@ -91,7 +92,7 @@ class Algorithm(nn.Module, ABC):
     def scheduled(
         self, start: float, schedule: Schedule, step: int, floor: float = LEARNING_RATE_FLOOR
     ) -> float:
-        return scheduled(start, schedule, step, self.settings.max_steps, floor)
+        return self.annealing.value(start, schedule, step, floor)
 
 
 class OnPolicyAlgorithm(Algorithm):

@@ -14,7 +14,7 @@ from rltrain.config.hyperparameters import Hyperparameters
 from rltrain.experience.demonstrations import Demonstrations, Moves
 from rltrain.maths.distributions import chosen, split_branches
 from rltrain.maths.losses import masked_mean
-from rltrain.maths.schedules import scheduled
+from rltrain.maths.schedules import Annealing
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.previous_action import encoded_action
 from rltrain.specs import Array
@@ -69,7 +69,8 @@ class Cloning:
             return 0.0
         schedule = settings.learning_rate_schedule or ("linear" if settings.steps else "constant")
         start = settings.strength * algorithm.learning_rate(0)
-        return scheduled(start, schedule, step, settings.steps or algorithm.settings.max_steps)
+        annealing = Annealing(end=settings.steps) if settings.steps else algorithm.annealing
+        return annealing.value(start, schedule, step)
 
     def update(self, step: int) -> dict[str, float]:
         """Make some passes over the demonstrations, and return statistics by tag."""

@@ -33,7 +33,7 @@ class DQN(ReplayAlgorithm):
         assert isinstance(settings.hyperparameters, DQNSettings)
         self.hyper = hyper = settings.hyperparameters
         network, signals = settings.network_settings, len(self.signals)
-        self.policy = QPolicy(spec, network, hyper, signals, settings.max_steps)
+        self.policy = QPolicy(spec, network, hyper, signals, settings.planned_steps)
         self.target = Target(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), hyper)
         self._gradient = Captured(self.gradient, self.policy.device)

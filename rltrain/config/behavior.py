@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -9,11 +10,16 @@ from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.fields import derived, setting
 from rltrain.config.hyperparameters import Hyperparameters, Schedule, check_schedule
+from rltrain.config.measures import check_measure
 from rltrain.config.network import NetworkSettings
 from rltrain.config.references import WRAPPER_PRESETS, Reference, check_presets
 from rltrain.config.registry import DEFAULT_TRAINER, settings_class
 from rltrain.config.reward_signals import DEMO_PATH, RewardSignalSettings
 from rltrain.config.self_play import SelfPlaySettings
+
+MaxSteps = int | Literal["auto"]
+USUAL_STEPS = 500000
+USUAL_EVALUATION_INTERVAL = 50000
 
 
 @frozen(kw_only=True)
@@ -84,10 +90,21 @@ def check_wrappers(wrappers: tuple[Reference, ...]) -> str | None:
 class EvaluationSettings:
     """Score the policy now and then, on episodes that it does not learn from."""
 
-    interval: int = setting(50000, "Steps between evaluations.", minimum=1)
+    interval: int | None = setting(
+        None,
+        f"Steps between evaluations. Null is {USUAL_EVALUATION_INTERVAL} or, with `max_steps: "
+        "auto`, as often as a small share of the time allows.",
+        minimum=1,
+    )
     episodes: int = setting(10, "Episodes in each evaluation.", minimum=1)
-    measure: Literal["reward", "success", "elo"] | None = setting(
-        None, "The score that picks the best model. Null is `reward`, or `elo` under self-play."
+    measure: str | None = setting(
+        None,
+        "The score that picks the best model: `reward`, `success`, `elo` or the name of a "
+        "statistic that the game sends. Null is `reward`, or `elo` under self-play.",
+        check=check_measure("reward", "success", "elo"),
+    )
+    in_training: bool = setting(
+        False, "Score the latest training episodes, and open no other copy of the environment."
     )
     env_kwargs: Mapping[str, Any] | None = setting(
         None, "Arguments of the environment; null is the ones used in training."
@@ -114,6 +131,7 @@ class StopSettings:
         None, "Stop when this share of episodes succeeds.", minimum=0, maximum=1
     )
     elo: float | None = setting(None, "Stop when the self-play rating reaches this.")
+    score: float | None = setting(None, "Stop when `evaluation.measure` reaches this.")
     patience: int | None = setting(
         None, "Stop after this many evaluations in a row without a new best score.", minimum=1
     )
@@ -135,7 +153,12 @@ class BehaviorSettings:
         check=lambda signals: None if signals else "is empty, so there is nothing to learn from",
         structural="shapes",
     )
-    max_steps: int = setting(500000, "Steps to train for, in total across resumes.", minimum=0)
+    max_steps: MaxSteps = setting(
+        USUAL_STEPS,
+        "Steps to train for, in total across resumes. `auto` trains until the score has stopped "
+        "rising.",
+        minimum=0,
+    )
     time_horizon: int = setting(
         64,
         "How many of an agent's steps are gathered before the rest of its episode is estimated.",
@@ -162,7 +185,8 @@ class BehaviorSettings:
         None, "Also train the policy to copy the actions of demonstrations.", structural="shapes"
     )
     evaluation: EvaluationSettings | None = setting(
-        None, "Score the policy now and then, and keep the best model."
+        None,
+        "Score the policy now and then, and keep the best model. `max_steps: auto` does so anyway.",
     )
     stop: StopSettings | None = setting(None, "Conditions for stopping before `max_steps`.")
     model_graphs: bool = setting(
@@ -172,8 +196,34 @@ class BehaviorSettings:
 
     def __attrs_post_init__(self) -> None:
         if self.even_checkpoints and self.keep_checkpoints > 0:
-            interval = max(1, self.max_steps // self.keep_checkpoints)
+            interval = max(1, self.planned_steps // self.keep_checkpoints)
             object.__setattr__(self, "checkpoint_interval", interval)
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether it trains until its score has stopped rising."""
+        return self.max_steps == "auto"
+
+    @property
+    def step_limit(self) -> float:
+        """`max_steps` as a number, which is infinite for `auto`."""
+        return math.inf if self.max_steps == "auto" else self.max_steps
+
+    @property
+    def planned_steps(self) -> int:
+        """The length of the run, for what must know it in advance. `auto` counts as the default."""
+        return USUAL_STEPS if self.max_steps == "auto" else self.max_steps
+
+    @property
+    def effective_evaluation(self) -> EvaluationSettings | None:
+        """`evaluation`, or the one that comes with `max_steps: auto`."""
+        return self.evaluation or (EvaluationSettings() if self.is_auto else None)
+
+    @property
+    def measure(self) -> str:
+        """What it is scored by. Under self-play, the return stays flat as skill grows."""
+        chosen = self.evaluation.measure if self.evaluation else None
+        return chosen or ("elo" if self.self_play else "reward")
 
     @property
     def own_networks(self) -> list[Reference]:
@@ -191,5 +241,5 @@ class BehaviorSettings:
 
     @property
     def is_rated(self) -> bool:
-        """Evaluated by its rating, since under self-play the return stays flat as skill grows."""
-        return bool(self.self_play and self.evaluation and self.evaluation.measure in (None, "elo"))
+        """Whether it is evaluated, and by its rating."""
+        return bool(self.effective_evaluation) and self.measure == "elo"

@@ -93,6 +93,8 @@ def value_error(field: "attrs.Attribute[Any]", value: Any) -> str | None:
     if value is None:
         return None
     for each in value if isinstance(value, tuple) else [value]:
+        if isinstance(each, str):  # a word in place of a number
+            continue
         if not all(BOUNDS[key][0](each, bound) for key, bound in field.metadata["bounds"].items()):
             return f"must be {describe_range(field)}, not {each}"
     check = field.metadata["check"]

@@ -2,11 +2,10 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
-from typing import Literal
-
 from attrs import NOTHING, frozen
 
 from rltrain.config.fields import setting
+from rltrain.config.measures import check_measure
 
 Intervals = tuple[tuple[float, float], ...]
 
@@ -71,14 +70,15 @@ class CompletionCriteria:
     """When a lesson ends."""
 
     behavior: str = setting(NOTHING, "The behaviour to watch.")
-    measure: Literal["reward", "progress", "elo"] = setting(
+    measure: str = setting(
         "reward",
-        "The mean reward of its latest episodes, the share of `max_steps` that is done, or its "
-        "rating.",
+        "`reward`, `success` or the name of a statistic that the game sends, as the mean of its "
+        "latest episodes; `progress`, the share of `max_steps` that is done; or `elo`, its rating.",
+        check=check_measure("reward", "success", "progress", "elo"),
     )
     min_lesson_length: int = setting(0, "Episodes that must finish first.", minimum=0)
     signal_smoothing: bool = setting(
-        True, "Smooth the reward: a quarter of it is the previous value."
+        True, "Smooth the mean: a quarter of it is the previous value."
     )
     threshold: float = setting(0.0, "The measure must exceed this; from 0 to 1 for progress.")
     require_reset: bool = setting(False, "Reset the environment on leaving the lesson.")

@@ -55,6 +55,7 @@ class SettingsReader(Reader):
         self.hook(lambda kind: kind is BehaviorSettings, self._behavior)
         self.hook(lambda kind: kind == Mapping[str, RewardSignalSettings], self._signals)
         self.hook(lambda kind: kind == Schedule, self._schedule)
+        self.hook(lambda kind: kind == behavior.MaxSteps, self._max_steps)
         self.hook(lambda kind: kind == network.Widths, self._widths)
         self.hook(lambda kind: kind is ParameterSettings, self._parameter)
         self.hook(lambda kind: kind is Lesson, self._lesson)
@@ -185,6 +186,11 @@ class SettingsReader(Reader):
             return name, self.read(child, REWARD_SIGNALS[name], inherited.get(name))
 
         return inherited | dict(self.each(read_signal, entries.items()))
+
+    def _max_steps(self, node: Node, _: Any) -> Any:
+        if not (isinstance(node.value, str) and node.value[:1].isalpha()):
+            return self.read(node, int)
+        return "auto" if node.value.lower() == "auto" else self.expected(node, "a number, or auto")
 
     def _widths(self, node: Node, _: Any) -> Any:
         return self.read(node, tuple[int, ...] if isinstance(node.value, list) else int)

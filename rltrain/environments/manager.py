@@ -107,7 +107,7 @@ def open_environment(
     if chosen.num_workers:
         return open_in_workers(make, chosen, chosen.num_workers)
     if chosen.num_workers is None and chosen.num_envs > 1:
-        steps = max((entry.max_steps for entry in settings.entries), default=0)
+        steps = max((entry.planned_steps for entry in settings.entries), default=0)
         return AutoWorkersEnvironment(make, chosen, steps)
     return make(copies=range(chosen.num_envs), seed=chosen.seed)
 

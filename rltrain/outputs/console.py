@@ -90,6 +90,7 @@ class Console:
         speed = self._bars.tasks[task := self._tasks[name]].speed  # None until it has moved twice
         self._bars.update(
             task,
+            total=total,
             completed=steps,
             reward="-" if reward is None else f"{reward:.2f}",
             speed="-" if speed is None else f"{speed:,.0f}",

@@ -84,7 +84,7 @@ class TrainingLoop:
         self._finished[trainer] = reason
 
     def _advance_lessons(self, trainer: Trainer) -> None:
-        progress = trainer.steps / max(1, trainer.settings.max_steps)
+        progress = trainer.steps / max(1, trainer.settings.planned_steps)
         returns = trainer.score.take_new_returns()
         if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
             self.source.set_parameters(self.curriculum.samplers(met))
@@ -113,6 +113,6 @@ class TrainingLoop:
         self.reporter.add(added)
         self.curriculum.warn_of_absent([trainer.name for trainer in trainers.values()])
         for trainer in added:
-            if trainer.learning and trainer.steps >= trainer.settings.max_steps:
+            if trainer.learning and trainer.steps >= trainer.settings.step_limit:
                 logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
                 self._finish(trainer, "max_steps")

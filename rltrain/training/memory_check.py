@@ -5,6 +5,7 @@ the run can come to write, which may be far fewer than its `buffer_size`.
 """
 
 import logging
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -165,7 +166,8 @@ def _keeps_trajectories(trainer: Trainer) -> bool:
 
 
 def _steps_left(trainer: Trainer) -> int:
-    return max(0, trainer.settings.max_steps - trainer.steps) if trainer.learning else 0
+    limit = int(min(trainer.settings.step_limit, sys.maxsize))
+    return max(0, limit - trainer.steps) if trainer.learning else 0
 
 
 def _row_bytes(trainer: Trainer) -> int:

@@ -1,6 +1,7 @@
 """Reporting how a run goes: to the console, to TensorBoard, and in its final summary."""
 
 import logging
+import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -66,7 +67,8 @@ class Reporter:
                 self._summarize(trainer, interval.reached)
         if self._console.refresh_due():
             for trainer in self._intervals:
-                total = trainer.settings.max_steps if trainer.learning else None
+                end = trainer.algorithm.annealing.end
+                total = int(end) if trainer.learning and math.isfinite(end) else None
                 self._console.show(trainer.name, trainer.steps, total, trainer.score.mean_reward)
 
     def report_evaluation(self, trainer: Trainer, scores: Mapping[str, float], best: float) -> None:
@@ -98,7 +100,7 @@ class Reporter:
             statistics.add("Self-play/ELO", [trainer.elo], "latest")
         self._write(trainer, step, scalars := statistics.scalars(), statistics.histograms)
         inference = self._settings.checkpoint_settings.inference
-        training = not inference and step <= trainer.settings.max_steps
+        training = not inference and step <= trainer.settings.step_limit
         self._console.summarize(trainer.name, step, statistics, training)
         statistics.clear()
         self._callbacks.tell("on_summary", trainer.name, step, scalars)

@@ -1,6 +1,6 @@
 import pytest
 
-from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
+from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, Annealing
 
 
 @pytest.mark.parametrize(
@@ -16,5 +16,12 @@ from rltrain.maths.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLO
     ],
 )
 def test_values_at_the_start_a_quarter_the_end_and_beyond(start, schedule, floor, expected):
-    values = [scheduled(start, schedule, step, 100, floor) for step in (0, 25, 100, 150)]
+    values = [Annealing(end=100).value(start, schedule, step, floor) for step in (0, 25, 100, 150)]
     assert values == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_linear_schedule_holds_until_annealing_starts():
+    assert Annealing().value(0.3, "linear", 10**9, EPSILON_FLOOR) == pytest.approx(0.3)
+    late = Annealing(start=100, end=140)
+    values = [late.value(0.3, "linear", step, EPSILON_FLOOR) for step in (0, 100, 110, 140, 200)]
+    assert values == pytest.approx([0.3, 0.3, 0.25, 0.1, 0.1])

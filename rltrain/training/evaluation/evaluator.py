@@ -78,7 +78,7 @@ class Evaluator(ExitStack):
         if self.settings.checkpoint_settings.resume:
             self._best.resume(trainer)
         if evaluation := trainer.settings.evaluation:
-            self._intervals[trainer] = Interval(evaluation.interval, trainer.steps)
+            self._intervals[trainer] = Interval(evaluation.interval or 50000, trainer.steps)
             if not trainer.settings.is_rated:
                 with self._own_generators(trainer):
                     self._runners[trainer] = self._open(trainer, evaluation)

@@ -38,7 +38,7 @@ class StopConditions:
             self._void_since.pop(trainer, None)
             return
         steps = trainer.steps - self._void_since.setdefault(trainer, trainer.steps)
-        is_long = steps > trainer.settings.max_steps / 10
+        is_long = steps > trainer.settings.planned_steps / 10
         if is_long and self._curriculum.waits_for_rating(trainer.name):
             raise RunError(
                 f"A lesson waits for the rating (ELO) of {trainer.name}, which has not measured "
@@ -48,7 +48,7 @@ class StopConditions:
 
     def limit_reached(self, trainer: Trainer) -> str | None:
         """Check `max_steps` and `stop.minutes`."""
-        if trainer.steps >= trainer.settings.max_steps:
+        if trainer.steps >= trainer.settings.step_limit:
             return "max_steps"
         minutes = trainer.settings.stop and trainer.settings.stop.minutes
         return "minutes" if minutes and time.monotonic() - self._started > 60 * minutes else None

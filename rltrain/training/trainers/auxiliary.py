@@ -34,6 +34,8 @@ class AuxiliaryLearners:
         algorithm.add_module("rewards", nn.ModuleDict(signals))
         self.signals = list(signals.values())
         self.models = {name: x for name, x in signals.items() if isinstance(x, RewardModel)}
+        for model in self.models.values():
+            model.annealing = algorithm.annealing
         self.cloning = None
         if self.settings.behavioral_cloning:
             self.cloning = Cloning(algorithm, self.settings.behavioral_cloning)

@@ -231,7 +231,7 @@ def _short_of_max_steps(run: Run) -> str:
     if run.settings is None:
         return ""
     for name, entry in run.settings.behaviors.items():
-        if name in run.curves and run.steps(name) + entry.summary_freq <= entry.max_steps:
+        if name in run.curves and run.steps(name) + entry.summary_freq <= entry.step_limit:
             return "stopped before max_steps"
     return ""
 

@@ -41,7 +41,7 @@ class Pruner:
             return None
         if behavior not in self._scores:
             self.curve.clear()  # means without this behaviour are on another scale
-        longest = max(1, entry_of(self.run, behavior).max_steps)
+        longest = max(1, entry_of(self.run, behavior).planned_steps)
         self._parts[behavior], self._scores[behavior] = PARTS * step // longest, score
         if (part := min(self._parts.values())) in self.curve:
             return None

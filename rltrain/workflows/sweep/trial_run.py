@@ -75,7 +75,7 @@ def _settings(job: Job, resume: bool) -> RunSettings:
 
 def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
     """Evaluate and save after each fifth of the run, so that an interruption loses at most one."""
-    part = max(1, math.ceil(behavior.max_steps / PARTS))
+    part = max(1, math.ceil(behavior.planned_steps / PARTS))
     return attrs.evolve(
         behavior,
         evaluation=behavior.evaluation or EvaluationSettings(interval=part),
