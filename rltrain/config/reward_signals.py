@@ -28,6 +28,17 @@ class RewardSignalSettings:
 
 
 @frozen(kw_only=True)
+class NoveltySettings(RewardSignalSettings):
+    """A reward for reaching what the agent has not yet seen in its episode. It has no network."""
+
+    gamma: float = redefault(RewardSignalSettings, "gamma", 0.9)
+    strength: float = redefault(RewardSignalSettings, "strength", 0.01)
+    memory_steps: int = setting(
+        128, "For how many steps an observation is remembered.", minimum=1, maximum=10000
+    )
+
+
+@frozen(kw_only=True)
 class RewardModelSettings(RewardSignalSettings):
     """What the signals that learn share."""
 
@@ -80,5 +91,6 @@ REWARD_SIGNALS: dict[str, type[RewardSignalSettings]] = {
     "extrinsic": RewardSignalSettings,
     "curiosity": CuriositySettings,
     "rnd": RNDSettings,
+    "novelty": NoveltySettings,
     "gail": GAILSettings,
 }

@@ -46,7 +46,7 @@ class AgentIndex:
             self._latest = key, run if consecutive else indices
         return self._latest[1]
 
-    def set_playing(self, indices: Array, playing: bool) -> None:
+    def set_playing(self, indices: Array, playing: Array | bool) -> None:
         self.playing[indices] = playing
 
     def playing_in(self, copies: Sequence[int] | None) -> Array:

@@ -45,6 +45,7 @@ class Rows(NamedTuple, Generic[Data]):
     policy_info: Data
     reward: Data  # for this row's action
     group_reward: Data
+    bonus: Data  # for its novelty, if the behaviour has that reward signal
     agent: Data
     team: Data  # for a fixed set of agents, each one's current row number; see `joint.py`
     group: Data  # 0 for an agent on its own
@@ -77,6 +78,7 @@ class Ring:
         sample: int,
         policy_info: int,
         team: int = 0,
+        bonus: int = 0,
     ) -> None:
         """The keywords give the widths of those columns."""
         self._sensors = [f"observation_{n}" for n in range(len(spec.observations))]
@@ -96,6 +98,7 @@ class Ring:
                 ("critic_memory", np.float32, (critic_memory,)),
                 ("reward", np.float32),
                 ("group_reward", np.float32),
+                ("bonus", np.float32, (bonus,)),
                 ("age", np.int32),
                 *((name, sensor.dtype, sensor.shape) for name, sensor in sensors),
                 ("mask", bool, (spec.actions.mask_size,)),
@@ -304,8 +307,10 @@ class Ring:
         }
 
     def fits(self, state: SavedReplay) -> bool:
-        """Whether a saved ring has the same columns as this one."""
-        return self.state_dict().keys() <= state.keys() and state["rows"].dtype == self.layout
+        """Whether a saved ring has the same columns as this one. Empty columns do not count."""
+        if not self.state_dict().keys() <= state.keys():
+            return False
+        return _filled_part(state["rows"].dtype) == _filled_part(self.layout)
 
     def load_state_dict(self, state: SavedReplay) -> None:
         """Take over the newest rows of a ring with the same layout. Its open episodes are cut off.
@@ -346,3 +351,8 @@ class Ring:
         if not keeps_all:  # drop what the saved ring would have overwritten
             self.oldest = max(self.oldest, self.count - capacity)
         self.remove_pending()
+
+
+def _filled_part(layout: np.dtype[Any]) -> np.dtype[Any]:
+    """The layout without its columns of width zero. The others keep their places."""
+    return layout[[name for name in layout.names or () if layout[name].itemsize]]

@@ -41,6 +41,7 @@ class SegmentWriter:
             ring.reserve(ring.agent_capacity + more)
         indices, numbers = self._indices[: len(pending)], ring.count + np.arange(len(rows))
         for records in (rows, pending):  # each worker numbers its copies from zero
+            records["agent"] += self.worker << 48
             records["group"] += (records["group"] != 0) * (self.worker << 48)
 
         resumed, heads = self._continuations(rows)

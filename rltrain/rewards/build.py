@@ -9,6 +9,7 @@ from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.rewards.curiosity import Curiosity
 from rltrain.rewards.gail import GAIL
+from rltrain.rewards.novelty import Novelty
 from rltrain.rewards.rnd import RND
 from rltrain.rewards.signal import RewardSignal
 from rltrain.specs import BehaviorSpec
@@ -17,6 +18,7 @@ SIGNALS: dict[str, Callable[..., RewardSignal]] = {
     "extrinsic": lambda settings, *_: RewardSignal(settings),
     "curiosity": Curiosity,
     "rnd": RND,
+    "novelty": Novelty,
     "gail": GAIL,
 }
 
