@@ -15,7 +15,7 @@ from rltrain.config.reward_signals import RewardModelSettings
 from rltrain.experience.demonstrations import Moves
 from rltrain.experience.ring import Data, Rows
 from rltrain.maths.distributions import one_hot
-from rltrain.maths.schedules import scheduled
+from rltrain.maths.schedules import Annealing
 from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.pytree import map_leaves
@@ -50,6 +50,7 @@ class RewardModel(RewardSignal, ABC):
     ) -> None:
         super().__init__(settings)
         self.settings, self.spec, self.behavior, self.random = settings, spec, behavior, random
+        self.annealing = Annealing(end=behavior.step_limit)  # a trainer gives it the algorithm's
         self.preprocess = Preprocessor(spec.observations, self.normalizes)
         self.action_size = spec.actions.continuous_size + spec.actions.mask_size
 
@@ -79,7 +80,7 @@ class RewardModel(RewardSignal, ABC):
     def gradient_step(self, step: int, *arguments: Any) -> dict[str, float]:
         gradient, statistics = self._gradient(*arguments)
         start, schedule = self.settings.learning_rate, self.settings.learning_rate_schedule
-        rate = scheduled(start, schedule, step, self.behavior.max_steps)
+        rate = self.annealing.value(start, schedule, step)
         self.optimizer.apply_gradient(gradient, rate)
         return dict(zip(self.tags, statistics.tolist(), strict=True))
 

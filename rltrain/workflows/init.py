@@ -61,7 +61,8 @@ def first_config(
         for name, each in surveys.items()
     }
     heading = ["# A place to start. `rltrain check` prints every setting, with the defaults."]
-    if not (settings.env_settings.max_episode_steps or all(x.returns for x in surveys.values())):
+    episodes_end = all(each.returns or each.spec.time_limit for each in surveys.values())
+    if not (settings.env_settings.max_episode_steps or episodes_end):
         # The trial is short, so it cannot tell long episodes from endless ones.
         heading.append(
             "# No episode ended in the trial. If none can, set env_settings.max_episode_steps."

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rltrain.config.behavior import EvaluationSettings
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.network import NetworkSettings
 from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
@@ -29,14 +28,12 @@ IMAGE_SIZE = 42  # of a camera's longer side
 SMALLEST_GRID = 3  # of the sides that a convolution fits
 IMAGE_BATCH, LARGEST_IMAGE_BATCH = 64, 256
 REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
+REPLAY_STEPS = 1_000_000
 LARGEST_UNSCALED = 10  # of a vector's features, that a network takes well without `normalize`
 UPDATE_SECONDS = 0.012  # of the small replay learner on one core, without images
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
 # quicker once a step of the environment takes this share of an update's time.
 BREAK_EVEN, SPARSEST_UPDATES = 1 / 12, 8
-# Evaluations may play this share of training's steps, which cost less since nothing is learned.
-EVALUATED_SHARE, MOST_EVALUATIONS = 0.25, 10
-USUAL_EPISODE = 500  # steps that a trained agent lasts, where random play met no time limit
 
 
 class Line(NamedTuple):
@@ -113,13 +110,7 @@ def choose_behavior(
     entry["reward_signals"] = _signals(found)
     if len(found.teams) > 1:
         entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
-    max_steps = entry.pop("max_steps")
-    entry["max_steps"] = Line(max_steps, "raise it and --resume if the reward still rises")
-    entry["summary_freq"] = max(2000, max_steps // 30 // 1000 * 1000)
-    if evaluation := _evaluation(env, found, max_steps):
-        entry["evaluation"] = evaluation
-    else:
-        entry["even_checkpoints"] = Line(True, "keeps earlier models, in case the last is worse")
+    entry["max_steps"] = Line("auto", "trains until the score has stopped rising")
     return entry
 
 
@@ -134,27 +125,8 @@ def _break_even(found: Survey) -> float:
     return 1 if found.spec.actions.continuous_size else -math.inf
 
 
-def _evaluation(env: str | None, found: Survey, max_steps: int) -> Line | None:
-    """Evaluations, where they add few steps and start no second program.
-
-    Rivals get none, since their rewards do not tell which model is better. Nor does a task whose
-    episodes may never end.
-    """
-    if kind_of(env).is_program or len(found.teams) > 1 or not found.lengths:
-        return None
-    length = found.time_limit or max(USUAL_EPISODE, *found.lengths)
-    steps = EvaluationSettings().episodes * length
-    count = min(int(EVALUATED_SHARE * max_steps / steps), MOST_EVALUATIONS)
-    if count < 3:
-        return None
-    interval = max_steps // count // 1000 * 1000
-    return Line({"interval": interval}, "keeps the best model, in case the last is worse")
-
-
 def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
     buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
-    small = _is_small(found) and not _needs_curiosity(found)
-    usual_steps = 1_000_000 if found.has_images else 60_000 if small else 300_000
     learning_rate = 3e-4 if found.has_camera else 1e-3
     return {
         "trainer_type": trainer,
@@ -167,16 +139,11 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
             "normalize_values": Line(True, "so that the size of rewards does not matter"),
         },
         "network_settings": {"hidden_units": 128} | _normalizing(found.spec),
-        "max_steps": buffer_size // 1024 * usual_steps,
+        "summary_freq": 10 * buffer_size,
     }
 
 
 def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
-    # From 100,000 to 200,000 steps, aiming at 50,000 updates. More, if that leaves under 25,000.
-    usual_steps = min(max(100_000, 50_000 * steps_per_update), 200_000)
-    if found.has_camera:  # whose encoder has to be learned too
-        usual_steps *= 2
-    max_steps = max(usual_steps, 25_000 * steps_per_update)
     network = NetworkSettings(image_size=_image_size(found.spec))
     stored = stored_spec(found.spec, network).observations
     row = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in stored)
@@ -187,7 +154,7 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
             steps_per_update, "lower it to need fewer steps, and more computing"
         ),
         "buffer_init_steps": Line(warm_up, "steps of exploring before the first update"),
-        "buffer_size": min(max_steps, max(10_000, REPLAY_BYTES // max(1, row) // 1000 * 1000)),
+        "buffer_size": min(max(10_000, REPLAY_BYTES // max(1, row) // 1000 * 1000), REPLAY_STEPS),
     }
     if not found.spec.actions.continuous_size:
         hyper["n_step"] = Line(5, "how many steps back an update carries a reward")
@@ -200,7 +167,7 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
         "trainer_type": Line(FEWEST_STEPS_TRAINER, why),
         "hyperparameters": hyper,
         "network_settings": _replay_network() | normalizing,
-        "max_steps": max_steps,
+        "summary_freq": max(2000, 1000 * steps_per_update),
     }
 
 
@@ -217,13 +184,6 @@ def _replay_network() -> dict[str, Any]:
 def _is_cheap_grid(found: Survey) -> bool:
     is_cheap = found.seconds_per_step < BREAK_EVEN * UPDATE_SECONDS
     return is_cheap and found.has_images and not found.has_camera
-
-
-def _is_small(found: Survey) -> bool:
-    """Whether it has lone agents that observe fewer than a hundred numbers in a whole episode."""
-    inputs = sum(math.prod(each.shape) for each in found.spec.observations)
-    alone = len(found.teams) == 1 and not found.grouped
-    return alone and inputs * fmean(found.lengths or [math.inf]) < 100
 
 
 def _normalizing(spec: BehaviorSpec) -> dict[str, Line]:
@@ -284,7 +244,7 @@ def _signals(found: Survey) -> dict[str, Any]:
     if not math.isfinite(usual_reward):
         raise RunError("The environment sent NaN or infinity as a reward.")
     # XQC's rule: look ahead for a fifth of the time limit.
-    ahead = min(max(20, (found.time_limit or 1000) // 5), 100)
+    ahead = min(max(20, (found.time_limit or found.spec.time_limit or 1000) // 5), 100)
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
     signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}
     if _needs_curiosity(found):

@@ -134,7 +134,7 @@ def has_finished(folder: RunFolder, settings: RunSettings) -> bool:
         x: settings.behaviors.get(x, settings.default_settings) for x in manifest.checkpoints
     }
     return all(
-        entry and manifest.checkpoints[name][-1].steps >= entry.max_steps
+        entry and manifest.checkpoints[name][-1].steps >= entry.step_limit
         for name, entry in entries.items()
     )
 

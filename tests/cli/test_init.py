@@ -150,7 +150,7 @@ def test_actions_that_run_would_refuse_are_refused_by_init(init, monkeypatch):
 
 
 def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
-    assert init("--env", "gym:CartPole-v1").behaviors["CartPole-v1"].max_steps == 60_000
+    assert init("--env", "gym:CartPole-v1").behaviors["CartPole-v1"].max_steps == "auto"
     assert len(Path("config.yaml").read_text().splitlines()) < 25
     done = rltrain("run", "config.yaml", "--seed", "1", "--set", "behaviors.*.max_steps=10240")
     assert done.exit_code == 0 and "WARNING" not in done.stderr
@@ -159,7 +159,6 @@ def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
 def test_the_size_of_rewards_is_made_not_to_matter(init):
     [entry] = init("--env", "gym:Pendulum-v1").behaviors.values()
     assert entry.hyperparameters.normalize_values
-    assert entry.max_steps == 300_000
 
 
 @pytest.mark.parametrize(
@@ -345,10 +344,14 @@ def test_any_name_stays_text(name):
     assert parse(text, Node(None, "a"), Findings()).plain() == yaml.safe_load(text) == plain
 
 
-@pytest.mark.parametrize(("env", "evaluates"), [("gym:CartPole-v1", True), ("builtin:duel", False)])
-def test_a_best_model_is_kept_where_rewards_can_tell_it(init, env, evaluates):
-    (behavior,) = init("--env", env, "--prefer", "time").behaviors.values()
-    assert bool(behavior.evaluation) == evaluates
+@pytest.mark.parametrize(("limit", "gamma"), [(250, 0.98), (None, 0.99)])
+def test_a_registered_time_limit_counts_though_no_episode_met_it(init, monkeypatch, limit, gamma):
+    spaces = Box(0, 1), Discrete(2)
+    entry = EnvSpec("Long-v0", lambda: Sampled(spaces, 1.0, None), max_episode_steps=limit)
+    monkeypatch.setitem(gymnasium.registry, entry.id, entry)
+    [behavior] = init("--env", "gym:Long-v0").behaviors.values()
+    assert behavior.reward_signals["extrinsic"].gamma == gamma
+    assert ("No episode ended" in Path("config.yaml").read_text()) == (limit is None)
 
 
 @pytest.mark.parametrize("is_ours", [True, False])

@@ -111,7 +111,7 @@ class ReplayTrainer(OffPolicyTrainer):
         fitting = BYTES_DRAWN_AT_ONCE // (hyper.batch_size * self.ring.layout.itemsize)
         together = 1 if hyper.prioritized_replay else max(1, min(fitting, BATCHES_DRAWN_AT_ONCE))
         while True:
-            progress = self.steps / self.settings.max_steps
+            progress = self.algorithm.annealing.progress(self.steps)
             starts, importance = self.sampler.draw(together * count, progress)
             columns = self._transitions(starts, importance)[:-1]  # those that are [T, B]
             for first in range(0, len(starts), count):
@@ -160,7 +160,7 @@ class ReplayTrainer(OffPolicyTrainer):
         Updates on a nearly empty buffer would make trained critics forget all other states.
         """
         trained, hyper = self.actor.earlier_steps + self.steps, self.hyper
-        enough = min(REFILLING_STEPS, self.settings.max_steps // 10, hyper.buffer_size, trained)
+        enough = min(REFILLING_STEPS, self.settings.planned_steps // 10, hyper.buffer_size, trained)
         self._next_update = self.steps + max(0, max(hyper.warm_up, enough) - self.ring.count)
 
     def _replay_state(self) -> dict[str, Array]:
