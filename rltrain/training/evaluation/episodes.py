@@ -1,7 +1,7 @@
 """Scoring policies on whole episodes, without learning."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import fmean, pstdev
 
@@ -11,9 +11,17 @@ from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.experience.episodes import Episodes
+from rltrain.maths.estimates import Result, estimate
+from rltrain.maths.significance import Score
 from rltrain.networks.policy import ActingPolicy
-from rltrain.specs import SUCCESS, Actions, Steps
+from rltrain.specs import Actions, Statistic, Steps, copy_of
 from rltrain.training.actor import Actor
+from rltrain.training.evaluation.statistics import (
+    REWARD,
+    EpisodeStatistics,
+    find_measure,
+    unknown_measure,
+)
 from rltrain.training.nan_checks import check_steps
 
 logger = logging.getLogger(__name__)
@@ -27,32 +35,57 @@ MOST_IDLE_STEPS = 500_000  # of the environment, where no limit says how long an
 
 
 class EpisodeReturns:
-    """The returns of the first episodes to begin. The first to end would favour short ones."""
+    """The results of the first episodes to begin. The first to end would favour short ones."""
 
     def __init__(self, first_serial: int, count: int) -> None:
         self.awaited = set(range(first_serial, first_serial + count))
         self.returns: list[float] = []
-        self.successes: list[float | None] = []  # None where the environment did not say
+        # Of each return, the poll and the copy. Episodes that end together may be of one game.
+        self._clusters: list[tuple[int, int]] = []
+        self._statistics = EpisodeStatistics()
+        self._polls, self._begun = 0, first_serial
+        self._playing = self._playing_counted = 0  # episodes, as a poll begins
+        self._ended: dict[int, int | None] = {}  # by agent in this poll: its place in `returns`
 
     def scores(self) -> dict[str, float]:
         """The mean and deviation of the returns, and the success rate if there is one."""
         scores = {MEAN: fmean(self.returns), DEVIATION: pstdev(self.returns)}
-        if any(each is not None for each in self.successes):
-            scores[SUCCESS_RATE] = fmean(each or 0 for each in self.successes)
+        statistics = self.statistics()
+        if tag := find_measure("success", statistics):
+            scores[SUCCESS_RATE] = statistics[tag].mean
         return scores
 
-    def add(self, episodes: Episodes, successes: Mapping[int | None, float]) -> None:
-        agents = episodes.endings.agent.tolist()
-        rewards = (episodes.reward + episodes.group_reward).tolist()
-        for serial, reward, agent in zip(episodes.serial.tolist(), rewards, agents, strict=True):
+    def reward(self) -> Score:
+        pairs = zip(self.returns, self._clusters, strict=True)
+        return estimate([Result(value, 1, cluster) for value, cluster in pairs])
+
+    def statistics(self) -> dict[str, Score]:
+        return self._statistics.scores(self._clusters)
+
+    def add(self, episodes: Episodes) -> None:
+        agents = episodes.endings.agent
+        columns = episodes.serial, episodes.reward + episodes.group_reward, agents, copy_of(agents)
+        for serial, reward, agent, copy in zip(*(x.tolist() for x in columns), strict=True):
+            self._ended[agent] = len(self.returns) if serial in self.awaited else None
             if serial in self.awaited:
                 self.awaited.remove(serial)
                 self.returns.append(reward)
-                self.successes.append(successes.get(agent))
+                self._clusters.append((self._polls, copy))
+
+    def end_poll(self, statistics: Iterable[Statistic], begun: int) -> None:
+        """Take in a poll's statistics, after its endings. `begun` is the actor's count."""
+        self._statistics.add(statistics, self._ended, self._playing, self._playing_counted)
+        new = range(self._begun, begun)
+        counted_endings = sum(place is not None for place in self._ended.values())
+        self._playing += len(new) - len(self._ended)
+        self._playing_counted += len(self.awaited.intersection(new)) - counted_endings
+        self._polls, self._begun, self._ended = self._polls + 1, begun, {}
 
     def replace(self, lost: Collection[int], next_serial: int) -> None:
         """Await episodes that have yet to begin, in place of some that will never end."""
         missing, first = len(self.awaited.intersection(lost)), max(self.awaited, default=-1) + 1
+        self._playing -= len(lost)
+        self._playing_counted -= missing
         self.awaited.difference_update(lost)
         self.awaited.update(range(max(first, next_serial), max(first, next_serial) + missing))
 
@@ -84,7 +117,6 @@ class EpisodeRunner:
         self._parameters: Mapping[str, Sampler] = {}
         self._actors: dict[str, Actor] = {}
         self._returns: dict[str, EpisodeReturns] = {}
-        self._successes: dict[int | None, float] = {}  # by agent, in the latest news
         self._admit_behaviors()
 
     def longest_episode(self, behavior: str) -> int:
@@ -95,6 +127,19 @@ class EpisodeRunner:
     def scores(self, behavior: str) -> dict[str, float]:
         """A behaviour's scores in the last `play`, by their names in TensorBoard."""
         return self._returns[behavior].scores()
+
+    def statistics(self, behavior: str) -> dict[str, Score]:
+        """The game's own statistics over a behaviour's episodes in the last `play`, by tag."""
+        return self._returns[behavior].statistics()
+
+    def measured(self, behavior: str, measure: str) -> Score:
+        """The reward or a statistic in the last `play`. Refuses a name that the game never sent."""
+        if measure == REWARD:
+            return self._returns[behavior].reward()
+        statistics = self.statistics(behavior)
+        if not (tag := find_measure(measure, statistics)):
+            raise unknown_measure(measure, behavior, statistics)
+        return statistics[tag]
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         """Send the parameters that have changed. A sampler that is sent again repeats its draws."""
@@ -130,8 +175,10 @@ class EpisodeRunner:
                     counted[name] = EpisodeReturns(actor.begun, episodes)
             if news.abandoned:
                 self._abandon(news.abandoned)
-            self._successes = {x.agent: x.value for x in news.statistics if x.tag == SUCCESS}
             answers = [self._answer(steps) for steps in news.steps]
+            for name, returns in counted.items():
+                own = (each for each in news.statistics if each.behavior in (None, name))
+                returns.end_poll(own, self._actors[name].begun)
             watch(news, answers)
             self.environment.send(answers)
 
@@ -191,7 +238,7 @@ class EpisodeRunner:
             return
         longest = self.longest_episode(name)
         cut_off = returns.awaited.intersection(episodes.serial[episodes.length >= longest].tolist())
-        returns.add(episodes, self._successes)
+        returns.add(episodes)
         if self._max_episode_steps or not cut_off:
             return
         cause = f"An episode of {name} has not ended in {longest:,} steps"

@@ -1,0 +1,53 @@
+"""The mean of results that may not be independent, with an honest measure of its error."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from rltrain.maths.significance import Score, t_tail
+
+FEWEST_RESULTS = 3  # from which a spread can be judged
+
+
+class Result(NamedTuple):
+    """A sum of `weight` values. Results of one cluster, such as teammates', may be alike."""
+
+    total: float
+    weight: float
+    cluster: Hashable
+
+
+def estimate(results: Sequence[Result]) -> Score:
+    """The mean of all values. Its `episodes` are the independent results that these are worth."""
+    weight = math.fsum(each.weight for each in results)
+    mean = math.fsum(each.total for each in results) / weight
+    residuals = [(each.total - mean * each.weight) / weight for each in results]
+    by_cluster: dict[Hashable, float] = defaultdict(float)
+    for each, residual in zip(results, residuals, strict=True):
+        by_cluster[each.cluster] += residual
+    apart, together = _variance_of_sum(residuals), _variance_of_sum(list(by_cluster.values()))
+    count = len(results)
+    if together > apart:
+        count = max(len(by_cluster), round(count * apart / together))
+    return Score(mean, max(apart, together) * (count - 1), count)
+
+
+def chance_of_shortfall(score: Score, baseline: Score) -> float:
+    """The chance of so low a score, if it is truly as good as the baseline.
+
+    This is Welch's one-sided t-test, with the degrees of freedom of the smaller sample, which errs
+    toward chance. Each score needs `FEWEST_RESULTS`.
+    """
+    if math.isclose(score.mean, baseline.mean, rel_tol=1e-6):
+        return 0.5
+    error = math.sqrt(sum(each.variance / (each.episodes - 1) for each in (score, baseline)))
+    if not error:
+        return float(score.mean > baseline.mean)
+    freedom = min(score.episodes, baseline.episodes) - 1
+    return t_tail((baseline.mean - score.mean) / error, freedom // 2 * 2)
+
+
+def _variance_of_sum(residuals: Sequence[float]) -> float:
+    count = len(residuals)
+    return math.fsum(x * x for x in residuals) * count / (count - 1) if count > 1 else 0.0
