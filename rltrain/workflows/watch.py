@@ -1,0 +1,132 @@
+"""Playing a run's newest policy at real speed, for a person to see."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, chdir, closing, suppress
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from attrs import evolve
+
+from rltrain.config.environment_kinds import kind_of
+from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.environments.interface import EnvironmentClosed
+from rltrain.environments.window import Window
+from rltrain.models.newest import SECONDS_BETWEEN_LOOKS, NewestModels
+from rltrain.models.saved_model import SavedModel
+from rltrain.models.trust import is_own_run, modules_named_by, variables_named_by
+from rltrain.outputs.files import long_path
+from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.manifest import run_of
+from rltrain.processes.interrupts import stop_requests
+from rltrain.training.evaluation.live_play import LivePlay
+from rltrain.training.hardware import computing
+from rltrain.workflows.config_layers import ConfigLayers
+from rltrain.workflows.eval_setup import Players, open_for_play, settings_for
+
+logger = logging.getLogger(__name__)
+
+FOR_A_PERSON = {
+    "engine_settings.width": 1280,
+    "engine_settings.height": 720,
+    "engine_settings.time_scale": 1,
+    "engine_settings.target_frame_rate": 60,
+    "engine_settings.capture_frame_rate": 0,
+    "env_settings.num_areas": 1,
+    "torch_settings.threads": 1,  # the other cores are the run's
+}
+SECONDS_BETWEEN_SCORES = 10
+
+
+def watch(
+    path: Path,
+    *,
+    overrides: Mapping[str, Any],
+    in_editor: bool = False,
+    samples: bool | None = None,  # None samples in Unity, as a game does, and nowhere else
+    others: Sequence[Path] = (),  # models of the behaviours that `path` lacks
+    imports: Collection[str] = (),
+    allow_variables: Collection[str] = (),
+) -> None:
+    """Play until the window is closed or the user interrupts. A run's folder is followed."""
+    typed = ConfigLayers(None, overrides).preview()
+    consent = {*imports, *modules_named_by(typed)}, {*allow_variables, *variables_named_by(typed)}
+    given: dict[str, SavedModel] = {}
+    for each in others:
+        given |= open_for_play(each, overrides, *consent)
+    with ExitStack() as stack:
+        stop = stack.enter_context(stop_requests())
+        stack.enter_context(chdir(Path.cwd()))  # an environment may change the directory
+        newest = None
+        if long_path(path).is_dir() and (run := run_of(path)):
+            newest = stack.enter_context(closing(NewestModels(run, *consent)))
+            _await_checkpoint(newest, run, stop)
+        models = newest.models if newest else open_for_play(path, overrides, *consent)
+        if stop.is_set():
+            return
+
+        def present_settings() -> RunSettings:
+            return _settings(next(iter(models.values())), overrides, in_editor)
+
+        settings = present_settings()
+        stack.enter_context(computing(settings.torch_settings))
+        window = stack.enter_context(closing(Window(settings)))
+        env = settings.env_settings
+        if samples is None:
+            samples = kind_of(env.env).is_program
+        players = Players(models, given, window.environment)
+        play = LivePlay(window.environment, players._model_for, env.seed if samples else None)
+        play.set_parameters(settings.environment_parameters)
+        window.environment.reset()
+        logger.info("To stop watching, close the window or press Ctrl-C.")
+        scored_at, lesson = time.monotonic(), _lesson(models)
+        with suppress(EnvironmentClosed):
+            while not stop.is_set():
+                play.step()
+                window.show_step()
+                if newest and newest.refresh():
+                    play.renew({behavior: models[name] for behavior, name in players.names.items()})
+                    if lesson != (lesson := _lesson(models)):
+                        play.set_parameters(present_settings().environment_parameters)
+                if time.monotonic() >= scored_at + SECONDS_BETWEEN_SCORES:
+                    scored_at = time.monotonic()
+                    play.log_scores()
+        play.log_scores()
+
+
+def _await_checkpoint(newest: NewestModels, run: RunFolder, stop: Event) -> None:
+    if not newest.refresh():
+        logger.info("Waiting for the first checkpoint of %s.", run)
+    while not (newest.models or stop.wait(SECONDS_BETWEEN_LOOKS)):
+        newest.refresh()
+
+
+def _lesson(models: Mapping[str, SavedModel]) -> object:
+    return next(iter(models.values())).task.get("environment_parameters")
+
+
+def _settings(model: SavedModel, overrides: Mapping[str, Any], in_editor: bool) -> RunSettings:
+    """The settings of the model's task, with a build's window and clock set for a person."""
+    trained = model.task.get("env_settings", {})
+    env = trained.get("env")
+    if in_editor:
+        model = evolve(model, task={**model.task, "env_settings": {**trained, "env": None}})
+    elif env and kind_of(env).is_program:
+        if is_own_run(model.path, RunSettings(env_settings=EnvSettings(env=env))):
+            overrides = {"env_settings.env": env, **overrides}
+    settings = settings_for(model, {**FOR_A_PERSON, **overrides}, 1)
+    if "env_settings.env_args" in overrides or not settings.env_settings.env_args:
+        return settings
+    return settings.with_env(env_args=_arguments_for_a_window(settings.env_settings.env_args))
+
+
+def _arguments_for_a_window(arguments: Sequence[str]) -> tuple[str, ...]:
+    """A build's arguments, without those that hide its window or overwrite the run's log."""
+    flags = [each.lower() for each in arguments]
+    return tuple(
+        each
+        for each, flag, before in zip(arguments, flags, ["", *flags], strict=False)
+        if flag not in ("-batchmode", "-nographics", "-logfile") and before != "-logfile"
+    )
