@@ -1,5 +1,7 @@
 """Exporting a behaviour's `.onnx` file, with its metadata, and checking it against the policy."""
 
+from attrs import evolve
+
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import to_plain
 from rltrain.config.settings import EnvSettings
@@ -7,6 +9,7 @@ from rltrain.environments.unity.versions import reported_package
 from rltrain.errors import RunError, UsageError
 from rltrain.models.label import ModelLabel
 from rltrain.models.saved_model import ANY_ENVIRONMENT, SAME_ENVIRONMENT, evaluated_task
+from rltrain.networks.export.clumsiness import Weakening
 from rltrain.networks.export.entity_lists import ListForm, form_for_package
 from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.model_check import check_model
@@ -35,6 +38,17 @@ def checked_model(
     except Exception as error:  # onnx, onnxruntime and protobuf share no narrower class
         raise RunError(f"Cannot export {checkpoint.behavior}: {error}") from error
     return model
+
+
+def weakened_model(
+    checkpoint: Checkpoint,
+    policy: Policy,
+    form: ListForm | None,
+    weakening: Weakening,
+    skill: float,
+) -> bytes:
+    label = evolve(_label(checkpoint, form), skill=skill)
+    return export_policy(policy, label.to_metadata(), form, weakening)
 
 
 def list_form(checkpoint: Checkpoint, unity_package: int | None) -> ListForm | None:

@@ -32,6 +32,7 @@ class ModelLabel:
     environment_parameters: dict[str, Any] | None = None  # version 1 did not record them
     entity_list_form: ListForm | None = None
     previous_action_size: int = 0
+    skill: float | None = None  # the aim of a model that `export --skill` has weakened
 
     def to_metadata(self) -> Mapping[str, str]:
         content = formats.MODEL_LABEL.stamped(attrs.asdict(self))

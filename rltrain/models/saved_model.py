@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 from attrs import frozen
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import to_source
-from rltrain.config.settings import TASK_SETTINGS
+from rltrain.config.settings import TASK_SETTINGS, EnvSettings, RunSettings
 from rltrain.environments.unity.image_order import (
     chosen_order,
     mlagents_order_conflict,
@@ -23,7 +24,7 @@ from rltrain.environments.unity.image_order import (
 from rltrain.errors import UsageError
 from rltrain.models.fit import scene_differences
 from rltrain.models.label import ModelLabel, read_label, read_onnx
-from rltrain.models.trust import allowed_variables, modules_of, require_consent
+from rltrain.models.trust import allowed_variables, is_own_run, modules_of, require_consent
 from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.outputs.files import long_path
 from rltrain.specs import BehaviorSpec
@@ -73,6 +74,12 @@ class SavedModel:
         """The environment variables that these settings of this model may read."""
         return allowed_variables(self.path, settings, self.allow_variables)
 
+    def own_build(self) -> str | None:
+        """The Unity build that it was trained in, if this user trained it there."""
+        env: str | None = self.task.get("env_settings", {}).get("env")
+        trained = RunSettings(env_settings=EnvSettings(env=env))
+        return env if kind_of(env).is_program and env and is_own_run(self.path, trained) else None
+
     def policy(self, spec: BehaviorSpec | None = None) -> "ActingPolicy":
         """Build the policy, for an environment with this `spec` if it is to play in one."""
         if spec and (reason := self._misreading(spec)):
@@ -80,7 +87,10 @@ class SavedModel:
         if self.checkpoint:
             return self.rebuilt(spec).policy.eval()
         previous_action_size = self.label.previous_action_size if self.label else 0
-        return ExportedPolicy(self.path, self.spec or spec, previous_action_size)
+        is_weakened = self.label is not None and self.label.skill is not None
+        return ExportedPolicy(
+            self.path, self.spec or spec, previous_action_size, is_weakened=is_weakened
+        )
 
     def rebuilt(self, sensors: "BehaviorSpec | SensorHints | None" = None) -> "RebuiltPolicy":
         """The torch network of a `.pt`. `sensors` supply what ML-Agents' files leave out."""

@@ -12,6 +12,7 @@ from rltrain.config.loading import settings_from_plain, to_plain
 from rltrain.environments.unity.demo_reader import read_demo
 from rltrain.errors import UsageError
 from rltrain.models.label import ModelLabel, read_label, read_onnx
+from rltrain.networks.export.cost import cost_of
 from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.networks.export.inputs import METADATA_KEY
 from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
@@ -65,9 +66,9 @@ def _describe_model(path: Path) -> Description:
             "metadata": metadata,
         }
         json.dumps(description)  # a name that is not UTF-8 comes as bytes
-        return description
     except (ValueError, TypeError, LookupError) as error:
         raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
+    return description | cost_of(model)
 
 
 def _shown_label(label: ModelLabel) -> Description:

@@ -11,12 +11,14 @@ from typing import Any
 from attrs import evolve
 
 from rltrain.config.environment_kinds import kind_of
-from rltrain.config.settings import EnvSettings, RunSettings
+from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import EnvironmentClosed
+from rltrain.environments.unity.connection import PortsTaken
 from rltrain.environments.window import Window
+from rltrain.errors import UsageError
 from rltrain.models.newest import SECONDS_BETWEEN_LOOKS, NewestModels
 from rltrain.models.saved_model import SavedModel
-from rltrain.models.trust import is_own_run, modules_named_by, variables_named_by
+from rltrain.models.trust import modules_named_by, variables_named_by
 from rltrain.outputs.files import long_path
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import run_of
@@ -72,7 +74,7 @@ def watch(
 
         settings = present_settings()
         stack.enter_context(computing(settings.torch_settings))
-        window = stack.enter_context(closing(Window(settings)))
+        window = stack.enter_context(closing(_open_window(settings)))
         env = settings.env_settings
         if samples is None:
             samples = kind_of(env.env).is_program
@@ -103,19 +105,30 @@ def _await_checkpoint(newest: NewestModels, run: RunFolder, stop: Event) -> None
         newest.refresh()
 
 
+def _open_window(settings: RunSettings) -> Window:
+    try:
+        return Window(settings)
+    except PortsTaken as error:
+        if settings.env_settings.env:
+            raise
+        raise UsageError(
+            "The Unity Editor's port is in use, as it is while a run trains there. Watch the "
+            "Editor's Game view, or make a build and name it with --env. For a second Editor, "
+            "give its port as --editor-port."
+        ) from error
+
+
 def _lesson(models: Mapping[str, SavedModel]) -> object:
     return next(iter(models.values())).task.get("environment_parameters")
 
 
 def _settings(model: SavedModel, overrides: Mapping[str, Any], in_editor: bool) -> RunSettings:
     """The settings of the model's task, with a build's window and clock set for a person."""
-    trained = model.task.get("env_settings", {})
-    env = trained.get("env")
     if in_editor:
-        model = evolve(model, task={**model.task, "env_settings": {**trained, "env": None}})
-    elif env and kind_of(env).is_program:
-        if is_own_run(model.path, RunSettings(env_settings=EnvSettings(env=env))):
-            overrides = {"env_settings.env": env, **overrides}
+        env_settings = {**model.task.get("env_settings", {}), "env": None}
+        model = evolve(model, task={**model.task, "env_settings": env_settings})
+    elif build := model.own_build():
+        overrides = {"env_settings.env": build, **overrides}
     settings = settings_for(model, {**FOR_A_PERSON, **overrides}, 1)
     if "env_settings.env_args" in overrides or not settings.env_settings.env_args:
         return settings

@@ -41,7 +41,12 @@ class ExportedPolicy:
     stochastic = True  # a model that does not sample ignores its noise
 
     def __init__(
-        self, path: Path, spec: BehaviorSpec | None = None, previous_action_size: int = 0
+        self,
+        path: Path,
+        spec: BehaviorSpec | None = None,
+        previous_action_size: int = 0,
+        *,
+        is_weakened: bool = False,
     ) -> None:
         import onnx  # takes a second, which playing a .pt need not spend
 
@@ -75,6 +80,7 @@ class ExportedPolicy:
         self.memory_size = self.state_size - previous_action_size
         self.noise_size = size + offered.actions.mask_size
         self._noise_columns = _make_noise_an_input(model.graph, offered.actions)
+        self._uniform_inputs = _make_uniform_draws_inputs(model.graph) if is_weakened else []
         self._session = open_session(model.SerializeToString())
 
     @property
@@ -96,6 +102,8 @@ class ExportedPolicy:
         inputs = model_inputs(observations, mask, state, self._list_form)
         for name, columns in self._noise_columns.items():
             inputs[name] = np.ascontiguousarray(noise[:, columns], np.float32)
+        for name in self._uniform_inputs:  # the noise's low digits, which decide nothing else
+            inputs[name] = (noise[:, :1] * 1024 % 1).astype(np.float32)
         outputs = self._run(inputs)
         continuous, discrete = (
             outputs.get(kind + name, outputs.get(name, nothing))
@@ -147,3 +155,16 @@ def _make_noise_an_input(graph: "onnx.GraphProto", actions: ActionSpec) -> dict[
     graph.ClearField("node")
     graph.node.extend(nodes)
     return inputs
+
+
+def _make_uniform_draws_inputs(graph: "onnx.GraphProto") -> list[str]:
+    """Replace the node with which a weakened model draws [B, 1] numbers, so a seed repeats them."""
+    from onnx import TensorProto
+    from onnx.helper import make_node, make_tensor_value_info
+
+    names = []
+    for node in (each for each in graph.node if each.op_type == "RandomUniformLike"):
+        names.append(f"noise for {node.output[0]}")
+        graph.input.append(make_tensor_value_info(names[-1], TensorProto.FLOAT, [None, 1]))
+        node.CopyFrom(make_node("Identity", names[-1:], node.output))
+    return names

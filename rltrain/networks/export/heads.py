@@ -20,10 +20,11 @@ from rltrain.capture.messages import element_type
 from rltrain.maths.distributions import FORBIDDEN
 from rltrain.networks.acer_networks import LARGEST_SPREAD, LEAST_VARIANCE, ACERPolicy
 from rltrain.networks.deterministic_policy import DeterministicPolicy
-from rltrain.networks.export.modules import array, complement, part, translate
+from rltrain.networks.export.modules import array, complement, concatenate, part, translate
 from rltrain.networks.policy import ACTION_RANGE, GaussianPolicy, Policy
 from rltrain.networks.q_policy import QPolicy, Stream
 from rltrain.networks.squashed_gaussian_policy import LOG_STD_RANGE, SquashedGaussianPolicy
+from rltrain.specs import ActionSpec
 
 
 class Head(NamedTuple):
@@ -106,6 +107,20 @@ def _greedy(policy: QPolicy, features: Value, mask: Value) -> Head:
         scores.append(x.reshape(-1, choices))
     total = sum(scores[1:], scores[0])
     return _without_sampling(features, total, mask, policy.spec.actions.branches)
+
+
+def encoded_action(continuous: Value, discrete: Value, actions: ActionSpec) -> Value:
+    """[B, A + C], as `previous_action.encoded_action` gives it."""
+    parts = [continuous] if actions.continuous_size else []
+    numbers = discrete.apply("Cast", to=element_type(np.float32))
+    for branch, size in enumerate(actions.branches):
+        gap = concatenate([part(numbers, branch, 1)] * size) - np.arange(size, dtype="f")[None]
+        parts.append(complement(gap * gap).apply("Relu"))  # one-hot
+    return concatenate(parts)
+
+
+def best_allowed(scores: Value, mask: Value, branches: Sequence[int]) -> Value:
+    return _best(mask.graph, _masked_branches(scores, mask, branches))
 
 
 def _without_sampling(

@@ -11,24 +11,28 @@ from typing import Any
 import numpy as np
 
 from rltrain.capture.graph import Graph, Value
-from rltrain.capture.messages import element_type
 from rltrain.networks.export import user_modules  # noqa: F401 (registers its rules)
+from rltrain.networks.export.clumsiness import Weakening, weakened, weakening_memory_size
 from rltrain.networks.export.entity_lists import ListForm, put_in_order
-from rltrain.networks.export.heads import Head, head
+from rltrain.networks.export.heads import Head, encoded_action, head
 from rltrain.networks.export.inputs import UNITY_VERSION
-from rltrain.networks.export.modules import complement, concatenate, part, translate
+from rltrain.networks.export.modules import concatenate, part, translate
 from rltrain.networks.policy import Policy
-from rltrain.specs import ActionSpec, ObservationSpec
+from rltrain.specs import ObservationSpec
 
 OPSET = 9
 BATCH = "batch"
 
 
 def export_policy(
-    policy: Policy, metadata: Mapping[str, str], list_form: ListForm | None = None
+    policy: Policy,
+    metadata: Mapping[str, str],
+    list_form: ListForm | None = None,
+    weakening: Weakening | None = None,
 ) -> bytes:
     graph, sensors, actions = Graph(), policy.spec.observations, policy.spec.actions
-    memory_size = state_count(policy) * policy.state_size
+    own_size = state_count(policy) * policy.state_size
+    memory_size = own_size + (weakening_memory_size(actions) if weakening else 0)
 
     def constant(name: str, content: Sequence[Any]) -> None:
         graph.output(name, (np.shape(content), np.float32), graph.constant(content))
@@ -51,29 +55,27 @@ def export_policy(
 
     stored = map(_shrunk, observations, policy.shrink_factors)
     encoded = [_encoded(policy, n, each) for n, each in enumerate(stored)]
-    sampling, memory_after = _step(policy, encoded, mask, memory, 0)
-    best = sampling
-    if policy.has_previous_action:
-        states = [memory_after, _encoded_action(sampling.continuous, sampling.discrete, actions)]
-        if state_count(policy) == 2:
-            best, memory_after = _step(policy, encoded, mask, memory, policy.state_size)
-            taken = best.deterministic_continuous, best.deterministic_discrete
-            states += [memory_after, _encoded_action(*taken, actions)]
-        memory_after = concatenate(states, axis=2)
+    chosen, states = _decision(policy, encoded, mask, memory)
+    if weakening:
+        size = memory_size - own_size
+        spells = part(memory, own_size, size, axis=2).reshape(-1, size)
+        chosen, spells = weakened(chosen, weakening, policy.spec, observations, mask, spells)
+        states.append(spells.reshape(-1, 1, size))
 
     constant("version_number", [UNITY_VERSION])
     constant("memory_size", [memory_size])
     if actions.continuous_size:
         numbers = (BATCH, actions.continuous_size), np.float32
-        graph.output("continuous_actions", numbers, sampling.continuous)
+        graph.output("continuous_actions", numbers, chosen.continuous)
         constant("continuous_action_output_shape", [actions.continuous_size])
-        graph.output("deterministic_continuous_actions", numbers, best.deterministic_continuous)
+        graph.output("deterministic_continuous_actions", numbers, chosen.deterministic_continuous)
     if actions.branches:
         choices = (BATCH, len(actions.branches)), np.int64
-        graph.output("discrete_actions", choices, sampling.discrete)
+        graph.output("discrete_actions", choices, chosen.discrete)
         constant("discrete_action_output_shape", [actions.branches])
-        graph.output("deterministic_discrete_actions", choices, best.deterministic_discrete)
+        graph.output("deterministic_discrete_actions", choices, chosen.deterministic_discrete)
     if memory_size:
+        memory_after = concatenate(states, axis=2) if len(states) > 1 else states[0]
         graph.output("recurrent_out", memory_form, memory_after)
     return graph.model(OPSET, metadata).SerializeToString()
 
@@ -97,6 +99,26 @@ def _encoded(policy: Policy, sensor: int, observation: Value) -> Value:
     return observation
 
 
+def _decision(
+    policy: Policy, encoded: list[Value], mask: Value, memory: Value
+) -> tuple[Head, list[Value]]:
+    """The policy's actions, and the [B, 1, n] parts of its next memory."""
+
+    def remembered(continuous: Value, discrete: Value) -> Value:
+        size = policy.state_size - policy.memory_size
+        return encoded_action(continuous, discrete, policy.spec.actions).reshape(-1, 1, size)
+
+    sampling, memory_after = _step(policy, encoded, mask, memory, 0)
+    best, states = sampling, [memory_after] if policy.memory_size else []
+    if policy.has_previous_action:
+        states.append(remembered(sampling.continuous, sampling.discrete))
+    if state_count(policy) == 2:
+        best, memory_after = _step(policy, encoded, mask, memory, policy.state_size)
+        taken = best.deterministic_continuous, best.deterministic_discrete
+        states += [memory_after, remembered(*taken)]
+    return best._replace(continuous=sampling.continuous, discrete=sampling.discrete), states
+
+
 def _step(
     policy: Policy, encoded: list[Value], mask: Value, memory: Value, start: int
 ) -> tuple[Head, Value]:
@@ -108,13 +130,3 @@ def _step(
         sensors = (*sensors, ObservationSpec("previous action", (size,)))
     features, memory = translate(policy.body, encoded, sensors, memory, start)
     return head(policy, features, mask), memory
-
-
-def _encoded_action(continuous: Value, discrete: Value, actions: ActionSpec) -> Value:
-    """[B, 1, A + C], as `previous_action.encoded_action` gives it."""
-    parts = [continuous] if actions.continuous_size else []
-    numbers = discrete.apply("Cast", to=element_type(np.float32))
-    for branch, size in enumerate(actions.branches):
-        gap = concatenate([part(numbers, branch, 1)] * size) - np.arange(size, dtype="f")[None]
-        parts.append(complement(gap * gap).apply("Relu"))  # one-hot
-    return concatenate(parts).reshape(-1, 1, actions.continuous_size + actions.mask_size)
