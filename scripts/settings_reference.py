@@ -8,7 +8,15 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from rltrain.config import behavior, hyperparameters, network, parameters, settings
+from rltrain.config import (
+    behavior,
+    hyperparameters,
+    network,
+    parameters,
+    reward_signals,
+    self_play,
+    settings,
+)
 from rltrain.config.references import Reference
 from rltrain.config.registry import REGISTRY
 
@@ -37,10 +45,10 @@ BLOCKS: dict[str, type | Mapping[str, type]] = {
     "`network_settings`": network.NetworkSettings,
     "`network_settings.critic_settings`": network.CriticSettings,
     "`network_settings.memory`": network.MemorySettings,
-    "`reward_signals`": behavior.REWARD_SIGNALS,
+    "`reward_signals`": reward_signals.REWARD_SIGNALS,
     "`carry_over`": behavior.CarryOverSettings,
     "`carry_over.sensors.NAME`": behavior.SensorChange,
-    "`self_play`": behavior.SelfPlaySettings,
+    "`self_play`": self_play.SelfPlaySettings,
     "`behavioral_cloning`": behavior.CloningSettings,
     "`evaluation`": behavior.EvaluationSettings,
     "`stop`": behavior.StopSettings,

@@ -1,5 +1,7 @@
 """Settings that are fine alone, and cannot work or will surprise together."""
 
+from collections.abc import Sequence
+
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.findings import Findings, suggest
@@ -22,6 +24,7 @@ def check_combinations(settings: RunSettings, root: Node, findings: Findings) ->
             env = settings.env_settings.env
             for path, cause in behavior.hyperparameters.conflicts(behavior, env):
                 findings.error(node.at(*path.split(".")), cause)
+    _check_self_play(entries, findings)
     if not kind_of(settings.env_settings.env).has_spaces and settings.env_settings.env:
         wrapped = [root.at("env_settings"), *(node.at("evaluation") for node, _ in entries)]
         for node in (each.at("wrappers") for each in wrapped if each.at("wrappers").items):
@@ -97,8 +100,25 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
             findings.warn(interval, f"even_checkpoints makes it {behavior.checkpoint_interval}")
 
     patient = behavior.stop and behavior.stop.patience
-    if patient and not behavior.evaluation and not node.get("evaluation"):
+    if patient and not behavior.effective_evaluation and not node.get("evaluation"):
         findings.error(node.at("stop", "patience"), "counts evaluations; add `evaluation: {}`")
+
+
+def _check_self_play(
+    entries: Sequence[tuple[Node, BehaviorSettings | None]], findings: Findings
+) -> None:
+    blocks = [(node.at("self_play"), x.self_play) for node, x in entries if x and x.self_play]
+    for node, block in blocks:
+        if block.simultaneous:
+            if block.opponents and not block.meets_opponents:
+                cause = "leaves no games for `opponents`; lower it"
+                findings.error(node.at("play_against_latest_model_ratio"), cause)
+        elif block.opponents or block.zero_sum:
+            key = "opponents" if block.opponents else "zero_sum"
+            findings.error(node.at(key), "needs `simultaneous: true`")
+        elif any(other.simultaneous for _, other in blocks):
+            cause = "takes turns, but another behaviour's does not; add `simultaneous: true`"
+            findings.error(node, cause)
 
 
 def _check_workers(

@@ -17,6 +17,7 @@ import click
 
 from rltrain.config.environment_kinds import named_module
 from rltrain.config.loading import to_plain
+from rltrain.config.opponents import functions_among
 from rltrain.config.references import Reference
 from rltrain.config.settings import RunSettings
 from rltrain.config.variables import PLACEHOLDER
@@ -30,10 +31,12 @@ def modules_of(references: Iterable[Reference]) -> set[str]:
 
 
 def modules_named_by(settings: RunSettings) -> set[str]:
-    """The modules of the environment, the wrappers, the networks and the callbacks."""
+    """The modules of the environment, the wrappers, the networks, the opponents and callbacks."""
     references = [*settings.env_settings.wrappers, *settings.callbacks]
     for entry in settings.entries:
         references += entry.own_networks
+        if entry.self_play:
+            references += functions_among(entry.self_play.opponents)
         if entry.evaluation:
             references += entry.evaluation.wrappers or ()
     module = named_module(settings.env_settings.env)

@@ -1,6 +1,6 @@
 """Running a policy for the agents of one behaviour, which may join and leave at any step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rltrain.networks.images import shrunk
 from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import split_state
 from rltrain.pytree import map_leaves
-from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps
+from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Endings, Steps, copy_of
 
 
 class Actor:
@@ -56,15 +56,18 @@ class Actor:
             ],
         )
 
-    def step(self, steps: Steps, outdated: Sequence[int] = ()) -> Actions:
+    def step(
+        self, steps: Steps, outdated: Sequence[int] = (), excess: Mapping[int, float] | None = None
+    ) -> Actions:
         """Take in the rewards and endings, and answer the decisions.
 
         If an `outdated` agent begins an episode here, that episode is of an earlier lesson.
+        `excess`, by copy, is taken from the stored last reward of an episode that truly ends.
         """
         if self.ring:
             self.ring.tick()
         if len(steps.endings.agent):
-            self._end(steps.endings)
+            self._end(steps.endings, excess)
         if len(steps.decisions.agent):
             if self.max_episode_steps:
                 self._cut_off_long_episodes(steps.decisions, self.max_episode_steps)
@@ -141,12 +144,16 @@ class Actor:
         agents["memory"][indices] = next_memory
         return Actions(*choice[:2])
 
-    def _end(self, endings: Endings) -> None:
+    def _end(self, endings: Endings, excess: Mapping[int, float] | None = None) -> None:
         indices = self._indices(endings.agent)
         playing = self._agent_index.playing[indices]
         if not playing.all():
             indices, endings = indices[playing], map_leaves(lambda column: column[playing], endings)
-        self._add_rewards(indices, endings.reward, endings.group_reward)
+        deduction = None
+        if excess:
+            by_agent = [excess.get(copy, 0) for copy in copy_of(endings.agent).tolist()]
+            deduction = np.where(endings.interrupted, 0, by_agent)
+        self._add_rewards(indices, endings.reward, endings.group_reward, deduction)
         ended = self._agents[indices]
         if self.ring:
             small = shrunk(endings.observations, self.policy.shrink_factors)
@@ -166,7 +173,9 @@ class Actor:
             endings = Endings(*decisions[:-1], interrupted=over)
             self._end(map_leaves(lambda column: column[over], endings))
 
-    def _add_rewards(self, indices: Index, reward: Array, group_reward: Array) -> None:
+    def _add_rewards(
+        self, indices: Index, reward: Array, group_reward: Array, deduction: Array | None = None
+    ) -> None:
         self.steps += len(reward)
         # On a few numbers, numpy is slow to add in place or across types.
         total, length = self._agents["reward"], self._agents["length"]
@@ -176,7 +185,8 @@ class Actor:
             self.has_group_rewards = True
         if self.ring:
             stored = reward.clip(-1, 1) if self._clips_rewards else reward
-            self.ring.complete(indices, stored, group_reward)
+            shared = group_reward if deduction is None else group_reward - deduction
+            self.ring.complete(indices, stored, shared)
 
     def _indices(self, agents: Array) -> Array:
         indices = self._agent_index.indices(agents)

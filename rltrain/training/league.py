@@ -1,4 +1,4 @@
-"""Self-play across a whole run: one team learns at a time, and the teams take turns."""
+"""ML-Agents' self-play across a whole run: one team learns at a time, and the teams take turns."""
 
 import logging
 from collections import Counter
@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rltrain.experience.episodes import Episodes
-from rltrain.training.self_play import SelfPlay, Snapshot
+from rltrain.training.self_play.alternating import AlternatingPlay
+from rltrain.training.self_play.base import Snapshot
 from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
@@ -76,18 +77,18 @@ class ResultCheck:
 
 
 class League:
-    """Decides which team learns, for all the behaviours that have `self_play`."""
+    """Decides which team learns, for the behaviours whose `self_play` has them take turns."""
 
     def __init__(self, learning_team: int | None = None) -> None:
         self.learning_team = learning_team  # None until the first team reports
-        self._self_plays: dict[Trainer, SelfPlay] = {}
+        self._self_plays: dict[Trainer, AlternatingPlay] = {}
         self._absence = 0  # of the learning team, in reports of the others
         self._games = 0  # that the learning team has played in this launch
         self._told: set[str] = set()  # the causes of a void rating
         self._results = ResultCheck()
 
     @property
-    def _learning(self) -> list[SelfPlay]:
+    def _learning(self) -> list[AlternatingPlay]:
         return [side for trainer, side in self._self_plays.items() if trainer.learning]
 
     @property
@@ -95,7 +96,7 @@ class League:
         return {team for side in self._self_plays.values() for team in side.teams}
 
     def add(self, trainer: Trainer) -> None:
-        if trainer.settings.self_play:
+        if trainer.settings.self_play and not trainer.settings.self_play.simultaneous:
             self._self_plays[trainer] = trainer.join_league(self)
 
     def note_team(self, team: int) -> bool:

@@ -7,6 +7,8 @@ from rltrain.config.parameters import Sampler
 from rltrain.environments.episode_starts import EpisodeStarts
 from rltrain.environments.interface import Environment
 from rltrain.specs import BehaviorSpec, Statistic, Steps
+from rltrain.training.self_play.matchmaker import Matchmaker
+from rltrain.training.self_play.seating import Seating
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import Trainer
 
@@ -18,6 +20,7 @@ class ExperienceSource(ABC):
 
     def __init__(self) -> None:
         self.trainers: dict[str, Trainer] = {}  # by the environment's name for each behaviour
+        self._matchmaker = Matchmaker()
 
     @property
     @abstractmethod
@@ -30,6 +33,8 @@ class ExperienceSource(ABC):
 
     def add_trainer(self, behavior: str, trainer: Trainer) -> None:
         self.trainers[behavior] = trainer
+        if trainer.simultaneous_play:
+            self._matchmaker.add(behavior, trainer, trainer.simultaneous_play)
 
     @abstractmethod
     def collect(self, add_trainers: Callable[[], None]) -> None:
@@ -63,6 +68,7 @@ class EnvironmentSource(ExperienceSource):
         self._environment, self._timer, self._has_lessons = environment, timer, has_lessons
         self._copies, self._starts = copies, EpisodeStarts()
         self._first_steps: Sequence[Steps] = ()  # of the behaviours that are being added
+        self._seating = Seating()
 
     @property
     def specs(self) -> Mapping[str, BehaviorSpec]:
@@ -71,6 +77,11 @@ class EnvironmentSource(ExperienceSource):
     def known_agents(self, behavior: str) -> int:
         deciding = (len(x.decisions.agent) for x in self._first_steps if x.behavior == behavior)
         return sum(deciding) or self._copies
+
+    def add_trainer(self, behavior: str, trainer: Trainer) -> None:
+        super().add_trainer(behavior, trainer)
+        if trainer.simultaneous_play:
+            self._seating.add(behavior, trainer, trainer.simultaneous_play.fixed)
 
     def collect(self, add_trainers: Callable[[], None]) -> None:
         environment, trainers = self._environment, self.trainers
@@ -86,7 +97,12 @@ class EnvironmentSource(ExperienceSource):
         for statistic in news.statistics:
             self._add_statistics(statistic)
         outdated = self._starts.outdated(news, environment.specs)
-        actions = [trainers[steps.behavior].act(steps, outdated) for steps in news.steps]
+        seating = self._seating
+        if seating.is_in_use:
+            self._matchmaker.add_report(seating.take_report())
+            seating.follow(self._matchmaker.round)
+            seating.watch(news)
+        actions = [seating.act(trainers[steps.behavior], steps, outdated) for steps in news.steps]
         self._timer.lap("acting")
         environment.send(actions)
 

@@ -39,12 +39,19 @@ def results(count, *polls):
     ("ours", "theirs", "expected"),
     [(0, 1, (0, 0, 1)), (2, 5, (0, 0, 1)), (-1, -3, (1, 0, 0)), (1, 1, (0, 1, 0))],
 )
-def test_the_higher_last_reward_wins(ours, theirs, expected):
+def test_the_higher_return_wins(ours, theirs, expected):
     assert results(1, news(deciding=[0, 1]), news({0: ours, 1: theirs})) == expected
 
 
-def test_a_game_that_is_cut_off_is_a_draw():
-    assert results(1, news(deciding=[0, 1]), news({0: 1, 1: 0}, cut_off=True)) == (0, 1, 0)
+def test_rewards_on_the_way_count_and_decide_a_game_that_is_cut_off():
+    def paid(poll, *rewards):
+        for steps, reward in zip(poll.steps, rewards, strict=True):
+            steps.decisions.reward[:] = reward
+        return poll
+
+    start = paid(news(deciding=[0, 1]), 9, 0)  # before any action, so it is for none
+    middle, end = paid(news(deciding=[0, 1]), 0, 3), news({0: 2, 1: 0}, cut_off=True)
+    assert results(1, start, middle, end) == (0, 0, 1)
 
 
 def test_quick_games_that_begin_later_do_not_count():

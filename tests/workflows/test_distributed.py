@@ -21,7 +21,7 @@ from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest
 from rltrain.training.distributed.shared_weights import SharedWeights
 from rltrain.training.distributed.worker import RolloutWorker, WorkerTrainer
-from rltrain.training.self_play import Snapshot
+from rltrain.training.self_play.base import Snapshot
 from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from rltrain.workflows.evaluate import evaluate
@@ -167,7 +167,8 @@ def test_it_resumes_evaluates_and_exports_like_the_rest(kind, hyper, tmp_path, t
     assert first["steps"] < 400 <= second["steps"]
     assert run.weights() != weights
     assert (run.path / "A" / "best.onnx").exists()
-    assert evaluate(run.path / "A.onnx", episodes=2, seed=1) == evaluate(
+    last = run.path / "A" / f"A-{second['steps']}.onnx"  # A.onnx may hold a better, earlier model
+    assert evaluate(last, episodes=2, seed=1) == evaluate(
         run.path / "A" / "checkpoint.pt", episodes=2, seed=1
     )
 

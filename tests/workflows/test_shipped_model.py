@@ -11,7 +11,7 @@ from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.training.checkpointing import model_files
 from rltrain.training.evaluation.episodes import DEVIATION, MEAN
 from rltrain.training.evaluation.evaluator import Evaluator, Played
-from rltrain.training.self_play import SelfPlay
+from rltrain.training.self_play.base import SelfPlay
 from tests.workflows.runs import PROBE, Run, behavior
 from tests.workflows.scripted_tasks import Probe
 

@@ -5,7 +5,7 @@ import logging
 import pytest
 from torch.testing import assert_close
 
-from rltrain.training.self_play import SelfPlay
+from rltrain.training.self_play.alternating import AlternatingPlay
 from rltrain.training.trainers.base import Trainer
 from rltrain.workflows.evaluate import evaluate
 from tests.outputs.mlagents_files import Learner
@@ -97,14 +97,14 @@ def test_a_resume_takes_up_the_pool_the_ratings_and_the_turn(tmp_path, monkeypat
     run.train(resume=True, max_steps=50)
     assert_close(run.checkpoint().progress["self_play"], before, rtol=0, atol=0)
 
-    opponent = SelfPlay.opponent
+    opponent = AlternatingPlay.opponent
 
     def watched(self, team):
         if (actor := opponent(self, team)) is None:
             learning.append((team, self.learner.steps))
         return actor
 
-    monkeypatch.setattr(SelfPlay, "opponent", watched)
+    monkeypatch.setattr(AlternatingPlay, "opponent", watched)
     run.train(resume=True, max_steps=70)
     assert learning[0] == (team, 50)
     assert next(each for each in learning if each[0] != team) == (1 - team, 62)

@@ -7,7 +7,7 @@ import attrs
 
 from rltrain.training.distributed.messages import BehaviorRequest, Weights, WorkerConfig, weights_of
 from rltrain.training.distributed.shared_weights import SharedWeights
-from rltrain.training.self_play import Snapshot
+from rltrain.training.self_play.base import Snapshot
 from rltrain.training.trainers.base import RolloutResult, Trainer
 
 
@@ -41,8 +41,9 @@ class Collector:
             is_first_learner = self._shared and not trainer.algorithm.gradient_steps
             protection = trainer.algorithm.protection() if is_first_learner else None
             earlier_steps = trainer.actor.earlier_steps
+            fixed = list(trainer.simultaneous_play.fixed) if trainer.simultaneous_play else []
             config = WorkerConfig(
-                trainer.name, trainer.spec, settings, self._path, earlier_steps, protection
+                trainer.name, trainer.spec, settings, self._path, earlier_steps, protection, fixed
             )
 
         weights: Weights = {}
@@ -53,10 +54,18 @@ class Collector:
         self._versions[worker] = version
 
         teams = {team: self._opponent(team) for team in self._teams}
-        self._rivals[worker].append(trainer.self_play.rules.rivals() if trainer.self_play else [])
+        play = trainer.alternating_play
+        self._rivals[worker].append(play.rules.rivals() if play else [])
         quota = hyper.steps_between_reports(self.workers)
         return BehaviorRequest(
-            config, weights, teams, trainer.learning, trainer.steps, trainer.ring.time, quota
+            config,
+            weights,
+            teams,
+            trainer.learning,
+            trainer.steps,
+            trainer.ring.time,
+            quota,
+            attrs.astuple(trainer.algorithm.annealing),
         )
 
     def add_result(self, worker: int, result: RolloutResult, *, outdated: bool) -> None:
@@ -71,7 +80,7 @@ class Collector:
         self._rivals[worker].clear()
 
     def _opponent(self, team: int) -> Weights | None:
-        self_play = self.trainer.self_play
+        self_play = self.trainer.alternating_play
         if self_play and self_play.opponent(team):
             return weights_of(self_play.opponents[team].policy)
         return None

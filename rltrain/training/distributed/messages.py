@@ -10,6 +10,7 @@ from torch import nn
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.parameters import Sampler
 from rltrain.specs import Array, BehaviorSpec, Statistic
+from rltrain.training.self_play.seating import NO_ROUND, Round, SeatingReport
 from rltrain.training.trainers.base import RolloutResult
 
 Weights: TypeAlias = Mapping[str, Array]
@@ -24,6 +25,7 @@ class WorkerConfig(NamedTuple):
     shared_weights: Path | None  # the file of the shared weights, if the worker learns by itself
     earlier_steps: int = 0  # see `Actor`
     protection: Mapping[str, Mapping[str, Any]] | None = None  # see `Algorithm`
+    fixed_opponents: Sequence[str] = ()
 
 
 class BehaviorRequest(NamedTuple):
@@ -36,6 +38,7 @@ class BehaviorRequest(NamedTuple):
     steps: int  # of the whole run, for schedules
     time: int  # of the learner's ring, so that rows of different workers have comparable times
     quota: int  # the steps to play before reporting
+    annealing: tuple[int, float]  # the steps between which linear schedules fall
 
 
 class RolloutRequest(NamedTuple):
@@ -44,6 +47,7 @@ class RolloutRequest(NamedTuple):
     behaviors: Mapping[str, BehaviorRequest]  # by behaviour
     parameters: Mapping[str, Sampler]  # only those that have changed
     reset: bool
+    round: Round = NO_ROUND
 
 
 class WorkerReport(NamedTuple):
@@ -53,6 +57,7 @@ class WorkerReport(NamedTuple):
     statistics: Sequence[Statistic]
     specs: Mapping[str, BehaviorSpec]  # of behaviours that the request lacked
     new_teams: Sequence[tuple[str, int]]  # (behaviour, team) that the request lacked
+    seating: SeatingReport
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Weights:

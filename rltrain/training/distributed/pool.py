@@ -21,6 +21,7 @@ from rltrain.training.distributed.collector import Collector
 from rltrain.training.distributed.messages import RolloutRequest, WorkerReport
 from rltrain.training.distributed.worker import LONGEST_ROLLOUT
 from rltrain.training.nan_checks import Diverged
+from rltrain.training.self_play.seating import Round
 from rltrain.training.sources import ExperienceSource
 from rltrain.training.trainers.base import Trainer
 
@@ -76,13 +77,16 @@ class WorkerHandle:
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._parameters.update(parameters)
 
-    def send_requests(self, collectors: Mapping[str, Collector], generation: int) -> None:
+    def send_requests(
+        self, collectors: Mapping[str, Collector], generation: int, present: Round
+    ) -> None:
         """Send as many requests as the worker may have open."""
         while len(self._pending) < (REQUESTS_AHEAD if self._has_started else 1):
             behaviors = {name: each.request(self.index) for name, each in collectors.items()}
             report: Future[WorkerReport] = Future()
             self._pending.append((report, generation))
-            self._queue.put((report, RolloutRequest(behaviors, self._parameters, self._must_reset)))
+            request = RolloutRequest(behaviors, self._parameters, self._must_reset, present)
+            self._queue.put((report, request))
             self._parameters, self._must_reset = {}, False
 
     def take_report(self) -> tuple[WorkerReport, int]:
@@ -191,6 +195,7 @@ class WorkerPool(ExperienceSource):
                 self._collectors[behavior].add_team(team)
             for statistic in report.statistics:
                 self._add_statistics(statistic)
+            self._matchmaker.add_report(report.seating)
         self._send_requests()  # so that the workers play while the trainers learn
 
     def close(self) -> None:
@@ -204,7 +209,7 @@ class WorkerPool(ExperienceSource):
 
     def _send_requests(self) -> None:
         for handle in self._handles:
-            handle.send_requests(self._collectors, self._generation)
+            handle.send_requests(self._collectors, self._generation, self._matchmaker.round)
 
     def _take_report(self, handle: WorkerHandle) -> WorkerReport | None:
         self._handles.remove(handle)

@@ -20,6 +20,7 @@ from rltrain.environments.manager import open_environment
 from rltrain.experience.episodes import Episodes
 from rltrain.experience.segments import cut_segment
 from rltrain.logs import once_logger
+from rltrain.models.opponents import load_opponent
 from rltrain.networks.policy import Policy
 from rltrain.pytree import map_leaves
 from rltrain.seeds import shifted
@@ -35,7 +36,8 @@ from rltrain.training.distributed.messages import (
 )
 from rltrain.training.distributed.shared_weights import SharedWeights
 from rltrain.training.hardware import computing
-from rltrain.training.self_play import as_opponent
+from rltrain.training.self_play.base import as_opponent
+from rltrain.training.self_play.seating import Seating
 from rltrain.training.trainers.base import RolloutResult
 from rltrain.training.trainers.off_policy import ReplayTrainer
 
@@ -65,17 +67,16 @@ class RolloutWorker(ExitStack):
         self._trainers: dict[str, WorkerTrainer] = {}
         self._news: News | None = None  # that is yet to be answered
         self._must_reset = False
-        self._starts = EpisodeStarts()
+        self._starts, self._seating = EpisodeStarts(), Seating()
 
     def play(self, request: RolloutRequest) -> WorkerReport:
         """Play until a behaviour has its quota, or a team appears that the request lacks."""
         environment, trainers, behaviors = self.environment, self._trainers, request.behaviors
         for behavior, behavior_request in behaviors.items():
             if behavior_request.config:
-                trainers[behavior] = WorkerTrainer(
-                    behavior_request.config, self.settings, self._directory
-                )
+                self._add_trainer(behavior, behavior_request.config)
             trainers[behavior].begin(behavior_request)
+        self._seating.follow(request.round)
         if request.parameters:
             samplers = request.parameters.items()
             environment.set_parameters({name: shifted(x, self._shift) for name, x in samplers})
@@ -102,7 +103,16 @@ class RolloutWorker(ExitStack):
             self._answer(news)
         results = {behavior: each.result() for behavior, each in trainers.items()}
         specs = {name: spec for name, spec in environment.specs.items() if name not in behaviors}
-        return WorkerReport(results, statistics, specs, new_teams)
+        return WorkerReport(results, statistics, specs, new_teams, self._seating.take_report())
+
+    def _add_trainer(self, behavior: str, config: WorkerConfig) -> None:
+        added = self._trainers[behavior] = WorkerTrainer(config, self.settings, self._directory)
+        if config.settings.self_play and config.settings.self_play.simultaneous:
+            with chdir(self._directory):
+                fixed = {
+                    x: load_opponent(x, config.name, config.spec) for x in config.fixed_opponents
+                }
+            self._seating.add(behavior, added.trainer, fixed)
 
     def _poll(self) -> News:
         if self._must_reset:
@@ -117,7 +127,10 @@ class RolloutWorker(ExitStack):
             for each in trainers.values():
                 each.abandon(news.abandoned)
         outdated = self._starts.outdated(news, self.environment.specs)
-        self.environment.send([trainers[x.behavior].act(x, outdated) for x in news.steps])
+        seating = self._seating
+        if seating.is_in_use:
+            seating.watch(news)
+        self.environment.send([trainers[x.behavior].act(x, outdated, seating) for x in news.steps])
         self._news = None
         for each in trainers.values():
             each.learn()
@@ -140,7 +153,7 @@ class WorkerTrainer:
     """One behaviour in a worker: an ordinary trainer, which learns only if it shares weights."""
 
     def __init__(self, config: WorkerConfig, run: EnvSettings, directory: Path = Path()) -> None:
-        name, spec, settings, self._shared_weights, earlier_steps, protection = config
+        name, spec, settings, self._shared_weights, earlier_steps, protection, _ = config
         self._learns = config.shared_weights is not None
         if not self._learns:
             hyper = attrs.evolve(settings.hyperparameters, buffer_size=FIRST_CAPACITY)
@@ -164,6 +177,8 @@ class WorkerTrainer:
     def begin(self, request: BehaviorRequest) -> None:
         trainer, ring = self.trainer, self.trainer.ring
         load_weights(trainer.algorithm, request.weights)
+        annealing = trainer.algorithm.annealing  # which its reward models share
+        annealing.start, annealing.end = request.annealing
         if request.config and self._shared_weights:
             SharedWeights(trainer.algorithm, self._shared_weights).join()
         for team, weights in request.teams.items():
@@ -182,16 +197,16 @@ class WorkerTrainer:
         self._first_gradient_step = trainer.algorithm.gradient_steps
         self._first_opponent_steps = {team: each.steps for team, each in self._opponents.items()}
 
-    def act(self, steps: Steps, outdated: Sequence[int]) -> Actions:
+    def act(self, steps: Steps, outdated: Sequence[int], seating: Seating) -> Actions:
         if self._request.teams[steps.team] is None:
-            return self.trainer.act(steps, outdated)
+            return seating.act(self.trainer, steps, outdated)
         return self._opponents[steps.team].step(steps)
 
     def learn(self) -> None:
         trainer = self.trainer
         if self._learns and trainer.learning:
             trainer.learn()
-            if trainer.steps >= trainer.settings.max_steps:
+            if trainer.steps >= trainer.settings.step_limit:
                 trainer.stop_learning()
                 self._request = self._request._replace(quota=0)
 

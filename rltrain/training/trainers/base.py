@@ -15,6 +15,7 @@ from rltrain.experience.frames import FrameRing
 from rltrain.experience.ring import Ring, SavedReplay
 from rltrain.experience.segments import Segment, SegmentWriter
 from rltrain.networks.images import stored_spec
+from rltrain.networks.policy import ActingPolicy
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.outputs.replay_file import open_replay
 from rltrain.outputs.statistics import Statistics
@@ -22,7 +23,9 @@ from rltrain.processes.resources import in_words, memory_in_use, memory_limit
 from rltrain.specs import Actions, Array, BehaviorSpec, Decisions, Steps
 from rltrain.training.actor import Actor
 from rltrain.training.nan_checks import Diverged, check_statistics, check_steps, is_finite
-from rltrain.training.self_play import LeagueRules, SelfPlay, Snapshot
+from rltrain.training.self_play.alternating import AlternatingPlay, LeagueRules
+from rltrain.training.self_play.base import SelfPlay, Snapshot
+from rltrain.training.self_play.simultaneous import SimultaneousPlay
 from rltrain.training.trainers.auxiliary import AuxiliaryLearners
 from rltrain.training.trainers.scores import ScoreTracker
 
@@ -73,6 +76,7 @@ class Trainer(ABC):
             sample=self.policy.sample_size,
             policy_info=self.policy.info_size,
             team=algorithm.team_size,
+            bonus=int("novelty" in self.settings.reward_signals),
         )
         self.auxiliary = AuxiliaryLearners(algorithm, self.ring)
         algorithm.enter_evaluation_mode()  # it has just been given the reward models
@@ -80,7 +84,8 @@ class Trainer(ABC):
         self.actor = Actor(self.policy, random, self._add_episodes, self.ring, max_episode_steps)
         self.statistics = Statistics()
         self.score = ScoreTracker(algorithm, self.statistics)
-        self.self_play: SelfPlay | None = None
+        self.alternating_play: AlternatingPlay | None = None
+        self.simultaneous_play: SimultaneousPlay | None = None
         self._saved_means: tuple[int, dict[int, list[float]]] = 0, {}  # and at which step
         self.latest = Decisions.empty(self.spec)  # real inputs, on which exports are checked
         self.rows_normalized = 0
@@ -99,6 +104,10 @@ class Trainer(ABC):
         return self.actor.steps
 
     @property
+    def self_play(self) -> SelfPlay | None:
+        return self.alternating_play or self.simultaneous_play
+
+    @property
     def elo(self) -> float | None:
         """The self-play rating, unless the rewards do not tell who has won."""
         if not self.self_play or self.self_play.rating_is_void:
@@ -107,20 +116,22 @@ class Trainer(ABC):
 
     # Acting and learning
 
-    def act(self, steps: Steps, outdated: Sequence[int] = ()) -> Actions:
+    def act(
+        self, steps: Steps, outdated: Sequence[int] = (), excess: Mapping[int, float] | None = None
+    ) -> Actions:
         """Store what the agents have observed and earned, and choose their next actions."""
         check_steps(steps, self.spec, self.name, self.steps)
         if len(steps.decisions.agent):
             self.latest = steps.decisions
-        opponent = self.self_play and self.self_play.opponent(steps.team)
-        actions = (opponent or self.actor).step(steps, outdated)
+        opponent = self.alternating_play and self.alternating_play.opponent(steps.team)
+        actions = (opponent or self.actor).step(steps, outdated, excess)
         if not is_finite(actions.continuous):
             raise Diverged("An action", self.name, self.steps)
         return actions
 
     def abandon(self, copies: Sequence[int] | None) -> None:
         """Cut off the open episodes in these copies of the environment, or in all, unscored."""
-        opponents = self.self_play.actors if self.self_play else []
+        opponents = self.alternating_play.actors if self.alternating_play else []
         for actor in (self.actor, *opponents):
             actor.abandon(copies)
 
@@ -142,10 +153,18 @@ class Trainer(ABC):
         if not self.policy.stochastic:
             self.actor.stop_exploring()
 
-    def join_league(self, rules: LeagueRules) -> SelfPlay:
-        assert self.settings.self_play
-        self.self_play = SelfPlay(self.settings.self_play, self.actor, self.random, rules)
-        return self.self_play
+    def join_league(self, rules: LeagueRules) -> AlternatingPlay:
+        settings = self.settings.self_play
+        assert settings
+        self.alternating_play = AlternatingPlay(settings, self.actor, self.random, rules)
+        return self.alternating_play
+
+    def play_simultaneously(self, fixed_opponents: Mapping[str, ActingPolicy]) -> None:
+        settings = self.settings.self_play
+        assert settings
+        self.simultaneous_play = SimultaneousPlay(
+            settings, self.actor, self.random, fixed_opponents
+        )
 
     @abstractmethod
     def _update(self) -> None:
@@ -173,8 +192,8 @@ class Trainer(ABC):
             self._episode_listener(episodes)
             return
         self.score.add(episodes)
-        if self.self_play and self.learning:
-            self.self_play.rate(episodes, rivals)
+        if self.alternating_play and self.learning:
+            self.alternating_play.rate(episodes, rivals)
 
     def _stop_storing(self) -> None:
         self.actor.stop_storing()
@@ -212,12 +231,12 @@ class Trainer(ABC):
                 self.score.count(episodes)
             else:
                 self._add_episodes(episodes, rivals)
-        if self.self_play:
+        if play := self.alternating_play:
             for team, steps in result.opponent_steps.items():
-                self.self_play.opponents[team].actor.add_steps(steps)
+                play.opponents[team].actor.add_steps(steps)
             if not outdated:
                 for team, episodes in result.opponent_episodes:
-                    self.self_play.opponents[team].actor.report(episodes)
+                    play.opponents[team].actor.report(episodes)
         if not self.learning:
             return
         if result.segment:
@@ -286,7 +305,7 @@ class Trainer(ABC):
 
         A replay buffer always is. A rollout is at a stop, if training has yet to finish.
         """
-        is_unfinished = is_stop and self.steps < self.settings.max_steps
+        is_unfinished = is_stop and self.steps < self.algorithm.annealing.end
         is_wanted = self.settings.hyperparameters.replays or is_unfinished
         return self._replay_state() if is_wanted and self.ring.count else None
 

@@ -1,33 +1,16 @@
-"""Self-play for one behaviour: snapshots of its policy, their Elo ratings, and its opponents."""
+"""ML-Agents' self-play for one behaviour: its team learns in turn, against its snapshots."""
 
-import copy
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from attrs import define
-from torch import Tensor
 
 from rltrain.config.self_play import SelfPlaySettings
 from rltrain.experience.episodes import Episodes
 from rltrain.networks.policy import Policy
 from rltrain.training.actor import Actor
-
-
-@define(eq=False)
-class Snapshot:
-    """A policy's weights at some moment of training, and their Elo rating."""
-
-    weights: Mapping[str, Tensor]  # the normaliser's too
-    rating: float
-
-    def score(self, result: float, opponent: "Snapshot", weight: float) -> None:
-        """Update both Elo ratings with K = `weight`. A win is 1, a draw 0.5 and a loss 0."""
-        if opponent is not self:
-            expected = 1 / (1 + 10 ** min((opponent.rating - self.rating) / 400, 100))
-            self.rating += weight * (result - expected)
-            opponent.rating -= weight * (result - expected)
+from rltrain.training.self_play.base import SelfPlay, Snapshot, as_opponent
 
 
 @define
@@ -52,7 +35,7 @@ class LeagueRules(Protocol):
         """Note how episodes of the learning team, or of an opponent, have ended."""
 
 
-class SelfPlay:
+class AlternatingPlay(SelfPlay):
     """Keeps one behaviour's pool of snapshots and its rating, and draws opponents from the pool."""
 
     def __init__(
@@ -62,15 +45,10 @@ class SelfPlay:
         random: np.random.Generator,
         rules: LeagueRules,
     ) -> None:
-        assert isinstance(learner.policy, Policy)
-        self.settings, self.learner, self.random, self.rules = settings, learner, random, rules
-        self.policy = learner.policy
-        self.latest = Snapshot(self.policy.state_dict(), settings.initial_elo)  # live weights
-        self.rating_is_void = False  # it does not measure skill, so nothing may go by it
-        self.pool: deque[Snapshot] = deque(maxlen=settings.window)
-        self.teams: set[int] = set()  # that this behaviour has been seen in
+        super().__init__(settings, learner, random)
+        self.rules = rules
         self.opponents: dict[int, Opponent] = {}  # by team
-        self.saved_at = self._turn_began_at = 0  # in the learner's steps
+        self._turn_began_at = 0  # in the learner's steps
         self._swapped_at = 0  # in the opponents' steps
 
     @property
@@ -108,15 +86,6 @@ class SelfPlay:
     def begin_turn(self) -> None:
         self._turn_began_at = self.learner.steps
 
-    def start_from_rating(self, rating: float) -> None:
-        self.latest.rating = rating
-
-    def void_rating(self) -> None:
-        self.rating_is_void = True
-
-    def trust_rating(self) -> None:
-        self.rating_is_void = False
-
     def swap(self) -> None:
         for opponent in self.opponents.values():
             opponent.snapshot = self._draw_into(opponent.policy)
@@ -149,28 +118,13 @@ class SelfPlay:
         return snapshot
 
     def _take_snapshot(self) -> None:
-        weights = {name: each.to("cpu", copy=True) for name, each in self.latest.weights.items()}
-        self.pool.append(Snapshot(weights, self.latest.rating))
-        self.saved_at = self.learner.steps
+        super()._take_snapshot()
+        del self.pool[: -self.settings.window]
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "rating": self.latest.rating,
-            "rating_is_void": self.rating_is_void,
-            "pool": [(dict(each.weights), each.rating) for each in self.pool],
-            "saved_at": self.saved_at,
-            "led_from": self._turn_began_at,  # stored files have it under this key
-        }
+        return super().state_dict() | {"led_from": self._turn_began_at}  # the stored files' key
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.latest.rating = state["rating"]
-        self.rating_is_void = state.get("rating_is_void", False)
-        self.pool.extend(Snapshot(*each) for each in state["pool"])
-        self.saved_at, self._turn_began_at = state["saved_at"], state["led_from"]
-
-
-def as_opponent(learner: Actor, report: Callable[[Episodes], None]) -> Actor:
-    """Make an actor with a copy of the learner's policy. It stores no experience."""
-    assert isinstance(learner.policy, Policy)
-    random = learner.random if learner.policy.stochastic else None
-    return Actor(copy.deepcopy(learner.policy), random, report, None, learner.max_episode_steps)
+        super().load_state_dict(state)
+        del self.pool[: -self.settings.window]
+        self._turn_began_at = state.get("led_from", self.saved_at)
