@@ -18,7 +18,7 @@ ROWS = [
     {"cli"},
     {"workflows"},
     {"training"},
-    {"models"},
+    {"diagnosis", "models"},
     {"algorithms", "rewards"},
     {"environments", "experience", "networks", "outputs"},
     {"capture", "config", "maths", "processes"},

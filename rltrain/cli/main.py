@@ -10,6 +10,7 @@ import click
 
 from rltrain.cli.check import check
 from rltrain.cli.convert_config import convert_config
+from rltrain.cli.diagnose import diagnose
 from rltrain.cli.evaluate import evaluate
 from rltrain.cli.export import export
 from rltrain.cli.init import init
@@ -20,6 +21,7 @@ from rltrain.cli.report import report
 from rltrain.cli.run import run, run_seed
 from rltrain.cli.schema import schema
 from rltrain.cli.sweep import sweep
+from rltrain.cli.watch import watch
 from rltrain.errors import RltrainError
 from rltrain.logs import LossyOutput, protect_streams, show_logs
 
@@ -27,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 # The results of these commands are files. Only an environment prints on their standard output.
-_WITHOUT_PRINTED_RESULT = (export, init, record, report, run, run_seed)
+_WITHOUT_PRINTED_RESULT = (export, init, record, report, run, run_seed, watch)
 
 
 class _Commands(click.Group):
@@ -71,9 +73,11 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
+        diagnose,
         init,
         run,
         run_seed,
+        watch,
         sweep,
         check,
         convert_config,

@@ -1,10 +1,12 @@
 """Advice to the user: signs that a run is going wrong, each logged once with the setting to change.
 
 A behaviour is checked whenever its steps have grown by a tenth, so about 150 times in ten million
-steps. The rules read its counters and its ring, and so do not depend on `summary_freq`.
+steps. The rules read its counters and its ring, and so do not depend on `summary_freq`. Those
+about mistakes in the game take their checks and their words from `diagnosis/`.
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +15,14 @@ from statistics import fmean, pstdev
 import numpy as np
 import psutil
 
+from rltrain.config.environment_kinds import kind_of
 from rltrain.config.registry import GROUP_TRAINER
 from rltrain.config.settings import RunSettings
+from rltrain.diagnosis import rewards
+from rltrain.diagnosis.endings import LONG_EPISODE, no_time_limit
+from rltrain.diagnosis.game_errors import BuildLogs
+from rltrain.diagnosis.observations import constant_sensors
+from rltrain.diagnosis.problem import Problem
 from rltrain.environments.manager import how_to_use_more_cores
 from rltrain.environments.survey import never_varies
 from rltrain.networks.policy import GaussianPolicy
@@ -27,7 +35,6 @@ logger = logging.getLogger(__name__)
 
 SAMPLE = 256  # the newest rows, which the rules look at
 ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # for a rule to draw a conclusion
-LONG_EPISODE = 5000  # steps
 HUGE = 50.0  # root mean square of one feature
 EARLY = 0.25  # the share of max_steps that counts as early
 COLLAPSED = 0.05  # the share of its first randomness at which a policy has stopped exploring
@@ -48,13 +55,15 @@ class History:
         self._rules = list(RULES)  # those whose advice has not been given yet
         # Flat returns and low entropy are no sign of trouble in a policy that may be good already,
         # or that learns from more than the task's reward.
-        self.from_scratch = not (
+        self.is_untrained = not (
             run.checkpoint_settings.resume
             or run.checkpoint_settings.initialize_from
             or self.settings.init_path
             or self.settings.behavioral_cloning
-            or self.settings.reward_signals.keys() != {"extrinsic"}
         )
+        signals = self.settings.reward_signals.keys()
+        self.from_scratch = self.is_untrained and signals == {"extrinsic"}
+        self.needs_rewards = self.is_untrained and "extrinsic" in signals and "gail" not in signals
         self.first_returns: list[float] = []
         self.first_randomness: float | None = None
         self.lengths: set[int] = set()  # of episodes, until the returns have varied
@@ -68,7 +77,7 @@ class History:
 
     @property
     def is_early(self) -> bool:
-        return self.trainer.steps <= EARLY * self.settings.max_steps
+        return self.trainer.steps <= EARLY * self.settings.planned_steps
 
     @property
     def is_stuck(self) -> bool:
@@ -88,6 +97,11 @@ class History:
         advice = {rule: sentence for rule in self._rules if (sentence := rule(self))}
         self._rules = [rule for rule in self._rules if rule not in advice]
         return list(advice.values())
+
+    def tell(self, problems: Iterable[Problem]) -> str | None:
+        """The first of these, in the terms of the game's language."""
+        in_unity = kind_of(self.env.env).is_program
+        return next((each.describe(in_unity=in_unity) for each in problems), None)
 
     def _update(self) -> None:
         self.next_check = self.trainer.steps + 1 + self.steps // 10
@@ -131,7 +145,11 @@ class History:
 
 
 def few_updates(history: History) -> str | None:
-    count, fewest, setting = history.settings.hyperparameters.updates_in(history.settings.max_steps)
+    if history.settings.is_auto:
+        return None
+    count, fewest, setting = history.settings.hyperparameters.updates_in(
+        history.settings.planned_steps
+    )
     if count >= fewest:
         return None
     updates = "1 update" if count == 1 else f"{count} updates"
@@ -144,28 +162,30 @@ def few_updates(history: History) -> str | None:
 def no_episode_ends(history: History) -> str | None:
     age = history.newest(history.trainer.ring.columns.age).max(initial=0)
     overdue = age >= LONG_EPISODE and not history.env.max_episode_steps
-    late = history.steps >= max(ENOUGH_STEPS, history.settings.max_steps / 2)
+    late = history.steps >= max(ENOUGH_STEPS, history.settings.planned_steps / 2)
     is_carried = history.trainer.actor.earlier_steps  # and so may be good enough to last long
     if history.trainer.score.episodes or not (overdue or (late and not is_carried)):
         return None
-    return (
-        f"no episode has ended in {history.trainer.steps:,} steps, so there is no reward to "
-        f"report; {'lower' if history.env.max_episode_steps else 'set'} "
-        "env_settings.max_episode_steps"
+    symptom = (
+        f"no episode has ended in {history.trainer.steps:,} steps, so there is no reward to report"
     )
+    if history.env.max_episode_steps:
+        return f"{symptom}; lower env_settings.max_episode_steps"
+    return history.tell([no_time_limit(symptom)])
 
 
 def reward_never_varies(history: History) -> str | None:
-    returns = history.trainer.score.returns
-    enough = len(returns) >= (RECENT if history.is_early else ENOUGH_EPISODES)
-    if history.has_varied or not (
-        enough and history.steps >= ENOUGH_STEPS and history.from_scratch
-    ):
+    score = history.trainer.score
+    if history.has_varied or not (score.returns and history.needs_rewards):
         return None
-    return (
-        f"the last {len(returns)} episodes all earned {returns[0]:g}, which gives nothing to learn "
-        "from, so check the rewards or, if they are only rare, add reward_signals.curiosity"
-    )
+    if not history.from_scratch:  # a bonus for exploring is at work, and needs time to find one
+        is_due = rewards.is_unpaid_for_long(score.episodes, history.steps)
+        return history.tell([rewards.no_reward(score.episodes, score.returns[0])] if is_due else [])
+    enough = len(score.returns) >= (RECENT if history.is_early else ENOUGH_EPISODES)
+    if not (enough and history.steps >= ENOUGH_STEPS):
+        return None
+    cure = "add reward_signals.curiosity"
+    return history.tell([rewards.no_reward(len(score.returns), score.returns[0], if_rare=cure)])
 
 
 def huge_observations(history: History) -> str | None:
@@ -188,12 +208,8 @@ def huge_observations(history: History) -> str | None:
 def observation_never_changes(history: History) -> str | None:
     if not (history.unchanged and history.is_flat):
         return None
-    names = ", ".join(repr(history.trainer.spec.observations[n].name) for n in history.unchanged)
-    return (
-        f"the reward has not risen, and the observation {names} has never changed, so the policy "
-        "cannot tell states apart by it; check that the environment writes it at each step (in "
-        "Unity, CollectObservations or the sensor's component)"
-    )
+    sensors = [history.trainer.spec.observations[n] for n in history.unchanged]
+    return f"the reward has not risen, and {history.tell([constant_sensors(sensors)])}"
 
 
 def actions_saturate(history: History) -> str | None:
@@ -262,7 +278,7 @@ def waits_while_cores_idle(history: History, seconds: Mapping[str, float]) -> st
     busy = sum(psutil.cpu_percent(percpu=True)) / 100
     if so_far < WATCHED_SECONDS or not history.steps:
         return None
-    in_all = so_far * (history.settings.max_steps - history.first_step) / history.steps
+    in_all = so_far * (history.settings.planned_steps - history.first_step) / history.steps
     if stop and stop.minutes:
         in_all = min(in_all, 60 * stop.minutes)
     share, fix = spent["environment"] / so_far, how_to_use_more_cores(history.env)
@@ -275,10 +291,11 @@ class Advisor:
     """Checks each learning behaviour against the rules now and then, and logs their advice."""
 
     def __init__(self, settings: RunSettings, file: Path | None = None) -> None:
-        """`file` keeps the advice for the report, over all launches of the run."""
+        """`file` keeps the advice for the report, over all launches. Builds log into its folder."""
         self.settings, self._file = settings, file
         self._histories: dict[Trainer, History] = {}
         self._told_of_waiting = False
+        self._build_logs = BuildLogs(file.parent, since=time.time()) if file else None
 
     def advise(self, trainers: Iterable[Trainer], seconds: Mapping[str, float]) -> None:
         """`seconds` is the time so far in each phase of the loop."""
@@ -295,6 +312,9 @@ class Advisor:
         if not self._told_of_waiting and (sentence := waits_while_cores_idle(history, seconds)):
             self._told_of_waiting = True
             self._give(f"Advice: {sentence}.")
+        if self._build_logs and (sentence := history.tell(self._build_logs.problems())):
+            self._build_logs = None
+            self._give(f"Advice: {sentence}. The details are in run_logs/Player-*.log.")
 
     def _give(self, advice: str) -> None:
         logger.warning("%s", advice)

@@ -55,6 +55,8 @@ class UnityEnvironment(Environment):
         self._package_versions: set[str] = set()
         self._decoders: dict[str, Decoder] = {}  # by brain name
         self._abandoned: set[int] = set()
+        self._ends_with_window = False
+        self._closed_because: str | None = None  # once the user has ended it
         # Between `poll` and `send`:
         self._batches: dict[tuple[str, int], TeamBatch] = {}  # by behaviour and team
         self._waiting: list[Player] = []
@@ -68,6 +70,8 @@ class UnityEnvironment(Environment):
                 self._abandoned.add(player.copy)
 
     def poll(self) -> News:
+        if self._closed_because:
+            raise EnvironmentClosed(self._closed_because)
         self._batches = {}
         requests = self._pool.requests()
         self._abandoned.update(self._pool.restart_failed())
@@ -101,6 +105,9 @@ class UnityEnvironment(Environment):
                 frames = parameter_frames(changed, self._settings.seed, player.seed_offset)
                 player.queue_frames(frames)
 
+    def end_with_window(self) -> None:
+        self._ends_with_window = True
+
     def close(self) -> None:
         self._pool.close()
 
@@ -110,7 +117,11 @@ class UnityEnvironment(Environment):
             player.acknowledge_goodbye()
             # A build that quits is restarted, or an unattended run would end as if it were done.
             if not player.build:
-                raise EnvironmentClosed("The Unity Editor left Play mode.")
+                self._closed_because = "The Unity Editor left Play mode."
+            elif self._ends_with_window:
+                self._closed_because = "The game's window was closed."
+            if self._closed_because:
+                raise EnvironmentClosed(self._closed_because)
         elif output.initialization.communication_version:
             self._greet(player, output.initialization)
         elif player.phase is Phase.AWAITED:

@@ -123,7 +123,7 @@ class PlayerPool:
         try:
             return Player(copy, seed_offset, env, range(port, port + 1), self._inbox.put)
         except PortsTaken:
-            raise UsageError(
+            raise PortsTaken(
                 f"Port {port}, which the Unity Editor calls, is in use. End the other trainer, or "
                 "train a build with --env. For a second Editor, change its Editor Port in Project "
                 "Settings, and set env_settings.editor_port to match."

@@ -20,7 +20,7 @@ from rltrain.environments.unity.side_channels import (
     write_frame,
 )
 from rltrain.errors import RunError, UsageError
-from rltrain.specs import Aggregation, Statistic
+from rltrain.specs import SUCCESS, Aggregation, Statistic
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400")
@@ -61,6 +61,7 @@ class StatisticsChannel(SideChannel):
         tag, value, method = message.read_string(), message.read_float32(), message.read_int32()
         if method not in _AGGREGATIONS:
             raise RunError(f"Unity's statistic {tag!r} has the unknown aggregation {method}.")
+        tag = SUCCESS if tag == "is_success" else tag  # as in a Gymnasium task's `info`
         self._statistics.append(Statistic(tag, value, _AGGREGATIONS[method]))
 
     def take(self) -> list[Statistic]:

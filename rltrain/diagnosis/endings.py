@@ -1,0 +1,31 @@
+"""The check for episodes that have no time limit."""
+
+from collections.abc import Iterator
+
+from rltrain.diagnosis.problem import Problem
+from rltrain.environments.episode_log import Outcomes
+from rltrain.specs import Array
+
+LONG_EPISODE = 5000  # decisions; Unity's usual Max Step, with a Decision Period of 1
+LONG_SEARCH = 1050  # just over that Max Step with a Decision Period of 5
+
+
+def no_time_limit(symptom: str) -> Problem:
+    return Problem(
+        "never_ends",
+        symptom,
+        "set the agent's Max Step above 0 in the Inspector, or call EpisodeInterrupted() when time "
+        "is up",
+        "set env_settings.max_episode_steps",
+    )
+
+
+def never_ends(episodes: Outcomes, won: Array, longest: int) -> Iterator[Problem]:
+    """`longest` is the most decisions of any episode, whether or not it has ended."""
+    if not len(won) and longest > LONG_EPISODE:
+        yield no_time_limit(f"no episode has ended, and one has lasted {longest:,} steps")
+    elif len(won) and won.all() and longest > LONG_SEARCH:
+        yield no_time_limit(
+            f"episodes end only at the goal, and one lasted {longest:,} steps, so an agent that is "
+            "stuck stays stuck"
+        )

@@ -1,0 +1,129 @@
+"""Checks of what agents observe: values that never change, and positions in the world."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from rltrain.diagnosis.problem import Problem, listed
+from rltrain.environments.step_log import Sightings, feature_slices
+from rltrain.specs import Array, BehaviorSpec, ObservationSpec
+
+ENOUGH_STEPS, ENOUGH_EPISODES = 200, 8  # some values change only as an episode begins
+ENOUGH_WINS = 5  # after which every flag of the game's progress must have been set
+APART_BY_CHANCE = 1e-3
+
+
+def constant_sensors(sensors: Sequence[ObservationSpec]) -> Problem:
+    fix = "look for a missing sensor.AddObservation(...) in CollectObservations"
+    if any(len(each.shape) == 3 for each in sensors):
+        fix = "check that the sensor faces the scene, and leave out --no-graphics for a camera"
+    elif any(map(_is_rays, sensors)):
+        fix = "check the sensor's Ray Length, Ray Layer Mask and Detectable Tags"
+    return Problem(
+        "constant_observation",
+        f"the observation {', '.join(repr(each.name) for each in sensors)} has never changed, so "
+        "the policy cannot tell states apart by it",
+        fix,
+        "check that step and reset write it afresh",
+    )
+
+
+def constant_observations(
+    seen: Sightings, spec: BehaviorSpec, *, wins: int, in_unity: bool
+) -> Iterator[Problem]:
+    """Sensors that show nothing, and stretches of a vector that look as if they were never set.
+
+    Most constant values are harmless: a height on a flat floor, or a flag that chance never sets.
+    """
+    begun = np.count_nonzero(seen.previous < 0)
+    is_stateless = np.count_nonzero(~seen.final) <= begun  # each episode is one decision
+    if len(seen.agent) < ENOUGH_STEPS or begun < ENOUGH_EPISODES or is_stateless:
+        return
+    constant = (seen.features == seen.features[0]).all(0)
+    if constant.size and constant.all():
+        yield constant_sensors(spec.observations)
+        return
+    # Two zeros in a row may be flags, until the game has been won. Three may be a Vector3.
+    shortest = 2 if wins >= ENOUGH_WINS else 3 if in_unity else math.inf
+    for sensor, columns in zip(spec.observations, feature_slices(spec), strict=True):
+        values = seen.features[:, columns]
+        hits_nothing = _is_rays(sensor) and np.isin(values[0], (0, 1)).all()
+        if constant[columns].all() and (sensor.is_camera or hits_nothing):
+            yield constant_sensors([sensor])
+        elif unset := [n for run in _unset_runs(values) if len(run) >= shortest for n in run]:
+            yield Problem(
+                "constant_observation",
+                f"{listed('value', unset)} of the observation {sensor.name!r} (counting from 0) "
+                f"stayed at {', '.join(f'{x:g}' for x in values[0, unset[:8]])} in every episode",
+                "in CollectObservations, look for a sensor.AddObservation(...) of something that "
+                "is never set, or for a Space Size larger than what is added",
+                "look for a part of the observation that step and reset never set",
+            )
+
+
+def _is_rays(sensor: ObservationSpec) -> bool:
+    return "RayPerception" in sensor.name
+
+
+def _unset_runs(values: Array) -> Iterator[list[int]]:  # [N, size]
+    """Stretches of constants with two zeros or more, away from flags, contacts and rotations."""
+    suspect = (values == values[0]).all(0)
+    is_flag_or_contact = ~suspect & ((values == 0).mean(0) > 0.25)
+    is_flag_or_contact |= ~suspect & np.isin(values, (0, 1)).all(0)
+    squares = np.square(values[:ENOUGH_STEPS])
+    for start in np.flatnonzero(suspect[:-3]):
+        if np.allclose(squares[:, start : start + 4].sum(1), 1, atol=1e-4):  # a quaternion
+            suspect[start : start + 4] = False
+    for is_suspect, numbers in groupby(range(len(suspect)), suspect.__getitem__):
+        run = list(numbers)
+        shown, around = values[0, run], slice(max(0, run[0] - 1), run[-1] + 2)
+        has_flags = 1 in shown or is_flag_or_contact[around].any()
+        if is_suspect and np.count_nonzero(shown == 0) >= 2 and not has_flags:
+            yield run
+
+
+def world_positions(seen: Sightings, spec: BehaviorSpec) -> Iterator[Problem]:
+    """Values that keep to a range of their own for each agent, episode after episode."""
+    if spec.agent_names:  # named agents have roles, and may well have places of their own
+        return
+    apart = np.zeros(seen.features.shape[1], bool)
+    for team in np.unique(seen.team):
+        apart |= _apart_by_agent(seen, (seen.team == team) & ~seen.final)
+    for sensor, columns in zip(spec.observations, feature_slices(spec), strict=True):
+        if numbers := np.flatnonzero(apart[columns]).tolist():
+            yield Problem(
+                "world_position",
+                f"{listed('value', numbers)} of the observation {sensor.name!r} (counting from 0) "
+                "kept to a different range for each agent, as positions in the world do, so what "
+                "is learned in one area does not hold in the next",
+                "in CollectObservations, write transform.localPosition for transform.position",
+                "subtract each copy's origin from the positions that it observes",
+            )
+
+
+def _apart_by_agent(seen: Sightings, chosen: Array) -> Array:  # [N] bool -> [F] bool
+    agents, episodes = np.unique(seen.agent[chosen & (seen.previous < 0)], return_counts=True)
+    # One episode cannot tell an agent's area from the place where it happened to start.
+    agents, episodes = agents[episodes > 1], episodes[episodes > 1]
+    apart = np.zeros(seen.features.shape[1], bool)
+    if len(agents) < 2:
+        return apart
+    own = [seen.features[chosen & (seen.agent == agent)] for agent in agents]
+    low, high = np.array([x.min(0) for x in own]), np.array([x.max(0) for x in own])  # [agents, F]
+    width = np.median(high - low, axis=0)
+    for feature in np.flatnonzero((width > 0) & (np.ptp((low + high) / 2, axis=0) > 1.2 * width)):
+        order = np.argsort(low[:, feature])
+        gaps = low[order[1:], feature] > np.maximum.accumulate(high[order[:-1], feature])
+        apart[feature] = any(
+            _chance_of_split(episodes[order], lower) < APART_BY_CHANCE
+            for lower in np.flatnonzero(gaps) + 1
+        )
+    return apart
+
+
+def _chance_of_split(episodes: Array, lower: int) -> float:
+    """If all agents were alike, the chance that the lowest episodes are all of `lower` agents'."""
+    ways = math.comb(int(episodes.sum()), int(episodes[:lower].sum()))
+    return math.comb(len(episodes), int(lower)) / ways
