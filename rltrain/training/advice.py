@@ -244,6 +244,8 @@ def entropy_collapsed(history: History) -> str | None:
 def group_rewards_ignored(history: History) -> str | None:
     """Warn of group rewards, unless the algorithm uses groups or its critics see all agents."""
     trainer = history.trainer
+    if history.settings.self_play and history.settings.self_play.simultaneous:
+        return None  # there, a critic for groups often costs more than it gains
     sees_others = history.settings.hyperparameters.sees_other_behaviors
     if trainer.algorithm.learns_in_groups or sees_others or not trainer.actor.has_group_rewards:
         return None
