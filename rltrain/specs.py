@@ -118,6 +118,11 @@ class BehaviorSpec:
         return self.metadata.get("time_limit")
 
     @property
+    def reward_threshold(self) -> float | None:
+        """The mean return at which the task counts as solved, if it was registered with one."""
+        return self.metadata.get("reward_threshold")
+
+    @property
     def clips_rewards(self) -> bool:
         """Whether a trainer is to learn from rewards clipped to ±1, and report them unclipped."""
         return bool(self.metadata.get("clips_rewards"))

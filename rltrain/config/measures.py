@@ -6,6 +6,11 @@ from difflib import get_close_matches
 WORDS = "reward", "success", "progress", "elo"
 
 
+def is_statistic(measure: str) -> bool:
+    """Whether the game has to send it."""
+    return measure not in ("reward", "progress", "elo")
+
+
 def check_measure(*allowed: str) -> Callable[[str], str | None]:
     """A setting's check, which refuses a slip in one of rltrain's words.
 

@@ -19,6 +19,9 @@ class Annealing:
     start: int = 0
     end: float = math.inf
 
+    def move(self, start: int, end: float) -> None:
+        self.start, self.end = start, end
+
     def progress(self, step: int) -> float:
         """The share of the fall that is done, from 0 to 1."""
         return min(1.0, max(0.0, (step - self.start) / max(1, self.end - self.start)))
@@ -36,13 +39,3 @@ class Annealing:
         if schedule == "constant" or initial <= floor:
             return initial
         return floor + (initial - floor) * (1 - self.progress(step))
-
-
-def scheduled(
-    start: float,
-    schedule: str | Sequence[tuple[int, float]],
-    step: int,
-    max_steps: int,
-    floor: float = LEARNING_RATE_FLOOR,
-) -> float:
-    return Annealing(end=max_steps).value(start, schedule, step, floor)

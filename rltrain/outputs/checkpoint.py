@@ -36,11 +36,40 @@ class _StoredEvaluations(TypedDict):
     best_is_better: NotRequired[bool]
 
 
+_StoredScore = tuple[float, float, Count]  # mean, variance and episodes
+
+
+class _Curve(TypedDict):
+    measure: str
+    start: Count
+    points: list[tuple[Count, _StoredScore]]
+    pending: _StoredScore
+    first: _StoredScore
+    next_point: Count
+    next_evaluation: Count
+    is_stalled: bool
+    target_step: Count | None
+    finish: tuple[Count, Count] | None
+
+
+class _GameRecord(TypedDict):
+    """Of simultaneous self-play. A player is a snapshot's number, or a fixed opponent's name."""
+
+    numbers: list[Count]
+    scores: list[tuple[int | str, float]]
+    games: list[tuple[Count, int | str, Count, Count, Count]]  # two players, wins, draws, losses
+    rounds: Count
+    best: Count
+    best_is_better: bool
+    curve: list[tuple[Count, float]]
+
+
 class _SelfPlay(TypedDict):
     rating: float
     pool: list[tuple[dict[str, Tensor], float]]
     saved_at: Count
-    led_from: Count
+    led_from: NotRequired[Count]
+    record: NotRequired[_GameRecord]
     rating_is_void: NotRequired[bool]
 
 
@@ -61,6 +90,8 @@ class _Progress(TypedDict, total=False):
     gradient_steps: Count
     returns: list[float]
     successes: list[float]
+    measured: dict[str, list[float]]  # the latest results, by the name of a game's statistic
+    curve: _Curve | None
     has_group_rewards: bool
     lessons_of_returns: dict[str, Count] | None
     standing: _StoredEvaluations

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TextIO
 
@@ -16,6 +16,7 @@ from rltrain.outputs.statistics import Statistics
 logger = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 0.25
+MOST_STATISTICS = 6  # of the game's own, in one line
 
 
 class _Terminal(RichConsole):
@@ -112,3 +113,12 @@ class Console:
         if (rating := statistics.scalars().get("Self-play/ELO")) is not None:
             parts.append(f"ELO: {rating:.3f}")
         logger.info("%s.", ". ".join(parts))
+
+    def list_statistics(self, name: str, values: Mapping[str, float], first: str | None) -> None:
+        """Log the game's own statistics, if it sent any, beginning with the one named `first`."""
+        tags = sorted(values, key=lambda tag: tag != first)
+        parts = [f"{tag} {values[tag]:.4g}" for tag in tags[:MOST_STATISTICS]]
+        if len(tags) > MOST_STATISTICS:
+            parts.append(f"and {len(tags) - MOST_STATISTICS} more in TensorBoard")
+        if parts:
+            logger.info("%s. The game's statistics: %s.", name, ", ".join(parts))

@@ -39,6 +39,7 @@ class CheckpointRecord:
 
 class _LessonProgress(TypedDict, total=False):
     returns: dict[str, list[float]]  # by behaviour
+    statistics: dict[str, dict[str, list[float]]]  # by behaviour, and then by measure
     measures: dict[str, float]  # by parameter
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from rltrain.config.measures import is_statistic
 from rltrain.config.parameters import CompletionCriteria, ParameterSettings, Sampler
 from rltrain.errors import UsageError
 
@@ -40,12 +41,20 @@ class Curriculum:
             for name, curriculum in self._curricula.items()
         }
         lengths: dict[str, int] = {}
+        measures: dict[str, set[str]] = {}
         for lesson in (each for curriculum in self._curricula.values() for each in curriculum):
             if criteria := lesson.completion_criteria:
                 longest = max(lengths.get(criteria.behavior, 1), criteria.min_lesson_length)
                 lengths[criteria.behavior] = longest
-        # Each watched behaviour's latest returns, since the last change of any lesson.
+                measures.setdefault(criteria.behavior, set()).add(criteria.measure)
+        # Each watched behaviour's latest results, since the last change of any lesson.
         self._returns = {name: deque[float](maxlen=length) for name, length in lengths.items()}
+        self._statistics = {
+            name: {
+                x: deque[float](maxlen=length) for x in sorted(measures[name]) if is_statistic(x)
+            }
+            for name, length in lengths.items()
+        }
         self._measures: dict[str, float] = {}  # by parameter
         for name in self.lessons:
             self._announce(name)
@@ -65,11 +74,17 @@ class Curriculum:
         """The progress within the present lessons, as plain data."""
         measures = {name: x for name, x in self._measures.items() if math.isfinite(x)}
         returns = {name: list(window) for name, window in self._returns.items()}
-        return {"returns": returns, "measures": measures}
+        statistics = {
+            name: {measure: list(window) for measure, window in windows.items()}
+            for name, windows in self._statistics.items()
+        }
+        return {"returns": returns, "statistics": statistics, "measures": measures}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, window in self._returns.items():
             window += state.get("returns", {}).get(name, ())
+            for measure, values in self._statistics[name].items():
+                values += state.get("statistics", {}).get(name, {}).get(measure, ())
         self._measures |= state.get("measures", {})
 
     def _announce(self, name: str) -> None:
@@ -96,9 +111,13 @@ class Curriculum:
         """Whether no lesson is left that this behaviour has to pass."""
         return not self._left_to_pass(behavior)
 
-    def waits_for_rating(self, behavior: str) -> bool:
-        """Whether a lesson that this behaviour has yet to pass goes by its rating."""
-        return any(criteria.measure == "elo" for criteria in self._left_to_pass(behavior))
+    def waits_for(self, behavior: str, measure: str) -> bool:
+        """Whether a lesson that this behaviour has yet to pass goes by this measure."""
+        return measure in self.measures_of(behavior)
+
+    def measures_of(self, behavior: str) -> set[str]:
+        """The measures of the lessons that this behaviour has yet to pass."""
+        return {criteria.measure for criteria in self._left_to_pass(behavior)}
 
     def _left_to_pass(self, behavior: str) -> list[CompletionCriteria]:
         return [
@@ -132,30 +151,36 @@ class Curriculum:
             )
 
     def advance(
-        self, behavior: str, progress: float, returns: Sequence[float], elo: float | None = None
+        self,
+        behavior: str,
+        progress: float,
+        results: Mapping[str, Sequence[float]],  # of the episodes that have just ended, by measure
+        elo: float | None = None,
     ) -> dict[str, CompletionCriteria]:
-        """Take in a behaviour's progress, new returns and rating.
+        """Take in a behaviour's progress, new results and rating.
 
         Return the criteria that were met, by parameter.
         """
         if self._absent:
-            self._refuse_endless_wait(behavior, progress, len(returns))
+            self._refuse_endless_wait(behavior, progress, len(results.get("reward", ())))
         if behavior not in self._returns:
             return {}
-        window = self._returns[behavior]
-        window += returns
+        windows = {"reward": self._returns[behavior], **self._statistics[behavior]}
+        for measure, window in windows.items():
+            window += results.get(measure, ())
         met = {}
         for name, curriculum in self._curricula.items():
             criteria = curriculum[self.lessons[name]].completion_criteria
             if criteria is None or self.lessons[name] == len(curriculum) - 1:
                 continue
+            window = windows.get(criteria.measure, windows["reward"])
             if criteria.behavior != behavior or len(window) < criteria.min_lesson_length:
                 continue
             if criteria.measure == "progress":
                 self._measures[name] = progress
             elif criteria.measure == "elo":
                 self._measures[name] = -math.inf if elo is None else elo
-            elif returns:
+            elif results.get(criteria.measure):
                 mean, weight = fmean(window), 0.25 if criteria.signal_smoothing else 0.0
                 self._measures[name] = mean + weight * (self._measures.get(name, mean) - mean)
             if self._measures.get(name, criteria.threshold) > criteria.threshold:
@@ -164,6 +189,7 @@ class Curriculum:
                 self._announce(name)
         if met:
             self._measures.clear()
-            for each in self._returns.values():
-                each.clear()
+            for name, returns in self._returns.items():
+                for window in (returns, *self._statistics[name].values()):
+                    window.clear()
         return met

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import define, field
 
@@ -11,12 +11,14 @@ from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.evaluator import Evaluator
 from rltrain.training.evaluation.stop_conditions import StopConditions
+from rltrain.training.evaluation.verdict import TRAIN_ON, verdict
 from rltrain.training.league import League
 from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.reporter import Reporter
 from rltrain.training.sources import ExperienceSource
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +60,12 @@ class TrainingLoop:
             timer.lap("learning")
 
             for trainer in trainers:
+                results = trainer.score.take_results(trainer.elo)
+                if results and trainer.score.game.episodes >= RECENT:
+                    trainer.score.game.require_all(trainer.name)
                 if trainer.learning:
-                    self._evaluate(trainer)
-                self._advance_lessons(trainer)
+                    self._evaluate(trainer, has_results=bool(results))
+                self._advance_lessons(trainer, results)
             if self.league.advance():
                 source.reset()
             timer.lap("evaluating")
@@ -71,22 +76,29 @@ class TrainingLoop:
             timer.lap("recording")
         return list(self._finished.values())[-1]
 
-    def _evaluate(self, trainer: Trainer) -> None:
+    def log_verdicts(self, reason: str) -> None:
+        """Say how each behaviour with `max_steps: auto` has done, once the run has stopped."""
+        for trainer in self.source.trainers.values():
+            for line in verdict(trainer, self.curriculum, self._finished.get(trainer, reason)):
+                logger.info("%s", line)
+
+    def _evaluate(self, trainer: Trainer, has_results: bool) -> None:
         """Evaluate the behaviour if that is due, and finish it if it meets a condition to stop."""
         self.stop_conditions.require_rating(trainer)
         limit = self.stop_conditions.limit_reached(trainer)
-        scores = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
-        if reason := self.stop_conditions.goal_reached(trainer, scores) or limit:
+        played = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
+        if reason := self.stop_conditions.goal_reached(trainer, played, has_results) or limit:
+            if trainer.score.game.episodes:
+                trainer.score.game.require_all(trainer.name)
             self._finish(trainer, reason)
 
     def _finish(self, trainer: Trainer, reason: str) -> None:
         trainer.stop_learning()
         self._finished[trainer] = reason
 
-    def _advance_lessons(self, trainer: Trainer) -> None:
+    def _advance_lessons(self, trainer: Trainer, results: Mapping[str, Sequence[float]]) -> None:
         progress = trainer.steps / max(1, trainer.settings.planned_steps)
-        returns = trainer.score.take_new_returns()
-        if met := self.curriculum.advance(trainer.name, progress, returns, trainer.elo):
+        if met := self.curriculum.advance(trainer.name, progress, results, trainer.elo):
             self.source.set_parameters(self.curriculum.samplers(met))
             for each in self.source.trainers.values():
                 each.score.enter_lessons(self.curriculum.lessons)
@@ -108,11 +120,13 @@ class TrainingLoop:
             trainer.score.enter_lessons(self.curriculum.lessons)
             if trainer.learning:
                 self.evaluator.add(trainer, trainers)
+            self.stop_conditions.add(trainer)
         # The checkpoint comes first, so that a kill leaves either nothing or a run to resume.
         self.checkpointer.add(added)
         self.reporter.add(added)
         self.curriculum.warn_of_absent([trainer.name for trainer in trainers.values()])
         for trainer in added:
-            if trainer.learning and trainer.steps >= trainer.settings.step_limit:
-                logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
-                self._finish(trainer, "max_steps")
+            if trainer.learning and (reason := self.stop_conditions.steps_reached(trainer)):
+                fix = TRAIN_ON if reason == "plateau" else "Raise that to train on."
+                logger.info("%s has reached %s. %s", trainer.name, reason, fix)
+                self._finish(trainer, reason)

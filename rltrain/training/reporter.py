@@ -18,6 +18,7 @@ from rltrain.outputs.progress import ProgressFile
 from rltrain.outputs.stored_settings import LaunchInputs, write_settings
 from rltrain.training.callbacks import Callbacks
 from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.statistics import find_measure
 from rltrain.training.timer import Interval, RunTimer
 from rltrain.training.trainers.base import Trainer
 
@@ -74,7 +75,8 @@ class Reporter:
     def report_evaluation(self, trainer: Trainer, scores: Mapping[str, float], best: float) -> None:
         scalars = {f"Evaluation/{name}": value for name, value in scores.items()}
         self._write(trainer, trainer.steps, scalars, {})
-        shown = ", ".join(f"{name.lower()} {value:.3f}" for name, value in scores.items())
+        names = {x: x if x == trainer.settings.measure else x.lower() for x in scores}
+        shown = ", ".join(f"{names[name]} {value:.3f}" for name, value in scores.items())
         logger.info(
             "%s. Evaluation at step %d: %s. The best is %.3f.",
             *(trainer.name, trainer.steps, shown, best),
@@ -102,6 +104,10 @@ class Reporter:
         inference = self._settings.checkpoint_settings.inference
         training = not inference and step <= trainer.settings.step_limit
         self._console.summarize(trainer.name, step, statistics, training)
+        sent = {tag: scalars[tag] for tag in trainer.score.game.is_summed if tag in scalars}
+        self._console.list_statistics(
+            trainer.name, sent, find_measure(trainer.settings.measure, sent)
+        )
         statistics.clear()
         self._callbacks.tell("on_summary", trainer.name, step, scalars)
 

@@ -122,6 +122,8 @@ def train(
                     logger.info("To go on from here, add --resume.")
                 checkpointer.models.require_all()
                 checkpointer.models.announce()
+                if not mode.inference:
+                    loop.log_verdicts(reason)
                 summary = reporter.conclude(reason)
         except (Exception, SystemExit) as error:  # a user's environment may call sys.exit
             diverged = error.behavior if isinstance(error, Diverged) else None

@@ -18,7 +18,7 @@ def course(*thresholds, behavior="A", **criteria):
 def lessons_after(returns, parameter):
     curriculum, reached = Curriculum({"x": parameter}, {}), []
     for each in returns:
-        curriculum.advance("A", 0, [] if each is None else [each])
+        curriculum.advance("A", 0, {"reward": [] if each is None else [each]})
         reached.append(curriculum.lessons["x"])
     return reached
 
@@ -39,15 +39,15 @@ def test_smoothing_does_not_carry_a_negative_threshold():
 
 def test_progress_must_exceed_its_threshold_after_enough_episodes():
     curriculum = Curriculum({"x": course(0.5, measure="progress", min_lesson_length=1)}, {})
-    assert not curriculum.advance("A", 0.6, [])
-    assert not curriculum.advance("A", 0.5, [0])
-    assert list(curriculum.advance("A", 0.6, [])) == ["x"]
+    assert not curriculum.advance("A", 0.6, {"reward": []})
+    assert not curriculum.advance("A", 0.5, {"reward": [0]})
+    assert list(curriculum.advance("A", 0.6, {"reward": []})) == ["x"]
 
 
 def test_a_parameter_watches_its_own_behavior_and_any_change_empties_all_windows():
     parameters = {"x": course(0, min_lesson_length=2), "y": course(0, behavior="B")}
     curriculum = Curriculum(parameters, {})
-    met = [list(curriculum.advance(behavior, 0, [1])) for behavior in "CABAA"]
+    met = [list(curriculum.advance(behavior, 0, {"reward": [1]})) for behavior in "CABAA"]
     assert met == [[], [], ["y"], [], ["x"]]
 
 
@@ -60,7 +60,7 @@ def test_a_resumed_lesson_is_held_to_the_curriculum_as_it_is_now():
 def play_without(curriculum, progresses):
     curriculum.warn_of_absent(["A"])
     for progress in progresses:
-        curriculum.advance("A", progress, [0])
+        curriculum.advance("A", progress, {"reward": [0]})
 
 
 def test_a_lesson_waits_a_while_for_its_behavior_and_is_then_refused():
@@ -78,5 +78,5 @@ def test_an_announced_behavior_or_a_passed_lesson_is_no_cause_to_refuse(lessons,
 
 def test_only_lessons_that_are_left_wait_for_the_rating():
     parameters = {"x": course(1300, measure="elo"), "y": course(1, behavior="B")}
-    assert [Curriculum(parameters, {}).waits_for_rating(name) for name in "AB"] == [True, False]
-    assert not Curriculum(parameters, {"x": 1}).waits_for_rating("A")
+    assert [Curriculum(parameters, {}).waits_for(name, "elo") for name in "AB"] == [True, False]
+    assert not Curriculum(parameters, {"x": 1}).waits_for("A", "elo")

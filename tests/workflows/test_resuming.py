@@ -24,6 +24,7 @@ EXCEPTIONS = {
         r"actor\.(_agents|_agent_index|begun)",
         r"ring\.(previous|pending|_raw_pending|agent_capacity)",
         r"trainer\._writers",
+        r"score\.(game|log)",
         r"joint\._(open|seen|copies)",
     ],
     "the rows that are still of use are compared by their numbers, wherever they lie": [
@@ -31,6 +32,7 @@ EXCEPTIONS = {
     ],
     "it is computed anew before it is read": [
         r"trainer\.(latest|_saved_means)",
+        r"score\.latest_evaluation",
         r"joint\._first",
         r"sampler\._seen",
         r"distillation\.(expert|_places|_valid|optimizer\.(flat|_updated|_changes))",

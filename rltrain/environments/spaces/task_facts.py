@@ -2,13 +2,14 @@
 
 from __future__ import annotations  # older Gymnasium's spaces take no type arguments
 
-from numbers import Integral
+import math
+from numbers import Integral, Real
 from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
 from gymnasium.spaces import Space
-from gymnasium.vector import SyncVectorEnv, VectorActionWrapper, VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorActionWrapper, VectorEnv, VectorRewardWrapper
 
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.spaces.layers import attributes_named, layers_of
@@ -26,6 +27,12 @@ _KEEPING_OBSERVATIONS = (
     wrappers.TimeLimit,
     SyncVectorEnv,
 )
+_CHANGING_REWARDS = (
+    gymnasium.RewardWrapper,
+    VectorRewardWrapper,
+    wrappers.NormalizeReward,
+    wrappers.vector.NormalizeReward,
+)
 
 
 def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
@@ -35,6 +42,8 @@ def facts_of(env: Any, settings: EnvSettings) -> dict[str, Any]:
         facts["clips_rewards"] = True
     if limit := _time_limit(env):
         facts["time_limit"] = limit
+    if (threshold := _reward_threshold(env, settings)) is not None:
+        facts["reward_threshold"] = threshold
     observing = (layer for layer in layers_of(env) if not isinstance(layer, _KEEPING_OBSERVATIONS))
     outermost = next(observing, None)
     if isinstance(outermost, wrappers.FrameStackObservation):
@@ -72,6 +81,15 @@ def _takes_atari_preset(env: Any, settings: EnvSettings) -> bool:
         return False
     preset_sets_it = str(settings.env).startswith("gym:") and "frameskip" not in settings.env_kwargs
     return preset_sets_it or getattr(env.unwrapped, "_frameskip", None) == 1
+
+
+def _reward_threshold(env: Any, settings: EnvSettings) -> float | None:
+    """The registered one, unless a wrapper or another time limit has changed what episodes earn."""
+    layers = list(layers_of(env))
+    if settings.max_episode_steps or any(isinstance(x, _CHANGING_REWARDS) for x in layers):
+        return None
+    marks = (getattr(spec, "reward_threshold", None) for spec in attributes_named(env, "spec"))
+    return next((float(x) for x in marks if isinstance(x, Real) and math.isfinite(x)), None)
 
 
 def _time_limit(env: Any) -> int | None:

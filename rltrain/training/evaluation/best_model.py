@@ -38,7 +38,7 @@ class BestModels:
     def resume(self, trainer: Trainer) -> None:
         """Go on with the record of best.pt, unless that was scored by another measure or task."""
         score = trainer.score
-        if not trainer.settings.evaluation:
+        if not trainer.settings.effective_evaluation:
             score.evaluations = attrs.evolve(score.evaluations, best_is_better=False)
             return
         path = self._folder.of(trainer.name) / BEST
@@ -60,7 +60,7 @@ class BestModels:
                 *(trainer.name, "; ".join(changes)),
             )
             self._checkpointer.store.retire_best(trainer.name)
-            score.evaluations = EvaluationRecord()
+            score.evaluations, score.curve = EvaluationRecord(), None
         elif (record.lessons, record.best) != (score.evaluations.lessons, score.evaluations.best):
             score.evaluations = record  # best.pt was written after the checkpoint
 
@@ -137,8 +137,7 @@ def _scoring_conditions(checkpoint: Checkpoint, with_parameters: bool) -> dict[s
     task = {key: plain[key] for key in (*TASK_SETTINGS, "max_episode_steps", "env_args")}
     if env.env and kind_of(env.env).is_program:
         task["env"] = os.path.normcase(os.path.normpath(Path(env.env).absolute()))
-    measure = evaluation and evaluation.measure
-    task["evaluation.measure"] = "elo" if settings.is_rated else measure or "reward"
+    task["evaluation.measure"] = settings.measure
     if with_parameters:
         task["environment_parameters"] = {
             name: attrs.asdict(each.curriculum[0].value, filter=attrs.filters.exclude("seed"))
@@ -149,7 +148,6 @@ def _scoring_conditions(checkpoint: Checkpoint, with_parameters: bool) -> dict[s
 
 def _variance_in_training(trainer: Trainer) -> float:
     """The variance of one episode's result, for an evaluation too short to have its own."""
-    evaluation = trainer.settings.evaluation
-    if evaluation and evaluation.measure == "success":
+    if (measure := trainer.settings.measure) == "success":
         return LARGEST_VARIANCE_OF_SUCCESS
-    return pvariance(trainer.score.returns or [0.0])
+    return pvariance(trainer.score.recent(measure) or [0.0])

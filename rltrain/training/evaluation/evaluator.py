@@ -1,21 +1,24 @@
 """Evaluating behaviours as they train, and keeping the best model of each."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
-from statistics import fmean, pstdev
+from statistics import fmean, pstdev, pvariance
 from typing import NamedTuple
 
 import attrs
 
-from rltrain.config.behavior import EvaluationSettings
+from rltrain.config.behavior import USUAL_EVALUATION_INTERVAL, EvaluationSettings
 from rltrain.config.environment_kinds import kind_of
+from rltrain.config.measures import is_statistic
 from rltrain.config.settings import RunSettings
-from rltrain.environments.interface import Environment, EnvironmentClosed
+from rltrain.environments.interface import Environment, EnvironmentClosed, News
 from rltrain.environments.manager import for_scoring, open_environment
-from rltrain.errors import RunError, UsageError
+from rltrain.errors import RunError
+from rltrain.maths.plateau import Point
 from rltrain.maths.significance import Score
 from rltrain.networks.policy import Policy
 from rltrain.seeds import derive_seed, separate_global_generators, shifted
@@ -29,6 +32,8 @@ from rltrain.training.evaluation.episodes import (
     SUCCESS_RATE,
     EpisodeRunner,
 )
+from rltrain.training.evaluation.plateaus import unit_of
+from rltrain.training.evaluation.statistics import find_measure
 from rltrain.training.reporter import Reporter
 from rltrain.training.timer import Interval
 from rltrain.training.trainers.base import Trainer
@@ -37,13 +42,16 @@ from rltrain.training.trainers.scores import RECENT
 logger = logging.getLogger(__name__)
 
 SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
+# Without an interval, evaluations play at most this share of the steps that training does.
+EVALUATED_SHARE = 0.1
+LEAST_SPACING = 0.15  # between those, as a share of the steps so far, since a new best is saved
 
 
 class Played(NamedTuple):
-    """The scores of an evaluation, by their names in TensorBoard, and its number of episodes."""
+    """The scores of an evaluation, by their names in TensorBoard, and by the chosen measure."""
 
     scores: dict[str, float]
-    episodes: int
+    measured: Score
 
 
 class Evaluator(ExitStack):
@@ -69,45 +77,66 @@ class Evaluator(ExitStack):
         self._best = BestModels(checkpointer, curriculum)
         self._trainers: Mapping[str, Trainer] = {}  # by the environment's name for each behaviour
         self._intervals: dict[Trainer, Interval] = {}
-        self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None with the Unity Editor
+        self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None if training stands in
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
+        self._steps = 0  # that the present evaluation has played
 
     def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
         """Open the behaviour's environment at once, so that a mistake shows before it trains."""
         self._trainers = trainers
         if self.settings.checkpoint_settings.resume:
             self._best.resume(trainer)
-        if evaluation := trainer.settings.evaluation:
-            self._intervals[trainer] = Interval(evaluation.interval or 50000, trainer.steps)
+        if evaluation := trainer.settings.effective_evaluation:
+            if evaluation.interval or not trainer.settings.is_auto:
+                interval = evaluation.interval or USUAL_EVALUATION_INTERVAL
+                self._intervals[trainer] = Interval(interval, trainer.steps)
             if not trainer.settings.is_rated:
                 with self._own_generators(trainer):
                     self._runners[trainer] = self._open(trainer, evaluation)
 
-    def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> dict[str, float]:
-        """Evaluate if the interval has passed or this step `is_last`. Return the scores, if any."""
-        if not (evaluation := trainer.settings.evaluation):
-            return {}
+    def evaluate_if_due(self, trainer: Trainer, *, is_last: bool) -> Played | None:
+        """Evaluate if that is due, or if this step `is_last`."""
+        if not (trainer.settings.evaluation or trainer.settings.is_auto):
+            return None
         if trainer.settings.is_rated and trainer.self_play and trainer.self_play.rating_is_void:
             self._best.forget(trainer)
-            return {}
-        if not (self._intervals[trainer].passed(trainer.steps) or is_last):
-            return {}
+            return None
+        if not (self._is_due(trainer) or is_last):
+            return None
+        self._steps = 0
+        played = self._evaluate(trainer, trainer.settings.evaluation or EvaluationSettings())
+        if curve := trainer.score.curve:
+            gaps = self._steps / EVALUATED_SHARE, LEAST_SPACING * trainer.steps
+            curve.next_evaluation = trainer.steps + math.ceil(max(*gaps, unit_of(trainer, curve)))
+        return played
+
+    def _is_due(self, trainer: Trainer) -> bool:
+        if trainer in self._intervals:
+            return self._intervals[trainer].passed(trainer.steps)
+        curve = trainer.score.curve
+        # Until an episode has ended in training, one in evaluation may never do so.
+        return bool(curve and curve.points and trainer.steps >= curve.next_evaluation)
+
+    def _evaluate(self, trainer: Trainer, evaluation: EvaluationSettings) -> Played | None:
+        played: Played | None
         if trainer.settings.is_rated:
-            scores = {RATING: trainer.elo or 0.0}
-            best = self._best.add_rating(trainer, scores[RATING])
+            rating = trainer.elo or 0.0
+            played = Played({RATING: rating}, Score(rating, 0.0, 0))
+            best = self._best.add_rating(trainer, rating)
         elif played := self._play(trainer, evaluation):
-            scores = played.scores
+            if self._runners[trainer]:
+                trainer.score.latest_evaluation = Point(trainer.steps, played.measured)
             others = (each for each in self._trainers.values() if each is not trainer)
             best = self._best.add_score(
                 trainer,
-                _measured(trainer, evaluation, played),
+                played.measured,
                 partial(self._score_anew, trainer, evaluation),
                 others_learn=any(each.algorithm.gradient_steps for each in others),
             )
         else:
-            return {}
-        self._reporter.report_evaluation(trainer, scores, best)
-        return scores
+            return None
+        self._reporter.report_evaluation(trainer, played.scores, best)
+        return played
 
     def _score_anew(
         self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy
@@ -116,17 +145,14 @@ class Evaluator(ExitStack):
         if self._runners[trainer] is None:
             return None
         played = self._play(trainer, evaluation, earlier)
-        return _measured(trainer, evaluation, played) if played else None
+        return played.measured if played else None
 
     def _play(
         self, trainer: Trainer, evaluation: EvaluationSettings, earlier: Policy | None = None
     ) -> Played | None:
         episodes = evaluation.episodes
         if (runner := self._runners[trainer]) is None:
-            recent = list(trainer.score.returns)[-episodes:]
-            if len(recent) < min(episodes, RECENT):
-                return None
-            return Played({MEAN: fmean(recent), DEVIATION: pstdev(recent)}, len(recent))
+            return _from_training(trainer, episodes)
         try:
             with self._own_generators(trainer):
                 if trainer in self._failed:
@@ -135,7 +161,8 @@ class Evaluator(ExitStack):
                 runner.set_parameters(self.curriculum.samplers(self.curriculum.lessons))
                 if earlier:
                     runner = self._runner(runner.environment, {trainer: earlier})
-                returns = runner.play(episodes, earlier or trainer.policy, self._stopped)
+                policy = earlier or trainer.policy
+                returns = runner.play(episodes, policy, self._stopped, self._count_steps)
         except (RunError, EnvironmentClosed) as error:
             logger.warning(
                 "The evaluation of %s failed. %s\nTraining goes on, and the next evaluation opens "
@@ -147,8 +174,14 @@ class Evaluator(ExitStack):
             return None
         if not returns:
             return None
-        behavior = next(iter(returns))
-        return Played(runner.scores(behavior), len(returns[behavior]))
+        behavior, measure = next(iter(returns)), trainer.settings.measure
+        is_sent = trainer.score.game.has_sent(measure)
+        if is_sent and not find_measure(measure, runner.statistics(behavior)):
+            return None  # the game sends it only now and then
+        return _played(runner.scores(behavior), measure, runner.measured(behavior, measure))
+
+    def _count_steps(self, news: News, _: object) -> None:
+        self._steps += sum(len(each.decisions.agent) for each in news.steps)
 
     def _own_generators(self, trainer: Trainer) -> AbstractContextManager[None]:
         """An environment may draw from the global generators, which training must not notice."""
@@ -158,6 +191,10 @@ class Evaluator(ExitStack):
     def _open(self, trainer: Trainer, evaluation: EvaluationSettings) -> EpisodeRunner | None:
         name = trainer.name
         training = self.settings.env_settings
+        # A second build costs its start and its memory, and samples its actions as training does.
+        is_unasked_program = kind_of(training.env).is_program and not trainer.settings.evaluation
+        if evaluation.in_training or is_unasked_program:
+            return None
         if not (kind_of(training.env).has_copies or self._make_environment):
             logger.info(
                 "%s: the Editor has no second copy, so recent training episodes stand in for "
@@ -185,13 +222,19 @@ class Evaluator(ExitStack):
         return EpisodeRunner(environment, policy_for, env.max_episode_steps, sampling_seed)
 
 
-def _measured(trainer: Trainer, evaluation: EvaluationSettings, played: Played) -> Score:
-    scores, episodes = played
-    if evaluation.measure != "success":
-        return Score(scores[MEAN], scores[DEVIATION] ** 2, episodes)
-    if (rate := scores.get(SUCCESS_RATE)) is None:
-        raise UsageError(
-            f"{trainer.name} has evaluation.measure: success, but no episode said whether it "
-            'was one. Return info["is_success"] from `step`, or choose another measure.'
-        )
-    return Score(rate, rate * (1 - rate), episodes)
+def _from_training(trainer: Trainer, episodes: int) -> Played | None:
+    """The scores of the latest training episodes, if there are enough."""
+    measure = trainer.settings.measure
+    returns, results = (trainer.score.recent(each)[-episodes:] for each in ("reward", measure))
+    if len(results) < min(episodes, RECENT):
+        return None
+    scores = {MEAN: fmean(returns), DEVIATION: pstdev(returns)}
+    if successes := list(trainer.score.successes)[-episodes:]:
+        scores[SUCCESS_RATE] = fmean(successes)
+    return _played(scores, measure, Score(fmean(results), pvariance(results), len(results)))
+
+
+def _played(scores: dict[str, float], measure: str, measured: Score) -> Played:
+    if is_statistic(measure):
+        scores[SUCCESS_RATE if measure == "success" else measure] = measured.mean
+    return Played(scores, measured)

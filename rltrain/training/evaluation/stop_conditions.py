@@ -2,12 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from statistics import fmean
 
+from rltrain.config.measures import is_statistic
 from rltrain.errors import RunError
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.episodes import MEAN, RATING, SUCCESS_RATE
+from rltrain.training.evaluation.evaluator import Played
+from rltrain.training.evaluation.plateaus import PlateauRule
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.scores import RECENT
 
@@ -15,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 # Is called with the behaviour, step and score of each evaluation. True stops that behaviour.
 EvaluationCallback = Callable[[str, int, float], bool]
+FINISHING_TIME = 0.3  # the last share of `stop.minutes`, in which `auto` finishes its schedules
 
 
 class StopConditions:
@@ -28,6 +32,21 @@ class StopConditions:
         self._started = time.monotonic()
         self._without_success: set[str] = set()  # the behaviours that were warned of
         self._void_since: dict[Trainer, int] = {}  # the step, in this launch
+        self._plateaus = PlateauRule(curriculum)
+        self._began: dict[Trainer, tuple[int, float]] = {}  # the step and time, in this launch
+
+    def add(self, trainer: Trainer) -> None:
+        """Follow this behaviour, with the game's statistics that it is judged by."""
+        measures = {trainer.settings.measure, *self._curriculum.measures_of(trainer.name)}
+        trainer.score.game.watch(filter(is_statistic, sorted(measures)))
+        if trainer.learning:
+            self._plateaus.add(trainer)
+
+    def steps_reached(self, trainer: Trainer) -> str | None:
+        """Check `max_steps`, or the last step that `auto` has chosen."""
+        if trainer.steps >= trainer.settings.step_limit:
+            return "max_steps"
+        return "plateau" if self._plateaus.has_ended(trainer) else None
 
     def require_rating(self, trainer: Trainer) -> None:
         """End the run if a lesson waits for a rating that has long been void.
@@ -39,7 +58,7 @@ class StopConditions:
             return
         steps = trainer.steps - self._void_since.setdefault(trainer, trainer.steps)
         is_long = steps > trainer.settings.planned_steps / 10
-        if is_long and self._curriculum.waits_for_rating(trainer.name):
+        if is_long and self._curriculum.waits_for(trainer.name, "elo"):
             raise RunError(
                 f"A lesson waits for the rating (ELO) of {trainer.name}, which has not measured "
                 f"skill for {steps} steps. Make the last reward positive for the winner and "
@@ -48,13 +67,27 @@ class StopConditions:
 
     def limit_reached(self, trainer: Trainer) -> str | None:
         """Check `max_steps` and `stop.minutes`."""
-        if trainer.steps >= trainer.settings.step_limit:
-            return "max_steps"
-        minutes = trainer.settings.stop and trainer.settings.stop.minutes
-        return "minutes" if minutes and time.monotonic() - self._started > 60 * minutes else None
+        if trainer.settings.is_auto:
+            self._plateaus.follow(trainer)
+        if reason := self.steps_reached(trainer):
+            return reason
+        if not (minutes := trainer.settings.stop and trainer.settings.stop.minutes):
+            return None
+        now = time.monotonic()
+        if (seconds_left := self._started + 60 * minutes - now) < 0:
+            return "minutes"
+        step, then = self._began.setdefault(trainer, (trainer.steps, now))
+        if trainer.settings.is_auto and seconds_left < FINISHING_TIME * 60 * minutes and now > then:
+            self._plateaus.hurry(trainer, seconds_left * (trainer.steps - step) / (now - then))
+        return None
 
-    def goal_reached(self, trainer: Trainer, scores: Mapping[str, float]) -> str | None:
-        """Check the rest of `stop`. `scores` are those of an evaluation that has just ended."""
+    def goal_reached(
+        self, trainer: Trainer, played: Played | None, has_results: bool
+    ) -> str | None:
+        """Check the rest of `stop`, after an evaluation or when training `has_results`."""
+        scores = played.scores if played else {}
+        if played and trainer.settings.is_auto:
+            self._plateaus.note_evaluation(trainer, played.measured)
         score = scores.get(MEAN, scores.get(RATING))
         settings, stop, name = trainer.settings, trainer.settings.stop, trainer.name
         if score is not None and self._callback and self._callback(name, trainer.steps, score):
@@ -64,10 +97,12 @@ class StopConditions:
             return None
         reward, success = score, scores.get(SUCCESS_RATE)
         if not settings.evaluation or settings.is_rated:  # so training episodes must stand in
-            enough = trainer.score.new_returns and len(trainer.score.returns) == RECENT
+            enough = has_results and len(trainer.score.returns) == RECENT
             reward = trainer.score.mean_reward if enough else None
             successes = trainer.score.successes
             success = fmean(successes) if enough and len(successes) == RECENT else None
+        by_measure = {"reward": reward, "elo": trainer.elo}
+        measured = by_measure.get(settings.measure, played.measured.mean if played else None)
         is_untold = reward is not None and success is None and not trainer.score.successes
         if stop.success is not None and is_untold and name not in self._without_success:
             self._without_success.add(name)
@@ -76,6 +111,7 @@ class StopConditions:
             ("reward", reward, stop.reward),
             ("success rate", success, stop.success),
             ("rating", trainer.elo, stop.elo),
+            ("score", measured, stop.score),
         ):
             if value is not None and mark is not None and value >= mark:
                 logger.info("%s has reached a %s of %.3f.", name, what, value)

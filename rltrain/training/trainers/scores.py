@@ -1,17 +1,22 @@
 """How a behaviour is doing, in training episodes and in evaluations."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.environments.episode_log import EpisodeLog
 from rltrain.experience.episodes import Episodes
+from rltrain.maths.plateau import Point
 from rltrain.outputs.statistics import Statistics
-from rltrain.specs import SUCCESS, Statistic
+from rltrain.specs import Statistic
+from rltrain.training.evaluation.statistics import OTHER_NAMES
+from rltrain.training.trainers.curve import LearningCurve
+from rltrain.training.trainers.game_statistics import GameStatistics
 
 RECENT = 100  # episodes, over which the mean reward is taken
 OWN_RETURN, GROUP_RETURN = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
@@ -31,8 +36,16 @@ class EvaluationRecord:
     best_is_better: bool = False  # than the latest that was evaluated, by more than chance
 
 
+class Ended(NamedTuple):
+    """A training episode that has yet to be given its share of the game's statistics."""
+
+    total: float  # its return, with group rewards
+    serial: int
+    outdated: bool
+
+
 class ScoreTracker:
-    """Keeps a behaviour's recent returns, and adds each episode to its statistics."""
+    """Keeps a behaviour's recent results, and adds each episode to its statistics."""
 
     def __init__(self, algorithm: Algorithm, statistics: Statistics) -> None:
         self._algorithm, self._statistics = algorithm, statistics
@@ -40,7 +53,12 @@ class ScoreTracker:
         self._lessons: dict[str, int] | None = None  # in which the returns' episodes began
         self.returns: deque[float] = deque(maxlen=RECENT)
         self.successes: deque[float] = deque(maxlen=RECENT)  # if the environment tells of them
-        self.new_returns: list[float] = []  # until the curriculum takes them
+        self.log = EpisodeLog()  # for advice
+        self.game = GameStatistics()
+        self._measured: dict[str, deque[float]] = {}  # by each watched statistic
+        self._ended: list[Ended] = []
+        self.curve: LearningCurve | None = None
+        self.latest_evaluation: Point | None = None  # of this launch, in a copy of its own
         self.evaluations = EvaluationRecord()
         self._has_group_rewards = algorithm.learns_in_groups
 
@@ -48,30 +66,54 @@ class ScoreTracker:
     def mean_reward(self) -> float | None:
         return fmean(self.returns) if self.returns else None
 
-    def take_new_returns(self) -> list[float]:
-        """The returns, with group rewards, of the episodes that ended since the last call."""
-        returns, self.new_returns = self.new_returns, []
-        return returns
+    def recent(self, measure: str) -> list[float]:
+        """The results of the latest episodes, by `reward` or a watched statistic."""
+        return list(self.returns if measure == "reward" else self._measured.get(measure, ()))
+
+    def take_results(self, rating: float | None = None) -> dict[str, list[float]]:
+        """By measure, the results of the present lessons' episodes that ended since the last call.
+
+        It is empty if none ended. Each counts as having the present `rating`.
+        """
+        if not self._ended:
+            return {}
+        ended, self._ended = self._ended, []
+        current = [n for n, each in enumerate(ended) if not each.outdated]
+        sent = self.game.end_episodes(len(ended))
+        own = {"reward": [each.total for each in ended], "elo": [rating] * len(ended)}
+        columns: dict[str, Sequence[float | None]] = {**sent, **own}
+        columns = {name: [column[n] for n in current] for name, column in columns.items()}
+        if self.curve and self.curve.measure in columns:
+            self.curve.add(columns[self.curve.measure], [ended[n].serial for n in current])
+        results = {name: [x for x in column if x is not None] for name, column in columns.items()}
+        for name in sent:
+            self._measured.setdefault(name, deque(maxlen=RECENT)).extend(results[name])
+        return results
 
     def count(self, episodes: Episodes) -> None:
         """Count these episodes without scoring them."""
         self.episodes += len(episodes.reward)
 
     def enter_lessons(self, lessons: Mapping[str, int]) -> None:
-        """Forget the returns of other lessons, so that they are not judged as those of these."""
+        """Forget the results of other lessons, so that they are not judged as those of these."""
         if self._lessons not in (None, lessons):
             self.returns.clear()
             self.successes.clear()
-            self.new_returns.clear()
+            self._measured.clear()
+            self.log = EpisodeLog()
+            self._ended = [each._replace(outdated=True) for each in self._ended]
+            self.curve = None
         self._lessons = dict(lessons)
 
     def add(self, episodes: Episodes) -> None:
         """The curves show every episode. The returns hold only those of the present lessons."""
         own, total = episodes.reward.tolist(), episodes.reward + episodes.group_reward
         self.count(episodes)
-        current = ~episodes.outdated
-        self.returns += total[current].tolist()
-        self.new_returns += total[current].tolist()
+        self.log.add(episodes.endings, episodes.length, total)
+        self.returns += total[~episodes.outdated].tolist()
+        self._ended += map(
+            Ended, total.tolist(), episodes.serial.tolist(), episodes.outdated.tolist()
+        )
         add = self._statistics.add
         add(OWN_RETURN, own, "histogram")
         self._has_group_rewards |= bool(np.count_nonzero(episodes.group_reward))
@@ -86,7 +128,9 @@ class ScoreTracker:
 
     def add_statistic(self, statistic: Statistic) -> None:
         self._statistics.add(statistic.tag, (statistic.value,), statistic.aggregation)
-        if statistic.tag == SUCCESS:
+        self.log.add_statistic(statistic)
+        self.game.add(statistic)
+        if statistic.tag in OTHER_NAMES["success"]:
             self.successes.append(statistic.value)
 
     def state_dict(self) -> dict[str, Any]:
@@ -94,6 +138,8 @@ class ScoreTracker:
             "episodes": self.episodes,
             "returns": list(self.returns),
             "successes": list(self.successes),
+            "measured": {name: list(results) for name, results in self._measured.items()},
+            "curve": self.curve and self.curve.state_dict(),
             "lessons_of_returns": self._lessons,
             "standing": attrs.asdict(self.evaluations),  # stored files have it under this key
         }
@@ -102,5 +148,7 @@ class ScoreTracker:
         self.episodes, self.evaluations = state["episodes"], EvaluationRecord(**state["standing"])
         self.returns += state["returns"]
         self.successes += state["successes"]
+        self._measured = {name: deque(x, RECENT) for name, x in state["measured"].items()}
+        self.curve = state["curve"] and LearningCurve.from_state_dict(state["curve"])
         self._lessons = state.get("lessons_of_returns")
         self._has_group_rewards |= state.get("has_group_rewards", False)

@@ -1,0 +1,86 @@
+"""The last lines of a run with `max_steps: auto`: how good the agent is, and what to try next."""
+
+from statistics import fmean, pvariance
+
+from rltrain.maths.plateau import TOLERANCE, trend_of
+from rltrain.maths.significance import Score, beats
+from rltrain.training.curriculum import Curriculum
+from rltrain.training.evaluation.plateaus import target_of
+from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.curve import LearningCurve
+
+TRAIN_ON = "To train on, add --resume and set max_steps to a larger number."
+
+
+def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
+    """The lines for one behaviour, which stopped for this reason."""
+    if not (curve := trainer.score.curve):
+        return []
+    if not (found := _final_score(trainer, curve)):
+        if reason != "plateau":
+            return []
+        return [
+            f"{trainer.name} stopped without a score, since no episode gave one. If its episodes "
+            "never end, set env_settings.max_episode_steps."
+        ]
+    score, source = found
+    line = f"{trainer.name} scores {score.mean:.4g} ({curve.measure}, {source})"
+    if curve.first.episodes:
+        play = "as it was carried over" if trainer.actor.earlier_steps else "nearly at random"
+        line += f", against {curve.first.mean:.4g} in its first episodes, played {play}"
+    lines = [f"{line}."]
+    if reason == "plateau":
+        lines += _cause_and_advice(trainer, curve, curriculum, score)
+    elif reason == "minutes" and not curve.is_stalled:
+        lines.append("Its time ran out, and it may have more to learn. --resume trains on.")
+    return lines
+
+
+def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | None:
+    """The score of the model to ship, and where it comes from."""
+    record, latest = trainer.score.evaluations, trainer.score.latest_evaluation
+    if record.best_is_better and record.best is not None:
+        best = Score(record.best, record.best_variance, max(1, record.best_episodes))
+        return best, "in its best evaluation"
+    if latest and latest.step == trainer.steps:
+        return latest.score, "in its last evaluation"
+    if curve.measure == "elo":
+        return None if trainer.elo is None else (Score(trainer.elo, 0.0, 1), "at the end")
+    if not (recent := trainer.score.recent(curve.measure)):
+        return None
+    score = Score(fmean(recent), pvariance(recent), len(recent))
+    return score, f"in its last {len(recent)} training episodes"
+
+
+def _cause_and_advice(
+    trainer: Trainer, curve: LearningCurve, curriculum: Curriculum, score: Score
+) -> list[str]:
+    trend, target = trend_of(curve.points), target_of(trainer)
+    if not curriculum.has_passed_all_lessons(trainer.name):
+        return [
+            "It stopped because its score no longer rose, with lessons left to pass.",
+            "Lower the present lesson's threshold, or put an easier lesson before it.",
+        ]
+    is_short = target is not None and score.mean + TOLERANCE * trend.rise < target
+    if curve.target_step is not None and not is_short:
+        return [f"It stopped because it has reached {target:g}, at which the task is solved."]
+    if not (trend.has_begun or _beats_first_episodes(curve, score)):
+        if curve.start or trainer.actor.earlier_steps:
+            return [f"It stopped because its score has not risen since step {curve.start}."]
+        return [
+            f"It stopped because it is no better than random play after {trainer.steps} steps.",
+            "Run `rltrain diagnose` on the game. If it is sound and rewards are rare, give "
+            "recordings with --demo, or start easier with a curriculum.",
+        ]
+    cause = f"It stopped because its score had stopped rising, at about step {trend.record_step}."
+    judgement = f"That is short of its target, {target:g}, so" if is_short else "If that is poor,"
+    return [
+        cause,
+        f"{judgement} try another --seed, more network_settings.hidden_units, or recordings with "
+        f"--demo. {TRAIN_ON}",
+    ]
+
+
+def _beats_first_episodes(curve: LearningCurve, score: Score) -> bool:
+    first = curve.first
+    return bool(first.episodes) and beats(score, first, tries=1, typical_variance=first.variance)
