@@ -1,29 +1,87 @@
 """`rltrain eval`."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rltrain.cli.eval_text import lines_of
 from rltrain.cli.flags import overrides_from
 from rltrain.cli.options import (
+    EPISODES,
     PATH,
+    TEXT_OR_PATH,
     debug_option,
-    playing_options,
+    environment_options,
     sample_option,
     set_option,
+    take_play_options,
     with_option,
 )
 from rltrain.cli.output_file import force_option, refuse_existing
 from rltrain.cli.torch_import import importing_torch
+from rltrain.errors import UsageError
+
+CHECK_FAILED = 3  # the exit status
+
+
+def _read_values(
+    _: click.Context, __: click.Parameter, assignments: tuple[str, ...]
+) -> dict[str, list[float]]:
+    values: dict[str, list[float]] = {}
+    for assignment in assignments:
+        name, _equals, listing = assignment.partition("=")
+        try:
+            numbers = [float(each) for each in listing.split(",")]
+        except ValueError:
+            numbers = []
+        if not (name.strip() and numbers and all(map(math.isfinite, numbers))):
+            raise UsageError(f"--over {assignment}: expected a name and numbers, as in level=1,2,3")
+        values.setdefault(name.strip(), []).extend(numbers)
+    return values
 
 
 @click.command("eval")
 @click.argument("model", type=PATH)
-@playing_options
+@environment_options
+@click.option(
+    "--episodes",
+    type=EPISODES,
+    help="How many to score in each row. By default 10, or 100 with --at-least or --baseline.",
+)
 @sample_option
 @with_option
+@click.option(
+    "--against",
+    type=TEXT_OR_PATH,
+    metavar="OPPONENT",
+    help="Play each side of a game of two teams against a model, `random`, or "
+    "`python:module:name`, a function from an observation to an action.",
+)
+@click.option(
+    "--measure",
+    metavar="NAME",
+    help="The score: `reward` (the default), a statistic that the game sends, or with --against "
+    "`wins`.",
+)
+@click.option(
+    "--at-least", type=float, metavar="X", help="Exit with status 3 if the score is below X."
+)
+@click.option(
+    "--baseline",
+    type=PATH,
+    metavar="MODEL",
+    help="Exit with status 3 if the score is below this model's by more than chance.",
+)
+@click.option(
+    "--over",
+    multiple=True,
+    metavar="NAME=1,2,3",
+    callback=_read_values,
+    help="Play and check a row for each value of an environment parameter. May be repeated.",
+)
 @click.option("--video", type=PATH, help="Also save a video of the episodes, as .gif or .mp4.")
 @force_option
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
@@ -31,16 +89,17 @@ from rltrain.cli.torch_import import importing_torch
 @debug_option
 def evaluate(
     model: Path,
-    episodes: int,
+    episodes: int | None,
     seed: int,
-    imports: tuple[str, ...],
-    samples: bool | None,
-    others: tuple[Path, ...],
+    against: str | None,
+    measure: str | None,
+    at_least: float | None,
+    baseline: Path | None,
+    over: dict[str, list[float]],
     video: Path | None,
     force: bool,
     as_json: bool,
     overrides: dict[str, Any],
-    allow_variables: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Score MODEL on whole episodes, without exploration.
@@ -53,27 +112,21 @@ def evaluate(
     with importing_torch():
         from rltrain.workflows.evaluate import evaluate
 
-    overrides |= overrides_from(flags)
-    scores = evaluate(
+    options = take_play_options(flags)
+    reports = evaluate(
         model,
         episodes=episodes,
         seed=seed,
-        overrides=overrides,
+        overrides=overrides | overrides_from(flags),
         video=video,
-        samples=samples,
-        others=others,
-        imports=imports,
-        allow_variables=allow_variables,
+        against=against,
+        measure=measure,
+        at_least=at_least,
+        baseline=baseline,
+        over=over,
+        **options,
     )
-    lines = (_line(name, score) for name, score in scores.items())
-    click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))
-
-
-def _line(behavior: str, score: dict[str, float]) -> str:
-    parts = [f"mean reward {score['mean_reward']:.3f}", f"std of reward {score['std_reward']:.3f}"]
-    if "success_rate" in score:
-        parts.append(f"success rate {score['success_rate']:.3f}")
-    parts.append(
-        "over 1 episode" if score["episodes"] == 1 else f"over {score['episodes']} episodes"
-    )
-    return f"{behavior}: {', '.join(parts)}"
+    lines = (line for name, report in reports.items() for line in lines_of(name, report))
+    click.echo(json.dumps(reports, indent=2) if as_json else "\n".join(lines))
+    if not all(report.get("passed", True) for report in reports.values()):
+        raise click.exceptions.Exit(CHECK_FAILED)

@@ -36,7 +36,8 @@ def match(
 ) -> None:
     """Have models play each other in a game of two teams, and rate them.
 
-    Each MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents. A lone run's
+    Each MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents. It may also be
+    `random`, or `python:module:name`, a function from an observation to an action. A lone run's
     checkpoints play each other.
     """
     with importing_torch():

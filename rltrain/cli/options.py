@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -15,6 +15,7 @@ from rltrain.logs import show_logs
 Command = TypeVar("Command", bound=Callable[..., None])
 
 PATH = click.Path(path_type=Path)
+EPISODES = click.IntRange(1, 10**6)
 TEXT_OR_PATH = click.Path(readable=False)  # stays text, which a shell completes as a path
 
 
@@ -97,12 +98,9 @@ no_graphics_option = click.option(
 )
 
 
-def playing_options(command: Command) -> Command:
-    """Add the options that say in which environment, and for how long, a saved model plays."""
-    episodes = click.option(
-        "--episodes", type=click.IntRange(1, 10**6), default=10, show_default=True
-    )
-    return environment_options(episodes(command))
+def take_play_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Take the options that say how saved models play out of a command's flags."""
+    return {key: flags.pop(key) for key in ("samples", "others", "imports", "allow_variables")}
 
 
 def environment_options(command: Command) -> Command:

@@ -7,11 +7,13 @@ import click
 
 from rltrain.cli.flags import overrides_from
 from rltrain.cli.options import (
+    EPISODES,
     PATH,
     debug_option,
-    playing_options,
+    environment_options,
     sample_option,
     set_option,
+    take_play_options,
     with_option,
 )
 from rltrain.cli.output_file import force_option, refuse_existing
@@ -24,7 +26,8 @@ from rltrain.errors import UsageError
 @click.option("-o", "--output", type=PATH, required=True, help="The .demo file to write.")
 @force_option
 @click.option("--behavior", help="Which behavior to record, if several play.")
-@playing_options
+@environment_options
+@click.option("--episodes", type=EPISODES, default=10, show_default=True)
 @sample_option
 @with_option
 @set_option
@@ -36,11 +39,7 @@ def record(
     force: bool,
     episodes: int,
     seed: int,
-    imports: tuple[str, ...],
-    samples: bool | None,
-    others: tuple[Path, ...],
     overrides: dict[str, Any],
-    allow_variables: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Record MODEL's play, without exploration, as a demonstration to imitate.
@@ -54,6 +53,7 @@ def record(
     with importing_torch():
         from rltrain.workflows.record import record
 
+    options = take_play_options(flags)
     overrides |= overrides_from(flags)
     record(
         model,
@@ -62,8 +62,5 @@ def record(
         episodes=episodes,
         seed=seed,
         overrides=overrides,
-        samples=samples,
-        others=others,
-        imports=imports,
-        allow_variables=allow_variables,
+        **options,
     )

@@ -3,11 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from rltrain.maths.significance import Score, t_tail
-
-FEWEST_RESULTS = 3  # from which a spread can be judged
 
 
 class Result(NamedTuple):
@@ -33,19 +32,33 @@ def estimate(results: Sequence[Result]) -> Score:
     return Score(mean, max(apart, together) * (count - 1), count)
 
 
+def pooled(scores: Sequence[Score]) -> Score:
+    """The mean of the means of separate samples, each of which weighs the same."""
+    count = sum(each.episodes for each in scores)
+    error = math.fsum(each.variance / max(1, each.episodes - 1) for each in scores)
+    mean = fmean(each.mean for each in scores)
+    return Score(mean, error / len(scores) ** 2 * (count - 1), count)
+
+
 def chance_of_shortfall(score: Score, baseline: Score) -> float:
     """The chance of so low a score, if it is truly as good as the baseline.
 
     This is Welch's one-sided t-test, with the degrees of freedom of the smaller sample, which errs
-    toward chance. Each score needs `FEWEST_RESULTS`.
+    toward chance. Each score needs three results or more.
     """
-    if math.isclose(score.mean, baseline.mean, rel_tol=1e-6):
-        return 0.5
     error = math.sqrt(sum(each.variance / (each.episodes - 1) for each in (score, baseline)))
-    if not error:
-        return float(score.mean > baseline.mean)
     freedom = min(score.episodes, baseline.episodes) - 1
-    return t_tail((baseline.mean - score.mean) / error, freedom // 2 * 2)
+    if error:
+        chance = t_tail((baseline.mean - score.mean) / error, freedom // 2 * 2)
+    else:
+        chance = float(score.mean >= baseline.mean)
+    return max(chance, least_chance(score.episodes, baseline.episodes))  # few may agree by luck
+
+
+def least_chance(count: int, other_count: int) -> float:
+    """The chance that all results of one sample lie below all of another's, by luck alone."""
+    orders = math.lgamma(count + 1) + math.lgamma(other_count + 1)
+    return math.exp(orders - math.lgamma(count + other_count + 1))
 
 
 def _variance_of_sum(residuals: Sequence[float]) -> float:

@@ -1,21 +1,24 @@
 """Opening an environment for saved policies, set up as it was for the run's own evaluations."""
 
+import copy
 import logging
 import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import chdir, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import attrs
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.loading import load_settings, to_source, with_seeds
+from rltrain.config.parameters import Sampler
 from rltrain.config.settings import RunSettings
 from rltrain.environments.camera import cannot_film
 from rltrain.environments.interface import Environment, EnvironmentClosed
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import RltrainError, RunError, UsageError
+from rltrain.models.opponents import Opponent
 from rltrain.models.saved_model import (
     ANY_ENVIRONMENT,
     SAME_ENVIRONMENT,
@@ -38,57 +41,96 @@ logger = logging.getLogger(__name__)
 UNITY_BUILD = ("env_args", "num_areas", "timeout_wait")
 
 
-@contextmanager
-def open_evaluation(
-    model: Path,
-    overrides: Mapping[str, Any],
-    episodes: int,
-    *,
-    samples: bool | None = None,  # None samples in Unity, as a game does, and nowhere else
-    others: Sequence[Path] = (),  # models of the behaviours that `model` lacks
-    rendering: bool = False,
-    imports: Collection[str] = (),
-    allow_variables: Collection[str] = (),
-) -> Iterator[tuple[EpisodeRunner, Mapping[str, str]]]:
-    """Open the model's environment, and yield a runner for it and a map of names.
+class PlayOptions(TypedDict, total=False):
+    """How saved models play, in `evaluate` and `record`."""
 
-    The map gives each scored behaviour's saved name, by the environment's name for it.
-    """
-    scored = open_for_play(model, overrides, imports, allow_variables)
-    given: dict[str, SavedModel] = {}
-    for path in others:
-        models = open_for_play(path, overrides, imports, allow_variables)
-        if models.keys() <= scored.keys():
-            raise UsageError(
-                f"--with {path}: {model} plays that behavior itself. To have two models of one "
-                "behavior play each other, use `rltrain match`."
-            )
-        given |= models
-    settings = settings_for(next(iter(scored.values())), overrides, episodes)
-    env = settings.env_settings
-    if samples is None:
-        samples = kind_of(env.env).is_program
-    opening = _open_rendering if rendering else open_environment
-    with (
-        chdir(Path.cwd()),  # to return here, since an environment may change the directory
-        computing(settings.torch_settings),
-        closing(opening(settings)) as opened,
-    ):
-        players = Players(scored, given, opened)
+    samples: bool | None  # None samples in Unity, as a game does, and nowhere else
+    others: Sequence[str | Path]  # models of the behaviours that the scored model lacks
+    imports: Collection[str]
+    allow_variables: Collection[str]
+
+
+class EvaluationSetup:
+    """The models of an evaluation, all read before an environment is opened."""
+
+    def __init__(self, model: Path, overrides: Mapping[str, Any], options: PlayOptions) -> None:
+        self._overrides, self._samples = overrides, options.get("samples")
+        self._consent = consent_of(
+            overrides, options.get("imports", ()), options.get("allow_variables", ())
+        )
+        self.scored = open_models(model, *self._consent)
+        given: dict[str, SavedModel] = {}
+        for path in options.get("others", ()):
+            models = open_models(Path(path), *self._consent)
+            if models.keys() <= self.scored.keys():
+                raise UsageError(
+                    f"--with {path}: {model} plays that behavior itself. To have two models of "
+                    "one behavior play each other, use --against."
+                )
+            given |= models
+        self._others = _others_of(self.scored, given)
+
+    def with_models_of(self, baseline: Path) -> "EvaluationSetup":
+        """The same, with a baseline's models in place of the scored ones."""
+        models = open_models(baseline, *self._consent)
+        if len(models) == len(self.scored) == 1 and models.keys().isdisjoint(self._others):
+            models = dict(zip(self.scored, models.values(), strict=True))
+        if missing := sorted(self.scored.keys() - models.keys()):
+            raise UsageError(f"--baseline {baseline} has no model of {missing[0]!r} to compare.")
+        setup = copy.copy(self)
+        setup.scored = {name: models[name] for name in self.scored}
+        for model in setup.scored.values():
+            model.require_consent()
+        return setup
+
+    def opponent(self, text: str) -> Opponent:
+        return Opponent(text, *self._consent)
+
+    def settings(self, episodes: int, parameters: Mapping[str, float] | None = None) -> RunSettings:
+        """The settings of the model's task, with these values of environment parameters."""
+        values = {f"environment_parameters.{name}": x for name, x in (parameters or {}).items()}
+        kept = {path: value for path, value in self._overrides.items() if path not in values}
+        return settings_for(next(iter(self.scored.values())), kept | values, episodes)
+
+    def runner(
+        self, environment: Environment, settings: RunSettings, seat: Environment | None = None
+    ) -> tuple[EpisodeRunner, Mapping[str, str]]:
+        """A runner for the environment, or for one `seat` of it, and a map of names.
+
+        The map gives each scored behaviour's saved name, by the environment's name for it.
+        """
+        env, players = settings.env_settings, Players(self.scored, self._others, environment)
+        samples = kind_of(env.env).is_program if self._samples is None else self._samples
         runner = EpisodeRunner(
-            opened,
+            seat or environment,
             players.policy_for,
             env.max_episode_steps,
             env.seed if samples else None,
             unscored=players.unscored,
             cuts_off=False,
         )
-        parameters = settings.environment_parameters.items()
-        runner.set_parameters({name: each.curriculum[-1].value for name, each in parameters})
+        return runner, players.names
+
+
+@contextmanager
+def open_for_scoring(settings: RunSettings, *, rendering: bool = False) -> Iterator[Environment]:
+    """Open the environment in which saved models are to play, with its parameters set."""
+    opening = _open_rendering if rendering else open_environment
+    with (
+        chdir(Path.cwd()),  # to return here, since an environment may change the directory
+        computing(settings.torch_settings),
+        closing(opening(settings)) as environment,
+    ):
+        environment.set_parameters(last_lessons(settings))
         try:
-            yield runner, players.names
+            yield environment
         except EnvironmentClosed as error:
             raise RunError("The environment was closed before the episodes had ended.") from error
+
+
+def last_lessons(settings: RunSettings) -> dict[str, Sampler]:
+    parameters = settings.environment_parameters.items()
+    return {name: each.curriculum[-1].value for name, each in parameters}
 
 
 class Players:
@@ -104,20 +146,14 @@ class Players:
         environment: Environment,
     ) -> None:
         self._scored, self._environment = scored, environment
-        first = next(iter(scored.values()))
-        of_run: dict[str, SavedModel] = {}
-        if len(scored) == 1 and (run := first.run):
-            names = set(behaviors_in(run, read_manifest(run))) - {*scored, *given}
-            consent = first.imports, first.allow_variables
-            of_run = {name: open_model(run.path, name, *consent) for name in names}
-        self._others = {**of_run, **given}
+        self._others = _others_of(scored, given)
         self.names: dict[str, str] = {}  # of the scored models, by the environment's name for each
         self.unscored: set[str] = set()
 
     def policy_for(self, behavior: str) -> ActingPolicy:
-        return self._model_for(behavior).policy(self._environment.specs[behavior])
+        return self.model_for(behavior).policy(self._environment.specs[behavior])
 
-    def _model_for(self, behavior: str) -> SavedModel:
+    def model_for(self, behavior: str) -> SavedModel:
         scored, present = self._scored, self._environment.specs
         if behavior not in scored and behavior in self._others:
             self.unscored.add(behavior)
@@ -142,17 +178,34 @@ class Players:
         )
 
 
+def _others_of(
+    scored: Mapping[str, SavedModel], given: Mapping[str, SavedModel]
+) -> dict[str, SavedModel]:
+    """The given models, and for a lone scored one those of its run's other behaviours."""
+    first = next(iter(scored.values()))
+    if len(scored) > 1 or not (run := first.run):
+        return dict(given)
+    names = set(behaviors_in(run, read_manifest(run))) - {*scored, *given, first.behavior}
+    consent = first.imports, first.allow_variables
+    return {name: open_model(run.path, name, *consent) for name in names} | dict(given)
+
+
 def open_for_play(
     path: Path,
     overrides: Mapping[str, Any],
     imports: Collection[str] = (),
     allow_variables: Collection[str] = (),
 ) -> dict[str, SavedModel]:
-    """The models that a path names. What the user names with --env or --set, they may use too."""
+    """The models that a path names."""
+    return open_models(path, *consent_of(overrides, imports, allow_variables))
+
+
+def consent_of(
+    overrides: Mapping[str, Any], imports: Collection[str], allow_variables: Collection[str]
+) -> tuple[set[str], set[str]]:
+    """The modules and variables that models may use: these, and what --env or --set names."""
     typed = _typed(overrides)
-    return open_models(
-        path, {*imports, *modules_named_by(typed)}, {*allow_variables, *variables_named_by(typed)}
-    )
+    return {*imports, *modules_named_by(typed)}, {*allow_variables, *variables_named_by(typed)}
 
 
 def _typed(overrides: Mapping[str, Any]) -> RunSettings:
@@ -217,6 +270,15 @@ def settings_for(model: SavedModel, overrides: Mapping[str, Any], episodes: int)
     allowed = model.allowed_variables(ConfigLayers(source, overrides).preview())
     settings = with_seeds(load_settings(source, overrides=overrides, allowed_variables=allowed))
     model.require_consent(modules_named_by(settings))
+    return _for_scoring(settings, episodes)
+
+
+def settings_without_model(overrides: Mapping[str, Any]) -> RunSettings:
+    """The settings for one copy of the environment that the overrides name."""
+    return _for_scoring(with_seeds(load_settings({"default_settings": {}}, overrides=overrides)), 1)
+
+
+def _for_scoring(settings: RunSettings, episodes: int) -> RunSettings:
     scoring = for_scoring(settings.env_settings, episodes)
     # A few episodes would not repay starting workers that nobody asked for.
     return settings.with_env(num_envs=scoring.num_envs, num_workers=scoring.num_workers or 0)

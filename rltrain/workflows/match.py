@@ -4,19 +4,18 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import chdir, closing
-from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltrain.environments.interface import Environment, EnvironmentClosed
-from rltrain.environments.manager import open_environment
-from rltrain.errors import RunError, UsageError
+from rltrain.config.opponents import is_model
+from rltrain.environments.interface import Environment
+from rltrain.errors import UsageError
 from rltrain.maths.ratings import Tally, fit_ratings
-from rltrain.models.saved_model import SavedModel
+from rltrain.models.opponents import Opponent
+from rltrain.models.saved_model import SavedModel, open_models
 from rltrain.networks.policy import ActingPolicy
 from rltrain.outputs.files import long_path
 from rltrain.outputs.folder import RunFolder
@@ -24,8 +23,12 @@ from rltrain.outputs.manifest import own_files, read_manifest
 from rltrain.processes.interrupts import stop_requests
 from rltrain.specs import BehaviorSpec
 from rltrain.training.evaluation.games import Lineup, find_teams, play_games
-from rltrain.training.hardware import computing
-from rltrain.workflows.eval_setup import open_for_play, settings_for
+from rltrain.workflows.eval_setup import (
+    consent_of,
+    open_for_scoring,
+    settings_for,
+    settings_without_model,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +41,11 @@ Reader = Callable[[Path], Mapping[str, SavedModel]]
 
 
 class Entrant(NamedTuple):
-    """A model as it was typed, and its saved policies by behaviour."""
+    """A player as it was typed: a model, random play or a function."""
 
     name: str
-    saved: Mapping[str, SavedModel]
+    saved: Mapping[str, SavedModel]  # a model's policies, by behaviour
+    scripted: Opponent | None = None  # which plays any behaviour
 
 
 class Contender(NamedTuple):
@@ -62,47 +66,36 @@ def match(
 ) -> dict[str, Any]:
     """Have each pair of models play at least `games` games, and return what `--json` prints."""
     overrides = {"env_settings.seed": seed, **(overrides or {})}
-    read = partial(
-        open_for_play, overrides=overrides, imports=imports, allow_variables=allow_variables
-    )
-    entrants = _entrants(models, read)
+    consent = consent_of(overrides, imports, allow_variables)
+    entrants = _entrants(models, lambda path: open_models(path, *consent))
     saved = [model for each in entrants for model in each.saved.values()]
     # Both refusals come before anyone has to press Play.
-    if len(saved) < 2:
+    if len(entrants) < 2 and len(saved) < 2:
         raise UsageError(TOO_FEW)
     for model in saved:
         model.require_consent()
     # The environment is that of the first model which knows one.
-    settings = settings_for(next((each for each in saved if each.task), saved[0]), overrides, 1)
+    first = max(saved, key=lambda model: bool(model.task), default=None)
+    settings = settings_for(first, overrides, 1) if first else settings_without_model(overrides)
     random = np.random.default_rng(seed)
-    with (
-        stop_requests() as stop,
-        chdir(Path.cwd()),
-        computing(settings.torch_settings),
-        closing(open_environment(settings)) as environment,
-    ):
-        parameters = settings.environment_parameters.items()
-        environment.set_parameters({name: each.curriculum[-1].value for name, each in parameters})
-        try:
-            teams = find_teams(environment)
-            contenders, pairings, are_alike = _schedule(entrants, teams, environment)
-            signs = (1, -1) if are_alike else (1,)  # alike teams change sides halfway
-            tallies = []
-            for pair in pairings:
-                results = Counter[int]()
-                for sign in signs:
-                    lineups = dict(
-                        zip(teams, (contenders[n].lineup for n in pair[::sign]), strict=True)
-                    )
-                    count = math.ceil(games / len(signs))
-                    played = play_games(environment, lineups, count, random, stop.is_set)
-                    results.update({sign * result: number for result, number in played.items()})
-                tallies.append(Tally(*pair, results[1], results[0], results[-1]))
-                logger.info("Pairing %d of %d has played.", len(tallies), len(pairings))
-        except EnvironmentClosed as error:
-            raise RunError("The environment was closed before the games had ended.") from error
+    with stop_requests() as stop, open_for_scoring(settings) as environment:
+        teams = find_teams(environment)
+        contenders, pairings, are_alike = _schedule(entrants, teams, environment)
+        signs = (1, -1) if are_alike else (1,)  # alike teams change sides halfway
+        tallies = []
+        for pair in pairings:
+            results = Counter[int]()
+            for sign in signs:
+                lineups = dict(
+                    zip(teams, (contenders[n].lineup for n in pair[::sign]), strict=True)
+                )
+                count = math.ceil(games / len(signs))
+                played = play_games(environment, lineups, count, random, stop.is_set)
+                results.update({sign * result: number for result, number in played.items()})
+            tallies.append(Tally(*pair, results[1], results[0], results[-1]))
+            logger.info("Pairing %d of %d has played.", len(tallies), len(pairings))
     if not any(tally.wins or tally.losses for tally in tallies):
-        logger.warning("Every game was a draw. A team wins by having the higher last reward.")
+        logger.warning("Every game was a draw. A team wins by having the higher return.")
     return _results([each.name for each in contenders], tallies, are_alike)
 
 
@@ -111,8 +104,11 @@ def _entrants(models: Sequence[str], read: Reader) -> list[Entrant]:
     for typed in models:
         seen[typed] += 1
         name = typed if seen[typed] == 1 else f"{typed} ({seen[typed]})"
-        entrants.append(Entrant(name, read(Path(typed))))
-    if len(entrants) == 1 and long_path(Path(models[0])).is_dir():
+        if is_model(typed):
+            entrants.append(Entrant(name, read(Path(typed))))
+        else:
+            entrants.append(Entrant(name, {}, Opponent(typed)))
+    if len(entrants) == 1 and entrants[0].saved and long_path(Path(models[0])).is_dir():
         return list(_checkpoints(entrants[0], read))
     return entrants
 
@@ -163,6 +159,8 @@ def _schedule(
 
 def _lineup(entrant: Entrant, role: set[str], specs: Mapping[str, BehaviorSpec]) -> Lineup | None:
     """The entrant's policies for a team. With one behaviour on each side, names may differ."""
+    if entrant.scripted:
+        return {name: entrant.scripted.policy(name, specs[name]) for name in role}
     saved = entrant.saved
     if len(saved) == len(specs) == 1:
         saved = dict(zip(specs, saved.values(), strict=True))

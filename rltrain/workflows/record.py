@@ -1,10 +1,10 @@
 """Recording a saved policy's play as a demonstration."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from attrs import Factory, define
@@ -16,7 +16,7 @@ from rltrain.errors import RunError, UsageError
 from rltrain.outputs.files import replacing
 from rltrain.processes.interrupts import stop_requests
 from rltrain.specs import Actions, BehaviorSpec, Decisions, Endings, Steps, copy_of
-from rltrain.workflows.eval_setup import open_evaluation
+from rltrain.workflows.eval_setup import EvaluationSetup, PlayOptions, open_for_scoring
 
 logger = logging.getLogger(__name__)
 
@@ -93,28 +93,18 @@ def record(
     episodes: int = 10,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
-    samples: bool | None = None,
-    others: Sequence[Path] = (),
-    imports: Collection[str] = (),
-    allow_variables: Collection[str] = (),
+    **options: Unpack[PlayOptions],
 ) -> None:
     """Play as `evaluate` does, and write one behaviour's episodes to a `.demo` file."""
-    overrides = {"env_settings.seed": seed, **(overrides or {})}
+    setup = EvaluationSetup(Path(model), {"env_settings.seed": seed, **(overrides or {})}, options)
+    settings = setup.settings(episodes)
     recorders: dict[str, EpisodeRecorder] = {}  # of one behaviour, by the environment's name
-    opening = open_evaluation(
-        Path(model),
-        overrides,
-        episodes,
-        samples=samples,
-        others=others,
-        imports=imports,
-        allow_variables=allow_variables,
-    )
     with (
         replacing(Path(output)) as file,  # first, so that a bad place shows before any play
         stop_requests() as stop,
-        opening as (runner, names),
+        open_for_scoring(settings) as environment,
     ):
+        runner, names = setup.runner(environment, settings)
 
         def watch(news: News, answers: Sequence[Actions]) -> None:
             if behavior is None and len(names) > 1:
@@ -128,7 +118,7 @@ def record(
                 if (name := steps.behavior) in names and behavior in (None, name, names[name]):
                     if name not in recorders:
                         recorders[name] = EpisodeRecorder(
-                            runner.environment.specs[name], episodes, runner.longest_episode(name)
+                            environment.specs[name], episodes, runner.longest_episode(name)
                         )
                     recorders[name].add(steps, actions)
 

@@ -79,7 +79,7 @@ def watch(
         if samples is None:
             samples = kind_of(env.env).is_program
         players = Players(models, given, window.environment)
-        play = LivePlay(window.environment, players._model_for, env.seed if samples else None)
+        play = LivePlay(window.environment, players.model_for, env.seed if samples else None)
         play.set_parameters(settings.environment_parameters)
         window.environment.reset()
         logger.info("To stop watching, close the window or press Ctrl-C.")

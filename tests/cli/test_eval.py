@@ -58,7 +58,7 @@ def test_every_form_of_a_model_scores_the_same_and_stays_as_it_was(command, resu
         for model in ("pole", "pole/A", "pole/A.onnx", *moved)
     )
     assert all(each == first for each in others)
-    assert list(first["A"]) == ["episodes", "mean_reward", "std_reward"]
+    assert list(first["A"]) == ["episodes", "mean_reward", "std_reward", "statistics"]
     assert first["A"]["episodes"] == 7
     assert json.loads(command("pole --json --episodes 7 --seed 1").stdout) != first
     assert Run(results, "pole").files() == before

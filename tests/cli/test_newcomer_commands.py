@@ -52,5 +52,5 @@ def test_both_players_of_a_turn_based_game_are_scored(tmp_path):
     )
     # An untrained policy's game against itself has a winner and a loser.
     assert evaluate(tmp_path / "game", episodes=8) == {
-        "player": {"episodes": 8, "mean_reward": 0, "std_reward": 1}
+        "player": {"episodes": 8, "mean_reward": 0, "std_reward": 1, "statistics": {}}
     }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rltrain.maths.estimates import Result, chance_of_shortfall, estimate
+from rltrain.maths.estimates import Result, chance_of_shortfall, estimate, pooled
 from rltrain.maths.significance import Score
 
 
@@ -22,12 +22,17 @@ def test_rivals_whose_returns_cancel_out_are_worth_no_more_than_their_number():
     assert estimate(results) == pytest.approx((0, 1, 4))
 
 
+def test_separate_samples_weigh_the_same():
+    # The means have the variances 1 and 3, so their mean has 1.
+    assert pooled([Score(0, 2, 3), Score(4, 12, 5)]) == (2, 7, 8)
+
+
 def test_the_chance_of_a_shortfall():
     # The error is sqrt(1/2 + 1/2), and with 2 degrees of freedom the tail is (1 - t/sqrt(2+t²))/2.
     assert chance_of_shortfall(Score(0, 1, 3), Score(4, 4, 9)) == pytest.approx(0.02860, abs=1e-5)
     assert chance_of_shortfall(Score(4, 4, 9), Score(0, 1, 3)) == pytest.approx(0.97140, abs=1e-5)
-    assert chance_of_shortfall(Score(1, 0, 9), Score(2, 0, 9)) == 0
-    assert chance_of_shortfall(Score(2, 0, 9), Score(2, 0, 9)) == 0.5
+    assert chance_of_shortfall(Score(1, 0, 3), Score(2, 0, 3)) == pytest.approx(1 / 20)
+    assert chance_of_shortfall(Score(2, 0, 9), Score(2, 0, 9)) == 1
 
 
 def test_the_chance_holds_for_teams():

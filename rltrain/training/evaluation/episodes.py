@@ -33,6 +33,8 @@ LONGEST_EPISODE = 120_000
 STEPS_PER_DECISION = 50  # the most steps of the environment that an awaited agent may need for one
 MOST_IDLE_STEPS = 500_000  # of the environment, where no limit says how long an episode may take
 
+Watcher = Callable[[News, Sequence[Actions]], None]  # is shown each poll, and the answers to it
+
 
 class EpisodeReturns:
     """The results of the first episodes to begin. The first to end would favour short ones."""
@@ -152,7 +154,7 @@ class EpisodeRunner:
         episodes: int,
         scored: ActingPolicy | None,
         stopped: Callable[[], bool],
-        watch: Callable[[News, Sequence[Actions]], None] = lambda news, answers: None,
+        watch: Watcher = lambda news, answers: None,
     ) -> dict[str, list[float]] | None:
         """Play `episodes` episodes, and return their returns by behaviour, group rewards included.
 
@@ -173,14 +175,7 @@ class EpisodeRunner:
                 is_scored = scored in (None, actor.policy) and name not in self._unscored
                 if is_scored and name not in counted:
                     counted[name] = EpisodeReturns(actor.begun, episodes)
-            if news.abandoned:
-                self._abandon(news.abandoned)
-            answers = [self._answer(steps) for steps in news.steps]
-            for name, returns in counted.items():
-                own = (each for each in news.statistics if each.behavior in (None, name))
-                returns.end_poll(own, self._actors[name].begun)
-            watch(news, answers)
-            self.environment.send(answers)
+            self._reply(news, watch)
 
             before, awaited = awaited, {name: len(each.awaited) for name, each in counted.items()}
             idle = idle + bool(news.steps) if awaited == before else 0
@@ -193,6 +188,26 @@ class EpisodeRunner:
             if idle == most_idle and news.steps:  # the awaited agents have stopped deciding
                 self._restart()
         return {name: each.returns for name, each in counted.items()}
+
+    def play_on(
+        self, is_done: Callable[[], bool], stopped: Callable[[], bool], watch: Watcher
+    ) -> bool:
+        """Go on from `play`, without counting more episodes. False if `stopped` came first."""
+        while not (is_done() or stopped()):
+            news = self.environment.poll()
+            self._admit_behaviors()
+            self._reply(news, watch)
+        return is_done()
+
+    def _reply(self, news: News, watch: Watcher) -> None:
+        if news.abandoned:
+            self._abandon(news.abandoned)
+        answers = [self._answer(steps) for steps in news.steps]
+        for name, returns in self._returns.items():
+            own = (each for each in news.statistics if each.behavior in (None, name))
+            returns.end_poll(own, self._actors[name].begun)
+        watch(news, answers)
+        self.environment.send(answers)
 
     def _most_idle_steps(self) -> int:
         """The steps of the environment in which an awaited episode must end."""
