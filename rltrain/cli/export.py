@@ -3,10 +3,12 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
-from rltrain.cli.options import PATH, allow_variable_option, debug_option, import_option
+from rltrain.cli.flags import overrides_from
+from rltrain.cli.options import PATH, debug_option, environment_options, set_option, with_option
 from rltrain.cli.output_file import force_option
 from rltrain.cli.torch_import import importing_torch
 from rltrain.errors import UsageError
@@ -59,8 +61,27 @@ def _read_shapes(
     help="The major version of Unity's ML-Agents package that will run the model. It matters for "
     "entity lists. Default: the one that the run's player reported.",
 )
-@import_option
-@allow_variable_option
+@click.option(
+    "--skill",
+    type=click.FloatRange(0, 1),
+    help="Weaken the model, so that it scores this share of the way from random play to its full "
+    "score. That is measured in the game, which the options below choose.",
+)
+@click.option("--measure", metavar="NAME", help="A statistic of the game, in place of the reward.")
+@click.option(
+    "--against",
+    metavar="OPPONENT",
+    help="Who plays the other team: a model, random or python:module:name. Default: MODEL.",
+)
+@click.option(
+    "--episodes",
+    "most_episodes",
+    type=click.IntRange(30, 10**6),
+    help="The most episodes in one measurement.  [default: 2000]",
+)
+@environment_options
+@with_option
+@set_option
 @debug_option
 def export(
     model: Path,
@@ -70,8 +91,16 @@ def export(
     shapes: dict[int, tuple[int, ...]],
     goals: tuple[int, ...],
     unity_package: str | None,
+    skill: float | None,
+    measure: str | None,
+    against: str | None,
+    most_episodes: int | None,
+    seed: int,
     imports: tuple[str, ...],
     allow_variables: tuple[str, ...],
+    others: tuple[Path, ...],
+    overrides: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Write MODEL as an .onnx file for Unity.
 
@@ -80,11 +109,23 @@ def export(
     """
     if output.suffix.lower() != ".onnx":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .onnx, or Unity will not import it.")
+    overrides |= overrides_from(flags)
+    how = {"measure": measure, "against": against, "most_episodes": most_episodes, "others": others}
+    given: dict[str, Any] = {name: value for name, value in how.items() if value}
+    if skill is None and (given or overrides):
+        raise UsageError(
+            "Only --skill plays the game. Add it, or leave out the options that say how to play."
+        )
+    if skill is not None and math.isnan(skill):
+        raise UsageError("--skill must be a number from 0 to 1.")
 
     with importing_torch():
         from rltrain.models.rebuilt_policy import SensorHints
         from rltrain.workflows.export import export
+        from rltrain.workflows.skill import SkillRequest
 
+    overrides = {"env_settings.seed": seed, **overrides}
+    request = None if skill is None else SkillRequest(skill=skill, overrides=overrides, **given)
     package = int(unity_package) if unity_package else None
     export(
         model,
@@ -95,4 +136,5 @@ def export(
         imports,
         allow_variables,
         force=force,
+        skill=request,
     )

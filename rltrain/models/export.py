@@ -44,8 +44,8 @@ def weakened_model(
     checkpoint: Checkpoint,
     policy: Policy,
     form: ListForm | None,
-    weakening: Weakening,
     skill: float,
+    weakening: Weakening,
 ) -> bytes:
     label = evolve(_label(checkpoint, form), skill=skill)
     return export_policy(policy, label.to_metadata(), form, weakening)

@@ -100,6 +100,11 @@ def completion_is_given(command):
     )
 
 
+def rltrain_accepts(command):
+    _, name, *arguments = words(command)
+    main.commands[name].make_context(name, arguments)
+
+
 def is_a_summary(text):
     summary = json.loads(text)
     assert summary.keys() == Summary.__required_keys__ | {"format_version"}
@@ -124,6 +129,8 @@ UNRUN = [
     Unrun(
         r".*_COMPLETE=", "It needs its shell. test_completion.py runs bash.", completion_is_given
     ),
+    Unrun(r"rltrain watch ", "It plays until it is stopped.", rltrain_accepts),
+    Unrun(r"rltrain export .*--skill ", "It needs an agent that has learned.", rltrain_accepts),
     Unrun(r"hf (upload|download|auth) ", "They need the network."),
     Unrun(r"using Unity\.MLAgents;", "It needs Unity."),
     Unrun(r"(?s).*(rltrain\.trainers|trainer_type: reinforce)", "test_plugins.py runs them."),

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import rltrain
 from rltrain.errors import UsageError
+from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.init import first_config
 from tests.outputs.mlagents_files import Learner
 from tests.workflows.camera_task import SPOT, Spot
@@ -63,6 +64,17 @@ def test_replay_holds_small_images_and_the_model_takes_whole_ones(tmp_path):
     from_model, from_checkpoint = (actions_of(run.path / x) for x in ("A.onnx", "A/checkpoint.pt"))
     assert np.std(from_model) > 0.01
     assert_allclose(from_model, from_checkpoint, atol=0.01)  # only storing rounds to bytes
+
+
+@pytest.mark.parametrize("samples", [False, True])
+def test_a_model_that_averages_its_images_scores_as_its_checkpoint(samples, tmp_path):
+    run = run_of(tmp_path, "poca")
+    run.train()
+    from_model, from_checkpoint = (
+        evaluate(run.path / file, episodes=40, samples=samples)
+        for file in ("A.onnx", "A/checkpoint.pt")
+    )
+    assert from_model == from_checkpoint
 
 
 def test_the_encoder_carries_into_a_game_with_another_choice(tmp_path):

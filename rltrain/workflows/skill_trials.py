@@ -1,0 +1,103 @@
+"""Scoring variants of one behaviour's policy, one after another, in the same open game."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from statistics import fmean, pvariance
+
+import numpy as np
+
+from rltrain.config.settings import EnvSettings
+from rltrain.environments.interface import Environment
+from rltrain.errors import RunError, UsageError
+from rltrain.maths.significance import Score
+from rltrain.models.opponents import Opponent
+from rltrain.networks.policy import ActingPolicy
+from rltrain.training.evaluation.episodes import EpisodeRunner
+from rltrain.training.evaluation.games import find_teams, play_games
+from rltrain.training.evaluation.statistics import REWARD
+from rltrain.workflows.eval_setup import Players
+
+
+class SkillTrials:
+    """Scores by a measure or, where the behaviour faces rivals, by its share of games won.
+
+    Against itself, every variant would win half. So its rivals are the full model, or `opponent`.
+    """
+
+    def __init__(
+        self,
+        environment: Environment,
+        settings: EnvSettings,
+        players: Players,
+        measure: str,
+        opponent: Opponent | None,
+        stopped: Callable[[], bool],
+    ) -> None:
+        self._environment, self._settings, self._players = environment, settings, players
+        self._measure, self._opponent, self._stopped = measure, opponent, stopped
+        self._random = np.random.default_rng(settings.seed)
+        self._full_policy = cache(players.policy_for)
+        teams: dict[int, set[str]] = {}
+        with suppress(UsageError):  # the game has no two teams
+            teams = find_teams(environment)
+        for name in environment.specs:
+            self._full_policy(name)
+        if not players.names:
+            raise UsageError("No agent of the model's behavior plays in this game. Check --env.")
+        [self._behavior] = players.names
+        self.spec = environment.specs[self._behavior]
+        self._teams = teams
+        self._sides = [team for team, names in teams.items() if self._behavior in names]
+        self.has_rivals = len(self._sides) == 2 or opponent is not None
+        if opponent and not teams:
+            raise UsageError("--against needs a game of two teams. Leave it out.")
+        if self.has_rivals and measure != REWARD:
+            raise UsageError(
+                f"--measure {measure}: against rivals, skill is measured in games won, since a "
+                "statistic counts both teams. Leave it out."
+            )
+
+    @property
+    def score_name(self) -> str:
+        if not self.has_rivals:
+            return f"mean {self._measure}"
+        return (
+            f"share of wins against {self._opponent.text if self._opponent else 'the full model'}"
+        )
+
+    def score(self, policy: ActingPolicy, samples: bool, episodes: int) -> Score:
+        if self.has_rivals:
+            return self._share_of_wins(policy, episodes)
+        runner = EpisodeRunner(
+            self._environment,
+            lambda name: policy if name == self._behavior else self._full_policy(name),
+            self._settings.max_episode_steps,
+            int(self._random.integers(2**31)) if samples else None,
+            cuts_off=False,
+        )
+        if runner.play(episodes, policy, self._stopped) is None:
+            raise RunError("The export was interrupted before the skill was measured.")
+        return runner.measured(self._behavior, self._measure)
+
+    def _share_of_wins(self, policy: ActingPolicy, games: int) -> Score:
+        """A draw counts as half. Rivals always sample, or a board game would repeat itself."""
+        points = Counter[float]()
+        for side in self._sides:
+            lineups = {
+                team: {name: self._policy_on(team == side, name) for name in names}
+                for team, names in self._teams.items()
+            }
+            lineups[side][self._behavior] = policy
+            count, sign = math.ceil(games / len(self._sides)), 1 if side == min(lineups) else -1
+            results = play_games(self._environment, lineups, count, self._random, self._stopped)
+            points.update({(sign * result + 1) / 2: number for result, number in results.items()})
+        each = list(points.elements())
+        return Score(fmean(each), pvariance(each), len(each))
+
+    def _policy_on(self, is_own_team: bool, behavior: str) -> ActingPolicy:
+        if is_own_team or not self._opponent:
+            return self._full_policy(behavior)
+        return self._opponent.policy(behavior, self._environment.specs[behavior])
