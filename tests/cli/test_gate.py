@@ -90,14 +90,8 @@ def test_a_broken_level_fails_though_the_mean_of_all_would_pass(command):
 def test_rows_cover_every_combination_and_outrank_an_override(results):
     over, overrides = {"locks": [1, 3], "guards": [0, 1]}, {"environment_parameters.locks": 9}
     report = evaluate(results / "good", episodes=1, over=over, overrides=overrides)["A"]
-    assert [
-        (*x["parameters"].values(), x["statistics"]["Info/opened"]) for x in report["rows"]
-    ] == [
-        (1, 0, 1),
-        (1, 1, 1),
-        (3, 0, 0),
-        (3, 1, 0),
-    ]
+    rows = [(*x["parameters"].values(), x["statistics"]["Info/opened"]) for x in report["rows"]]
+    assert rows == [(1, 0, 1), (1, 1, 1), (3, 0, 0), (3, 1, 0)]
     assert (report["episodes"], report["statistics"]) == (4, {"Info/opened": 0.5})
     assert "passed" not in report
 

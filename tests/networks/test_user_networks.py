@@ -90,7 +90,8 @@ def test_a_model_imports_its_network_only_to_play_from_its_run_or_when_told_to(t
             opening(lone)
     export(run.path, tmp_path / "a.onnx")
     scores = evaluate(lone, imports=[NAME]), evaluate(tmp_path / "a.onnx")
-    assert [each["A"] for each in scores] == [pytest.approx(evaluate(run.path)["A"])] * 2
+    expected = pytest.approx(evaluate(run.path)["A"]["mean_reward"])
+    assert [each["A"]["mean_reward"] for each in scores] == [expected] * 2
 
 
 def test_only_the_critic_reads_a_sensor_that_is_given_to_it_alone():
