@@ -34,6 +34,7 @@ from rltrain.training.trainers.scores import RECENT
 logger = logging.getLogger(__name__)
 
 SAMPLE = 256  # the newest rows, which the rules look at
+REWARD_SAMPLE = 4096  # the same for rewards, whose rare values matter
 ENOUGH_EPISODES, ENOUGH_STEPS = 20, 2000  # for a rule to draw a conclusion
 HUGE = 50.0  # root mean square of one feature
 EARLY = 0.25  # the share of max_steps that counts as early
@@ -64,6 +65,7 @@ class History:
         signals = self.settings.reward_signals.keys()
         self.from_scratch = self.is_untrained and signals == {"extrinsic"}
         self.needs_rewards = self.is_untrained and "extrinsic" in signals and "gail" not in signals
+        self.is_alone = True  # whether the run has no other behaviour
         self.first_returns: list[float] = []
         self.first_randomness: float | None = None
         self.lengths: set[int] = set()  # of episodes, until the returns have varied
@@ -135,6 +137,14 @@ class History:
         slots = ring.newest_slots(SAMPLE)
         return column[slots[~ring.columns.final[slots]]]
 
+    def usual_rewards(self) -> Array:
+        """The rewards of the newest steps that ended no episode."""
+        ring = self.trainer.ring
+        slots, columns = ring.newest_slots(REWARD_SAMPLE), ring.columns
+        slots = slots[~columns.final[slots]]
+        slots = slots[~columns.final[ring.slots(columns.next[slots])]]
+        return columns.reward[slots] + columns.group_reward[slots]
+
     def randomness(self) -> float | None:
         """How random the latest actions were, from their entropy. It is zero if they never vary."""
         log_prob = self.newest(self.trainer.ring.columns.log_prob)  # [B, A + branches]
@@ -186,6 +196,23 @@ def reward_never_varies(history: History) -> str | None:
         return None
     cure = "add reward_signals.curiosity"
     return history.tell([rewards.no_reward(len(score.returns), score.returns[0], if_rare=cure)])
+
+
+def winning_does_not_pay(history: History) -> str | None:
+    """Warn of rewards that favour lasting or failing over the goal. Rivals' rewards do not tell."""
+    log = history.trainer.score.log
+    if history.settings.self_play or not history.trainer.ring.count:
+        return None
+    usual, latest = history.usual_rewards(), log.latest()
+    # Unity does not say whose a statistic is, and one behaviour's success may be another's failure.
+    is_own = history.is_alone or not kind_of(history.env.env).is_program
+    if not is_own:
+        latest = latest._replace(success=np.full(len(latest.success), np.nan))
+    problems = [*rewards.reward_farming(latest, usual), *rewards.dying_pays(latest, usual)]
+    if is_own and log.success_tag:
+        ends = log.first(2 * RECENT), log.latest(2 * RECENT)
+        problems += rewards.reward_without_success(*ends, usual, log.success_tag)
+    return history.tell(problems)
 
 
 def huge_observations(history: History) -> str | None:
@@ -261,6 +288,7 @@ RULES: tuple[Callable[[History], str | None], ...] = (
     few_updates,
     no_episode_ends,
     reward_never_varies,
+    winning_does_not_pay,
     huge_observations,
     observation_never_changes,
     actions_saturate,
@@ -306,6 +334,7 @@ class Advisor:
                 self._histories[trainer] = History(trainer, self.settings, seconds)
             history = self._histories[trainer]
             if trainer.steps >= history.next_check and trainer.learning:
+                history.is_alone = len(self._histories) == 1
                 self._examine(history, seconds)
 
     def _examine(self, history: History, seconds: Mapping[str, float]) -> None:

@@ -34,6 +34,10 @@ class Advised(gymnasium.Env):
             reward = self.np_random.random()
         elif self.pay == "arrival":  # always 1 in all, but sooner is better
             reward = over = self.np_random.random() < 0.2
+        elif self.pay in ("waiting", "winning"):  # the action 1 wins, at once
+            won = bool(action)
+            reward = 1.0 if won else 2.0 * (self.pay == "waiting")
+            return self.show(), reward, won, over and not won, {"is_success": won}
         return self.show(), reward, over, False, {}
 
 

@@ -5,10 +5,12 @@ import psutil
 import pytest
 
 from rltrain.config.settings import EnvSettings
+from rltrain.diagnosis import rewards
 from rltrain.errors import RunError
 from rltrain.specs import Decisions, Endings, Steps, identify
 from rltrain.training import advice
 from rltrain.training.nan_checks import check_steps
+from tests.diagnosis.test_game_errors import MONO
 from tests.support import spec_of
 from tests.workflows.runs import Run
 
@@ -72,6 +74,33 @@ def test_a_reward_that_never_varies(advised):
     # A policy that has been trained before may be earning all there is.
     assert advised({"pay": "nothing"}, name="next", initialize_from="run") == []
     assert advised({"pay": "nothing"}, resume=True, max_steps=7000) == []
+
+
+def test_a_bonus_for_exploring_does_not_excuse_a_missing_reward_for_long(advised, monkeypatch):
+    exploring = {"reward_signals": {"extrinsic": {}, "novelty": {}}, "max_steps": 2500}
+    assert advised({"pay": "nothing"}, **exploring) == []
+    monkeypatch.setattr(rewards, "UNPAID_STEPS", 2000)
+    [said] = advised({"pay": "nothing"}, force=True, **exploring)
+    assert "all earned 0," in said and "curiosity" not in said
+
+
+def test_a_reward_that_rises_while_success_falls(advised):
+    [said] = advised({"pay": "waiting"})
+    assert "look for a reward that every step returns" in said
+    assert advised({"pay": "winning"}, force=True) == []
+
+
+def test_exceptions_in_a_builds_log_are_told_once(advised, tmp_path, monkeypatch):
+    check = advice.History.check
+
+    def throw_and_check(history):
+        with (tmp_path / "run" / "run_logs" / "Player-0.log").open("a") as log:
+            log.write(MONO)
+        return check(history)
+
+    monkeypatch.setattr(advice.History, "check", throw_and_check)
+    [said] = advised(max_steps=2000)
+    assert "IndexOutOfRangeException" in said and "in Archer.OnActionReceived" in said
 
 
 def test_one_reward_at_varying_times_is_something_to_learn_from(advised):
