@@ -35,21 +35,23 @@ class EpisodeLog:
     """Keeps the first and the latest episodes, each with the game's own word on its success."""
 
     def __init__(self) -> None:
-        self.success_tag: str | None = None  # the first statistic that was named as a success is
+        self.success_tag: str | None = None  # the first statistic whose name tells of success
         self._first: list[tuple[float, ...]] = []
         self._latest: deque[tuple[float, ...]] = deque(maxlen=KEPT)
-        self._successes: list[float] = []  # since the last episode ended
+        self._successes, self._reports = 0.0, 0  # since the last episode ended
 
     def add_statistic(self, statistic: Statistic) -> None:
         """Take a statistic, before the endings that came with it."""
         if statistic.value in (0, 1) and _names_success(statistic.tag):
             self.success_tag = self.success_tag or statistic.tag
             if statistic.tag == self.success_tag:
-                self._successes.append(statistic.value)
+                self._successes += statistic.value
+                self._reports += 1
 
     def add(self, endings: Endings, lengths: Array, returns: Array) -> None:
-        values, self._successes = self._successes, []
-        success = sum(values) / len(values) if 0 < len(values) <= len(lengths) else math.nan
+        is_theirs = 0 < self._reports <= len(lengths)
+        success = self._successes / self._reports if is_theirs else math.nan
+        self._successes, self._reports = 0.0, 0
         columns = lengths, returns, endings.reward + endings.group_reward, endings.interrupted
         rows = [(*row, success) for row in zip(*(each.tolist() for each in columns), strict=True)]
         self._first += rows[: KEPT - len(self._first)]
