@@ -11,6 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from rltrain.diagnosis.problem import Problem, listed
+from rltrain.environments.episode_log import Outcomes
 from rltrain.environments.step_log import Sightings
 from rltrain.specs import ActionSpec, Array, BehaviorSpec
 
@@ -20,11 +21,12 @@ ENOUGH_REWARDS = 30  # for an action that matters only at such moments to show
 EFFECT_BY_CHANCE = 0.003  # for each family of tests; it is how often a dead action is missed
 PLAIN_EFFECT = 15.0  # standard errors
 MOST_CHOICES, MOST_FEATURES, MOST_CONTEXTS = 128, 1024, 32
+SETTLING = 6  # steps, in which a stack of observations fills and a body comes to rest
 DELAY = 8  # steps, within which a reward may follow from an action
 
 
 def dead_actions(
-    seen: Sightings, spec: BehaviorSpec, *, wins: int, interacts: bool
+    seen: Sightings, spec: BehaviorSpec, episodes: Outcomes, *, wins: int, interacts: bool
 ) -> Iterator[Problem]:
     """`interacts` tells whether an action might affect only other agents, as a signal does."""
     after = np.flatnonzero(seen.previous >= 0)
@@ -32,8 +34,8 @@ def dead_actions(
         return
     actions = _centered(seen, spec.actions, seen.previous[after])
     free = [n for n, each in enumerate(actions) if np.count_nonzero(each.any(1)) >= ENOUGH_STEPS]
-    has_episodes = np.count_nonzero(seen.final) >= ENOUGH_EPISODES
-    if free and has_episodes and _stands_still(seen, after):
+    has_episodes = len(episodes.length) >= ENOUGH_EPISODES
+    if free and has_episodes and episodes.cut_off.all() and _stands_still(seen, after):
         yield _all_dead(len(after))
     elif free and _moves_smoothly(seen, spec, after):
         trial = _Trial(seen, after, np.hstack(actions))
@@ -84,15 +86,19 @@ def _centered(seen: Sightings, spec: ActionSpec, rows: Array) -> list[Array]:
 
 
 def _stands_still(seen: Sightings, after: Array) -> bool:
-    """Whether nothing changes within an episode, and every episode lasts until it is cut off."""
-    inner = after[~seen.final[after] & (seen.previous[seen.previous[after]] >= 0)]
-    rows = np.concatenate([inner, after[seen.final[after]]])
-    return bool(
-        len(inner) > len(after) / 2
-        and not seen.terminal.any()
-        and (seen.features[rows] == seen.features[seen.previous[rows]]).all()
-        and np.allclose(seen.reward[inner], seen.reward[seen.previous[inner]])
+    """Whether nothing changes once an episode has settled, and no ending brings a reward."""
+    previous = np.append(seen.previous, -1)  # so that the row before none is none
+    earlier = after
+    for _ in range(SETTLING):
+        earlier = previous[earlier]
+    rows = after[earlier >= 0]
+    reward, last_reward = seen.reward[rows], seen.reward[previous[rows]]
+    # In Unity an episode's last step may have fewer frames, and so less of their reward.
+    is_steady = np.where(
+        seen.final[rows], abs(reward) <= 1.001 * abs(last_reward), np.isclose(reward, last_reward)
     )
+    is_still = seen.features[rows] == seen.features[previous[rows]]
+    return bool(len(rows) > len(after) / 2 and is_steady.all() and is_still.all())
 
 
 def _moves_smoothly(seen: Sightings, spec: BehaviorSpec, after: Array) -> bool:

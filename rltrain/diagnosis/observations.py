@@ -84,6 +84,34 @@ def _unset_runs(values: Array) -> Iterator[list[int]]:  # [N, size]
             yield run
 
 
+def unseen_tags(seen: Sightings, spec: BehaviorSpec, *, wins: int) -> Iterator[Problem]:
+    """Tags that no ray has hit, though agents have been all the way to the goal.
+
+    Of several ray sensors, one may well look over the heads of some objects, so all must agree.
+    """
+    sensors = zip(spec.observations, feature_slices(spec), strict=True)
+    unseen = [_unseen_tags(seen.features[:, columns]) for x, columns in sensors if _is_rays(x)]
+    if wins >= ENOUGH_WINS and unseen and (tags := sorted(set.intersection(*unseen))):
+        fix = (
+            "check that the object has exactly that tag, and a collider at the rays' height and in "
+            "their Ray Layer Mask, or remove the tag"
+        )
+        symptom = f"no ray has ever hit {listed('element', tags)} of Detectable Tags"
+        yield Problem("constant_observation", symptom, fix, fix)
+
+
+def _unseen_tags(values: Array) -> set[int]:  # [N, rays * (tags + 2)]
+    """Each ray gives a flag for each tag, a flag for a miss, and a distance."""
+    size = values.shape[1]
+    distances = np.flatnonzero(~np.isin(values, (0, 1)).all(0))
+    # Some rays may never hit, so the distances that show may lie several rays apart.
+    for stride in (n for n in range(3, size + 1) if size % n == 0 and distances.size):
+        rays = values.reshape(-1, stride)
+        if ((distances + 1) % stride == 0).all() and (rays[:, :-1].sum(1) <= 1).all():
+            return set(np.flatnonzero(~rays[:, :-2].any(0)).tolist())
+    return set()
+
+
 def world_positions(seen: Sightings, spec: BehaviorSpec) -> Iterator[Problem]:
     """Values that keep to a range of their own for each agent, episode after episode."""
     if spec.agent_names:  # named agents have roles, and may well have places of their own

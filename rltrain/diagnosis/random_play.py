@@ -9,7 +9,7 @@ from rltrain.config.settings import EnvSettings
 from rltrain.diagnosis import rewards
 from rltrain.diagnosis.actions import dead_actions
 from rltrain.diagnosis.endings import never_ends
-from rltrain.diagnosis.observations import constant_observations, world_positions
+from rltrain.diagnosis.observations import constant_observations, unseen_tags, world_positions
 from rltrain.diagnosis.problem import Problem
 from rltrain.environments.survey import Survey
 
@@ -33,8 +33,9 @@ def problems_in(found: Survey, settings: EnvSettings, *, is_alone: bool) -> Iter
     interacts = found.grouped or len(found.teams) > 1 or not is_alone
 
     yield from constant_observations(seen, spec, wins=wins, in_unity=in_unity)
+    yield from unseen_tags(seen, spec, wins=wins)
     yield from world_positions(seen, spec)
-    yield from dead_actions(seen, spec, wins=wins, interacts=interacts)
+    yield from dead_actions(seen, spec, episodes, wins=wins, interacts=interacts)
     played = len(found.returns), len(found.rewards)
     if not (any(found.rewards) or seen.reward.any()) and rewards.is_unpaid_for_long(*played):
         yield rewards.no_reward(len(found.returns))

@@ -17,12 +17,8 @@ from rltrain.specs import (
     Steps,
 )
 
-SENSORS = (
-    ObservationSpec("VectorSensor", (8,)),
-    ObservationSpec(
-        "RayPerceptionSensor", (4,)
-    ),  # fruit, a tag that is never met, missed, distance
-)
+# Each of the two rays gives: the fruit, the fence, a miss, and the distance.
+SENSORS = ObservationSpec("VectorSensor", (8,)), ObservationSpec("RayPerceptionSensor", (8,))
 HALF, REACH = 3.0, 1.0
 
 
@@ -50,7 +46,9 @@ class Orchard(Environment):
         place = self.place + (20 * np.arange(self.count) if "far apart" in self.switches else 0)
         way, flat = self.fruit - self.place, np.zeros(self.count)
         ahead = (abs(np.angle(way / self.heading)) < 0.4) & ("short ray" not in self.switches)
-        ray = [ahead, flat, ~ahead, np.where(ahead, abs(way) / 9, 1)]
+        behind = (abs(self.place) > 2) & ("short ray" not in self.switches)
+        ray = [ahead & ("untagged" not in self.switches), flat, ~ahead]
+        ray += [np.where(ahead, abs(way) / 9, 1), flat, behind, ~behind, np.where(behind, 0.2, 1)]
         way = 0 * way if "unset" in self.switches else way
         heading = self.heading.real, self.heading.imag
         vector = [place.real, flat, place.imag, *heading, way.real, flat, way.imag]

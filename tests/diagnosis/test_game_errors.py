@@ -24,7 +24,8 @@ def test_exceptions_are_counted_over_all_builds_with_the_games_own_method(tmp_pa
     (tmp_path / "worker-1" / "Player-0.log").write_text(MONO)
     assert symptoms(BuildLogs(tmp_path)) == [
         "the build threw 'IndexOutOfRangeException: Index was outside the bounds of the array.' "
-        "in Archer.OnActionReceived, 2 times, and 'Game.QuiverException: Empty' in Quiver.Draw, once"
+        "in Archer.OnActionReceived, 2 times, "
+        "and 'Game.QuiverException: Empty' in Quiver.Draw, once"
     ]
 
 

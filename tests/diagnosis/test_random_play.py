@@ -28,7 +28,7 @@ def found(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_sound_scene_draws_nothing(found, seed):
-    """Though heights and a ray's tag never change, and picking matters only beside the fruit."""
+    """Though heights and some flags never change, and picking matters only beside the fruit."""
     assert found(seed=seed) == {}
 
 
@@ -37,6 +37,7 @@ def test_a_sound_scene_draws_nothing(found, seed):
     [
         ("unset", "constant_observation", "values 5, 6 and 7 of the observation 'VectorSensor'"),
         ("short ray", "constant_observation", "Ray Length"),
+        ("untagged", "constant_observation", "element 0 of Detectable Tags"),
         ("far apart", "world_position", "value 0 of the observation 'VectorSensor'"),
         ("spare", "dead_action", "actions.ContinuousActions[2]"),
         ("picks itself", "dead_action", "actions.DiscreteActions[0]"),
