@@ -1,6 +1,7 @@
 """`rltrain eval`."""
 
 import json
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from rltrain.cli.options import (
 from rltrain.cli.output_file import force_option, refuse_existing
 from rltrain.cli.torch_import import importing_torch
 from rltrain.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 CHECK_FAILED = 3  # the exit status
 
@@ -128,5 +131,6 @@ def evaluate(
     )
     lines = (line for name, report in reports.items() for line in lines_of(name, report))
     click.echo(json.dumps(reports, indent=2) if as_json else "\n".join(lines))
-    if not all(report.get("passed", True) for report in reports.values()):
+    if failed := [name for name, report in reports.items() if not report.get("passed", True)]:
+        logger.error("%s did not pass the checks.", " and ".join(failed))
         raise click.exceptions.Exit(CHECK_FAILED)

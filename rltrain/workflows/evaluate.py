@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -82,6 +82,13 @@ def evaluate(
                 results[name].append(Row(parameters, performance, of_baseline.get(name)))
             if over:
                 logger.info("Row %d of %d has played.", number, len(rows))
+    for name in over or ():
+        if all(_changes_nothing(name, each) for each in results.values()):
+            logger.warning(
+                "Every value of %s gave the very same episodes. Check that the game reads an "
+                "environment parameter of that name.",
+                name,
+            )
     return gate.report(results)
 
 
@@ -129,6 +136,17 @@ def _rows_of(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
     if empty := [name for name, values in over.items() if len(values) == 0]:
         raise UsageError(f"--over needs at least one value of {empty[0]}.")
     return [dict(zip(over, map(float, row), strict=True)) for row in product(*over.values())]
+
+
+def _changes_nothing(parameter: str, rows: Sequence[Row]) -> bool:
+    """Whether rows that differ only in it had the same results, though their episodes vary."""
+    pairs = [
+        (one.model, other.model)
+        for one, other in combinations(rows, 2)
+        if dict(one.parameters.items() - other.parameters.items()).keys() == {parameter}
+    ]
+    are_equal = all(one == other for one, other in pairs)
+    return are_equal and any(one.reward.variance for one, _ in pairs)
 
 
 @contextmanager

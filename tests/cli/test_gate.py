@@ -87,6 +87,12 @@ def test_a_broken_level_fails_though_the_mean_of_all_would_pass(command):
     ]
 
 
+def test_a_parameter_that_the_game_ignores_is_pointed_out(command, caplog):
+    command("untrained.onnx --sample --over locks=1,3 --over lcoks=1,3")
+    assert "Every value of lcoks" in caplog.text
+    assert "Every value of locks" not in caplog.text
+
+
 def test_rows_cover_every_combination_and_outrank_an_override(results):
     over, overrides = {"locks": [1, 3], "guards": [0, 1]}, {"environment_parameters.locks": 9}
     report = evaluate(results / "good", episodes=1, over=over, overrides=overrides)["A"]

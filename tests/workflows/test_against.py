@@ -7,6 +7,8 @@ from rltrain.cli.main import main
 from rltrain.errors import UsageError
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.match import match
+from tests.environments.unity.loop import free_port
+from tests.environments.unity.player import play_in_thread
 from tests.workflows.runs import Run, behavior
 from tests.workflows.test_match import NAME, Bidding
 
@@ -86,3 +88,28 @@ def test_opponents_keep_to_the_masks_of_a_board_game(tmp_path):
     # An illegal move would cost its player 1, and pay the other nothing.
     [report] = evaluate(run.path, against="random", episodes=20).values()
     assert report["mean_reward"] == (report["wins"] - report["losses"]) / 20
+
+
+def by_level(observation):
+    """Follows the cue of the stand-in for Unity in level 1, and defies it in level 2."""
+    cue = observation[0] if observation[1] == 1 else -observation[0]
+    return [cue], int(cue > 0)
+
+
+def test_the_editor_plays_every_row_and_seat_after_one_press_of_play(tmp_path):
+    run = Run(tmp_path, env=None)
+    run.config["behaviors"] = {"Sign": behavior(max_steps=0)}
+    play_in_thread(port := free_port(), agents=2)
+    run.train({"env_settings.editor_port": port})
+
+    play_in_thread(port := free_port(), agents=2, teams=2)
+    report = evaluate(
+        run.path,
+        overrides={"env_settings.editor_port": port},
+        against=function("by_level"),
+        over={"level": [1, 2]},
+        episodes=8,
+    )["Sign"]
+    hard, easy = report["rows"]
+    assert hard["wins"] == 0 == easy["losses"]
+    assert min(hard["losses"], easy["wins"]) > 4
