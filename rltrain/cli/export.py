@@ -106,6 +106,7 @@ def export(
 
     MODEL is a run's folder, a behavior's folder or a .pt, of rltrain or of ML-Agents. Without
     --force, the only file that it replaces is an earlier model that rltrain made of that behavior.
+    With --skill it plays where the run trained, unless --env is given.
     """
     if output.suffix.lower() != ".onnx":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .onnx, or Unity will not import it.")

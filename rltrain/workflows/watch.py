@@ -53,6 +53,10 @@ def watch(
     allow_variables: Collection[str] = (),
 ) -> None:
     """Play until the window is closed or the user interrupts. A run's folder is followed."""
+    if not long_path(path).exists():
+        raise UsageError(
+            f"{path} does not exist. Name a run's folder once the run has started, or a model."
+        )
     typed = ConfigLayers(None, overrides).preview()
     consent = {*imports, *modules_named_by(typed)}, {*allow_variables, *variables_named_by(typed)}
     given: dict[str, SavedModel] = {}
