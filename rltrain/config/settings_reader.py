@@ -17,6 +17,7 @@ from rltrain.config.reader import Reader, Refused
 from rltrain.config.references import Reference
 from rltrain.config.registry import DEFAULT_TRAINER, REGISTRY, settings_class
 from rltrain.config.reward_signals import REWARD_SIGNALS, RewardSignalSettings
+from rltrain.config.self_play import SelfPlaySettings
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 
@@ -24,7 +25,7 @@ from rltrain.errors import UsageError
 _LENIENT = (
     network.NetworkSettings,
     network.MemorySettings,
-    behavior.SelfPlaySettings,
+    SelfPlaySettings,
     behavior.CloningSettings,
     parameters.CompletionCriteria,
     settings.TorchSettings,

@@ -36,7 +36,7 @@ class Patience(NamedTuple):
 
 
 NOT_BEGUN = Patience(100, 0.0)  # no level is clearly above an earlier one
-BELOW_TARGET = Patience(50, 1.0)
+EXPECTING_MORE = Patience(50, 1.0)
 USUAL = Patience(15, 0.5)
 SETTLED = Patience(5, 0.2)  # every episode earns about the same, and more than nothing
 AT_TARGET = Patience(2, 0.2)
@@ -83,7 +83,7 @@ def is_clearly_above(high: Score, low: Score) -> bool:
     return high.mean - low.mean > least and not math.isclose(high.mean, low.mean, rel_tol=1e-4)
 
 
-def trend_of(points: Sequence[Point]) -> Trend:
+def trend_of(points: Sequence[Point], tolerance: float = TOLERANCE) -> Trend:
     """Records count from the foot of the largest rise, since a curve may dip before it climbs."""
     if not (levels := levels_of(points)):
         return Trend()
@@ -93,7 +93,7 @@ def trend_of(points: Sequence[Point]) -> Trend:
     foot, rise = means.index(lows[top]), means[top] - lows[top]
     record = levels[foot]
     for level in levels[foot:]:
-        if level.score.mean > record.score.mean + TOLERANCE * rise:
+        if level.score.mean > record.score.mean + tolerance * rise:
             record = level
     latest = levels[-1].score
     return Trend(
@@ -112,16 +112,16 @@ def stalls_at(
     *,
     start: int = 0,  # the step at which the curve began
     is_trained: bool = False,  # whether the agent had learned before that
-    has_target: bool = False,
-    target_step: int | None = None,  # at which the target was first met
+    expects_more: bool = False,  # whether a higher score is known to be possible
+    target_step: int | None = None,  # at which a target score was first met
 ) -> float:
     """The step at which the curve counts as stalled, unless it sets another record by then."""
     if target_step is not None:
         patience = AT_TARGET
     elif not (trend.has_begun or is_trained):
         patience = NOT_BEGUN
-    elif has_target:
-        patience = BELOW_TARGET
+    elif expects_more:
+        patience = EXPECTING_MORE
     else:
         patience = SETTLED if trend.is_settled else USUAL
     since = trend.record_step if trend.has_begun else start

@@ -101,13 +101,21 @@ class BestModels:
         return record.best
 
     def add_rating(self, trainer: Trainer, rating: float) -> float:
-        """Take in a rating, and return the best. It has no known error, so the last model ships."""
-        record = self._record(trainer)
+        """Take in a rating, and return the best.
+
+        Where teams take turns it has no known error, so the last model ships. Simultaneous play
+        rates all its snapshots anew each time, and says itself which is the best.
+        """
+        record, play = self._record(trainer), trainer.simultaneous_play
         # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
-        if record.best is None or rating >= record.best:
+        if record.best is None or (play.best == play.newest if play else rating >= record.best):
             return self._replace_best(trainer, record, Score(rating, 0.0, 0))
-        trainer.score.evaluations = attrs.evolve(record, since_best=record.since_best + 1)
-        return record.best
+        trainer.score.evaluations = attrs.evolve(
+            record,
+            since_best=record.since_best + 1,
+            best_is_better=bool(play and play.best_is_better),
+        )
+        return play.curve[play.best][1] if play else record.best
 
     def forget(self, trainer: Trainer) -> None:
         """Move the best model, if there is one, to the backup."""

@@ -79,6 +79,7 @@ class Evaluator(ExitStack):
         self._intervals: dict[Trainer, Interval] = {}
         self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None if training stands in
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
+        self._snapshots: dict[Trainer, int] = {}  # the newest that was seen, in simultaneous play
         self._steps = 0  # that the present evaluation has played
 
     def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
@@ -87,7 +88,9 @@ class Evaluator(ExitStack):
         if self.settings.checkpoint_settings.resume:
             self._best.resume(trainer)
         if evaluation := trainer.settings.effective_evaluation:
-            if evaluation.interval or not trainer.settings.is_auto:
+            if trainer.settings.is_rated and trainer.simultaneous_play:
+                self._snapshots[trainer] = trainer.simultaneous_play.newest
+            elif evaluation.interval or not trainer.settings.is_auto:
                 interval = evaluation.interval or USUAL_EVALUATION_INTERVAL
                 self._intervals[trainer] = Interval(interval, trainer.steps)
             if not trainer.settings.is_rated:
@@ -101,7 +104,7 @@ class Evaluator(ExitStack):
         if trainer.settings.is_rated and trainer.self_play and trainer.self_play.rating_is_void:
             self._best.forget(trainer)
             return None
-        if not (self._is_due(trainer) or is_last):
+        if not self._is_due(trainer, is_last):
             return None
         self._steps = 0
         played = self._evaluate(trainer, trainer.settings.evaluation or EvaluationSettings())
@@ -110,7 +113,12 @@ class Evaluator(ExitStack):
             curve.next_evaluation = trainer.steps + math.ceil(max(*gaps, unit_of(trainer, curve)))
         return played
 
-    def _is_due(self, trainer: Trainer) -> bool:
+    def _is_due(self, trainer: Trainer, is_last: bool) -> bool:
+        if trainer in self._snapshots and (play := trainer.simultaneous_play):
+            seen, self._snapshots[trainer] = self._snapshots[trainer], play.newest
+            return play.newest != seen  # only a snapshot has a rating
+        if is_last:
+            return True
         if trainer in self._intervals:
             return self._intervals[trainer].passed(trainer.steps)
         curve = trainer.score.curve

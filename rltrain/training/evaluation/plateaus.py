@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 POINT_SPACING = 0.03  # as a share of the steps so far
 FINISHING = 0.2  # the further steps for finishing, as a share of those before
 LEAP = 1.5  # a rise that grows by this factor while finishing was not at its end
+RATING_TOLERANCE = 0.04  # a rating has no ceiling, and creeps up for ever
 SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
 UNIT_UPDATES, UNIT_EPISODES = 10, 3
@@ -80,7 +81,11 @@ class PlateauRule:
         if steps < curve.next_point and not self.has_ended(trainer):
             return
         curve.close_point(steps)
-        unit, trend = unit_of(trainer, curve), trend_of(curve.points)
+        is_rating, play = curve.measure == "elo", trainer.simultaneous_play
+        if is_rating and play:
+            curve.replace_ratings(play.curve)
+        unit = unit_of(trainer, curve)
+        trend = trend_of(curve.points, RATING_TOLERANCE if is_rating else TOLERANCE)
         curve.next_point = steps + math.ceil(max(unit / 4, POINT_SPACING * steps))
         self._note_score(trainer, trend.level + TOLERANCE * trend.rise)
         curve.is_stalled = steps >= self._stalls_at(trainer, trend, unit)
@@ -123,13 +128,14 @@ class PlateauRule:
         curve, curriculum, name = self._curve(trainer), self._curriculum, trainer.name
         if curriculum.waits_for(name, "progress"):
             return math.inf
-        has_lessons = not curriculum.has_passed_all_lessons(name)
+        has_target = not curriculum.has_passed_all_lessons(name) or target_of(trainer) is not None
         return stalls_at(
             trend,
             unit,
             start=curve.start,
             is_trained=bool(trainer.actor.earlier_steps) or any(curriculum.lessons.values()),
-            has_target=has_lessons or target_of(trainer) is not None,
+            # A rating rises in fits, long after skill has begun to.
+            expects_more=has_target or curve.measure == "elo",
             target_step=curve.target_step,
         )
 

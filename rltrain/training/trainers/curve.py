@@ -11,6 +11,7 @@ from rltrain.maths.significance import Score
 NO_EPISODES = Score(0.0, 0.0, 0)
 FIRST_EPISODES = 20  # of a run, which stand for random play
 RATING_VARIANCE = 350.0**2  # one game tells a rating to about 350 points
+GAMES_IN_SNAPSHOT = 35  # that the rating of a snapshot is worth, whose error is about 60 points
 
 
 @attrs.define(kw_only=True)
@@ -48,6 +49,14 @@ class LearningCurve:
             self.pending = pooled([self.pending, score])
             if not self.start and max(serial, self.first.episodes) < FIRST_EPISODES:
                 self.first = pooled([self.first, score])
+
+    def replace_ratings(self, snapshots: Sequence[tuple[int, float]]) -> None:
+        """Take these steps and ratings as the points, since later games revise earlier ratings."""
+        self.points = [
+            Point(step, Score(rating, RATING_VARIANCE, GAMES_IN_SNAPSHOT))
+            for step, rating in snapshots
+            if step >= self.start
+        ]
 
     def close_point(self, step: int) -> None:
         if self.pending.episodes:

@@ -1,7 +1,7 @@
 """How a behaviour is doing, in training episodes and in evaluations."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -80,8 +80,7 @@ class ScoreTracker:
         ended, self._ended = self._ended, []
         current = [n for n, each in enumerate(ended) if not each.outdated]
         sent = self.game.end_episodes(len(ended))
-        own = {"reward": [each.total for each in ended], "elo": [rating] * len(ended)}
-        columns: dict[str, Sequence[float | None]] = {**sent, **own}
+        columns = sent | {"reward": [each.total for each in ended], "elo": [rating] * len(ended)}
         columns = {name: [column[n] for n in current] for name, column in columns.items()}
         if self.curve and self.curve.measure in columns:
             self.curve.add(columns[self.curve.measure], [ended[n].serial for n in current])

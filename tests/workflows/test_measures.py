@@ -1,0 +1,108 @@
+"""A game's own statistic as the measure of the best model, of stopping and of lessons."""
+
+import logging
+
+import gymnasium
+import pytest
+
+from rltrain.config.measures import check_measure
+from rltrain.errors import UsageError
+from rltrain.specs import Statistic
+from rltrain.training.trainers.game_statistics import GameStatistics
+from tests.workflows.runs import Run
+from tests.workflows.scripted_tasks import Probe
+
+
+class Laps(Probe):
+    """One step to an episode. Its reward only rises, while `laps` follows a list."""
+
+    def __init__(self, laps=(0,), each=1):
+        super().__init__()
+        self.laps, self.each = laps, each
+
+    def step(self, action):
+        laps = self.laps[min(self.steps // self.each, len(self.laps) - 1)]
+        return super().step(action)[0], self.steps, True, False, {"laps": laps, "fuel": 7}
+
+
+gymnasium.register("Laps-v0", Laps)
+
+
+def racing(tmp_path, laps, in_training, measure="laps"):
+    """Its evaluations, at steps 20, 40 and so on, count these laps."""
+    run = Run(tmp_path, env="gym:Laps-v0", laps=laps, each=20 if in_training else 5)
+    evaluation = {"interval": 20, "episodes": 4, "measure": measure, "in_training": in_training}
+    run.config["behaviors"]["A"]["evaluation"] = evaluation
+    return run
+
+
+def with_lesson(run, **criteria):
+    first = {"name": "a", "value": 0, "completion_criteria": {"behavior": "A", **criteria}}
+    lessons = [first, {"name": "b", "value": 1}]
+    run.config["environment_parameters"] = {"level": {"curriculum": lessons}}
+    return run
+
+
+@pytest.mark.parametrize("in_training", [False, True])
+def test_a_statistic_picks_the_best_model_against_the_reward(tmp_path, caplog, in_training):
+    caplog.set_level(logging.INFO, "rltrain")
+    run = racing(tmp_path, [1, 5, 2], in_training)
+    run.train(max_steps=60)
+    assert run.curve("Evaluation/laps") == [(20, 1), (40, 5), (60, 2)]
+    assert "It is the best one, of step 40" in caplog.text
+    assert "A. The game's statistics: Info/laps" in caplog.text
+
+
+def test_stop_score_is_a_target_for_the_measure(tmp_path):
+    summary = racing(tmp_path, [1, 3, 9], in_training=True).train(stop={"score": 3})
+    assert (summary["stopped_because"], summary["behaviors"]["A"]["steps"]) == ("reward", 40)
+
+
+def test_a_lesson_ends_by_a_statistic_across_a_resume(tmp_path):
+    run = Run(tmp_path, env="gym:Laps-v0", laps=[2])
+    with_lesson(run, measure="laps", threshold=1, min_lesson_length=30)
+    run.train(max_steps=20)
+    assert run.log("manifest")["lessons"] == {"level": 0}
+    run.train(resume=True, max_steps=30)
+    assert run.log("manifest")["lessons"] == {"level": 1}
+
+
+def test_a_lesson_by_a_statistic_does_not_end_by_the_reward(tmp_path):
+    run = with_lesson(Run(tmp_path, env="gym:Laps-v0"), measure="laps", threshold=1)
+    run.train(max_steps=20)
+    assert run.log("manifest")["lessons"] == {"level": 0}
+
+
+@pytest.mark.parametrize("place", ["evaluation", "training", "lesson"])
+def test_a_name_that_is_never_sent_is_refused_with_those_that_are(tmp_path, place):
+    run = racing(tmp_path, [0], place == "training", "reward" if place == "lesson" else "Lap")
+    if place == "lesson":
+        with_lesson(run, measure="Lap")
+    with pytest.raises(UsageError, match=r"'Lap' for .* It sent Info/fuel, Info/laps"):
+        run.train(max_steps=10_000)
+    assert run.checkpoint().steps <= 100
+
+
+@pytest.mark.parametrize(
+    ("aggregation", "values", "expected"),
+    [
+        ("mean", [1, 0], [1, 0]),
+        ("mean", [1, 2, 3, 6], [1.5, 4.5]),
+        ("mean", [4], [None, 4]),
+        ("sum", [1, 1, 1], [1, 2]),
+        ("sum", [float("nan")], [0, 0]),
+    ],
+)
+def test_two_episodes_share_what_was_sent(aggregation, values, expected):
+    game = GameStatistics()
+    game.watch(["Coins"])
+    for value in values:
+        game.add(Statistic("Coins", value, aggregation))
+        game.add(Statistic("Other", 9, aggregation))
+    assert game.end_episodes(2) == {"Coins": expected}
+
+
+def test_a_slip_in_a_fixed_word_is_refused_before_the_game_starts():
+    check = check_measure("reward", "elo")
+    assert all(map(check, ["rewrad", "progress", " "]))
+    assert not any(map(check, ["reward", "Progress", "Goal/Won", "laps"]))
