@@ -17,9 +17,10 @@ INTRODUCTION = """\
 Every command and option, written by `scripts/commands_reference.py`. Each command prints its own
 part with `--help`.
 
-The exit status is 0 if a command finished or was stopped on request, 1 if it failed, and 2 for a
-bad config, flag or file. Results go to standard output and the log to standard error, as UTF-8 when
-they are redirected. A log that cannot be written does not stop a command.
+The exit status is 0 if a command finished or was stopped on request, 1 if it failed, 2 for a
+bad config, flag or file, and 3 if a check of `eval` failed. Results go to standard output and the
+log to standard error, as UTF-8 when they are redirected. A log that cannot be written does not stop
+a command.
 """
 
 

@@ -7,6 +7,7 @@ import gymnasium
 import pytest
 
 from rltrain.errors import RunError
+from rltrain.maths.significance import Score
 from rltrain.outputs.checkpoint_lookup import find_checkpoint
 from rltrain.training.checkpointing import model_files
 from rltrain.training.evaluation.episodes import DEVIATION, MEAN
@@ -95,7 +96,8 @@ def test_among_other_learners_the_best_model_must_win_again(tmp_path, monkeypatc
     def scores(evaluator, trainer, evaluation, earlier=None):
         assert play(evaluator, trainer, evaluation, earlier)
         present = 9 if trainer.steps == 40 else 1
-        return Played({MEAN: again if earlier else present, DEVIATION: 0.1}, 2)
+        mean = again if earlier else present
+        return Played({MEAN: mean, DEVIATION: 0.1}, Score(mean, 0.01, 2))
 
     monkeypatch.setattr(Evaluator, "_play", scores)
     run = Run(tmp_path, behaviors=["A", "B"], step_size=1)
