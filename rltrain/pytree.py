@@ -1,6 +1,6 @@
 """Working on values that are nested in tuples. A leaf is any item that is not a tuple."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -21,3 +21,9 @@ def leaves_of(nest: Any) -> list[Any]:
         else:
             leaves.append(item)
     return leaves
+
+
+def combine_leaves(function: Callable[[list[Any]], Any], nests: Sequence[Any]) -> Any:
+    """One nest from several of one shape. Each leaf is the function of theirs in that place."""
+    columns = zip(*map(leaves_of, nests), strict=True)
+    return map_leaves(lambda _: function(list(next(columns))), nests[0])

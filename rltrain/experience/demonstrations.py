@@ -1,4 +1,4 @@
-"""Demonstrations: an expert's recorded steps, for GAIL and behavioural cloning."""
+"""Demonstrations: an expert's recorded steps, for GAIL, behavioural cloning and replay."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,11 +19,25 @@ class Moves(NamedTuple, Generic[Data]):
     terminal: Data  # the action truly ended its episode
 
 
+class Outcomes(NamedTuple):
+    """What replay needs to know of an expert's N steps in E episodes, besides the moves."""
+
+    reward: Array  # [N] with the group's
+    mask: Array  # [N, C] true where a choice was allowed
+    last_observations: tuple[Array, ...]  # [E, *shape] after each episode's last action
+
+
 class Demonstrations:
     """An expert's steps, one episode after another. `begins` is true at each episode's first."""
 
-    def __init__(self, moves: Moves[Array], begins: Array, idle_files: Sequence[Path] = ()) -> None:
-        self.moves = moves
+    def __init__(
+        self,
+        moves: Moves[Array],
+        begins: Array,
+        idle_files: Sequence[Path] = (),
+        outcomes: Outcomes | None = None,  # if the rewards were recorded
+    ) -> None:
+        self.moves, self.outcomes = moves, outcomes
         self.idle_files = idle_files  # Unity's recordings among them whose actions are all zero
         self.firsts = np.flatnonzero(begins)  # the position of each episode's first step
 

@@ -57,6 +57,9 @@ class MADDPGSettings(DDPGSettings):
         if self.prioritized_replay:
             cause = "maddpg draws each agent's steps evenly, and keeps no priorities"
             yield Conflict("hyperparameters.prioritized_replay", cause)
+        if self.demonstrations:
+            cause = "hold one agent's steps, and maddpg's critics need all; use behavioral_cloning"
+            yield Conflict("hyperparameters.demonstrations", cause)
         if behavior.behavioral_cloning and self.sub_policies > 1:
             cause = "would teach only the first sub-policy; set sub_policies to 1"
             yield Conflict("behavioral_cloning", cause)

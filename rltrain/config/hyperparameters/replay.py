@@ -5,7 +5,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from attrs import Factory, frozen
+from attrs import NOTHING, Factory, frozen
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.fields import derived, redefault, setting
@@ -60,6 +60,16 @@ class HindsightSettings:
 
 
 @frozen(kw_only=True)
+class DemonstrationSettings:
+    """Replay recorded episodes with their rewards, beside the agent's own."""
+
+    demo_path: str = setting(
+        NOTHING, "The recordings, in any form that `behavioral_cloning` takes."
+    )
+    share: float = setting(0.5, "Their share of each batch.", above=0, maximum=1)
+
+
+@frozen(kw_only=True)
 class ReplaySettings(Hyperparameters):
     """What the trainers that learn from a replay buffer share."""
 
@@ -109,6 +119,9 @@ class ReplaySettings(Hyperparameters):
     hindsight: HindsightSettings | None = setting(
         None, "Also learn from each attempt as if what it reached had been its goal."
     )
+    demonstrations: DemonstrationSettings | None = setting(
+        None, "Also learn from recorded episodes, with their rewards."
+    )
     value_loss: Literal["squared", "huber"] = setting("squared", "The loss of value estimates.")
 
     @property
@@ -121,6 +134,10 @@ class ReplaySettings(Hyperparameters):
         return max(self.buffer_init_steps, self.batch_size)
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
+        memory = behavior.network_settings.memory
+        if self.demonstrations and self.batch_size < 2 * (memory.sequence_length if memory else 1):
+            cause = "must hold two steps or sequences: one of the demonstrations, and one played"
+            yield Conflict("hyperparameters.batch_size", cause)
         if not (hindsight := self.hindsight):
             return
         given = [x is not None for x in (hindsight.goal, hindsight.achieved, hindsight.distance)]
@@ -132,7 +149,7 @@ class ReplaySettings(Hyperparameters):
         elif hindsight.goal and hindsight.goal == hindsight.achieved:
             cause = "must be another sensor than goal; in Unity, add a Vector Sensor for each"
             yield Conflict("hyperparameters.hindsight.achieved", cause)
-        if behavior.network_settings.memory:
+        if memory:
             cause = "the stored memory would recall the old goal; stack observations instead"
             yield Conflict("hyperparameters.hindsight", f"cannot work with memory: {cause}")
         if self.sees_other_behaviors:

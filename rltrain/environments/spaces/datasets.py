@@ -15,11 +15,12 @@ from rltrain.errors import UsageError
 from rltrain.specs import Actions, Array, BehaviorSpec
 
 MINARI_PREFIX = "minari:"
-ARRAYS = "observations", "actions", "terminations", "truncations"  # the last may be left out
+ARRAYS, OPTIONAL_ARRAYS = ("observations", "actions", "terminations"), ("truncations", "rewards")
 MOST_BYTES = 16 * 10**9  # of an `.npz`, once unpacked
 ROWS_AT_ONCE = 128
 
-_RawSteps = tuple[Any, Any, Array, Array]  # observations, actions, terminal, ended in either way
+# Observations, actions, terminal, ended in either way, and any rewards.
+_RawSteps = tuple[Any, Any, Array, Array, Array | None]
 
 
 class RecordedSteps(NamedTuple):
@@ -29,6 +30,10 @@ class RecordedSteps(NamedTuple):
     actions: Actions
     terminal: Array  # [N] the action truly ended its episode
     begins: Array  # [N] the step is the first of an episode
+    reward: Array  # [N] NaN if no rewards were recorded
+    mask: Array  # [N, C] true where a choice was allowed
+    # [episodes, *shape] after each episode's last action, or before it if that is not known.
+    last_observations: tuple[Array, ...]
 
 
 def is_dataset(path: Path) -> bool:
@@ -48,7 +53,7 @@ def read_dataset(path: Path, spec: BehaviorSpec) -> list[RecordedSteps]:
 
 
 def _converted(part: _RawSteps, spaces: Spaces | PlainSpaces) -> RecordedSteps:
-    seen, taken, terminal, ended = part
+    seen, taken, terminal, ended, reward = part
     (continuous, discrete), count = spaces.read_actions(taken), len(ended)
     # An episode's last observation may follow its last action.
     lengths = {len(each) for each in _leaves(seen)}
@@ -56,6 +61,12 @@ def _converted(part: _RawSteps, spaces: Spaces | PlainSpaces) -> RecordedSteps:
         found = f"{max(lengths)} observations and {len(discrete)} actions"
         raise ValueError(f"its arrays differ in length: {found} for {count} steps")
     _require_finite(continuous, discrete)
+    if reward is None:
+        reward = np.full(count, np.nan)
+    elif len(reward) == count:
+        _require_finite(reward)
+    else:
+        raise ValueError(f"its arrays differ in length: {len(reward)} rewards for {count} steps")
     if ((discrete < 0) | (discrete >= spaces.spec.actions.branches) | (discrete % 1 > 0)).any():
         raise ValueError("it holds choices outside the action space")
     if (np.abs(continuous) > 1.001).any():
@@ -65,7 +76,18 @@ def _converted(part: _RawSteps, spaces: Spaces | PlainSpaces) -> RecordedSteps:
         )
     actions = Actions(continuous.clip(-1, 1), discrete.astype(np.int64))
     begins = np.roll(ended, 1) | (np.arange(count) == 0)
-    return RecordedSteps(_observations(seen, count, spaces), actions, terminal, begins)
+    observations = _observations(seen, min(lengths), spaces)
+    lasts = np.flatnonzero(np.roll(begins, -1))
+    lasts[-1:] = min(lengths) - 1
+    return RecordedSteps(
+        tuple(each[:count] for each in observations),
+        actions,
+        terminal,
+        begins,
+        reward.astype(np.float32),
+        mask=np.ones((count, spaces.spec.actions.mask_size), bool),
+        last_observations=tuple(each[lasts] for each in observations),
+    )
 
 
 def _observations(seen: Any, count: int, spaces: Spaces | PlainSpaces) -> tuple[Array, ...]:
@@ -105,18 +127,19 @@ def _npz(path: Path) -> Iterator[_RawSteps]:
             raise ValueError(f"it unpacks to over {MOST_BYTES // 10**9} GB")
     arrays: dict[Any, Any] = {}
     with np.load(path, allow_pickle=False) as file:
-        for name in (each for each in file.files if each.startswith(ARRAYS)):
+        for name in (each for each in file.files if each.startswith(ARRAYS + OPTIONAL_ARRAYS)):
             *parents, last = (int(x) if x.isdecimal() else x for x in name.split("/"))
             holder = arrays
             for key in parents:
                 holder = holder.setdefault(key, {})
             holder[last] = file[name]
-        if missing := [name for name in ARRAYS[:-1] if name not in arrays]:
+        if missing := [name for name in ARRAYS if name not in arrays]:
             raise ValueError(f"it has no array named {missing[0]}, only {', '.join(file.files)}")
     terminal, truncated = np.ravel(arrays["terminations"]), np.ravel(arrays.get("truncations", 0))
     _require_finite(terminal, truncated)
     terminal, ended = terminal.astype(bool), np.logical_or(terminal, truncated)
-    yield _with_tuples(arrays["observations"]), _with_tuples(arrays["actions"]), terminal, ended
+    seen, taken = _with_tuples(arrays["observations"]), _with_tuples(arrays["actions"])
+    yield seen, taken, terminal, ended, np.ravel(arrays["rewards"]) if "rewards" in arrays else None
 
 
 def _with_tuples(nest: Any) -> Any:
@@ -139,4 +162,5 @@ def _minari(path: Path) -> Iterator[_RawSteps]:
         raise ValueError("its metadata lacks the spaces")
     for episode in minari.MinariDataset(path / "data"):
         terminal = np.array(episode.terminations, bool)
-        yield episode.observations, episode.actions, terminal, np.zeros_like(terminal)
+        rewards = np.ravel(episode.rewards)
+        yield episode.observations, episode.actions, terminal, np.zeros_like(terminal), rewards

@@ -44,6 +44,8 @@ class Demo(NamedTuple):
     continuous: Array  # [N, A] the action that answered this observation, where one did
     discrete: Array  # [N, branches]
     reward: Array  # [N] earned on the way to this observation
+    group_reward: Array  # [N]
+    mask: Array  # [N, C] true where a choice was allowed
     done: Array  # [N] the last observation of an episode
     interrupted: Array  # [N]
 
@@ -98,10 +100,13 @@ def _parse(data: bytes, path: Path, float_image_order: str) -> Demo:
         decoder.observations(records),
         *_answers([pair.action_info for pair in pairs], decoder.spec.actions),
         reward=np.array([each.reward for each in records], np.float32),
+        group_reward=np.array([each.group_reward for each in records], np.float32),
+        mask=decoder.masks(records),
         done=np.array([each.done for each in records]),
         interrupted=np.array([each.max_step_reached for each in records]),
     )
-    if not all(np.isfinite(x).all() for x in (*demo.observations, demo.continuous, demo.reward)):
+    numbers = *demo.observations, demo.continuous, demo.reward, demo.group_reward
+    if not all(np.isfinite(each).all() for each in numbers):
         raise UsageError(f"{path} holds NaN or infinity. Mend the scene, and record it again.")
     return demo
 

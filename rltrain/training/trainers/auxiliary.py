@@ -17,6 +17,7 @@ from rltrain.outputs.statistics import Statistics
 from rltrain.rewards.build import build_signals
 from rltrain.rewards.gail import GAIL
 from rltrain.rewards.model import PolicySteps, RewardModel
+from rltrain.rewards.novelty import Novelty
 from rltrain.specs import Array
 from rltrain.training.trainers.demonstrations import load_demonstrations, require_actions
 
@@ -36,6 +37,8 @@ class AuxiliaryLearners:
         self.models = {name: x for name, x in signals.items() if isinstance(x, RewardModel)}
         for model in self.models.values():
             model.annealing = algorithm.annealing
+        self._intrinsic = {name: x for name, x in signals.items() if name != "extrinsic"}
+        self.novelty = next((x for x in self.signals if isinstance(x, Novelty)), None)
         self.cloning = None
         if self.settings.behavioral_cloning:
             self.cloning = Cloning(algorithm, self.settings.behavioral_cloning)
@@ -60,6 +63,11 @@ class AuxiliaryLearners:
             path = self.cloning.settings.demo_path
             require_actions(read(path), path)
             self.cloning.set_demonstrations(read(path))
+
+    def score_novelty(self) -> None:
+        """Give the ring's new rows their novelty bonus, before anything learns from them."""
+        if self.novelty:
+            self.novelty.score_new_rows(self.ring)
 
     def rewards(self, rows: Rows[Array], following: Rows[Array]) -> tuple[Array, Array]:
         """The reward and the discount of each signal, [T, B, S]."""
@@ -95,22 +103,24 @@ class AuxiliaryLearners:
 
     def load_replay(self, replay: SavedReplay) -> None:
         self._measured = int(replay.get("rewards_measured", 0))
+        if self.novelty:
+            self.novelty.start_at(self.ring.count)
         if self.distillation:
             self.distillation.rows_at_last_round = int(replay.get("rows_taught", 0))
 
     def measure_rewards(self, statistics: Statistics) -> None:
-        """Estimate each reward model's return in recent episodes, as length times mean reward."""
+        """Estimate each intrinsic return in recent episodes, as length times mean reward."""
         ring, interval = self.ring, min(MEASURING_INTERVAL, self.settings.summary_freq // 2)
-        if not self.models or ring.count - self._measured <= min(interval, ring.capacity // 2):
+        if not self._intrinsic or ring.count - self._measured <= min(interval, ring.capacity // 2):
             return
         first = max(self._measured, ring.oldest, ring.count - 2 * MEASURING_INTERVAL)
         numbers, self._measured = np.arange(first, ring.count), ring.count
         final = ring.columns.final[ring.slots(numbers)]
         if final.any() and not final.all():
             lengths = ring.columns.age[ring.slots(numbers[final])]
-            for name, model in self.models.items():
+            for name, signal in self._intrinsic.items():
                 chunks = ring.chunks(numbers[~final])
-                rewards = [model.reward(*self._transitions(each[None])) for each in chunks]
+                rewards = [signal.reward(*self._transitions(each[None])) for each in chunks]
                 per_step = np.concatenate(rewards, 1).mean()
                 statistics.add(f"Policy/{name.capitalize()} Reward", (per_step * lengths).tolist())
 

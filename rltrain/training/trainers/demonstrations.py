@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rltrain.environments.spaces.datasets import is_dataset, read_dataset
+from rltrain.environments.spaces.datasets import RecordedSteps, is_dataset, read_dataset
 from rltrain.environments.spaces.from_spec import stored_like
 from rltrain.environments.unity.demo_reader import Demo, read_demo
 from rltrain.environments.unity.image_order import read_order
 from rltrain.errors import UsageError
-from rltrain.experience.demonstrations import Demonstrations, Moves
+from rltrain.experience.demonstrations import Demonstrations, Moves, Outcomes
 from rltrain.networks.images import shrunk
-from rltrain.specs import Array, BehaviorSpec
+from rltrain.pytree import combine_leaves
+from rltrain.specs import Actions, Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -24,21 +25,20 @@ def load_demonstrations(
     """Read a dataset, one `.demo` file, or all of those that lie directly in a folder."""
     idle: list[Path] = []
     if is_dataset(path):
-        parts = [
-            [*x.observations, *x.actions, x.terminal, x.begins] for x in read_dataset(path, spec)
-        ]
+        parts = read_dataset(path, spec)
     else:
-        files, order = _demo_files(path, behavior), read_order(spec)
-        parts = [_read_columns(file, behavior, spec, order) for file in files]
+        files, order = demo_files(path), read_order(spec)
+        parts = [_read_steps(file, behavior, spec, order) for file in files]
         idle = [file for file, part in zip(files, parts, strict=True) if _is_idle(part)]
-    if not any(len(each[-1]) for each in parts):
+    if not any(len(each.begins) for each in parts):
         raise UsageError(f"{path} holds no step: that takes two records of one episode.")
-    *observations, continuous, discrete, terminal, begins = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
-    logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(begins))
-    stored = shrunk(observations, shrink_factors or [1] * len(observations))
-    return Demonstrations(Moves(stored, continuous, discrete, terminal), begins, idle)
+    steps: RecordedSteps = combine_leaves(np.concatenate, parts)
+    logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(steps.begins))
+    factors = shrink_factors or [1] * len(steps.observations)
+    moves = Moves(shrunk(steps.observations, factors), *steps.actions, steps.terminal)
+    outcomes = Outcomes(steps.reward, steps.mask, shrunk(steps.last_observations, factors))
+    has_rewards = not np.isnan(steps.reward).any()
+    return Demonstrations(moves, steps.begins, idle, outcomes if has_rewards else None)
 
 
 def require_actions(demonstrations: Demonstrations, path: str | Path) -> None:
@@ -51,27 +51,27 @@ def require_actions(demonstrations: Demonstrations, path: str | Path) -> None:
         )
 
 
-def _demo_files(path: Path, behavior: str) -> list[Path]:
+def demo_files(path: Path) -> list[Path]:
+    """The file itself, or the `.demo` files that lie directly in a folder."""
     files = [path]
     if path.is_dir():
         files = sorted(each for each in path.glob("*") if each.suffix.lower() == ".demo")
     if not (files and path.exists()):
         raise UsageError(
-            f"Behavior {behavior!r}: there is no .demo file at {path}. Correct demo_path, which "
-            "counts from the working directory."
+            f"There is no .demo file at {path}. Correct demo_path or --demo, which count from the "
+            "working directory."
         )
     return files
 
 
-def _read_columns(file: Path, behavior: str, spec: BehaviorSpec, order: str) -> list[Array]:
+def _read_steps(file: Path, behavior: str, spec: BehaviorSpec, order: str) -> RecordedSteps:
     demo = read_demo(file, order)
     _check_fit(demo, file, behavior, spec)
-    return _columns(demo, demo.steps(), spec)
+    return _steps_of(demo, spec)
 
 
-def _is_idle(columns: list[Array]) -> bool:
-    *_, continuous, discrete, _, begins = columns
-    return len(begins) > 0 and not (continuous.any() or discrete.any())
+def _is_idle(steps: RecordedSteps) -> bool:
+    return len(steps.begins) > 0 and not any(each.any() for each in steps.actions)
 
 
 def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> None:
@@ -101,14 +101,26 @@ def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> Non
         )
 
 
-def _columns(demo: Demo, steps: Array, spec: BehaviorSpec) -> list[Array]:
-    seen = (each[steps] for each in demo.observations if each.size)
-    observations = [
-        stored_like(sensor, next(seen) if all(sensor.shape) else np.zeros((len(steps), 0)))
-        for sensor in spec.observations
-    ]
-    terminal = (demo.done & ~demo.interrupted)[steps + 1]
+def _steps_of(demo: Demo, spec: BehaviorSpec) -> RecordedSteps:
+    steps = demo.steps()
     begins = np.diff(steps, prepend=-2) > 1
-    # A heuristic can ask for more than any policy can.
-    continuous = demo.continuous[steps].clip(-1, 1)
-    return [*observations, continuous, demo.discrete[steps], terminal, begins]
+    size = spec.actions.mask_size  # the file's masks lack the branches of actuator components
+    mask = demo.mask[steps] if demo.mask.shape[1] == size else np.ones((len(steps), size), bool)
+    return RecordedSteps(
+        _observations(demo, steps, spec),
+        # A heuristic can ask for more than any policy can.
+        Actions(demo.continuous[steps].clip(-1, 1), demo.discrete[steps]),
+        terminal=(demo.done & ~demo.interrupted)[steps + 1],
+        begins=begins,
+        reward=(demo.reward + demo.group_reward)[steps + 1],
+        mask=mask,
+        last_observations=_observations(demo, steps[np.roll(begins, -1)] + 1, spec),
+    )
+
+
+def _observations(demo: Demo, records: Array, spec: BehaviorSpec) -> tuple[Array, ...]:
+    seen = (each[records] for each in demo.observations if each.size)
+    return tuple(
+        stored_like(sensor, next(seen) if all(sensor.shape) else np.zeros((len(records), 0)))
+        for sensor in spec.observations
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.flash_sac import FlashSAC
-from rltrain.experience.ring import SavedReplay
+from rltrain.experience.ring import Ring, SavedReplay
 from rltrain.maths.returns import linked_sum
 from rltrain.specs import Array
 from rltrain.training.trainers.off_policy import ReplayTrainer
@@ -25,6 +25,8 @@ class FlashSACTrainer(ReplayTrainer):
         if not is_replaced and ring.count - self._measured > min(window // 2, self._measured // 4):
             first = max(ring.oldest, ring.count - window)
             self.algorithm.return_scale.add(self.returns_from(first))
+            if self.demonstrations and not self._measured:
+                self.algorithm.return_scale.add(self.returns_from(0, self.demonstrations))
             self._measured = ring.count
         super()._replay_batch()
 
@@ -35,9 +37,12 @@ class FlashSACTrainer(ReplayTrainer):
     def _replay_state(self) -> dict[str, Array]:
         return super()._replay_state() | {"returns_measured": np.array(self._measured)}
 
-    def returns_from(self, first: int) -> Array:  # [N, S]
-        """The discounted return from each row since `first`, as far as it is known by now."""
-        ring, scored = self.ring, []
+    def returns_from(self, first: int, ring: Ring | None = None) -> Array:  # [N, S]
+        """The discounted return from each row since `first`, as far as it is known by now.
+
+        The rows are those of the agent's own ring, unless another is given.
+        """
+        ring, scored = ring or self.ring, []
         for numbers in ring.spans(first, ring.count):
             rows = ring.gather(numbers[None])
             reward, discount = self.auxiliary.rewards(rows, ring.gather(rows.next))

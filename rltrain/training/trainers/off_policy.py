@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
@@ -10,18 +12,23 @@ import numpy as np
 
 from rltrain.algorithms.base import Algorithm, ReplayAlgorithm, Transitions
 from rltrain.config.hyperparameters import Hyperparameters, ReplaySettings
+from rltrain.config.hyperparameters.replay import DemonstrationSettings
 from rltrain.environments.gym.goals import goal_rules
 from rltrain.experience.hindsight import HindsightSampler
 from rltrain.experience.replay import PrioritizedReplaySampler, UniformReplaySampler, follow, n_step
-from rltrain.experience.ring import SavedReplay
+from rltrain.experience.ring import Ring, SavedReplay
 from rltrain.experience.shifts import with_shifted_images
-from rltrain.pytree import map_leaves
+from rltrain.pytree import combine_leaves, map_leaves
 from rltrain.specs import Array
 from rltrain.training.trainers.base import RunContext, Trainer
+from rltrain.training.trainers.demonstration_replay import demonstration_ring
+from rltrain.training.trainers.demonstrations import load_demonstrations, require_actions
 
 BATCHES_DRAWN_AT_ONCE = 16  # at most
 BYTES_DRAWN_AT_ONCE = 100_000  # at most, unless one batch is larger
 REFILLING_STEPS = 5000  # that trained networks wait for, at most, when their buffer is empty
+
+Batches = Iterator[tuple[Array, Transitions[Array]]]  # each after the rows at which it starts
 
 
 class OffPolicyTrainer(Trainer):
@@ -64,7 +71,8 @@ class ReplayTrainer(OffPolicyTrainer):
         if hyper.prioritized_replay:
             self.sampler = PrioritizedReplaySampler(*shared, **attrs.asdict(hyper.priority))
         self.hindsight: HindsightSampler | None = None
-        self._batches = self._draw_batches()
+        self.demonstrations: Ring | None = None
+        self._batches = self._draw_batches(self.sampler, hyper.batch_size // self.sequence_length)
         self._next_update = float(hyper.warm_up)  # the step at which it is due
 
     @classmethod
@@ -74,7 +82,25 @@ class ReplayTrainer(OffPolicyTrainer):
             rules = goal_rules(hindsight, trainer.spec, run.settings.env_settings)
             horizon = trainer.settings.time_horizon
             trainer.hindsight = HindsightSampler(rules, hindsight.share, horizon, trainer.random)
+        if trainer.hyper.demonstrations and not run.settings.checkpoint_settings.inference:
+            trainer._replay_demonstrations(trainer.hyper.demonstrations)
         return trainer
+
+    def _replay_demonstrations(self, settings: DemonstrationSettings) -> None:
+        """From now on, fill a share of each batch with an expert's steps."""
+        path, network = settings.demo_path, self.settings.network_settings
+        expert = load_demonstrations(Path(path), self.name, self.spec, self.policy.shrink_factors)
+        require_actions(expert, path)
+        ring = self.demonstrations = demonstration_ring(expert, path, self.spec, network, self.ring)
+        if novelty := self.auxiliary.novelty:
+            novelty.score_new_rows(ring)
+            novelty.start_at(self.ring.count)
+        count = self.hyper.batch_size // self.sequence_length
+        shown = min(math.ceil(settings.share * count), count - 1)
+        sampler = UniformReplaySampler(ring, self.sequence_length, self.random)
+        self._batches = _side_by_side(
+            self._draw_batches(self.sampler, count - shown), self._draw_batches(sampler, shown)
+        )
 
     def _update(self) -> None:
         while self.steps >= self._next_update:
@@ -90,7 +116,8 @@ class ReplayTrainer(OffPolicyTrainer):
             errors, statistics = self.algorithm.update(batch, self.steps)
         self._record(statistics)
         if self.hyper.prioritized_replay:
-            self.sampler.update(starts, (errors.numpy(force=True) * batch.valid).max(0))
+            worst = (errors.numpy(force=True) * batch.valid).max(0)
+            self.sampler.update(starts, worst[: len(starts)])
 
     def _prioritize(self, numbers: Array, errors: Array | None) -> None:
         if errors is not None and not self.hindsight:  # a worker knows only the real goals
@@ -105,15 +132,18 @@ class ReplayTrainer(OffPolicyTrainer):
             errors.append((self.algorithm.errors(batch).numpy(force=True) * batch.valid).max(0))
         return np.concatenate(errors)[: len(numbers)]
 
-    def _draw_batches(self) -> Iterator[tuple[Array, Transitions[Array]]]:
-        """Small batches are drawn several at once, for the cost of one, unless priorities move."""
-        hyper, count = self.hyper, self.hyper.batch_size // self.sequence_length
+    def _draw_batches(self, sampler: UniformReplaySampler, count: int) -> Batches:
+        """Batches of `count` sequences from the sampler's ring.
+
+        Small batches are drawn several at once, for the cost of one, unless priorities move.
+        """
+        hyper = self.hyper
         fitting = BYTES_DRAWN_AT_ONCE // (hyper.batch_size * self.ring.layout.itemsize)
         together = 1 if hyper.prioritized_replay else max(1, min(fitting, BATCHES_DRAWN_AT_ONCE))
         while True:
             progress = self.algorithm.annealing.progress(self.steps)
-            starts, importance = self.sampler.draw(together * count, progress)
-            columns = self._transitions(starts, importance)[:-1]  # those that are [T, B]
+            starts, importance = sampler.draw(together * count, progress)
+            columns = self._transitions(starts, importance, sampler.ring)[:-1]  # those of [T, B]
             for first in range(0, len(starts), count):
                 part = np.s_[first : first + count]
                 batch = map_leaves(itemgetter(np.s_[:, part]), columns)
@@ -124,10 +154,16 @@ class ReplayTrainer(OffPolicyTrainer):
         period = self.hyper.reward_signal_steps_per_update
         self._update_auxiliary(self._single_steps(int(until // period) - int(since // period)))
 
-    def _transitions(self, starts: Array, importance: Array) -> Transitions[Array]:
+    def _transitions(
+        self, starts: Array, importance: Array, ring: Ring | None = None
+    ) -> Transitions[Array]:
+        """The sequences that start at these rows of the ring, by default the agent's own."""
         length, ahead = self.sequence_length, self.hyper.n_step
-        played = follow(self.ring, starts, length + ahead)
-        chains = self.hindsight.relabel(played) if self.hindsight else played
+        played, hindsight = follow(ring or self.ring, starts, length + ahead), self.hindsight
+        # A recording keeps its goals if it can, since it may lack what its last step achieved.
+        if hindsight and played.ring is not self.ring and hindsight.rules.is_the_tasks_reward:
+            hindsight = None
+        chains = hindsight.relabel(played) if hindsight else played
         rows, following, moves = (
             chains.window(0, length),
             chains.window(ahead, length),
@@ -177,3 +213,11 @@ class ReplayTrainer(OffPolicyTrainer):
     def _empty_buffer(self) -> None:
         super()._empty_buffer()
         self._wait_for_refill()
+
+
+def _side_by_side(played: Batches, shown: Batches) -> Batches:
+    """Batches of the agent's own sequences, and then an expert's, which have no priorities."""
+    for (starts, own), (_, expert) in zip(played, shown, strict=True):
+        columns = combine_leaves(partial(np.concatenate, axis=1), [own[:-1], expert[:-1]])
+        importance = np.concatenate([own.importance, expert.importance])
+        yield starts, Transitions._make((*columns, importance))
