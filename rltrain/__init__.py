@@ -32,6 +32,7 @@ def train(
     config: "str | Path | Mapping[str, Any] | RunSettings | None" = None,
     *,
     overrides: Mapping[str, Any] | None = None,
+    demo: str | Path | None = None,
     curriculum: str | Path | None = None,
     sampler: str | Path | None = None,
     side_channels: "Sequence[SideChannel]" = (),
@@ -40,15 +41,18 @@ def train(
 ) -> Summary:
     """Do what `rltrain run` does, and return the summary.
 
-    `config` is a YAML file, its content as a dict, or settings. `overrides` maps dotted paths to
-    values, like `--set`. `environment` takes the place of `env_settings.env`: it is called once
-    for training, and once more for each behaviour that is evaluated. `callbacks` are told how the
-    run goes. Failures raise `rltrain.errors.RltrainError`.
+    `config` is a YAML file, its content as a dict, or settings. Without one, it is chosen as by
+    `init`. `overrides` maps dotted paths to values, like `--set`, and `demo` is `--demo`.
+    `environment` takes the place of `env_settings.env`: it is called once for training, and once
+    more for each behaviour that is evaluated. `callbacks` are told how the run goes. Failures raise
+    `rltrain.errors.RltrainError`.
     """
     # Imported here, since importing the package must not import torch.
     from rltrain.config.loading import to_source
     from rltrain.config.settings import RunSettings
     from rltrain.environments.checked import EnvironmentFactory
+    from rltrain.workflows.chosen_config import chosen_config
+    from rltrain.workflows.config_layers import ConfigLayers
     from rltrain.workflows.launch import prepare_launch
     from rltrain.workflows.train import train
 
@@ -56,12 +60,22 @@ def train(
     if maker:
         overrides = {**(overrides or {}), "env_settings.env": maker.label}
     source = to_source(config) if isinstance(config, RunSettings) else config
-    settings, launch = prepare_launch(source, overrides or {}, curriculum, sampler)
-    if maker:
-        maker.check_settings(settings)
-    summary = train(
-        settings, side_channels, make_environment=maker, callbacks=callbacks, launch=launch
-    )
+    given = ConfigLayers(source, overrides or {}, curriculum, sampler)
+    recordings = None if demo is None else Path(demo)
+    with chosen_config(given, recordings, side_channels, maker) as (layers, opened):
+        settings, launch = prepare_launch(
+            layers.config, layers.overrides, curriculum, sampler, demo=recordings
+        )
+        if maker:
+            maker.check_settings(settings)
+        summary = train(
+            settings,
+            side_channels,
+            make_environment=maker,
+            opened=opened,
+            callbacks=callbacks,
+            launch=launch,
+        )
     return cast(Summary, summary)
 
 

@@ -23,6 +23,12 @@ logger = logging.getLogger(__name__)
 
 SCHEMA_FILE = "rltrain.schema.json"
 
+demo_option = click.option(
+    "--demo",
+    type=PATH,
+    help="Recordings to learn from, as well as from the reward: a .demo file or a folder of them.",
+)
+
 
 @click.command()
 @click.option(
@@ -38,6 +44,7 @@ SCHEMA_FILE = "rltrain.schema.json"
     "Without it, the environment's measured speed decides.",
 )
 @click.option("--memory", is_flag=True, help="Give the agents memory of their episode.")
+@demo_option
 @no_graphics_option
 @base_port_option
 @editor_port_option
@@ -52,6 +59,7 @@ def init(
     force: bool,
     prefer: Literal["steps", "time"] | None,
     memory: bool,
+    demo: Path | None,
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
@@ -64,7 +72,7 @@ def init(
 
     from rltrain.workflows.init import first_config
 
-    text = first_config(overrides | overrides_from(flags), prefer, memory=memory)
+    text = first_config(overrides | overrides_from(flags), prefer, memory=memory, demo=demo)
     write_output(f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}", output, force)
     if not (schema := output.with_name(SCHEMA_FILE)).exists() or is_our_schema(schema):
         write_output(schema_text(), schema, force=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rltrain.cli.flags import LearnCommand, overrides_from
+from rltrain.cli.init import demo_option
 from rltrain.cli.options import PATH, curriculum_option, debug_option, sampler_option, set_option
 from rltrain.cli.torch_import import importing_torch
 from rltrain.config.nodes import Node
@@ -17,6 +18,7 @@ from rltrain.errors import UsageError
 from rltrain.logs import show_logs
 
 if TYPE_CHECKING:
+    from rltrain.environments.interface import Environment
     from rltrain.outputs.stored_settings import LaunchInputs
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ def _read_seeds(_: click.Context, __: click.Parameter, text: str) -> list[int]:
     help="Train once with each of these seeds, under RUN_ID-SEED.",
 )
 @click.option("--jobs", type=click.IntRange(min=1), default=1, help="Seeds that train at once.")
+@demo_option
 @curriculum_option
 @sampler_option
 @set_option
@@ -47,6 +50,7 @@ def run(
     config: Path | None,
     seeds: list[int],
     jobs: int,
+    demo: Path | None,
     curriculum: Path | None,
     sampler: Path | None,
     overrides: dict[str, Any],
@@ -54,21 +58,28 @@ def run(
 ) -> None:
     """Train as CONFIG says. It may be a config of any ML-Agents release.
 
-    A flag overrides --set, which overrides the file. --resume keeps the run's earlier flags and
-    --set, and without CONFIG it uses the run's own settings.
+    Without CONFIG, it tries the environment out, and trains with what `init` would write. A flag
+    overrides --set, which overrides the config. --resume keeps the run's earlier flags and --set,
+    and without CONFIG it uses the run's own settings.
     """
     overrides |= overrides_from(flags)
     if logger.isEnabledFor(logging.DEBUG):
         overrides["debug"] = Node(True, "--debug")
 
+    from rltrain.workflows.chosen_config import chosen_config
     from rltrain.workflows.config_layers import ConfigLayers
     from rltrain.workflows.launch import prepare_launch
     from rltrain.workflows.several_seeds import run_seeds
 
+    given = ConfigLayers(config, overrides, curriculum, sampler)
     if seeds:
-        run_seeds(ConfigLayers(config, overrides, curriculum, sampler), seeds, jobs)
-    else:
-        _train(*prepare_launch(config, overrides, curriculum, sampler))
+        run_seeds(given, seeds, jobs, demo)
+        return
+    with chosen_config(given, demo) as (layers, opened):
+        settings, launch = prepare_launch(
+            layers.config, layers.overrides, curriculum, sampler, demo=demo
+        )
+        _train(settings, launch, opened)
 
 
 @click.command("run-seed", hidden=True)
@@ -77,9 +88,11 @@ def run_seed() -> None:
     _train(*pickle.load(sys.stdin.buffer))
 
 
-def _train(settings: RunSettings, launch: "LaunchInputs") -> None:
+def _train(
+    settings: RunSettings, launch: "LaunchInputs", opened: "Environment | None" = None
+) -> None:
     show_logs(settings.debug)
     with importing_torch():
         from rltrain.workflows.train import train
 
-    train(settings, launch=launch)
+    train(settings, launch=launch, opened=opened)

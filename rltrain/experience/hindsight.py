@@ -58,9 +58,10 @@ class HindsightSampler:
         later = future.numbers[ahead, np.arange(len(chosen))]
 
         rows = ring.gather(chains.numbers)  # a copy
-        if rules.is_the_tasks_reward:
-            self._check_rewards(rows, chains.moves()[0])
         goal, achieved = rows.observations[rules.goal], rows.observations[rules.achieved]
+        if rules.is_the_tasks_reward:
+            moved = chains.moves()[0]
+            check_rewards(rules, achieved[1, moved], goal[0, moved], rows.reward[0, moved])
         goal[:, chosen] = ring.columns.observations[rules.achieved][ring.slots(later)]
         scored = chosen if rules.is_the_tasks_reward else np.arange(len(starts))
         if not len(scored):
@@ -72,22 +73,20 @@ class HindsightSampler:
             rows.terminal[now, scored] = rules.ends(reached, wanted, rows.terminal[now, scored])
         return RelabeledChains(chains, rows)
 
-    def _check_rewards(self, rows: Rows[Array], moved: Array) -> None:
-        """Refuse rules that do not give what the task paid for the chains' first steps."""
-        rules = self.rules
-        reached = rows.observations[rules.achieved][1, moved]
-        wanted, paid = rows.observations[rules.goal][0, moved], rows.reward[0, moved]
-        for nudge in NUDGES:
-            if not len(paid):
-                return
-            computed = rules.reward(reached + nudge * (wanted - reached), wanted)
-            differs = ~np.isclose(computed, paid, rtol=1e-3, atol=1e-3)
-            reached, wanted, paid = reached[differs], wanted[differs], paid[differs]
-        if len(paid):
-            raise UsageError(
-                f"hindsight: the task paid {paid[0]:g} for a step, but its `compute_reward` gives "
-                f"{computed[differs][0]:g}, so new goals would be paid as in another task. That "
-                "method is asked on a new copy, without wrappers, environment parameters or info. "
-                "Make it give the whole reward from env_kwargs and the two goals, or give "
-                "hindsight a goal, achieved and distance."
-            )
+
+def check_rewards(rules: GoalRules, reached: Array, wanted: Array, paid: Array) -> None:
+    """Refuse rules that do not give what the task paid for these steps."""
+    for nudge in NUDGES:
+        if not len(paid):
+            return
+        computed = rules.reward(reached + nudge * (wanted - reached), wanted)
+        differs = ~np.isclose(computed, paid, rtol=1e-3, atol=1e-3)
+        reached, wanted, paid = reached[differs], wanted[differs], paid[differs]
+    if len(paid):
+        raise UsageError(
+            f"hindsight: the task paid {paid[0]:g} for a step, but its `compute_reward` gives "
+            f"{computed[differs][0]:g}, so new goals would be paid as in another task. That "
+            "method is asked on a new copy, without wrappers, environment parameters or info. "
+            "Make it give the whole reward from env_kwargs and the two goals, or give "
+            "hindsight a goal, achieved and distance."
+        )

@@ -33,13 +33,7 @@ class FolderClaim:
         with ExitStack() as stack:
             stack.callback(_lock(folder, mode).release)
             holds_a_run = folder.has_results()
-            # Inference replaces nothing, so it may repeat in a folder that holds no weights.
-            repeats = mode.inference and not folder.has_weights()
-            if holds_a_run and not (mode.resume or mode.force or repeats):
-                raise UsageError(
-                    f"{folder} already holds a run. Use --resume to continue it, --force to "
-                    "replace it, or another --run-id."
-                )
+            refuse_earlier_run(mode)
             # Inference saves no weights, so it must leave a trained run as it finds it.
             self.read_only = mode.inference and holds_a_run
             self.logs = folder.logs / "inference" if self.read_only else folder.logs
@@ -83,6 +77,18 @@ class FolderClaim:
         summary |= {"stopped_because": "error", "error": redacted(readable(cause))}
         with suppress(RunError):  # the first failure is the one to report
             write_watched_json(self.folder.summary, formats.SUMMARY.stamped(summary))
+
+
+def refuse_earlier_run(mode: CheckpointSettings) -> None:
+    """Refuse to start in a folder that holds a run, unless the launch says what to do with it."""
+    folder = RunFolder(Path(mode.results_dir, mode.run_id))
+    # Inference replaces nothing, so it may repeat in a folder that holds no weights.
+    repeats = mode.inference and not folder.has_weights()
+    if folder.has_results() and not (mode.resume or mode.force or repeats):
+        raise UsageError(
+            f"{folder} already holds a run. Use --resume to continue it, --force to "
+            "replace it, or another --run-id."
+        )
 
 
 def _lock(folder: RunFolder, mode: CheckpointSettings) -> filelock.BaseFileLock:

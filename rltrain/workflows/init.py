@@ -4,21 +4,24 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import chdir, closing
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from rltrain.config.loading import load_settings, to_plain
+from rltrain.config.loading import load_settings, to_plain, with_seeds
 from rltrain.config.names import check_folder_name
 from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_text import format_yaml
+from rltrain.environments.interface import Environment
 from rltrain.environments.manager import open_environment
 from rltrain.environments.survey import Survey, survey
 from rltrain.errors import RunError, UsageError
 from rltrain.models.trust import variables_named_by
 from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED
+from rltrain.workflows.demo_flag import recorded_behavior, require_recordings
+from rltrain.workflows.diagnose import trial_logs, warn_of_problems
 from rltrain.workflows.init_choices import (
     Line,
     Preference,
@@ -26,6 +29,7 @@ from rltrain.workflows.init_choices import (
     choose_copies,
     choose_reading,
 )
+from rltrain.workflows.init_goals import suits_hindsight
 
 logger = logging.getLogger(__name__)
 
@@ -33,33 +37,21 @@ CARRIED = ("env_settings", "engine_settings")  # from the command line into the 
 
 
 def first_config(
-    overrides: Mapping[str, Any], prefer: Preference | None = None, *, memory: bool = False
+    overrides: Mapping[str, Any],
+    prefer: Preference | None = None,
+    *,
+    memory: bool = False,
+    demo: Path | None = None,
 ) -> str:
     """Play the environment at random, and return a config for it, as YAML with comments."""
     if others := [path for path in overrides if path.partition(".")[0] not in CARRIED]:
         raise UsageError(f"init takes only {' and '.join(CARRIED)}. Put {others[0]} in the file.")
-    settings = load_settings({"default_settings": {}}, overrides=overrides)
-    surveys = _try_out(settings)
+    settings = _load(overrides)
+    chosen, surveys = choose_config(settings, overrides, prefer, memory=memory, demo=demo)
     for name in sorted(variables_named_by(settings)):
         logger.info("The config reads the environment variable %s. Set it before you train.", name)
-    config: dict[str, Any] = {block: _given(settings, block) for block in CARRIED}
-    # `--set` may insist on a default, which the config leaves out.
-    named = dict.fromkeys(path.removeprefix("env_settings.") for path in overrides)
-    if reading := choose_reading(surveys, named | config["env_settings"]):
-        config["env_settings"] |= reading
-        changes = {f"env_settings.{key}": line.value for key, line in reading.items()}
-        logger.info("Trying it again, with %s.", ", ".join(changes))
-        settings = load_settings({"default_settings": {}}, overrides={**overrides, **changes})
-        surveys = _try_out(settings)
-    env = settings.env_settings.env
-    if line := choose_copies(env, surveys, prefer):
-        config["env_settings"].setdefault("num_envs", line)
-    copies = config["env_settings"].get("num_envs", 1)
-    copies = copies.value if isinstance(copies, Line) else copies
-    config["behaviors"] = {
-        name: choose_behavior(env, each, copies, prefer, memory=memory)
-        for name, each in surveys.items()
-    }
+    config = {block: _given(settings, block) | chosen.get(block, {}) for block in CARRIED}
+    config["behaviors"] = chosen["behaviors"]
     heading = ["# A place to start. `rltrain check` prints every setting, with the defaults."]
     episodes_end = all(each.returns or each.spec.time_limit for each in surveys.values())
     if not (settings.env_settings.max_episode_steps or episodes_end):
@@ -70,11 +62,69 @@ def first_config(
     return "\n".join([*heading, *_lines({k: v for k, v in config.items() if v}), ""])
 
 
-def _try_out(settings: RunSettings) -> dict[str, Survey]:
-    one_copy = settings.with_env(num_envs=1, num_workers=0, seed=max(0, settings.env_settings.seed))
-    # An environment may change the working directory, from which the config's path counts.
-    with chdir(Path.cwd()), closing(open_environment(one_copy)) as environment:
+def choose_config(
+    settings: RunSettings,
+    overrides: Mapping[str, Any],
+    prefer: Preference | None,
+    *,
+    memory: bool = False,
+    demo: Path | None = None,
+    opened: Environment | None = None,
+) -> tuple[dict[str, Any], dict[str, Survey]]:
+    """The `env_settings` and `behaviors` that suit an environment, and what they follow from.
+
+    `settings` hold only the `overrides`. An environment that is `opened` already is played as it
+    is, and stays open.
+    """
+    if demo:
+        require_recordings(demo)
+    # `--set` may insist on a default, which a config leaves out.
+    given = {path.removeprefix("env_settings.") for path in overrides}
+    given |= _given(settings, "env_settings").keys()
+    with trial_logs() as logs:
+        surveys = _try_out(settings, opened, logs)
+        if env_settings := {} if opened else choose_reading(surveys, given):
+            changes = {f"env_settings.{key}": line.value for key, line in env_settings.items()}
+            logger.info("Trying it again, with %s.", ", ".join(changes))
+            surveys = _try_out(_load({**overrides, **changes}), None, logs)
+        warn_of_problems(surveys, settings.env_settings, logs)
+    env, copies = settings.env_settings.env, settings.env_settings.num_envs
+    if not opened and "num_envs" not in given and (line := choose_copies(env, surveys, prefer)):
+        env_settings["num_envs"], copies = line, line.value
+    recorded = demo and recorded_behavior(demo, surveys)
+    behaviors = {
+        name: choose_behavior(
+            *(env, found, copies, prefer),
+            memory=memory,
+            hindsight=suits_hindsight(found, settings.env_settings),
+            demo=demo if name == recorded else None,
+        )
+        for name, found in surveys.items()
+    }
+    return {"env_settings": env_settings, "behaviors": behaviors}, surveys
+
+
+def _load(overrides: Mapping[str, Any]) -> RunSettings:
+    return load_settings({"default_settings": {}}, overrides=overrides)
+
+
+def _try_out(settings: RunSettings, opened: Environment | None, logs: Path) -> dict[str, Survey]:
+    seed = max(0, settings.env_settings.seed)
+    one_copy = with_seeds(settings.with_env(num_envs=1, num_workers=0, seed=seed))
+    parameters = one_copy.environment_parameters
+    with ExitStack() as stack:
+        # An environment may change the working directory, from which the config's path counts.
+        stack.enter_context(chdir(Path.cwd()))
+        environment = opened or stack.enter_context(
+            closing(open_environment(one_copy, log_folder=logs))
+        )
+        environment.set_parameters({name: x.curriculum[0].value for name, x in parameters.items()})
         surveys = survey(environment)
+        _check_behaviors(surveys)
+    return surveys
+
+
+def _check_behaviors(surveys: Mapping[str, Survey]) -> None:
     if not surveys:
         raise RunError("The environment was closed before any agent had asked for a decision.")
     for name, found in surveys.items():
@@ -95,7 +145,6 @@ def _try_out(settings: RunSettings) -> dict[str, Survey]:
             "%s has %s. In %d random steps, %d episodes ended.",
             *(name, spec, len(found.rewards), len(found.returns)),
         )
-    return surveys
 
 
 def _given(settings: RunSettings, block: str) -> dict[str, Any]:

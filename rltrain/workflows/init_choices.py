@@ -4,7 +4,8 @@ Every choice follows from a measurement, and none from the name of a task.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +19,7 @@ from rltrain.errors import RunError
 from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
 from rltrain.specs import SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
+from rltrain.workflows.demo_flag import CLONING
 
 Preference = Literal["steps", "time"]
 
@@ -43,7 +45,13 @@ class Line(NamedTuple):
     comment: str
 
 
-def choose_reading(surveys: Mapping[str, Survey], given: Mapping[str, Any]) -> dict[str, Line]:
+def without_comments(block: Any) -> Any:
+    """A part of a config as plain data, with each `Line` replaced by its value."""
+    value = block.value if isinstance(block, Line) else block
+    return {k: without_comments(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
+def choose_reading(surveys: Mapping[str, Survey], given: Collection[str]) -> dict[str, Line]:
     """The `env_settings` with which the observations mean more, besides those that were `given`."""
     if "wrappers" not in given and any(each.spec.is_raw_atari for each in surveys.values()):
         return {"wrappers": Line(["atari"], "small grey frames, stacked so that they show motion")}
@@ -70,7 +78,14 @@ def choose_copies(
 
 
 def choose_behavior(
-    env: str | None, found: Survey, copies: int, prefer: Preference | None, *, memory: bool
+    env: str | None,
+    found: Survey,
+    copies: int,
+    prefer: Preference | None,
+    *,
+    memory: bool,
+    hindsight: bool = False,  # it is a goal task, on which that works
+    demo: Path | None = None,
 ) -> dict[str, Any]:
     """One entry of `behaviors`."""
     step = found.seconds_per_step / min(copies, usable_cores())
@@ -78,7 +93,8 @@ def choose_behavior(
     update = _measured_update(found) if found.has_images and may_replay else UPDATE_SECONDS
     takes = f"the environment takes {1000 * step:.2g} ms for each agent's step"
     agents = found.crowd * copies
-    replays = may_replay and (prefer == "steps" or step > _break_even(found) * update)
+    hindsight = hindsight and may_replay and not memory
+    replays = may_replay and (prefer == "steps" or hindsight or step > _break_even(found) * update)
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
@@ -86,7 +102,8 @@ def choose_behavior(
         entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
     elif replays:
         steps_per_update = max(1, round(2 * update / max(step, 2 * update / SPARSEST_UPDATES)))
-        entry = _replay(f"{takes}, so it pays to need fewer", found, steps_per_update)
+        why = "hindsight needs replay" if hindsight else f"{takes}, so it pays to need fewer"
+        entry = _replay(why, found, steps_per_update)
     else:
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
@@ -107,6 +124,15 @@ def choose_behavior(
         entry["network_settings"]["memory"] = Line(
             {"sequence_length": 16}, "raise the length if it must recall what is further back"
         )
+    if hindsight:
+        entry["hyperparameters"].pop("n_step", None)
+        entry["hyperparameters"]["hindsight"] = Line({}, "a missed goal teaches the one it reached")
+    if demo and replays:
+        recordings = {"demo_path": demo.as_posix()}
+        entry["hyperparameters"]["demonstrations"] = Line(recordings, "half of each batch")
+    elif demo:
+        cloning = {"demo_path": demo.as_posix(), **CLONING}
+        entry["behavioral_cloning"] = Line(cloning, "copies the recordings, less and less")
     entry["reward_signals"] = _signals(found)
     if len(found.teams) > 1:
         entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
@@ -230,7 +256,7 @@ def _measured_update(found: Survey) -> float:
     entry = {
         "trainer_type": FEWEST_STEPS_TRAINER,
         "hyperparameters": {"batch_size": IMAGE_BATCH, "buffer_init_steps": 0},
-        "network_settings": {k: v.value if isinstance(v, Line) else v for k, v in network.items()},
+        "network_settings": without_comments(network),
     }
     return seconds_per_update(found.spec, entry)
 

@@ -17,7 +17,6 @@ from rltrain.config.findings import Findings
 from rltrain.config.loading import Source
 from rltrain.config.nodes import Node
 from rltrain.config.overrides import targets_of
-from rltrain.config.registry import DEFAULT_TRAINER
 from rltrain.config.settings import RunSettings
 from rltrain.config.variables import unfilled_variables
 from rltrain.config.yaml_text import format_inline, parse
@@ -26,6 +25,7 @@ from rltrain.models.trust import is_own_run, modules_named_by
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.stored_settings import LaunchInputs, read_launch_inputs, refuse_newer_config
 from rltrain.workflows.config_layers import ConfigLayers
+from rltrain.workflows.demo_flag import demo_overrides
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ def prepare_launch(
     curriculum: str | Path | None = None,
     sampler: str | Path | None = None,
     *,
+    demo: Path | None = None,
     may_extend: bool = True,
 ) -> tuple[RunSettings, LaunchInputs]:
     """Load the settings to train with, and say what the run is to store of this launch.
@@ -56,16 +57,16 @@ def prepare_launch(
     layers = ConfigLayers(config, _as_nodes(overrides), curriculum, sampler)
     start = layers.preview().checkpoint_settings
     folder = RunFolder(Path(start.results_dir, start.run_id))
-    if start.resume and folder.configuration.is_file():
+    resumes = start.resume and folder.configuration.is_file()
+    if demo:
+        trained = attrs.evolve(layers, config=config or folder.configuration) if resumes else layers
+        layers = layers.with_earlier(demo_overrides(demo, trained.preview()))
+    if resumes:
         try:
             return _resume(folder, layers, may_extend)
         except UsageError:
             refuse_newer_config(folder.configuration)
             raise
-    if config is None and (folder.path.is_dir() or not start.resume):
-        logger.warning(
-            "No config file was given, so %s's built-in settings are used.", DEFAULT_TRAINER.upper()
-        )
     return layers.load(), _inputs(layers, layers.config_tree())
 
 

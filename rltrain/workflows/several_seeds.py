@@ -17,11 +17,13 @@ import attrs
 from rltrain.config.settings import RunSettings
 from rltrain.errors import RunError, UsageError
 from rltrain.outputs.folder import RunFolder
+from rltrain.outputs.folder_claim import refuse_earlier_run
 from rltrain.outputs.stored_settings import LaunchInputs, initialized_from
 from rltrain.processes import guard
 from rltrain.processes.interrupts import stop_requests
 from rltrain.processes.resources import usable_cores
 from rltrain.processes.watchdog import TICK
+from rltrain.workflows.chosen_config import chosen_config
 from rltrain.workflows.config_layers import ConfigLayers
 from rltrain.workflows.launch import has_finished, prepare_launch
 
@@ -30,9 +32,11 @@ logger = logging.getLogger(__name__)
 Prepared = tuple[RunSettings, LaunchInputs]
 
 
-def run_seeds(layers: ConfigLayers, seeds: Sequence[int], jobs: int) -> None:
+def run_seeds(
+    layers: ConfigLayers, seeds: Sequence[int], jobs: int, demo: Path | None = None
+) -> None:
     """Train with each seed, `jobs` at a time. All settings are read before the first begins."""
-    prepared = _prepare(layers, seeds)
+    prepared = _prepare(layers, seeds, demo)
     mode = layers.preview().checkpoint_settings
     if (jobs := min(jobs, len(seeds))) > 1:
         threads = max(1, usable_cores() // jobs)
@@ -49,7 +53,7 @@ def run_seeds(layers: ConfigLayers, seeds: Sequence[int], jobs: int) -> None:
     logger.info('To compare the runs: rltrain report "%s" -o report.html', pattern)
 
 
-def _prepare(layers: ConfigLayers, seeds: Sequence[int]) -> dict[int, Prepared]:
+def _prepare(layers: ConfigLayers, seeds: Sequence[int], demo: Path | None) -> dict[int, Prepared]:
     mode = layers.preview().checkpoint_settings
     ids = {seed: f"{mode.run_id}-{seed}" for seed in seeds}
     begun = [seed for seed in seeds if any(Path(mode.results_dir, ids[seed]).glob("*/*.pt"))]
@@ -60,7 +64,7 @@ def _prepare(layers: ConfigLayers, seeds: Sequence[int]) -> dict[int, Prepared]:
             own["checkpoint_settings.resume"] = False
         overrides = {path: x for path, x in layers.overrides.items() if path not in own} | own
         files = layers.curriculum, layers.sampler
-        return prepare_launch(layers.config, overrides, *files, may_extend=may_extend)
+        return prepare_launch(layers.config, overrides, *files, demo=demo, may_extend=may_extend)
 
     def start_like_the_first(seed: int) -> Prepared:
         """A seed that an interrupted command never came to gets the settings of the others."""
@@ -84,6 +88,12 @@ def _prepare(layers: ConfigLayers, seeds: Sequence[int]) -> dict[int, Prepared]:
             else start_like_the_first(seed)
             for seed in seeds
         }
+    if layers.config is None:
+        for run_id in ids.values():
+            refuse_earlier_run(attrs.evolve(mode, run_id=run_id))
+        anew = {**layers.overrides, "checkpoint_settings.resume": False}
+        with chosen_config(attrs.evolve(layers, overrides=anew), demo, shares_config=True) as found:
+            layers, _ = found
     return {seed: prepare(seed, ids[seed], resume=False) for seed in seeds}
 
 

@@ -47,6 +47,7 @@ def train(
     side_channels: Sequence[Any] = (),
     *,
     make_environment: Callable[[], Environment] | None = None,
+    opened: Environment | None = None,  # to train in, in place of a new one
     on_evaluation: EvaluationCallback | None = None,
     callbacks: Sequence[object] = (),
     launch: LaunchInputs | None = None,
@@ -77,6 +78,7 @@ def train(
         open_here = make_environment or partial(
             open_environment, reseeded, log_folder=logs, side_channels=side_channels
         )
+        open_here = (lambda: opened) if opened else open_here
         by_name = not (make_environment or side_channels)
         source = open_source(stack, reseeded, open_here, logs, by_name, timer)
 

@@ -27,9 +27,10 @@ def rltrain(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def workflow(monkeypatch):
+def workflow(rltrain, monkeypatch):
     """Stands in for training, and keeps the settings that reach it."""
-    module = SimpleNamespace(train=lambda settings, launch: setattr(module, "settings", settings))
+    module = SimpleNamespace(train=lambda settings, **_: setattr(module, "settings", settings))
+    Path("empty.yaml").write_text("default_settings: {}")
     monkeypatch.setitem(sys.modules, "rltrain.workflows.train", module)
     return module
 
@@ -66,7 +67,6 @@ def test_flags_reach_their_settings(rltrain, workflow):
     )
     assert settings.torch_settings.device == "cpu"
     assert settings.default_settings.network_settings.deterministic
-    assert "No config file" in rltrain("run").stderr
 
 
 def test_a_flag_that_is_not_typed_leaves_the_file_alone(rltrain, workflow):
@@ -100,11 +100,11 @@ def test_bad_usage(rltrain, workflow, words, message):
 
 @pytest.mark.parametrize("debug", [[], ["--debug"], ["--set", "debug=true"]])
 def test_a_failed_run_shows_a_traceback_only_when_debugging(rltrain, workflow, debug):
-    def fail(settings, launch):
+    def fail(settings, **_):
         raise RunError("100% lost")
 
     workflow.train = fail
-    result = rltrain("run", *debug)
+    result = rltrain("run", "empty.yaml", *debug)
     assert result.exit_code == 1
     assert "[ERROR] 100% lost" in result.stderr
     assert ("Traceback" in result.stderr) == bool(debug)
@@ -133,7 +133,7 @@ def test_a_refusal_of_the_system_shows_no_traceback(rltrain):
 def test_arguments_stay_as_typed_on_windows(rltrain, workflow, monkeypatch):
     Path("a.txt").touch()
     monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
-    monkeypatch.setattr(sys, "argv", ["rltrain", "run", "--env-args", "*.txt"])
+    monkeypatch.setattr(sys, "argv", ["rltrain", "run", "empty.yaml", "--env-args", "*.txt"])
     main(standalone_mode=False)
     assert workflow.settings.env_settings.env_args == ("*.txt",)
 

@@ -361,3 +361,37 @@ def test_only_its_own_schema_is_renewed(init, is_ours):
     Path("rltrain.schema.json").write_text(old)
     assert rltrain("init", "--env", "builtin:simple").exit_code == 0
     assert Path("rltrain.schema.json").read_text() == (present if is_ours else old)
+
+
+class Dial(gymnasium.Env):
+    """A goal task. With a `fee`, it pays less than its `compute_reward` says."""
+
+    observation_space = Dict(achieved_goal=Box(-9, 9), desired_goal=Box(-9, 9))
+    action_space = Discrete(3)
+
+    def __init__(self, fee):
+        self.fee = fee
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.angle, self.wanted = np.float32([[0], [self.np_random.integers(1, 4)]])
+        return {"achieved_goal": self.angle, "desired_goal": self.wanted}, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1).astype(float)
+
+    def step(self, action):
+        self.angle = np.float32(self.angle + action - 1)
+        reward = self.compute_reward(self.angle, self.wanted, {}) - self.fee
+        return {"achieved_goal": self.angle, "desired_goal": self.wanted}, reward, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("fee", "words", "hindsight"),
+    [(0, (), True), (0.5, (), False), (0, ("--memory",), False), (0, ("--prefer", "time"), False)],
+)
+def test_a_goal_task_gets_hindsight_where_that_can_work(init, monkeypatch, fee, words, hindsight):
+    entry = EnvSpec("Dial-v0", Dial, max_episode_steps=8, kwargs={"fee": fee})
+    monkeypatch.setitem(gymnasium.registry, entry.id, entry)
+    [behavior] = init("--env", "gym:Dial-v0", *words).behaviors.values()
+    assert bool(getattr(behavior.hyperparameters, "hindsight", None)) == hindsight

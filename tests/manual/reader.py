@@ -16,10 +16,11 @@ import yaml
 from click.testing import CliRunner
 
 from rltrain.cli.main import main
+from rltrain.environments import survey
 from rltrain.environments.manager import open_environment
 from rltrain.environments.unity import launcher, player_pool
 from rltrain.training.distributed.placement import InProcessWorker
-from rltrain.workflows import init, several_seeds, train
+from rltrain.workflows import chosen_config, diagnose, init, several_seeds, train
 from rltrain.workflows.sweep import search, trial_run
 from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread
@@ -53,6 +54,8 @@ def shortened(settings):
     if not attrs.has(type(settings)):
         return settings
     fields = shortened(attrs.asdict(settings, recurse=False))
+    if fields.get("max_steps") == "auto":
+        fields["max_steps"] = math.inf
     if fields.get("checkpoint_interval", 0) < fields.get("max_steps", 0) < 500_000:
         fields["checkpoint_interval"] = 32
     for name in (x for x in fields.keys() & CEILINGS if not isinstance(fields[x], tuple)):
@@ -74,10 +77,10 @@ class Reader:
             assert not any(row["error"] for row in results["trials"] + results["final"]), results
             return results
 
-        def open_for_init(settings):
+        def open_for_trial(settings, **keywords):
             if settings.env_settings.env is None:
                 self._press_play(self.behavior, teams=1)
-            return open_environment(settings)
+            return open_environment(settings, **keywords)
 
         def run_seed_here(run, seed, stop):
             settings, launch = run
@@ -87,7 +90,10 @@ class Reader:
 
         one_at_a_time = threading.Lock()
         self._patch(several_seeds, "_run", run_seed_here)
-        self._patch(init, "open_environment", open_for_init)
+        for workflow in (init, chosen_config, diagnose):
+            self._patch(workflow, "open_environment", open_for_trial)
+        self._patch(diagnose, "ENOUGH_STEPS", 0)
+        self._patch(survey, "STEPS", 50)
         self._patch(train, "train", self._train_briefly)
         self._patch(trial_run, "train", self._train_briefly)
         self._patch(search, "run_sweep", sweep_briefly)
@@ -136,7 +142,7 @@ class Reader:
     def _train_briefly(self, settings, *arguments, **keywords):
         settings = shortened(settings)
         env = attrs.evolve(settings.env_settings, seed=1, cluster=None)
-        if env.env is None:
+        if env.env is None and not keywords.get("opened"):
             name, entry = next(iter(settings.behaviors.items()), (self.behavior, None))
             self._press_play(name, teams=2 if entry and entry.self_play else 1)
         summary = self._train(attrs.evolve(settings, env_settings=env), *arguments, **keywords)
