@@ -141,6 +141,7 @@ class Trainer(ABC):
             return
         if self.settings.network_settings.normalize:
             self._update_normalizer()
+        self.auxiliary.score_novelty()
         self.auxiliary.measure_rewards(self.statistics)
         self._update()
         if self.auxiliary.distillation:
