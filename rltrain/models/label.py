@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import cattrs
 from attrs import frozen
+from google.protobuf.message import DecodeError
 
 from rltrain import formats
+from rltrain.capture.messages import parse_model
 from rltrain.config.loading import settings_from_plain
 from rltrain.environments.spaces.from_spec import spaces_of
 from rltrain.errors import UsageError
@@ -40,15 +42,13 @@ class ModelLabel:
 
 
 def read_onnx(path: Path) -> "onnx.ModelProto":
-    import onnx  # takes a second, which playing a .pt need not spend
-    from google.protobuf.message import DecodeError
-
     try:
-        return onnx.load_model_from_string(path.read_bytes())  # so that no side file is opened
+        model: onnx.ModelProto = parse_model(path.read_bytes())  # so that no side file is opened
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError as error:
         raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
+    return model
 
 
 def read_label(model: "onnx.ModelProto", path: Path) -> ModelLabel | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rltrain.capture.messages import element_type, make_node, make_port, parse_model
 from rltrain.capture.sessions import open_session
 from rltrain.errors import UsageError
 from rltrain.networks.export.entity_lists import form_in_graph
@@ -48,10 +49,8 @@ class ExportedPolicy:
         *,
         is_weakened: bool = False,
     ) -> None:
-        import onnx  # takes a second, which playing a .pt need not spend
-
         try:
-            model = onnx.load_model_from_string(path.read_bytes())
+            model = parse_model(path.read_bytes())
             self._list_form = form_in_graph(model.graph)
             self._session = open_session(model.SerializeToString())
             shapes = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
@@ -124,9 +123,6 @@ def _make_noise_an_input(graph: "onnx.GraphProto", actions: ActionSpec) -> dict[
     The actions keep their distribution: the largest of logits plus Gumbel noise is a sample of
     their softmax. But a seed then repeats them, and gives the same ones as from the `.pt`.
     """
-    from onnx import TensorProto
-    from onnx.helper import make_node, make_tensor_value_info
-
     size, inputs, nodes = actions.continuous_size, dict[str, slice](), []
     ends = list(accumulate(actions.branches, initial=size))
     unfed = {
@@ -142,11 +138,11 @@ def _make_noise_an_input(graph: "onnx.GraphProto", actions: ActionSpec) -> dict[
             continue
         name = f"noise for {node.output[0]}"
         inputs[name] = unfed[node.op_type].pop(0)
-        graph.input.append(make_tensor_value_info(name, TensorProto.FLOAT, [None, None]))
+        graph.input.append(make_port(name, (["batch", name], np.float32)))
         if node.op_type == "RandomNormalLike":
             nodes.append(make_node("Identity", [name], node.output))
             continue
-        dtype = next((x.i for x in node.attribute if x.name == "dtype"), TensorProto.INT32)
+        dtype = next((x.i for x in node.attribute if x.name == "dtype"), element_type(np.int32))
         nodes += [
             make_node("Add", [node.input[0], name], [f"{name}, added"]),
             make_node("ArgMax", [f"{name}, added"], [f"{name}, largest"], axis=1),
@@ -159,12 +155,9 @@ def _make_noise_an_input(graph: "onnx.GraphProto", actions: ActionSpec) -> dict[
 
 def _make_uniform_draws_inputs(graph: "onnx.GraphProto") -> list[str]:
     """Replace the node with which a weakened model draws [B, 1] numbers, so a seed repeats them."""
-    from onnx import TensorProto
-    from onnx.helper import make_node, make_tensor_value_info
-
     names = []
     for node in (each for each in graph.node if each.op_type == "RandomUniformLike"):
         names.append(f"noise for {node.output[0]}")
-        graph.input.append(make_tensor_value_info(names[-1], TensorProto.FLOAT, [None, 1]))
+        graph.input.append(make_port(names[-1], (["batch", 1], np.float32)))
         node.CopyFrom(make_node("Identity", names[-1:], node.output))
     return names
