@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import chdir, closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,25 +11,25 @@ from typing import Any
 from attrs import Factory, frozen
 
 from rltrain.config.environment_kinds import kind_of
-from rltrain.config.settings import RunSettings
-from rltrain.environments.interface import EnvironmentClosed
-from rltrain.environments.manager import open_environment
 from rltrain.errors import RunError
 from rltrain.models.opponents import Opponent, RandomPolicy
-from rltrain.models.saved_model import SavedModel
+from rltrain.models.saved_model import SavedModel, open_models
 from rltrain.networks.export.clumsiness import Clumsiness, Weakening
 from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.processes.interrupts import stop_requests
 from rltrain.training.evaluation.skill import Measurement, SkillScale, Trial
 from rltrain.training.evaluation.statistics import REWARD
-from rltrain.training.hardware import computing
-from rltrain.workflows.eval_setup import Players, open_for_play, settings_for
+from rltrain.workflows.eval_setup import Players, consent_of, open_for_scoring, settings_for
 from rltrain.workflows.skill_trials import SkillTrials
 
 logger = logging.getLogger(__name__)
 
 LARGEST_MISS = 0.1  # of the aim, in the way of playing that `eval` takes by default
 WAYS = {True: "With sampled actions", False: "With deterministic actions"}
+
+
+class SkillUnreachable(RunError):
+    """No weakening was found that has the wanted skill."""
 
 
 @frozen(kw_only=True)
@@ -48,7 +48,7 @@ def find_weakening(
     saved: SavedModel, export: Callable[[Weakening], bytes], request: SkillRequest
 ) -> Weakening:
     """Measure the models that `export` gives, first as `eval` plays them and then the other way."""
-    with open_trials(saved, request) as (trials, settings), TemporaryDirectory() as folder:
+    with open_trials(saved, request) as trials, TemporaryDirectory() as folder:
         path = Path(folder, "trial.onnx")
 
         def measure(samples: bool, clumsiness: Clumsiness) -> Measurement:
@@ -65,7 +65,7 @@ def find_weakening(
             scale = SkillScale(random, measure(samples, Clumsiness(0)))
             return _search(scale, request, WAYS[samples], partial(measure, samples), first_level)
 
-        samples = kind_of(settings.env_settings.env).is_program
+        samples = kind_of(trials.settings.env).is_program
         usual = other = search(samples, first_level=0.5)
         try:
             other = search(not samples, usual.clumsiness.level)
@@ -73,10 +73,6 @@ def find_weakening(
             logger.warning("%s That way of playing is weakened like the other.", error)
     sampled, deterministic = (usual, other) if samples else (other, usual)
     return Weakening(sampled.clumsiness, deterministic.clumsiness)
-
-
-class SkillUnreachable(RunError):
-    """No weakening was found that has the wanted skill."""
 
 
 def _search(
@@ -111,37 +107,16 @@ def _search(
 
 
 @contextmanager
-def open_trials(
-    saved: SavedModel, request: SkillRequest
-) -> Iterator[tuple[SkillTrials, RunSettings]]:
+def open_trials(saved: SavedModel, request: SkillRequest) -> Iterator[SkillTrials]:
     overrides = {"env_settings.seed": 0, **request.overrides}
     if build := saved.own_build():
         overrides = {"env_settings.env": build, **overrides}
-    read = partial(
-        open_for_play,
-        overrides=overrides,
-        imports=saved.imports,
-        allow_variables=saved.allow_variables,
-    )
-    scored = read(saved.path)
-    given = {name: model for path in request.others for name, model in read(path).items()}
-    opponent = None
-    if request.against:
-        opponent = Opponent(request.against, saved.imports, saved.allow_variables)
+    consent = consent_of(overrides, saved.imports, saved.allow_variables)
+    scored, given = open_models(saved.path, *consent), dict[str, SavedModel]()
+    for path in request.others:
+        given |= open_models(path, *consent)
+    opponent = Opponent(request.against, *consent) if request.against else None
     settings = settings_for(scored[saved.behavior], overrides, request.most_episodes)
-    with (
-        stop_requests() as stop,
-        chdir(Path.cwd()),  # to return here, since an environment may change the directory
-        computing(settings.torch_settings),
-        closing(open_environment(settings)) as environment,
-    ):
-        parameters = settings.environment_parameters.items()
-        environment.set_parameters({name: each.curriculum[-1].value for name, each in parameters})
+    with stop_requests() as stop, open_for_scoring(settings) as environment:
         players, env = Players(scored, given, environment), settings.env_settings
-        try:
-            yield (
-                SkillTrials(environment, env, players, request.measure, opponent, stop.is_set),
-                settings,
-            )
-        except EnvironmentClosed as error:
-            raise RunError("The environment was closed before the skill was measured.") from error
+        yield SkillTrials(environment, env, players, request.measure, opponent, stop.is_set)

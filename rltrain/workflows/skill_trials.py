@@ -36,7 +36,7 @@ class SkillTrials:
         opponent: Opponent | None,
         stopped: Callable[[], bool],
     ) -> None:
-        self._environment, self._settings, self._players = environment, settings, players
+        self._environment, self.settings, self._players = environment, settings, players
         self._measure, self._opponent, self._stopped = measure, opponent, stopped
         self._random = np.random.default_rng(settings.seed)
         self._full_policy = cache(players.policy_for)
@@ -74,7 +74,7 @@ class SkillTrials:
         runner = EpisodeRunner(
             self._environment,
             lambda name: policy if name == self._behavior else self._full_policy(name),
-            self._settings.max_episode_steps,
+            self.settings.max_episode_steps,
             int(self._random.integers(2**31)) if samples else None,
             cuts_off=False,
         )

@@ -17,16 +17,14 @@ from rltrain.environments.unity.connection import PortsTaken
 from rltrain.environments.window import Window
 from rltrain.errors import UsageError
 from rltrain.models.newest import SECONDS_BETWEEN_LOOKS, NewestModels
-from rltrain.models.saved_model import SavedModel
-from rltrain.models.trust import modules_named_by, variables_named_by
+from rltrain.models.saved_model import SavedModel, open_models
 from rltrain.outputs.files import long_path
 from rltrain.outputs.folder import RunFolder
 from rltrain.outputs.manifest import run_of
 from rltrain.processes.interrupts import stop_requests
 from rltrain.training.evaluation.live_play import LivePlay
 from rltrain.training.hardware import computing
-from rltrain.workflows.config_layers import ConfigLayers
-from rltrain.workflows.eval_setup import Players, open_for_play, settings_for
+from rltrain.workflows.eval_setup import Players, consent_of, last_lessons, settings_for
 
 logger = logging.getLogger(__name__)
 
@@ -57,11 +55,10 @@ def watch(
         raise UsageError(
             f"{path} does not exist. Name a run's folder once the run has started, or a model."
         )
-    typed = ConfigLayers(None, overrides).preview()
-    consent = {*imports, *modules_named_by(typed)}, {*allow_variables, *variables_named_by(typed)}
+    consent = consent_of(overrides, imports, allow_variables)
     given: dict[str, SavedModel] = {}
     for each in others:
-        given |= open_for_play(each, overrides, *consent)
+        given |= open_models(each, *consent)
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         stack.enter_context(chdir(Path.cwd()))  # an environment may change the directory
@@ -69,7 +66,7 @@ def watch(
         if long_path(path).is_dir() and (run := run_of(path)):
             newest = stack.enter_context(closing(NewestModels(run, *consent)))
             _await_checkpoint(newest, run, stop)
-        models = newest.models if newest else open_for_play(path, overrides, *consent)
+        models = newest.models if newest else open_models(path, *consent)
         if stop.is_set():
             return
 
@@ -84,7 +81,7 @@ def watch(
             samples = kind_of(env.env).is_program
         players = Players(models, given, window.environment)
         play = LivePlay(window.environment, players.model_for, env.seed if samples else None)
-        play.set_parameters(settings.environment_parameters)
+        window.environment.set_parameters(last_lessons(settings))
         window.environment.reset()
         logger.info("To stop watching, close the window or press Ctrl-C.")
         scored_at, lesson = time.monotonic(), _lesson(models)
@@ -94,8 +91,9 @@ def watch(
                 window.show_step()
                 if newest and newest.refresh():
                     play.renew({behavior: models[name] for behavior, name in players.names.items()})
-                    if lesson != (lesson := _lesson(models)):
-                        play.set_parameters(present_settings().environment_parameters)
+                    if _lesson(models) != lesson:
+                        lesson = _lesson(models)
+                        window.environment.set_parameters(last_lessons(present_settings()))
                 if time.monotonic() >= scored_at + SECONDS_BETWEEN_SCORES:
                     scored_at = time.monotonic()
                     play.log_scores()

@@ -161,10 +161,10 @@ def duelist(tmp_path):
 
 def test_among_rivals_the_score_is_the_share_of_wins_against_the_full_model(duelist):
     saved = open_model(duelist.path)
-    with open_trials(saved, SkillRequest(skill=0.5)) as (trials, _):
+    with open_trials(saved, SkillRequest(skill=0.5)) as trials:
         assert trials.score(saved.policy(), True, 20) == (0.5, 0, 20)
         assert trials.score(RandomPolicy(trials.spec), True, 100).mean < 0.1
-    with open_trials(saved, SkillRequest(skill=0.5, against="random")) as (trials, _):
+    with open_trials(saved, SkillRequest(skill=0.5, against="random")) as trials:
         assert trials.score(saved.policy(), True, 100).mean > 0.9
 
 

@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 
-from rltrain.config.parameters import ParameterSettings
 from rltrain.environments.interface import Environment
 from rltrain.experience.episodes import Episodes
 from rltrain.models.fit import shapes_of
@@ -35,10 +34,6 @@ class LivePlay:
         self._models: dict[str, SavedModel] = {}
         self._actors: dict[str, Actor] = {}
         self._returns: dict[str, list[float]] = {}  # since they were last logged
-
-    def set_parameters(self, parameters: Mapping[str, ParameterSettings]) -> None:
-        samplers = {name: each.curriculum[-1].value for name, each in parameters.items()}
-        self._environment.set_parameters(samplers)
 
     def step(self) -> None:
         news = self._environment.poll()
