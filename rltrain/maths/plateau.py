@@ -18,6 +18,7 @@ TOLERANCE = 0.01  # the share of the whole rise by which a level must beat the r
 # Learning has begun once the rise is this many standard errors, and deviations of episodes.
 LEAST_ERRORS, LEAST_DEVIATIONS = 5.0, 0.25
 SETTLED_DEVIATION = 0.03  # as a share of the rise; episodes that differ less are all alike
+COLLAPSE = 0.25  # the share of the rise that a collapsed curve has lost again
 AFTER_TARGET = 2.0  # a curve goes on to at most this multiple of the steps that met its target
 
 
@@ -50,6 +51,7 @@ class Trend(NamedTuple):
     record_step: int = 0  # of the last level that beat the record
     is_settled: bool = False
     level: float = -math.inf  # the latest
+    has_collapsed: bool = False
 
 
 def pooled(scores: Iterable[Score]) -> Score:
@@ -95,14 +97,15 @@ def trend_of(points: Sequence[Point], tolerance: float = TOLERANCE) -> Trend:
     for level in levels[foot:]:
         if level.score.mean > record.score.mean + tolerance * rise:
             record = level
-    latest = levels[-1].score
+    latest, has_begun = levels[-1].score, is_clearly_above(levels[top].score, levels[foot].score)
     return Trend(
         rise=rise,
-        has_begun=is_clearly_above(levels[top].score, levels[foot].score),
+        has_begun=has_begun,
         record_step=record.step,
         # An agent that has only learned to avoid costs may have yet to find the reward.
         is_settled=math.sqrt(latest.variance) <= SETTLED_DEVIATION * rise < latest.mean,
         level=latest.mean,
+        has_collapsed=has_begun and latest.mean < means[top] - COLLAPSE * rise,
     )
 
 

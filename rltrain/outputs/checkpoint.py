@@ -48,6 +48,7 @@ class _Curve(TypedDict):
     next_point: Count
     next_evaluation: Count
     is_stalled: bool
+    has_collapsed: bool
     target_step: Count | None
     finish: tuple[Count, Count] | None
 

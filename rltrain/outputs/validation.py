@@ -40,6 +40,7 @@ _VALIDATORS: dict[Any, Any] = {
     bool: lambda value: isinstance(value, bool),
     str: lambda value: value.encode().decode() == value,
     int: lambda value: isinstance(value, int),
+    int | str: lambda value: isinstance(value, int | str),
     float: math.isfinite,
     Count: lambda value: isinstance(value, int) and 0 <= value < 2**53,
     Tensor: lambda value: isinstance(value, Tensor) and value.isfinite().all(),

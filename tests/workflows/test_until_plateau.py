@@ -41,6 +41,7 @@ def short_patience(monkeypatch, caplog):
     monkeypatch.setattr(plateaus, "UNIT_UPDATES", 1)
     monkeypatch.setattr(plateaus, "UNIT_SMALL_UPDATES", 1)
     monkeypatch.setattr(plateau, "NOT_BEGUN", plateau.Patience(8, 0))
+    monkeypatch.setattr(plateau, "EXPECTING_MORE", plateau.Patience(8, 0))
     monkeypatch.setattr(plateau, "SETTLED", plateau.Patience(2, 0))
     monkeypatch.setattr(model_files, "checked_model", lambda *_: b"")  # which takes long
     monkeypatch.setattr(SCRIPT, "step", 0)
@@ -126,7 +127,10 @@ def test_a_threshold_counts_only_for_the_rewards_that_it_was_registered_for():
 
 
 def test_a_collapse_ships_the_best_model(tmp_path, caplog):
-    following(tmp_path, lambda step: float(30 <= step < 130)).train()
+    run = following(tmp_path, lambda step: float(30 <= step < 90))
+    run.train()
+    # The second would be due at step 150, but the fall brings it forward.
+    assert run.curve("Evaluation/Mean Reward")[:2] == [(40, 1), (100, 0)]
     assert "It is the best one, of step 40" in caplog.text
     assert "A scores 1 (reward, in its best evaluation)" in caplog.text
 
@@ -174,3 +178,17 @@ def test_a_build_starts_no_second_program_unasked(tmp_path):
     overrides = {"env_settings.base_port": free_port(), "default_settings.stop": {"patience": 1}}
     assert run.train(overrides)["stopped_because"] == "patience"
     assert len(read_reports(build)) == 1
+
+
+def test_simultaneous_self_play_is_followed_and_evaluated_by_its_snapshots(tmp_path):
+    run = Run(tmp_path, env="builtin:duel")
+    run.config["behaviors"] = {}
+    self_play = {"simultaneous": True, "save_steps": 40, "swap_steps": 10}
+    run.config["default_settings"] = behavior(max_steps="auto", self_play=self_play)
+    summary = run.train({"env_settings.max_episode_steps": 5})
+    assert summary["stopped_because"] == "plateau"
+    [name] = summary["behaviors"]
+    progress = run.checkpoint(name).progress
+    snapshots = progress["self_play"]["record"]["curve"]
+    assert [(step, score[0]) for step, score in progress["curve"]["points"]] == snapshots
+    assert len(run.curve("Evaluation/ELO", name)) == len(snapshots) - 1 > 2

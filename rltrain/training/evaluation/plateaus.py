@@ -88,6 +88,8 @@ class PlateauRule:
         trend = trend_of(curve.points, RATING_TOLERANCE if is_rating else TOLERANCE)
         curve.next_point = steps + math.ceil(max(unit / 4, POINT_SPACING * steps))
         self._note_score(trainer, trend.level + TOLERANCE * trend.rise)
+        if trend.has_collapsed != curve.has_collapsed:  # so that a stop now ships the right model
+            curve.has_collapsed, curve.next_evaluation = trend.has_collapsed, steps
         curve.is_stalled = steps >= self._stalls_at(trainer, trend, unit)
         if not curve.finish:
             self._finish_if_all_stalled()

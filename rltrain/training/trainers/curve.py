@@ -26,6 +26,7 @@ class LearningCurve:
     next_point: int = 0  # this and the next are the steps at which those are due
     next_evaluation: int = 0
     is_stalled: bool = False
+    has_collapsed: bool = False
     target_step: int | None = None  # at which the score first met its target
     finish: tuple[int, int] | None = None  # the steps between which it finishes its schedules
 
