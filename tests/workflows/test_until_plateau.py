@@ -42,6 +42,7 @@ def short_patience(monkeypatch, caplog):
     monkeypatch.setattr(plateaus, "UNIT_SMALL_UPDATES", 1)
     monkeypatch.setattr(plateau, "NOT_BEGUN", plateau.Patience(8, 0))
     monkeypatch.setattr(plateau, "EXPECTING_MORE", plateau.Patience(8, 0))
+    monkeypatch.setattr(plateau, "USUAL", plateau.Patience(3, 0))
     monkeypatch.setattr(plateau, "SETTLED", plateau.Patience(2, 0))
     monkeypatch.setattr(model_files, "checked_model", lambda *_: b"")  # which takes long
     monkeypatch.setattr(SCRIPT, "step", 0)
