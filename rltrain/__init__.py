@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 if TYPE_CHECKING:
     from rltrain.config.settings import RunSettings
@@ -10,9 +10,18 @@ if TYPE_CHECKING:
     from rltrain.environments.unity.side_channels import SideChannel
     from rltrain.environments.views.as_gymnasium import GymnasiumView
     from rltrain.environments.views.as_pettingzoo import ParallelView
+    from rltrain.workflows.eval_setup import PlayOptions
     from rltrain.workflows.predictor import Predictor
 
-__all__ = ["BehaviorSummary", "Summary", "load", "make_gymnasium", "make_pettingzoo", "train"]
+__all__ = [
+    "BehaviorSummary",
+    "Summary",
+    "evaluate",
+    "load",
+    "make_gymnasium",
+    "make_pettingzoo",
+    "train",
+]
 
 
 class BehaviorSummary(TypedDict):
@@ -77,6 +86,42 @@ def train(
             launch=launch,
         )
     return cast(Summary, summary)
+
+
+def evaluate(
+    model: str | Path,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
+    against: str | Path | None = None,
+    measure: str | None = None,
+    at_least: float | None = None,
+    baseline: str | Path | None = None,
+    over: Mapping[str, Sequence[float]] | None = None,
+    **options: "Unpack[PlayOptions]",
+) -> dict[str, dict[str, Any]]:
+    """Do what `rltrain eval` does, and return what its `--json` prints.
+
+    With `at_least` or `baseline`, each behaviour's `passed` says whether the checks hold.
+    `options` are `samples`, `others`, `imports` and `allow_variables`.
+    """
+    from rltrain.workflows.evaluate import evaluate
+
+    return evaluate(
+        model,
+        episodes=episodes,
+        seed=seed,
+        overrides=overrides,
+        video=video,
+        against=against,
+        measure=measure,
+        at_least=at_least,
+        baseline=baseline,
+        over=over,
+        **options,
+    )
 
 
 def load(

@@ -8,11 +8,11 @@ import pytest
 from click.testing import CliRunner
 from gymnasium.spaces import Box, Discrete
 
+from rltrain import evaluate
 from rltrain.cli.main import main
 from rltrain.maths.significance import Score
 from rltrain.workflows.eval_gate import Gate, Row
 from rltrain.workflows.eval_results import Performance
-from rltrain.workflows.evaluate import evaluate
 from tests.workflows.runs import Run
 
 
