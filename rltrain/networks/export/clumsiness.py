@@ -2,13 +2,13 @@
 
 Its play is divided into spells of a few decisions. In each spell it is attentive, or it is late and
 keeps to one action for too long, or it slips and keeps to a random action. The greater the
-clumsiness, the more spells are lapses and the more of those are slips. Near 1 the spells also
-shorten, so that 0 is the model itself and 1 is random play.
+clumsiness, the more spells are lapses and the more of those are slips. Near 1 more and more
+decisions leave their spell, so that 0 is the model itself and 1 is random play.
 
 With Deterministic Inference a model must repeat itself, and both kinds of output share one memory.
 So spells are drawn by a generator of whole numbers in that memory, which the observations stir. Its
 numbers stay below 2**24, where float32 is exact on every engine. Sampled actions add true
-randomness in each spell's first decision, so that episodes differ even where they begin alike.
+randomness at each decision, so that episodes differ even where they begin alike.
 """
 
 import math
@@ -43,9 +43,17 @@ class Weakening(NamedTuple):
     deterministic: Clumsiness
 
 
+class Spell(NamedTuple):
+    """The spell that each agent is in."""
+
+    begins: Value  # [B, 1] 1 at its first decision, and else 0
+    seed: Value  # [B, 1] from which its kind and its random action follow
+    action: Value  # [B, A + C] the best one as it began, encoded
+
+
 def weakening_memory_size(actions: ActionSpec) -> int:
-    """The generator's number, then the present spell of each kind of output."""
-    return 1 + 2 * _spell_size(actions)
+    """The generator's number, then the present spell's seed and action."""
+    return 2 + actions.continuous_size + actions.mask_size
 
 
 def weakened(
@@ -57,52 +65,47 @@ def weakened(
     memory: Value,  # [B, weakening_memory_size], which is zero as an episode begins
 ) -> tuple[Head, Value]:
     """The clumsy actions, and the next memory."""
-    actions, size = spec.actions, _spell_size(spec.actions)
-    previous = part(memory, 0, 1)
-    number = _modulo(previous * MULTIPLIER + _digest(observations, spec))
-    is_first = _below(previous, 0.5)
+    actions, previous = spec.actions, part(memory, 0, 1)
     sampled = encoded_action(head.continuous, head.discrete, actions)
     best = encoded_action(head.deterministic_continuous, head.deterministic_discrete, actions)
 
-    def next_spell(clumsiness: Clumsiness, start: int) -> tuple[Value, Value]:
-        """The spell after this decision, and whether it has just begun."""
-        draws = _draws(number, size + 1, clumsiness.pattern)
-        chance = 1 / MEAN_SPELL + (1 - 1 / MEAN_SPELL) * clumsiness.level**8
-        begins = _below(part(draws, size, 1) - is_first, chance)
-        fresh = _new_spell(draws, clumsiness.level, best, actions)
-        return _either(begins, fresh, part(memory, start, size)), begins
-
-    sampled_spell, begins = next_spell(weakening.sampled, 1)
-    best_spell, _ = next_spell(weakening.deterministic, 1 + size)
-    chance = number.apply("RandomUniformLike", dtype=element_type(np.float32))
-    draws = _draws((chance * MODULUS).apply("Floor"), size, weakening.sampled.pattern)
-    opening = _new_spell(draws, weakening.sampled.level, sampled, actions)
-    clumsy = Head(
-        *_actions_in(_either(begins, opening, sampled_spell), sampled, mask, actions),
-        *_actions_in(best_spell, best, mask, actions),
+    number = _modulo(previous * MULTIPLIER + _digest(observations, spec))
+    is_first = _below(previous, 0.5)
+    begins = _below(number / MODULUS - is_first, 1 / MEAN_SPELL)
+    spell = Spell(
+        begins,
+        _either(begins, number, part(memory, 1, 1)),
+        _either(begins, best, part(memory, 2, weakening_memory_size(actions) - 2)),
     )
-    return clumsy, concatenate([number + 1, sampled_spell, best_spell])
+    uniform = number.apply("RandomUniformLike", dtype=element_type(np.float32))
+    drawn = (uniform * MODULUS).apply("Floor")
+    clumsy = Head(
+        *_decoded(_taken(sampled, spell, drawn, weakening.sampled, actions), mask, actions),
+        *_decoded(_taken(best, spell, number, weakening.deterministic, actions), mask, actions),
+    )
+    return clumsy, concatenate([number + 1, spell.seed, spell.action])
 
 
-def _spell_size(actions: ActionSpec) -> int:
-    """A spell is 1 for a lapse or else 0, then the encoded action that a lapse keeps to."""
-    return 1 + actions.continuous_size + actions.mask_size
+def _taken(
+    intended: Value, spell: Spell, number: Value, clumsiness: Clumsiness, actions: ActionSpec
+) -> Value:
+    """The encoded action that is taken, given this decision's own random `number`."""
+    (level, pattern), size = clumsiness, actions.continuous_size + actions.mask_size
+    own = _draws(number, 2, [pattern, 0])
+    leaves_spell = _below(part(own, 0, 1) - spell.begins, level**8)
+    draws = _draws(_either(leaves_spell, number, spell.seed), 1 + size, [pattern, 1])
+    # A level that wavers keeps the score from jumping, in a game that has few situations.
+    wavering = (part(own, 1, 1) + -0.5) * (level * (1 - level)) + level
+    lapses = _below(part(draws, 0, 1) - wavering, 0)
+    slips = _below(part(draws, 0, 1) - wavering * wavering, 0)
+    mistake = _either(slips, part(draws, 1, size) * 2 + -1, spell.action)
+    preference = np.repeat([0, OWN_PREFERENCE], [actions.continuous_size, actions.mask_size])
+    return _either(lapses, mistake, intended) + intended * preference[None].astype(np.float32)
 
 
-def _new_spell(draws: Value, level: float, intended: Value, actions: ActionSpec) -> Value:
-    draw, random_action = part(draws, 0, 1), part(draws, 1, _spell_size(actions) - 1) * 2 + -1
-    slips = _below(draw, level**2)
-    return concatenate([_below(draw, level), _either(slips, random_action, intended)])
-
-
-def _actions_in(
-    spell: Value, intended: Value, mask: Value, actions: ActionSpec
-) -> tuple[Value, Value]:
-    """The continuous and discrete actions that are taken in a spell."""
-    size, choices = actions.continuous_size, actions.mask_size
-    taken = _either(part(spell, 0, 1), part(spell, 1, size + choices), intended)
-    scores = part(taken, size, choices) + part(intended, size, choices) * OWN_PREFERENCE
-    continuous = part(taken, 0, size).apply("Clip", min=-1.0, max=1.0)
+def _decoded(action: Value, mask: Value, actions: ActionSpec) -> tuple[Value, Value]:
+    continuous = part(action, 0, actions.continuous_size).apply("Clip", min=-1.0, max=1.0)
+    scores = part(action, actions.continuous_size, actions.mask_size)
     return continuous, best_allowed(scores, mask, actions.branches)
 
 
@@ -117,9 +120,9 @@ def _digest(observations: Sequence[Value], spec: BehaviorSpec) -> Value:
     return _modulo(digits.apply("ReduceSum", axes=[1], keepdims=1))
 
 
-def _draws(number: Value, count: int, pattern: int) -> Value:
+def _draws(number: Value, count: int, seed: Sequence[int]) -> Value:
     """[B, count] numbers from 0 to 1, each from a quadratic of its own in the [B, 1] `number`."""
-    a, b, c = np.random.default_rng(pattern).integers(1, MODULUS, (3, 1, count)).astype(np.float32)
+    a, b, c = np.random.default_rng(seed).integers(1, MODULUS, (3, 1, count)).astype(np.float32)
     repeated = concatenate([number] * count)
     return _modulo(_modulo(repeated * a + b) * repeated + c) / MODULUS
 

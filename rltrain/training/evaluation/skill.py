@@ -110,7 +110,7 @@ class SkillScale:
     def _error_that_decides(self, measurement: Measurement, aim: float) -> float:
         """A trial that is far from the aim need only show on which side it lies."""
         miss = abs(self.random.mean + aim * self.width - measurement.mean)
-        return max(TRIAL_ERROR * abs(self.width), (miss - NEAR_ENOUGH * abs(self.width)) / 2)
+        return max(TRIAL_ERROR * abs(self.width), miss / CLEAR)
 
 
 def _level_between(above: Trial, below: Trial, aim: float) -> float:
