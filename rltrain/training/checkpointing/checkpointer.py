@@ -18,6 +18,7 @@ from rltrain.training.checkpointing.restore import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.league import League
 from rltrain.training.nan_checks import Diverged
+from rltrain.training.snapshots import SnapshotWriter
 from rltrain.training.timer import Interval, RunTimer, TimeBudget
 from rltrain.training.trainers.base import Trainer
 
@@ -52,6 +53,7 @@ class Checkpointer:
         self._all_saved_at = timer.seconds
         self._replay_budget = TimeBudget(timer)
         self._without_replay: set[Trainer] = set()  # whose replay could not be saved last time
+        self._snapshots = SnapshotWriter(store.folder, self.checkpoint)
 
     def add(self, trainers: Collection[Trainer]) -> None:
         """Save these trainers, now and in future. Nothing is written if one is refused."""
@@ -73,6 +75,7 @@ class Checkpointer:
         if due or is_time:
             trainers = list(self._intervals) if is_time else self._with_linked(due)
             self.save(trainers, lasting=due, occasion="due")
+        self._snapshots.write_if_requested(self._intervals)
 
     def _with_linked(self, trainers: list[Trainer]) -> list[Trainer]:
         """Behaviours that depend on each other's networks must resume from the same moment."""
