@@ -37,6 +37,7 @@ from rltrain.training.evaluation.statistics import find_measure
 from rltrain.training.reporter import Reporter
 from rltrain.training.timer import Interval
 from rltrain.training.trainers.base import Trainer
+from rltrain.training.trainers.curve import LearningCurve
 from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
@@ -107,10 +108,10 @@ class Evaluator(ExitStack):
         if not self._is_due(trainer, is_last):
             return None
         self._steps = 0
-        played = self._evaluate(trainer, trainer.settings.evaluation or EvaluationSettings())
+        played = self._evaluate(trainer, trainer.settings.evaluation or _affordable(trainer))
         if curve := trainer.score.curve:
-            gaps = self._steps / EVALUATED_SHARE, LEAST_SPACING * trainer.steps
-            curve.next_evaluation = trainer.steps + math.ceil(max(*gaps, unit_of(trainer, curve)))
+            gap = max(self._steps / EVALUATED_SHARE, _least_gap(trainer, curve))
+            curve.next_evaluation = trainer.steps + math.ceil(gap)
         return played
 
     def _is_due(self, trainer: Trainer, is_last: bool) -> bool:
@@ -228,6 +229,19 @@ class Evaluator(ExitStack):
         # Unity samples a model's actions.
         sampling_seed = shifted(env, SEED_OFFSET).seed if kind_of(env.env).is_program else None
         return EpisodeRunner(environment, policy_for, env.max_episode_steps, sampling_seed)
+
+
+def _least_gap(trainer: Trainer, curve: LearningCurve) -> float:
+    return max(LEAST_SPACING * trainer.steps, unit_of(trainer, curve))
+
+
+def _affordable(trainer: Trainer) -> EvaluationSettings:
+    """The evaluation that comes with `max_steps: auto`. If episodes are short, it plays more."""
+    usual, curve = EvaluationSettings(), trainer.score.curve
+    if not (curve and curve.episode_steps):
+        return usual
+    episodes = int(EVALUATED_SHARE * _least_gap(trainer, curve) / curve.episode_steps)
+    return EvaluationSettings(episodes=min(max(usual.episodes, episodes), RECENT))
 
 
 def _from_training(trainer: Trainer, episodes: int) -> Played | None:
