@@ -9,12 +9,13 @@ from collections.abc import Iterable
 from rltrain.config.references import Reference
 
 RANDOM = "random"
-FUNCTION_PREFIX = "python:"
-_FUNCTION = re.compile(FUNCTION_PREFIX + r"(\w+(?:\.\w+)*):(\w+)")
+FORMS = f"a model's path, {RANDOM} or python:module:name"
+_FUNCTION = re.compile(r"python:(\w+(?:\.\w+)*):(\w+)")
+_MEANT_AS_FUNCTION = re.compile(r"python:.*")
 
 
 def is_model(opponent: str) -> bool:
-    return opponent != RANDOM and not opponent.startswith(FUNCTION_PREFIX)
+    return opponent != RANDOM and not _MEANT_AS_FUNCTION.match(opponent)
 
 
 def functions_among(opponents: Iterable[str]) -> list[Reference]:
@@ -27,7 +28,7 @@ def check_opponents(opponents: Iterable[str]) -> str | None:
     """Say why one of the texts can name no opponent."""
     for each in opponents:
         if not each:
-            return f"an opponent is a model's path, {RANDOM} or {FUNCTION_PREFIX}module:name"
-        if each.startswith(FUNCTION_PREFIX) and not _FUNCTION.fullmatch(each):
+            return f"an opponent is {FORMS}"
+        if _MEANT_AS_FUNCTION.match(each) and not _FUNCTION.fullmatch(each):
             return f"{each} must name a module and a function, as in python:my_bots:chase"
     return None

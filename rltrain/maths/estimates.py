@@ -9,15 +9,15 @@ from typing import NamedTuple
 from rltrain.maths.significance import Score, t_tail
 
 
-class Result(NamedTuple):
-    """A sum of `weight` values. Results of one cluster, such as teammates', may be alike."""
+class Subtotal(NamedTuple):
+    """One result: a sum of `weight` values. Those of one cluster, as of a team, may be alike."""
 
     total: float
     weight: float
     cluster: Hashable
 
 
-def estimate(results: Sequence[Result]) -> Score:
+def estimate(results: Sequence[Subtotal]) -> Score:
     """The mean of all values. Its `episodes` are the independent results that these are worth."""
     weight = math.fsum(each.weight for each in results)
     mean = math.fsum(each.total for each in results) / weight

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rltrain.config.named_code import FAILURES, brief_failure, find_callable
-from rltrain.config.opponents import FUNCTION_PREFIX, RANDOM, check_opponents, is_model
+from rltrain.config.opponents import FORMS, RANDOM, check_opponents, is_model
 from rltrain.environments.spaces.masks import MASK_KEY
 from rltrain.environments.spaces.members import Members
 from rltrain.errors import RunError, UsageError
@@ -59,10 +59,7 @@ class Opponent:
         self._function: Callable[..., Any] | None = None
         if is_model(text):
             if not long_path(Path(text)).exists():
-                raise UsageError(
-                    f"{self._owner} does not exist. Name a run's folder, a .pt or an .onnx, or "
-                    f"write {RANDOM} or {FUNCTION_PREFIX}module:name."
-                )
+                raise UsageError(f"{self._owner} does not exist. Give {FORMS}.")
             self.models = open_models(Path(text), imports, allow_variables)
             for model in self.models.values():
                 model.require_consent()

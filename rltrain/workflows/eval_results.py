@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from rltrain.maths.estimates import Result, estimate, pooled
+from rltrain.maths.estimates import Subtotal, estimate, pooled
 from rltrain.maths.significance import Score
 from rltrain.training.evaluation.statistics import REWARD, find_measure
 
@@ -46,7 +46,7 @@ class Performance:
             return self.reward
         if measure == WINS and self.games:
             outcomes = enumerate(self.games.elements())
-            return estimate([Result(outcome == 1, 1, number) for number, outcome in outcomes])
+            return estimate([Subtotal(outcome == 1, 1, number) for number, outcome in outcomes])
         tag = find_measure(measure, self.statistics)
         return self.statistics[tag] if tag else None
 

@@ -3,22 +3,22 @@
 import numpy as np
 import pytest
 
-from rltrain.maths.estimates import Result, chance_of_shortfall, estimate, pooled
+from rltrain.maths.estimates import Subtotal, chance_of_shortfall, estimate, pooled
 from rltrain.maths.significance import Score
 
 
 def test_independent_results_give_their_mean_and_variance():
-    results = [Result(value, 1, n) for n, value in enumerate([1, 2, 6])]
+    results = [Subtotal(value, 1, n) for n, value in enumerate([1, 2, 6])]
     assert estimate(results) == pytest.approx((3, 14 / 3, 3))
 
 
 def test_teammates_with_one_return_count_once():
-    results = [Result(value, 1, n) for n, value in enumerate([1, 2, 6]) for _ in range(2)]
+    results = [Subtotal(value, 1, n) for n, value in enumerate([1, 2, 6]) for _ in range(2)]
     assert estimate(results) == pytest.approx((3, 14 / 3, 3))
 
 
 def test_rivals_whose_returns_cancel_out_are_worth_no_more_than_their_number():
-    results = [Result(value, 1, n) for n in range(2) for value in (1, -1)]
+    results = [Subtotal(value, 1, n) for n in range(2) for value in (1, -1)]
     assert estimate(results) == pytest.approx((0, 1, 4))
 
 
@@ -40,7 +40,7 @@ def test_the_chance_holds_for_teams():
 
     def played():
         returns = enumerate(random.standard_normal(12).tolist())
-        return estimate([Result(value, 1, game) for game, value in returns for _ in range(5)])
+        return estimate([Subtotal(value, 1, game) for game, value in returns for _ in range(5)])
 
     # Taken as 60 independent episodes, a quarter of these would be below 0.05.
     assert np.mean([chance_of_shortfall(played(), played()) < 0.05 for _ in range(400)]) < 0.07

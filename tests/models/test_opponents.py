@@ -123,7 +123,7 @@ def test_a_function_of_other_arguments_is_refused_before_it_plays(scripted):
     [
         ("python:bots", "a module and a function"),
         ("python:json:load_s", "did you mean loads"),
-        ("Random", "does not exist.*or write random"),
+        ("Random", "does not exist. Give a model's path, random or"),
     ],
 )
 def test_a_wrong_name_is_refused(text, message):

@@ -11,7 +11,7 @@ from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.experience.episodes import Episodes
-from rltrain.maths.estimates import Result, estimate
+from rltrain.maths.estimates import Subtotal, estimate
 from rltrain.maths.significance import Score
 from rltrain.networks.policy import ActingPolicy
 from rltrain.specs import Actions, Statistic, Steps, copy_of
@@ -59,7 +59,7 @@ class EpisodeReturns:
 
     def reward(self) -> Score:
         pairs = zip(self.returns, self._clusters, strict=True)
-        return estimate([Result(value, 1, cluster) for value, cluster in pairs])
+        return estimate([Subtotal(value, 1, cluster) for value, cluster in pairs])
 
     def statistics(self) -> dict[str, Score]:
         return self._statistics.scores(self._clusters)

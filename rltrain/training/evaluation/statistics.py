@@ -14,7 +14,7 @@ from attrs import Factory, define
 
 from rltrain.config.findings import suggest
 from rltrain.errors import UsageError
-from rltrain.maths.estimates import Result, estimate
+from rltrain.maths.estimates import Subtotal, estimate
 from rltrain.maths.significance import Score
 from rltrain.specs import SUCCESS, Statistic
 
@@ -123,19 +123,19 @@ class EpisodeStatistics:
             else:
                 sums.of_episodes.add(number, values, 1 / len(ended))
 
-    def _results(self, tag: str, clusters: Sequence[Hashable]) -> list[Result]:
+    def _results(self, tag: str, clusters: Sequence[Hashable]) -> list[Subtotal]:
         sums = self._tags[tag]
         if sums.count_with_endings < USUALLY * sums.count:
             totals, weights = sums.of_rounds.totals, sums.of_rounds.weights
             sizes = self._rounds if sums.is_summed else weights
-            return [Result(totals[n], sizes[n], n) for n in sorted({*totals, *sizes})]
+            return [Subtotal(totals[n], sizes[n], n) for n in sorted({*totals, *sizes})]
         totals, weights = sums.of_episodes.totals, sums.of_episodes.weights
         # An episode that does not mention a sum adds nothing to it, or did not succeed.
         if sums.is_summed or (tag == SUCCESS and not sums.count):
             weights = dict.fromkeys(range(len(clusters)), 1.0)
-        results = [Result(totals[n], weight, clusters[n]) for n, weight in weights.items()]
+        results = [Subtotal(totals[n], weight, clusters[n]) for n, weight in weights.items()]
         others = sums.between_endings
         return results + [
-            Result(total, 0 if sums.is_summed else others.weights[n], n)
+            Subtotal(total, 0 if sums.is_summed else others.weights[n], n)
             for n, total in others.totals.items()
         ]
