@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rltrain.diagnosis.problem import Problem
-from rltrain.environments.episode_log import Outcomes
 from rltrain.specs import Array
 
 LONG_EPISODE = 5000  # decisions; Unity's usual Max Step, with a Decision Period of 1
@@ -20,8 +19,8 @@ def no_time_limit(symptom: str) -> Problem:
     )
 
 
-def never_ends(episodes: Outcomes, won: Array, longest: int) -> Iterator[Problem]:
-    """`longest` is the most decisions of any episode, whether or not it has ended."""
+def never_ends(won: Array, longest: int) -> Iterator[Problem]:
+    """`won` has a flag for each episode that ended. `longest` counts the open ones too."""
     if not len(won) and longest > LONG_EPISODE:
         yield no_time_limit(f"no episode has ended, and one has lasted {longest:,} steps")
     elif len(won) and won.all() and longest > LONG_SEARCH:

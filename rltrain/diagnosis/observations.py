@@ -69,18 +69,17 @@ def _is_rays(sensor: ObservationSpec) -> bool:
 
 def _unset_runs(values: Array) -> Iterator[list[int]]:  # [N, size]
     """Stretches of constants with two zeros or more, away from flags, contacts and rotations."""
-    suspect = (values == values[0]).all(0)
-    is_flag_or_contact = ~suspect & ((values == 0).mean(0) > 0.25)
-    is_flag_or_contact |= ~suspect & np.isin(values, (0, 1)).all(0)
-    squares = np.square(values[:ENOUGH_STEPS])
-    for start in np.flatnonzero(suspect[:-3]):
-        if np.allclose(squares[:, start : start + 4].sum(1), 1, atol=1e-4):  # a quaternion
-            suspect[start : start + 4] = False
-    for is_suspect, numbers in groupby(range(len(suspect)), suspect.__getitem__):
-        run = list(numbers)
-        shown, around = values[0, run], slice(max(0, run[0] - 1), run[-1] + 2)
-        has_flags = 1 in shown or is_flag_or_contact[around].any()
-        if is_suspect and np.count_nonzero(shown == 0) >= 2 and not has_flags:
+    constant = (values == values[0]).all(0)
+    is_sparse = ((values == 0).mean(0) > 0.25) | np.isin(values, (0, 1)).all(0)
+    in_quaternion, squares = np.zeros_like(constant), np.square(values[:ENOUGH_STEPS])
+    for start in range(len(constant) - 3):
+        in_quaternion[start : start + 4] |= np.allclose(squares[:, start : start + 4].sum(1), 1)
+    for is_constant, numbers in groupby(range(len(constant)), constant.__getitem__):
+        whole = list(numbers)
+        around = slice(max(0, whole[0] - 1), whole[-1] + 2)
+        has_flags = 1 in values[0, whole] or (is_sparse & ~constant)[around].any()
+        run = [n for n in whole if not in_quaternion[n]]
+        if is_constant and not has_flags and np.count_nonzero(values[0, run] == 0) >= 2:
             yield run
 
 

@@ -28,7 +28,7 @@ def problems_in(found: Survey, settings: EnvSettings, *, is_alone: bool) -> Iter
         )
         return
     episodes, usual = found.outcomes.latest(), found.usual_rewards
-    won = rewards.wins(episodes, usual)
+    won = rewards.wins(episodes, usual) | (episodes.success == 1)  # paid or not
     wins, in_unity = int(won.sum()), kind_of(settings.env).is_program
     interacts = found.grouped or len(found.teams) > 1 or not is_alone
 
@@ -43,4 +43,4 @@ def problems_in(found: Survey, settings: EnvSettings, *, is_alone: bool) -> Iter
     yield from rewards.reward_farming(episodes, usual)
     yield from rewards.dying_pays(episodes, usual)
     if not (settings.max_episode_steps or spec.time_limit or found.time_limit):
-        yield from never_ends(episodes, won, found.longest)
+        yield from never_ends(won, found.longest)

@@ -74,7 +74,7 @@ def _outcomes(rows: Sequence[tuple[float, ...]]) -> Outcomes:
     length, total, last, interrupted, success = np.array(rows, float).reshape(-1, 5).T
     # A game with a timer of its own ends its longest episodes all at one length.
     at_limit = length >= length.max(initial=0) - 1
-    has_timer = at_limit.sum() >= 3 and length.max() >= 20
+    has_timer = at_limit.sum() >= 3 and length.max() >= 20 and not interrupted.any()
     if 0 < np.isfinite(success).sum() < MATCHED * len(success):
         success = np.full(len(success), np.nan)
     return Outcomes(length, total, last, (interrupted > 0) | (at_limit & has_timer), success)

@@ -101,6 +101,7 @@ def test_rotations_flags_and_heights_are_not_taken_for_unset_values():
     assert runs(x, x, zero, zero, zero, np.sin(angle), np.cos(angle)) == []
     assert runs(x, zero, zero, x > 0) == []
     assert runs(x, zero, zero, zero + 1, x) == []
+    assert runs(x > 0, x <= 0, *[zero] * 12, x > 1, x <= 1) == []  # two one-hots
 
 
 def test_the_statistics_by_hand():
