@@ -72,7 +72,7 @@ def _unset_runs(values: Array) -> Iterator[list[int]]:  # [N, size]
     constant = (values == values[0]).all(0)
     is_sparse = ((values == 0).mean(0) > 0.25) | np.isin(values, (0, 1)).all(0)
     in_quaternion, squares = np.zeros_like(constant), np.square(values[:ENOUGH_STEPS])
-    for start in range(len(constant) - 3):
+    for start in np.flatnonzero(constant[:-3]):
         in_quaternion[start : start + 4] |= np.allclose(squares[:, start : start + 4].sum(1), 1)
     for is_constant, numbers in groupby(range(len(constant)), constant.__getitem__):
         whole = list(numbers)
