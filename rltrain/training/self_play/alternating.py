@@ -14,7 +14,7 @@ from rltrain.training.self_play.base import SelfPlay, Snapshot, as_opponent
 
 
 @define
-class Opponent:
+class FrozenTeam:
     """The actor of a team that is not learning, with a frozen copy of a snapshot's weights."""
 
     policy: Policy
@@ -47,7 +47,7 @@ class AlternatingPlay(SelfPlay):
     ) -> None:
         super().__init__(settings, learner, random)
         self.rules = rules
-        self.opponents: dict[int, Opponent] = {}  # by team
+        self.opponents: dict[int, FrozenTeam] = {}  # by team
         self._turn_began_at = 0  # in the learner's steps
         self._swapped_at = 0  # in the opponents' steps
 
@@ -69,7 +69,7 @@ class AlternatingPlay(SelfPlay):
         if team not in self.opponents:
             actor = as_opponent(self.learner, self._note_opponents_results)
             assert isinstance(actor.policy, Policy)
-            self.opponents[team] = Opponent(actor.policy, actor, self._draw_into(actor.policy))
+            self.opponents[team] = FrozenTeam(actor.policy, actor, self._draw_into(actor.policy))
         return self.opponents[team].actor
 
     def advance(self, learning: bool) -> None:
