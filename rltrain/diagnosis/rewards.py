@@ -17,7 +17,6 @@ UNPAID_EPISODES, UNPAID_STEPS = 200, 10_000  # in fewer, a reward may only be ra
 ENOUGH_USUAL, ENOUGH_EPISODES = 200, 8  # the latter of each kind that is compared
 HORIZON = 100  # steps, beyond which the usual discount leaves little of a reward
 MARGIN = 3  # how many times the rewards for time must outweigh the goal
-STANDARD_ERRORS = 5.0
 BY_CHANCE = 1e-6
 
 _EASIER = "begin with an easier level"
@@ -100,7 +99,8 @@ def reward_farming(episodes: Outcomes, usual: Array) -> Iterator[Problem]:
     steps_left = min(episodes.length[lasted].mean() - episodes.length[won].mean(), HORIZON)
     outweighs = usual.mean() * steps_left > MARGIN * episodes.last[won].mean()
     idle, winning = episodes.total[lasted], episodes.total[won]
-    if outweighs and np.mean(usual > 0) > 0.3 and _is_higher(idle, winning):
+    # Rewards for progress outweigh a prize too, but then winners earn the most.
+    if outweighs and np.mean(usual > 0) > 0.3 and _is_higher(idle, winning, errors=3):
         yield Problem(
             "reward_farming",
             f"episodes that ran out of time earned {idle.mean():.3g} and those that reached the "
@@ -154,12 +154,12 @@ def _always_costs(usual: Array) -> bool:
     return len(usual) >= ENOUGH_USUAL and bool(np.mean(usual < 0) > 0.95)
 
 
-def _is_higher(high: Array, low: Array, least_variance: float = 0) -> bool:
-    """Welch's test of two means."""
+def _is_higher(high: Array, low: Array, *, errors: float = 5, least_variance: float = 0) -> bool:
+    """Welch's test: whether one mean is above the other by so many standard errors."""
     error = math.sqrt(
         sum(max(each.var(ddof=1), least_variance) / len(each) for each in (high, low))
     )
-    return bool(high.mean() - low.mean() > STANDARD_ERRORS * error + 1e-6)
+    return bool(high.mean() - low.mean() > errors * error + 1e-6)
 
 
 def _binomial_bound(count: int, tries: int, chance: float) -> float:
