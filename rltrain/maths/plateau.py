@@ -18,7 +18,6 @@ TOLERANCE = 0.01  # the share of the whole rise by which a level must beat the r
 # Learning has begun once the rise is this many standard errors, and deviations of episodes.
 LEAST_ERRORS, LEAST_DEVIATIONS = 5.0, 0.25
 SETTLED_DEVIATION = 0.03  # as a share of the rise; episodes that differ less are all alike
-COLLAPSE = 0.25  # the share of the rise that a collapsed curve has lost again
 AFTER_TARGET = 2.0  # a curve goes on to at most this multiple of the steps that met its target
 
 
@@ -51,7 +50,7 @@ class Trend(NamedTuple):
     record_step: int = 0  # of the last level that beat the record
     is_settled: bool = False
     level: float = -math.inf  # the latest
-    has_collapsed: bool = False
+    fall: float = 0.0  # the share of the rise that it has lost again, if learning has begun
 
 
 def pooled(scores: Iterable[Score]) -> Score:
@@ -105,7 +104,7 @@ def trend_of(points: Sequence[Point], tolerance: float = TOLERANCE) -> Trend:
         # An agent that has only learned to avoid costs may have yet to find the reward.
         is_settled=math.sqrt(latest.variance) <= SETTLED_DEVIATION * rise < latest.mean,
         level=latest.mean,
-        has_collapsed=has_begun and latest.mean < means[top] - COLLAPSE * rise,
+        fall=(means[top] - latest.mean) / rise if has_begun else 0.0,
     )
 
 

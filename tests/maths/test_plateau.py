@@ -37,7 +37,7 @@ def test_a_level_covers_the_latest_steps_and_enough_episodes():
 def test_records_count_from_the_foot_of_the_largest_rise():
     means = 50, 0, 20, 40, 40.3, 10
     trend = trend_of([Point(2**n, Score(mean, 1, 20)) for n, mean in enumerate(means)])
-    assert trend == (40.3, True, 8, True, 10, True)
+    assert trend == (40.3, True, 8, True, 10, pytest.approx(30.3 / 40.3))
 
 
 @pytest.mark.parametrize("seed", range(3))

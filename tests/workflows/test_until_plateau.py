@@ -131,7 +131,7 @@ def test_a_collapse_ships_the_best_model(tmp_path, caplog):
     run = following(tmp_path, lambda step: float(30 <= step < 90))
     run.train()
     # The second would be due at step 150, but the fall brings it forward.
-    assert run.curve("Evaluation/Mean Reward")[:2] == [(40, 1), (100, 0)]
+    assert run.curve("Evaluation/Mean Reward")[:2] == [(40, 1), (110, 0)]
     assert "It is the best one, of step 40" in caplog.text
     assert "A scores 1 (reward, in its best evaluation)" in caplog.text
 

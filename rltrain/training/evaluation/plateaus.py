@@ -22,6 +22,7 @@ POINT_SPACING = 0.03  # as a share of the steps so far
 FINISHING = 0.2  # the further steps for finishing, as a share of those before
 LEAP = 1.5  # a rise that grows by this factor while finishing was not at its end
 RATING_TOLERANCE = 0.04  # a rating has no ceiling, and creeps up for ever
+COLLAPSED, RECOVERED = 0.5, 0.2  # the share of its rise that a score has lost
 SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
 UNIT_UPDATES, UNIT_EPISODES = 10, 3
@@ -88,8 +89,9 @@ class PlateauRule:
         trend = trend_of(curve.points, RATING_TOLERANCE if is_rating else TOLERANCE)
         curve.next_point = steps + math.ceil(max(unit / 4, POINT_SPACING * steps))
         self._note_score(trainer, trend.level + TOLERANCE * trend.rise)
-        if trend.has_collapsed != curve.has_collapsed:  # so that a stop now ships the right model
-            curve.has_collapsed, curve.next_evaluation = trend.has_collapsed, steps
+        has_collapsed = trend.fall > (RECOVERED if curve.has_collapsed else COLLAPSED)
+        if has_collapsed != curve.has_collapsed:  # evaluate, so that a stop ships the right model
+            curve.has_collapsed, curve.next_evaluation = has_collapsed, steps
         curve.is_stalled = steps >= self._stalls_at(trainer, trend, unit)
         if not curve.finish:
             self._finish_if_all_stalled()
