@@ -10,7 +10,8 @@ from rltrain.config.nodes import Node
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
 
-CLONING = {"strength": 1.0, "steps": 50_000, "samples_per_update": 4096}
+# Many passes teach a few recordings at once, and fading lets the reward correct them.
+CLONING = {"steps": 20_000, "num_epoch": 20, "samples_per_update": 1024}
 
 
 def require_recordings(demo: Path) -> list[Path]:

@@ -30,6 +30,7 @@ from rltrain.workflows.init_choices import (
     choose_reading,
 )
 from rltrain.workflows.init_goals import suits_hindsight
+from rltrain.workflows.init_rivals import add_self_play, has_rivals
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +102,9 @@ def choose_config(
         )
         for name, found in surveys.items()
     }
+    if has_rivals(surveys.values()):
+        for name, found in surveys.items():
+            add_self_play(behaviors[name], found, copies)
     return {"env_settings": env_settings, "behaviors": behaviors}, surveys
 
 

@@ -14,17 +14,19 @@ import numpy as np
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.network import NetworkSettings
 from rltrain.config.registry import DEFAULT_TRAINER, FEWEST_STEPS_TRAINER, GROUP_TRAINER
-from rltrain.environments.survey import Survey, never_varies
+from rltrain.environments.survey import Survey
 from rltrain.errors import RunError
 from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
 from rltrain.specs import SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
 from rltrain.workflows.demo_flag import CLONING
+from rltrain.workflows.init_rewards import has_rare_rewards, novelty_strength
 
 Preference = Literal["steps", "time"]
 
 AGENTS = 8  # playing at once, over all copies, for an on-policy trainer
 GRID_AGENTS = 32  # the same on a cheap grid, whose convolution needs a larger batch to be quick
+RIVAL_AGENTS = 64  # the same among rivals, of whom only one may act in a step
 HORIZON = 64
 IMAGE_SIZE = 42  # of a camera's longer side
 SMALLEST_GRID = 3  # of the sides that a convolution fits
@@ -74,6 +76,8 @@ def choose_copies(
         return None  # it holds its own copies
     crowd = min(each.crowd for each in surveys.values())
     agents = GRID_AGENTS if all(map(_is_cheap_grid, surveys.values())) else AGENTS
+    if len({team for found in surveys.values() for team in found.teams}) > 1:
+        agents = RIVAL_AGENTS
     return Line(math.ceil(agents / crowd), "copies that play at once")
 
 
@@ -133,9 +137,7 @@ def choose_behavior(
     elif demo:
         cloning = {"demo_path": demo.as_posix(), **CLONING}
         entry["behavioral_cloning"] = Line(cloning, "copies the recordings, less and less")
-    entry["reward_signals"] = _signals(found)
-    if len(found.teams) > 1:
-        entry["self_play"] = Line({}, "its teams are rivals: watch the rating, not the reward")
+    entry["reward_signals"] = _signals(found, explores=not hindsight and has_rare_rewards(found))
     entry["max_steps"] = Line("auto", "trains until the score has stopped rising")
     return entry
 
@@ -261,21 +263,15 @@ def _measured_update(found: Survey) -> float:
     return seconds_per_update(found.spec, entry)
 
 
-def _needs_curiosity(found: Survey) -> bool:
-    return never_varies(found.returns if len(found.returns) > 1 else found.rewards, found.lengths)
-
-
-def _signals(found: Survey) -> dict[str, Any]:
-    usual_reward = fmean(map(abs, found.rewards or [0]))
-    if not math.isfinite(usual_reward):
+def _signals(found: Survey, explores: bool) -> dict[str, Any]:
+    if not all(map(math.isfinite, found.rewards)):
         raise RunError("The environment sent NaN or infinity as a reward.")
-    # XQC's rule: look ahead for a fifth of the time limit.
-    ahead = min(max(20, (found.time_limit or found.spec.time_limit or 1000) // 5), 100)
+    # XQC's rule: look ahead for a fifth of the time limit. A rare reward may take all of it.
+    limit = None if explores else found.time_limit or found.spec.time_limit
+    ahead = min(max(20, (limit or 1000) // 5), 100)
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
     signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}
-    if _needs_curiosity(found):
-        curiosity: dict[str, Any] = {"strength": float(f"{0.02 * (usual_reward or 1):.1g}")}
-        if encoder := _image_encoder(found.spec):
-            curiosity["network_settings"] = encoder
-        signals["curiosity"] = Line(curiosity, "random play always earned the same")
+    if explores:
+        novelty = {"strength": novelty_strength(found)}
+        signals["novelty"] = Line(novelty, "rewards are rare, so it is paid for exploring")
     return signals

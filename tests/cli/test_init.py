@@ -30,6 +30,7 @@ from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, Observat
 from rltrain.workflows import update_time
 from rltrain.workflows.init import _lines
 from rltrain.workflows.init_choices import SMALLEST_GRID, Line, choose_behavior
+from rltrain.workflows.init_rewards import has_rare_rewards
 from tests.config.schema_validator import validator_of
 from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, play_in_thread
@@ -67,14 +68,14 @@ def init(tmp_path, monkeypatch):
     ("ailment", "cure"),
     [
         ("scale=1000", "normalize: true"),
-        ("pay=nothing", "curiosity:"),
+        ("pay=nothing", "novelty:"),
     ],
 )
 def test_it_forestalls_what_would_draw_advice(init, ailment, cure):
     settings = init("--env", AILING, "--set", f"env_settings.env_kwargs.{ailment}")
     assert list(settings.env_settings.env_kwargs) == [ailment.partition("=")[0]]
     assert cure in (text := Path("config.yaml").read_text())
-    assert ("curiosity" in text) == ("curiosity" in cure) and "max_episode_steps" not in text
+    assert ("novelty" in text) == ("novelty" in cure) and "max_episode_steps" not in text
 
 
 def test_episodes_that_outlast_the_trial_are_not_cut_off(init):
@@ -229,9 +230,31 @@ def test_a_large_feature_among_flags_is_standardised():
     assert "normalize" in surveyed([0, 1, 0, -500], 1)["network_settings"]
 
 
-@pytest.mark.parametrize(("reward", "strength"), [(-100, 2), (0.01, 0.0002), (0, 0.02)])
-def test_curiosity_follows_the_size_of_rewards(reward, strength):
-    assert surveyed([0], reward)["reward_signals"]["curiosity"].value == {"strength": strength}
+@pytest.mark.parametrize(("reward", "strength"), [(-100, 100), (-0.001, 0.01), (0, 0.01)])
+def test_novelty_outweighs_the_cost_of_a_step(reward, strength):
+    assert surveyed([0], reward)["reward_signals"]["novelty"].value == {"strength": strength}
+
+
+@pytest.mark.parametrize(
+    ("returns", "lengths", "is_rare"),
+    [
+        ([0] * 19 + [1], [50] * 19 + [20], True),
+        ([0] * 15 + [1] * 5, [50] * 20, False),
+        ([0, 0, 0], [3, 9, 50], True),  # dying earns as little as lasting
+        ([1, 1, 1], [3, 9, 50], False),  # with a discount, sooner is better
+        ([-3, -2, -1], [50] * 3, False),
+    ],
+)
+def test_rewards_are_rare_if_nearly_all_episodes_earn_the_same(returns, lengths, is_rare):
+    spec = BehaviorSpec((ObservationSpec("sensor", (1,)),), ActionSpec(1))
+    assert has_rare_rewards(survey.Survey(spec, returns=returns, lengths=lengths)) == is_rare
+
+
+@pytest.mark.parametrize(("env", "is_rare"), [("MountainCarContinuous-v0", 1), ("Pendulum-v1", 0)])
+def test_a_mere_cost_of_effort_counts_as_no_reward(init, monkeypatch, env, is_rare):
+    monkeypatch.setattr(survey, "STEPS", 120)
+    [entry] = init("--env", f"gym:{env}").behaviors.values()
+    assert ("novelty" in entry.reward_signals) == is_rare
 
 
 def test_a_crowd_gets_more_steps_for_each_update(init):
