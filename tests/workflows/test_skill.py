@@ -32,11 +32,11 @@ def coin(chance, random):
 
 
 def test_a_measurement_pools_its_episodes_and_keeps_to_its_limit():
-    batches = {32: Score(1, 0.5, 32), 8: Score(6, 3, 8)}
-    measurement = Measurement(batches.pop, 40)
+    batches = {64: Score(1, 0.5, 64), 16: Score(6, 3, 16)}
+    measurement = Measurement(batches.pop, 80)
     measurement.refine(lambda: 0)
     # The variance is 0.8 * 0.5 + 0.2 * 3 within the batches, and 0.8 * 1² + 0.2 * 4² between them.
-    assert (measurement.mean, measurement.error) == pytest.approx((2, math.sqrt(5 / 39)))
+    assert (measurement.mean, measurement.error) == pytest.approx((2, math.sqrt(5 / 79)))
 
 
 @pytest.mark.parametrize("aim", [0.1, 0.3, 0.7, 0.95])

@@ -14,7 +14,7 @@ from rltrain.networks.export.clumsiness import Clumsiness
 
 logger = logging.getLogger(__name__)
 
-FIRST_EPISODES = 32  # of a measurement, which adds more until it is precise enough
+FIRST_EPISODES = 64  # of a measurement, which adds more until it is precise enough
 # These three are in units of skill.
 END_ERROR, TRIAL_ERROR = 0.02, 0.025  # the standard errors at which measuring ends
 NEAR_ENOUGH = 0.035
@@ -39,9 +39,14 @@ class Measurement:
         return math.sqrt(self._score.variance / max(1, self._score.episodes - 1))
 
     def refine(self, largest_error: Callable[[], float]) -> None:
-        """Play on until the standard error is that small, or no more episodes are allowed."""
-        while self.error > largest_error() and self._played < self._most_episodes:
-            count = min(self._played // 2, self._most_episodes - self._played)
+        """Play on until the standard error is that small, or no more episodes are allowed.
+
+        Batches are few and large, since each begins with a reset, after which episodes may differ.
+        """
+        while self.error > (wanted := largest_error()) and self._played < self._most_episodes:
+            growth = (self.error / wanted) ** 2 - 1 if wanted else math.inf
+            count = round(self._played * min(max(growth, 0.5), 4))
+            count = min(count, self._most_episodes - self._played)
             self._score = _pooled(self._score, self._played, self._play(count), count)
             self._played += count
 
