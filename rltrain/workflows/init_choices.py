@@ -137,6 +137,9 @@ def choose_behavior(
     elif demo:
         cloning = {"demo_path": demo.as_posix(), **CLONING}
         entry["behavioral_cloning"] = Line(cloning, "copies the recordings, less and less")
+        if not found.has_images:  # rewards come from the start, so larger updates pay
+            rate = Line(2e-3, "lower it if the reward swings")
+            entry["hyperparameters"] |= {"num_epoch": 4, "learning_rate": rate}
     entry["reward_signals"] = _signals(found, explores=not hindsight and has_rare_rewards(found))
     entry["max_steps"] = Line("auto", "trains until the score has stopped rising")
     return entry

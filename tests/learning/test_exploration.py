@@ -19,6 +19,7 @@ PPO = {
 SIGNALS = {
     "curiosity": {"strength": 0.1, "learning_rate": 1e-3, "network_settings": SMALL},
     "rnd": {"strength": 0.1, "learning_rate": 1e-3, "network_settings": SMALL},
+    "novelty": {},
 }
 
 
