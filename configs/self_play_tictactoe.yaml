@@ -1,4 +1,4 @@
-# PPO learns noughts and crosses against its own past. It needs `pip install "pettingzoo[classic]"`.
+# PPO learns both seats of noughts and crosses. It needs `pip install "pettingzoo[classic]"`.
 env_settings:
   env: pettingzoo:pettingzoo.classic.tictactoe_v3
   num_envs: 32
@@ -7,17 +7,18 @@ behaviors:
     trainer_type: ppo
     hyperparameters:
       batch_size: 128
-      buffer_size: 512
+      buffer_size: 1024
       learning_rate: 3.0e-3
-      beta: 0.1  # keeps both sides trying odd moves, so that the policy learns to answer them
+      max_grad_norm: 0.5
+      normalize_values: true
+      beta: 0.3  # keeps both sides trying odd moves, so that the policy learns to answer them
       beta_schedule: constant
-    network_settings: {hidden_units: 128, num_layers: 2}
+    network_settings: {hidden_units: 128, normalize: true}
     self_play:
+      simultaneous: true
+      play_against_latest_model_ratio: 0.8
+      swap_steps: 200
       save_steps: 4000
-      team_change: 2000  # the seats differ, so they take turns often
-      swap_steps: 300
-      window: 30  # reaches back to the first, random, policy
-      play_against_latest_model_ratio: 0.2
-    max_steps: 80000
-    summary_freq: 10000
-    checkpoint_interval: 20000  # `rltrain match` on the run rates these against each other
+    max_steps: 240000
+    summary_freq: 20000
+    checkpoint_interval: 50000  # `rltrain match` on the run rates these against each other
