@@ -13,7 +13,7 @@ from rltrain.workflows.init_choices import HORIZON, Line, without_comments
 
 LIVE_SHARE = 0.8  # of the games, in which the live policy plays all seats
 GAMES_IN_A_ROUND, FEWEST_ROUND_STEPS = 10, 200
-ROUNDS_TO_A_SNAPSHOT = 20  # as a multiple of a round's steps, of which it holds about two
+SNAPSHOT_SPACING = 20  # times `swap_steps`, in which about two opponents get to play
 SHORT_GAME = 20  # steps
 LEAST_BETA, MOST_BETA = 0.002, 0.3
 COOPERATION = 0.5  # the correlation of returns, above which teams are taken to work together
@@ -40,7 +40,7 @@ def add_self_play(entry: dict[str, Any], found: Survey, copies: int) -> None:
         "simultaneous": Line(True, "all teams learn at once"),
         "play_against_latest_model_ratio": Line(LIVE_SHARE, "other games have an earlier policy"),
         "swap_steps": swap_steps,
-        "save_steps": ROUNDS_TO_A_SNAPSHOT * swap_steps,
+        "save_steps": SNAPSHOT_SPACING * swap_steps,
     }
     entry["self_play"] = Line(rules, "its teams are rivals: watch the rating, not the reward")
     trainer = without_comments(entry["trainer_type"])
@@ -55,7 +55,7 @@ def add_self_play(entry: dict[str, Any], found: Survey, copies: int) -> None:
         prize = max(map(abs, found.returns), default=0) or 1
         novelty = {"strength": float(f"{0.6 * prize / length:.1g}")}
         entry["reward_signals"] = {
-            "extrinsic": entry["reward_signals"]["extrinsic"],
+            "extrinsic": {"gamma": Line(0.99, "rewards count for about 100 steps ahead")},
             "novelty": Line(novelty, "only a game's end is paid, so this keeps its players moving"),
         }
 
