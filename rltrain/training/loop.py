@@ -90,6 +90,7 @@ class TrainingLoop:
         if reason := self.stop_conditions.goal_reached(trainer, played, has_results) or limit:
             if trainer.score.game.episodes:
                 trainer.score.game.require_all(trainer.name)
+            self.evaluator.conclude(trainer, has_time=reason not in ("minutes", "interrupted"))
             self._finish(trainer, reason)
 
     def _finish(self, trainer: Trainer, reason: str) -> None:

@@ -8,6 +8,7 @@ import pytest
 from rltrain.config.measures import check_measure
 from rltrain.errors import UsageError
 from rltrain.specs import Statistic
+from rltrain.training.evaluation import evaluator
 from rltrain.training.trainers.game_statistics import GameStatistics
 from tests.workflows.runs import Run
 from tests.workflows.scripted_tasks import Probe
@@ -51,6 +52,20 @@ def test_a_statistic_picks_the_best_model_against_the_reward(tmp_path, caplog, i
     assert run.curve("Evaluation/laps") == [(20, 1), (40, 5), (60, 2)]
     assert "It is the best one, of step 40" in caplog.text
     assert "A. The game's statistics: Info/laps" in caplog.text
+
+
+@pytest.mark.parametrize(("best", "last", "shipped"), [(1, 0, "best"), (0, 1, "last")])
+def test_a_lead_that_may_be_chance_is_settled_by_longer_play(
+    tmp_path, caplog, monkeypatch, best, last, shipped
+):
+    caplog.set_level(logging.INFO, "rltrain")
+    monkeypatch.setattr(evaluator, "REMATCH_SHARE", 0.25)  # which affords 8 episodes
+    # An evaluation plays one episode more than it counts.
+    laps = [1, 1, 1, 0, 0] + [0, 0, 0, 1, 0] + [best] * 9 + [last] * 9
+    run = racing(tmp_path, [0], in_training=False)
+    run.train({"behaviors.A.evaluation.env_kwargs": {"laps": laps}}, max_steps=40)
+    assert "In a longer evaluation" in caplog.text
+    assert f"It is the {shipped} one" in caplog.text
 
 
 def test_stop_score_is_a_target_for_the_measure(tmp_path):

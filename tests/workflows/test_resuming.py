@@ -32,7 +32,7 @@ EXCEPTIONS = {
     ],
     "it is computed anew before it is read": [
         r"trainer\.(latest|_saved_means)",
-        r"score\.latest_evaluation",
+        r"score\.final_score",
         r"joint\._first",
         r"sampler\._seen",
         r"distillation\.(expert|_places|_valid|optimizer\.(flat|_updated|_changes))",

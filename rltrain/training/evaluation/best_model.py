@@ -1,6 +1,7 @@
 """Keeping each behaviour's best model, and deciding whether it is better than the latest."""
 
 import logging
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -99,6 +100,30 @@ class BestModels:
             record, since_best=since_best, best_is_better=is_better
         )
         return record.best
+
+    def may_be_better(self, trainer: Trainer, latest: Score) -> bool:
+        """Whether the best score leads the latest by more than a standard error."""
+        record = trainer.score.evaluations
+        if trainer.self_play or record.best is None or not record.best_episodes:
+            return False
+        variance = record.mean_variance * (1 / record.best_episodes + 1 / latest.episodes)
+        return record.best - latest.mean > math.sqrt(variance)
+
+    def rematch(self, trainer: Trainer, score_anew: Callable[[Policy], Score | None]) -> None:
+        """Let fresh episodes of both decide between the best model and the latest."""
+        if not (earlier := read_best(self._folder, trainer)):
+            return
+        best, latest = score_anew(earlier.policy), score_anew(trainer.policy)
+        if not (best and latest):
+            return
+        record = trainer.score.evaluations
+        is_better = beats(best, latest, tries=1, typical_variance=record.mean_variance)
+        logger.info(
+            "%s. In a longer evaluation, the best model scores %.3f and the last %.3f.",
+            *(trainer.name, best.mean, latest.mean),
+        )
+        trainer.score.evaluations = attrs.evolve(record, best_is_better=is_better)
+        trainer.score.final_score = best if is_better else latest
 
     def add_rating(self, trainer: Trainer, rating: float) -> float:
         """Take in a rating, and return the best.

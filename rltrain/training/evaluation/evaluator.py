@@ -46,6 +46,7 @@ SEED_OFFSET = 1_000_003  # of evaluation's environments, from those of training
 # Without an interval, evaluations play at most this share of the steps that training does.
 EVALUATED_SHARE = 0.1
 LEAST_SPACING = 0.15  # between those, as a share of the steps so far, since a new best is saved
+REMATCH_SHARE = 0.05  # of the steps of training, that the best and the last model may each play
 
 
 class Played(NamedTuple):
@@ -81,6 +82,8 @@ class Evaluator(ExitStack):
         self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None if training stands in
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
         self._snapshots: dict[Trainer, int] = {}  # the newest that was seen, in simultaneous play
+        self._latest: dict[Trainer, Point] = {}  # each one's last evaluation in a copy of its own
+        self._episode_steps: dict[Trainer, float] = {}  # that it played for each episode
         self._steps = 0  # that the present evaluation has played
 
     def add(self, trainer: Trainer, trainers: Mapping[str, Trainer]) -> None:
@@ -108,11 +111,35 @@ class Evaluator(ExitStack):
         if not self._is_due(trainer, is_last):
             return None
         self._steps = 0
-        played = self._evaluate(trainer, trainer.settings.evaluation or _affordable(trainer))
+        played = self._evaluate(trainer, self._settings_for(trainer))
         if curve := trainer.score.curve:
             gap = max(self._steps / EVALUATED_SHARE, _least_gap(trainer, curve))
             curve.next_evaluation = trainer.steps + math.ceil(gap)
         return played
+
+    def conclude(self, trainer: Trainer, *, has_time: bool) -> None:
+        """Settle which model a finished behaviour ships, and note its score.
+
+        Short evaluations cannot prove that the best model is better than the last. So if it may
+        well be, and the run `has_time`, both play again for longer.
+        """
+        latest, record = self._latest.get(trainer), trainer.score.evaluations
+        if not latest or latest.step != trainer.steps or record.best_is_better:
+            return
+        trainer.score.final_score = latest.score
+        affordable = int(REMATCH_SHARE * trainer.steps / self._episode_steps[trainer])
+        evaluation = EvaluationSettings(episodes=min(max(1, affordable), RECENT))
+        is_longer = evaluation.episodes > latest.score.episodes
+        if has_time and is_longer and self._best.may_be_better(trainer, latest.score):
+            self._best.rematch(trainer, partial(self._score_anew, trainer, evaluation))
+
+    def _settings_for(self, trainer: Trainer) -> EvaluationSettings:
+        """Without an interval, `auto` plays more episodes than were asked for if they are short."""
+        evaluation, curve = trainer.settings.evaluation or EvaluationSettings(), trainer.score.curve
+        if evaluation.interval or not (curve and curve.episode_steps):
+            return evaluation
+        affordable = int(EVALUATED_SHARE * _least_gap(trainer, curve) / curve.episode_steps)
+        return attrs.evolve(evaluation, episodes=max(evaluation.episodes, min(affordable, RECENT)))
 
     def _is_due(self, trainer: Trainer, is_last: bool) -> bool:
         if trainer in self._snapshots and (play := trainer.simultaneous_play):
@@ -134,7 +161,8 @@ class Evaluator(ExitStack):
             best = self._best.add_rating(trainer, rating)
         elif played := self._play(trainer, evaluation):
             if self._runners[trainer]:
-                trainer.score.latest_evaluation = Point(trainer.steps, played.measured)
+                self._latest[trainer] = Point(trainer.steps, played.measured)
+                self._episode_steps[trainer] = max(1, self._steps / evaluation.episodes)
             others = (each for each in self._trainers.values() if each is not trainer)
             best = self._best.add_score(
                 trainer,
@@ -233,15 +261,6 @@ class Evaluator(ExitStack):
 
 def _least_gap(trainer: Trainer, curve: LearningCurve) -> float:
     return max(LEAST_SPACING * trainer.steps, unit_of(trainer, curve))
-
-
-def _affordable(trainer: Trainer) -> EvaluationSettings:
-    """The evaluation that comes with `max_steps: auto`. If episodes are short, it plays more."""
-    usual, curve = EvaluationSettings(), trainer.score.curve
-    if not (curve and curve.episode_steps):
-        return usual
-    episodes = int(EVALUATED_SHARE * _least_gap(trainer, curve) / curve.episode_steps)
-    return EvaluationSettings(episodes=min(max(usual.episodes, episodes), RECENT))
 
 
 def _from_training(trainer: Trainer, episodes: int) -> Played | None:

@@ -38,14 +38,14 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
 
 def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | None:
     """The score of the model to ship, and where it comes from."""
-    record, latest = trainer.score.evaluations, trainer.score.latest_evaluation
+    record = trainer.score.evaluations
     if curve.measure == "elo":
         return None if trainer.elo is None else (Score(trainer.elo, 0.0, 1), "at the end")
+    if trainer.score.final_score:
+        return trainer.score.final_score, "in its last evaluation"
     if record.best_is_better and record.best is not None:
         best = Score(record.best, record.best_variance, max(1, record.best_episodes))
         return best, "in its best evaluation"
-    if latest and latest.step == trainer.steps:
-        return latest.score, "in its last evaluation"
     if not (recent := trainer.score.recent(curve.measure)):
         return None
     score = Score(fmean(recent), pvariance(recent), len(recent))

@@ -11,7 +11,7 @@ import numpy as np
 from rltrain.algorithms.base import Algorithm
 from rltrain.environments.episode_log import EpisodeLog
 from rltrain.experience.episodes import Episodes
-from rltrain.maths.plateau import Point
+from rltrain.maths.significance import Score
 from rltrain.outputs.statistics import Statistics
 from rltrain.specs import Statistic
 from rltrain.training.evaluation.statistics import OTHER_NAMES
@@ -58,7 +58,7 @@ class ScoreTracker:
         self._measured: dict[str, deque[float]] = {}  # by each watched statistic
         self._ended: list[Ended] = []
         self.curve: LearningCurve | None = None
-        self.latest_evaluation: Point | None = None  # of this launch, in a copy of its own
+        self.final_score: Score | None = None  # of the model to ship, if evaluated as it finished
         self.evaluations = EvaluationRecord()
         self._has_group_rewards = algorithm.learns_in_groups
 
