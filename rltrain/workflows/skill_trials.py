@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from statistics import fmean, pvariance
 
 import numpy as np
 
 from rltrain.config.settings import EnvSettings
-from rltrain.environments.interface import Environment
+from rltrain.environments.interface import Environment, News
 from rltrain.errors import RunError, UsageError
 from rltrain.maths.significance import Score
 from rltrain.models.opponents import Opponent
@@ -19,6 +20,9 @@ from rltrain.training.evaluation.episodes import EpisodeRunner
 from rltrain.training.evaluation.games import find_teams, play_games
 from rltrain.training.evaluation.statistics import REWARD
 from rltrain.workflows.eval_setup import Players
+
+# Episodes that begin in these steps after a reset do not count. They may begin unlike the rest.
+WARM_UP_STEPS = 20
 
 
 class SkillTrials:
@@ -71,28 +75,36 @@ class SkillTrials:
     def score(self, policy: ActingPolicy, samples: bool, episodes: int) -> Score:
         if self.has_rivals:
             return self._share_of_wins(policy, episodes)
+        # Unity's statistics name no agent, so the runner must follow every episode from the reset.
+        unscored, steps = {self._behavior} if self._measure == REWARD else set(), count(1)
+
+        def end_warm_up(news: News, answers: object) -> None:
+            if news.steps and next(steps) == WARM_UP_STEPS:
+                unscored.clear()
+
         runner = EpisodeRunner(
             self._environment,
             lambda name: policy if name == self._behavior else self._full_policy(name),
             self.settings.max_episode_steps,
             int(self._random.integers(2**31)) if samples else None,
+            unscored=unscored,
             cuts_off=False,
         )
-        if runner.play(episodes, policy, self._stopped) is None:
+        if runner.play(episodes, policy, self._stopped, end_warm_up) is None:
             raise RunError("The export was interrupted before the skill was measured.")
         return runner.measured(self._behavior, self._measure)
 
     def _share_of_wins(self, policy: ActingPolicy, games: int) -> Score:
         """A draw counts as half. Rivals always sample, or a board game would repeat itself."""
-        points = Counter[float]()
+        points, per_side = Counter[float](), math.ceil(games / len(self._sides))
         for side in self._sides:
             lineups = {
                 team: {name: self._policy_on(team == side, name) for name in names}
                 for team, names in self._teams.items()
             }
             lineups[side][self._behavior] = policy
-            count, sign = math.ceil(games / len(self._sides)), 1 if side == min(lineups) else -1
-            results = play_games(self._environment, lineups, count, self._random, self._stopped)
+            sign = 1 if side == min(lineups) else -1
+            results = play_games(self._environment, lineups, per_side, self._random, self._stopped)
             points.update({(sign * result + 1) / 2: number for result, number in results.items()})
         each = list(points.elements())
         return Score(fmean(each), pvariance(each), len(each))

@@ -1,5 +1,6 @@
 import json
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -125,6 +126,20 @@ def test_a_weakened_file_has_its_skill_in_eval_both_ways_and_in_a_script(pusher,
     shown = json.loads(CliRunner().invoke(main, ["inspect", str(path), "--json"]).stdout)
     assert (shown["metadata"]["skill"], shown["size_bytes"]) == (0.4, path.stat().st_size)
     assert 1 < shown["microseconds_per_decision"] < 50_000
+
+
+def test_the_episodes_that_follow_a_reset_do_not_count(pusher, monkeypatch):
+    step, begun = Push.step, Counter()
+
+    def unpaid_at_first(task, action):
+        begun[task] += task.age == 0
+        return step(task, action * (begun[task] > 1))
+
+    monkeypatch.setattr(Push, "step", unpaid_at_first)
+    saved = open_model(pusher.path)
+    with open_trials(saved, SkillRequest(skill=0.5)) as trials:
+        begun.clear()
+        assert trials.score(saved.policy(), False, 16).mean == pytest.approx(1)
 
 
 def test_an_agent_that_has_not_learned_is_refused(tmp_path):

@@ -67,9 +67,9 @@ class LivePlay:
             policy = model.policy(self._environment.specs[behavior])
             score = partial(self._score, behavior)
             self._actors[behavior] = Actor(policy, self._random, score, explores=False)
-        self._models[behavior] = model
-        if model.checkpoint:
-            logger.info("%s plays with the weights of step %d.", behavior, model.checkpoint.steps)
+        before, self._models[behavior] = self._models.get(behavior), model
+        if before is None or _description(before) != _description(model):
+            logger.info("%s plays with %s.", behavior, _description(model))
 
     def _load_in_place(self, behavior: str, model: SavedModel) -> bool:
         """Copy the weights into the present network, if it is the same. Agents keep their memory.
@@ -92,3 +92,7 @@ class LivePlay:
     def _score(self, behavior: str, episodes: Episodes) -> None:
         returns = (episodes.reward + episodes.group_reward).tolist()
         self._returns.setdefault(behavior, []).extend(returns)
+
+
+def _description(model: SavedModel) -> str:
+    return f"the weights of step {model.checkpoint.steps}" if model.checkpoint else model.path.name

@@ -41,7 +41,7 @@ class Measurement:
     def refine(self, largest_error: Callable[[], float]) -> None:
         """Play on until the standard error is that small, or no more episodes are allowed.
 
-        Batches are few and large, since each begins with a reset, after which episodes may differ.
+        Batches are few and large, since each costs a reset and waits for its longest episode.
         """
         while self.error > (wanted := largest_error()) and self._played < self._most_episodes:
             growth = (self.error / wanted) ** 2 - 1 if wanted else math.inf
