@@ -20,7 +20,7 @@ from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
 from rltrain.specs import SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
 from rltrain.workflows.demo_flag import CLONING
-from rltrain.workflows.init_rewards import has_rare_rewards, novelty_strength
+from rltrain.workflows.init_rewards import has_rare_rewards, novelty_settings
 
 Preference = Literal["steps", "time"]
 
@@ -275,6 +275,6 @@ def _signals(found: Survey, explores: bool) -> dict[str, Any]:
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
     signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}
     if explores:
-        novelty = {"strength": novelty_strength(found)}
+        novelty = novelty_settings(found)
         signals["novelty"] = Line(novelty, "rewards are rare, so it is paid for exploring")
     return signals

@@ -20,12 +20,18 @@ def has_rare_rewards(found: Survey) -> bool:
     return bool(is_flat and usual.mean() >= USUAL_SHARE) or _pays_only_for_effort(found)
 
 
-def novelty_strength(found: Survey) -> float:
-    """Enough to outweigh what a step usually costs, and little beside the prize."""
+def novelty_settings(found: Survey) -> dict[str, float]:
+    """A bonus that outweighs what a step costs, and is small beside the prize."""
     sizes = np.abs(found.rewards or [0])
+    if _pays_only_for_effort(found):  # which has to be spent long before it leads anywhere
+        return {"strength": _rounded(sizes.max()), "gamma": 0.99}
     usual = np.median(sizes)
     prize = min(sizes.max(), 1) if sizes.max() > usual / PRIZE_SHARE else 1  # Unity's custom is 1
-    return float(f"{max(usual, PRIZE_SHARE * prize):.1g}")
+    return {"strength": _rounded(max(usual, PRIZE_SHARE * prize))}
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.1g}")
 
 
 def _pays_only_for_effort(found: Survey) -> bool:
