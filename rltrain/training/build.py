@@ -84,8 +84,8 @@ def _fixed_opponents(
     behavior: str, name: str, settings: BehaviorSettings, run: RunContext
 ) -> dict[str, ActingPolicy]:
     """Those that take this behaviour's seats: its rival behaviours' `opponents`, else its own."""
-    entries = dict(find_entry(each, run.specs, run.settings) for each in run.specs)
-    entries |= run.settings.behaviors
+    present = dict(find_entry(each, run.specs, run.settings) for each in run.specs)
+    entries = {**present, **run.settings.behaviors}
     rivals = [x.self_play for key, x in entries.items() if key != name and x and x.self_play]
     names = [each for x in rivals or [settings.self_play] if x for each in x.opponents]
     return {each: load_opponent(each, name, run.specs[behavior]) for each in names}

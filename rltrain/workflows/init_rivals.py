@@ -69,7 +69,7 @@ def _on_policy_settings(found: Survey, length: float, agents: int) -> dict[str, 
     }
     if not found.spec.actions.continuous_size:
         # The fewer choices a game has, the more each decides, and the more entropy must outweigh.
-        beta = min(max(LEAST_BETA, 1 / (length * len(found.spec.actions.branches))), MOST_BETA)
+        beta = min(max(LEAST_BETA, 2 / length**1.5), MOST_BETA)
         settings["beta"] = Line(float(f"{beta:.1g}"), "keeps odd moves in play, to learn answers")
         settings["beta_schedule"] = "constant"  # without it, the last updates find no stable mix
     if length <= SHORT_GAME and not found.has_camera:

@@ -132,12 +132,12 @@ class Seating:
 
     def _judge(self) -> RoundResults:
         finished, self._finished = self._finished, []
-        results = RoundResults(self._round.number, of_opponents := [], of_live_policies := [])
+        of_opponents, of_live_policies = list[float](), list[float]()
         for game in games_of(finished, self._round.team):
             counts = {side.counts for side in game[0]}
             if len(counts) == 1:
                 (of_opponents if counts.pop() else of_live_policies).append(margin(game))
-        return results
+        return RoundResults(self._round.number, of_opponents, of_live_policies)
 
     def _seat(self, opponents: Mapping[str, Mapping[str, Tensor] | str]) -> None:
         """The live policies take over any game that the last opponents have not finished."""

@@ -121,9 +121,11 @@ class MADDPGTrainer(ReplayTrainer):
             for each in trainers:
                 each.actor.stop_storing()
 
-    def act(self, steps: Steps, outdated: Sequence[int] = ()) -> Actions:
+    def act(
+        self, steps: Steps, outdated: Sequence[int] = (), excess: Mapping[int, float] | None = None
+    ) -> Actions:
         self.ring.catch_up(self.joint.time)
-        return super().act(steps, outdated)
+        return super().act(steps, outdated, excess)
 
     def learn(self) -> None:
         self.joint.link()
