@@ -269,8 +269,10 @@ def _measured_update(found: Survey) -> float:
 def _signals(found: Survey, explores: bool) -> dict[str, Any]:
     if not all(map(math.isfinite, found.rewards)):
         raise RunError("The environment sent NaN or infinity as a reward.")
-    # XQC's rule: look ahead for a fifth of the time limit. A rare reward may take all of it.
-    limit = None if explores else found.time_limit or found.spec.time_limit
+    # XQC's rule: look ahead for a fifth of the time limit. Rare and final rewards need longer.
+    pays_on_the_way = len(np.unique(found.usual_rewards)) > 1
+    registered = found.spec.time_limit if pays_on_the_way else None
+    limit = None if explores else found.time_limit or registered
     ahead = min(max(20, (limit or 1000) // 5), 100)
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
     signals: dict[str, Any] = {"extrinsic": {"gamma": gamma}}

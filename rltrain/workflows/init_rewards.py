@@ -4,7 +4,10 @@ import numpy as np
 
 from rltrain.environments.survey import Survey, never_varies
 
-USUAL_SHARE = 0.9  # of episodes that must earn the same, for rewards to be rare
+# A reward that random play finds more often than once in so many steps needs no bonus, which
+# would only distract from it.
+RARE_STEPS = 2500
+USUAL_SHARE = 0.8  # of the episodes, which must earn the same however long they are
 UNEXPLAINED_SHARE = 0.01  # of the rewards' spread that a cost of actions may leave
 FEWEST_STEPS = 100  # for each continuous action, to tell such a cost from chance
 PRIZE_SHARE = 0.01
@@ -17,7 +20,8 @@ def has_rare_rewards(found: Survey) -> bool:
     returns, lengths = np.array(found.returns), np.array(found.lengths)
     usual = np.isclose(returns, np.median(returns))
     is_flat = never_varies(returns[usual].tolist(), lengths[usual].tolist())
-    return bool(is_flat and usual.mean() >= USUAL_SHARE) or _pays_only_for_effort(found)
+    is_rare = RARE_STEPS * np.count_nonzero(~usual) <= lengths.sum() and usual.mean() >= USUAL_SHARE
+    return bool(is_flat and is_rare) or _pays_only_for_effort(found)
 
 
 def novelty_settings(found: Survey) -> dict[str, float]:

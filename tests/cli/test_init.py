@@ -238,8 +238,9 @@ def test_novelty_outweighs_the_cost_of_a_step(reward, strength):
 @pytest.mark.parametrize(
     ("returns", "lengths", "is_rare"),
     [
-        ([0] * 19 + [1], [50] * 19 + [20], True),
-        ([0] * 15 + [1] * 5, [50] * 20, False),
+        ([0] * 19 + [1], [500] * 19 + [200], True),
+        ([0] * 19 + [1], [10] * 20, False),  # as seldom in episodes, but not in steps
+        ([0] * 15 + [1] * 5, [5000] * 20, False),
         ([0, 0, 0], [3, 9, 50], True),  # dying earns as little as lasting
         ([1, 1, 1], [3, 9, 50], False),  # with a discount, sooner is better
         ([-3, -2, -1], [50] * 3, False),
