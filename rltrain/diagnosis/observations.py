@@ -145,7 +145,7 @@ def _apart_by_agent(seen: Sightings, chosen: Array) -> Array:  # [N] bool -> [F]
         gaps = low[order[1:], feature] > np.maximum.accumulate(high[order[:-1], feature])
         apart[feature] = any(
             _chance_of_split(episodes[order], lower) < APART_BY_CHANCE
-            for lower in np.flatnonzero(gaps) + 1
+            for lower in (np.flatnonzero(gaps) + 1).tolist()
         )
     return apart
 
@@ -153,4 +153,4 @@ def _apart_by_agent(seen: Sightings, chosen: Array) -> Array:  # [N] bool -> [F]
 def _chance_of_split(episodes: Array, lower: int) -> float:
     """If all agents were alike, the chance that the lowest episodes are all of `lower` agents'."""
     ways = math.comb(int(episodes.sum()), int(episodes[:lower].sum()))
-    return math.comb(len(episodes), int(lower)) / ways
+    return math.comb(len(episodes), lower) / ways

@@ -41,7 +41,8 @@ def wins(episodes: Outcomes, usual: Array) -> Array:  # [B] bool
         return np.zeros_like(paid)
     # Without a prize, one last step in a hundred would be paid more than this.
     prized = paid & (episodes.last > 1.1 * np.quantile(usual, 0.99))
-    is_real = not usual.any() or _binomial_bound(prized.sum(), len(prized), 0.01) < BY_CHANCE
+    by_chance = _binomial_bound(int(prized.sum()), len(prized), 0.01)
+    is_real = not usual.any() or by_chance < BY_CHANCE
     return prized & is_real
 
 
@@ -76,7 +77,7 @@ def reward_after_end(seen: Sightings) -> Iterator[Problem]:
         if len(large) < 3 or len(usual) < ENOUGH_USUAL:
             continue
         size = np.median(large)
-        count = np.count_nonzero(large >= 0.75 * size)
+        count = int(np.count_nonzero(large >= 0.75 * size))
         elsewhere = (np.count_nonzero(sign * usual >= 0.75 * size) + 1) / len(usual)
         if _binomial_bound(count, len(second), elsewhere) < BY_CHANCE:
             yield Problem(
@@ -164,5 +165,5 @@ def _is_higher(high: Array, low: Array, *, errors: float = 5, least_variance: fl
 
 def _binomial_bound(count: int, tries: int, chance: float) -> float:
     """An upper bound on the probability of at least `count` hits: C(tries, count) chance^count."""
-    ways = math.log(math.comb(int(tries), int(count)))
+    ways = math.log(math.comb(tries, count))
     return math.exp(min(0, ways + count * math.log(chance)))
