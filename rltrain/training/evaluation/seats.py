@@ -7,13 +7,9 @@ import numpy as np
 
 from rltrain.config.parameters import Sampler
 from rltrain.environments.interface import Environment, News
-from rltrain.errors import RunError
 from rltrain.networks.policy import ActingPolicy
-from rltrain.specs import Actions, BehaviorSpec, Steps
-from rltrain.training.actor import Actor
-from rltrain.training.evaluation.games import LONGEST_GAME
-from rltrain.training.evaluation.referee import Referee
-from rltrain.training.nan_checks import check_steps
+from rltrain.specs import Actions, BehaviorSpec
+from rltrain.training.evaluation.games import RefereedGames
 
 
 class Seat(Environment):
@@ -21,68 +17,56 @@ class Seat(Environment):
 
     def __init__(
         self,
-        game: Environment,
+        environment: Environment,
         teams: Mapping[int, Collection[str]],  # the behaviours of each
         team: int,
         opponent: Callable[[str, BehaviorSpec], ActingPolicy],
         games: int,
         random: np.random.Generator,
     ) -> None:
-        self._game, self._opponent, self._random = game, opponent, random
+        self._environment, self._opponent = environment, opponent
         [self._other_team] = teams.keys() - {team}
         self._sign = 1 if team < self._other_team else -1
-        self._referee, self._idle = Referee(teams, games), 0
-        self._actors: dict[str, Actor] = {}
+        self._games = RefereedGames(teams, games, random)
         self._answers: list[Actions | None] = []  # to the last poll; None for this seat's steps
-        self.specs = {name: game.specs[name] for name in sorted(teams[team])}
+        self.specs = {name: environment.specs[name] for name in sorted(teams[team])}
         for name in teams[self._other_team]:  # so that one which does not fit is refused at once
-            self._actor_of(name)
+            self._seat_opponent(name)
 
     def games_have_ended(self) -> bool:
-        return self._referee.is_done
+        return self._games.referee.is_done
 
     def results(self) -> Counter[int]:
         """How often this seat's team won (1), drew (0) and lost (-1)."""
-        return Counter({self._sign * x: count for x, count in self._referee.results().items()})
+        results = self._games.referee.results()
+        return Counter({self._sign * result: count for result, count in results.items()})
 
     def reset(self) -> None:
-        self._game.reset()
+        self._environment.reset()
 
     def poll(self) -> News:
-        news = self._game.poll()
-        has_ended = self._referee.watch(news) or self._referee.is_done
-        self._idle = 0 if has_ended else self._idle + bool(news.steps)
-        if self._idle > LONGEST_GAME:
-            raise RunError(
-                f"A game has not ended in {LONGEST_GAME:,} steps. Give the agents a Max Step."
-            )
-        if news.abandoned:
-            for actor in self._actors.values():
-                actor.abandon(news.abandoned)
-        self._answers = [self._answer(steps) for steps in news.steps]
+        news = self._environment.poll()
+        for steps in news.steps:
+            if steps.team == self._other_team:
+                self._seat_opponent(steps.behavior)
+        self._answers = self._games.answer(news)
         own = [steps for steps in news.steps if steps.team != self._other_team]
-        self.specs.update({steps.behavior: self._game.specs[steps.behavior] for steps in own})
+        self.specs.update(
+            {steps.behavior: self._environment.specs[steps.behavior] for steps in own}
+        )
         return news._replace(steps=own)
 
     def send(self, actions: Sequence[Actions]) -> None:
         own = iter(actions)
-        self._game.send([next(own) if each is None else each for each in self._answers])
+        self._environment.send([next(own) if each is None else each for each in self._answers])
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._game.set_parameters(parameters)
+        self._environment.set_parameters(parameters)
 
     def close(self) -> None:
-        """The game stays open, for the other seat."""
+        """The environment stays open, for the other seat."""
 
-    def _answer(self, steps: Steps) -> Actions | None:
-        if steps.team != self._other_team:
-            return None
-        actor = self._actor_of(steps.behavior)
-        check_steps(steps, actor.policy.spec, steps.behavior, actor.steps)
-        return actor.step(steps)
-
-    def _actor_of(self, behavior: str) -> Actor:
-        if behavior not in self._actors:
-            policy = self._opponent(behavior, self._game.specs[behavior])
-            self._actors[behavior] = Actor(policy, self._random, lambda _: None, explores=False)
-        return self._actors[behavior]
+    def _seat_opponent(self, behavior: str) -> None:
+        if not self._games.has_policy(behavior, self._other_team):
+            policy = self._opponent(behavior, self._environment.specs[behavior])
+            self._games.add_policy(behavior, self._other_team, policy)
