@@ -21,7 +21,7 @@ SETTLED_DEVIATION = 0.03  # as a share of the rise; episodes that differ less ar
 AFTER_TARGET = 2.0  # a curve goes on to at most this multiple of the steps that met its target
 
 
-class Point(NamedTuple):
+class ScoredStep(NamedTuple):
     """The results of some episodes, which had ended by this step."""
 
     step: int
@@ -38,7 +38,7 @@ class Patience(NamedTuple):
 NOT_BEGUN = Patience(100, 0.0)  # no level is clearly above an earlier one
 EXPECTING_MORE = Patience(50, 1.0)
 USUAL = Patience(15, 0.5)
-SETTLED = Patience(5, 0.2)  # every episode earns about the same, and more than nothing
+SETTLED = Patience(3, 0.2)  # every episode earns about the same, and more than nothing
 AT_TARGET = Patience(2, 0.2)
 
 
@@ -62,7 +62,7 @@ def pooled(scores: Iterable[Score]) -> Score:
     return Score(mean, squares / count, count)
 
 
-def levels_of(points: Sequence[Point]) -> list[Point]:
+def levels_of(points: Sequence[ScoredStep]) -> list[ScoredStep]:
     """A level for each point, from the first that has enough episodes behind it."""
     levels, first = [], 0
     counts = [0, *accumulate(each.score.episodes for each in points)]
@@ -73,7 +73,7 @@ def levels_of(points: Sequence[Point]) -> list[Point]:
         ):
             first += 1
         if counts[end] >= LEAST_EPISODES:
-            levels.append(Point(point.step, pooled(each.score for each in points[first:end])))
+            levels.append(ScoredStep(point.step, pooled(each.score for each in points[first:end])))
     return levels
 
 
@@ -84,7 +84,7 @@ def is_clearly_above(high: Score, low: Score) -> bool:
     return high.mean - low.mean > least and not math.isclose(high.mean, low.mean, rel_tol=1e-4)
 
 
-def trend_of(points: Sequence[Point], tolerance: float = TOLERANCE) -> Trend:
+def trend_of(points: Sequence[ScoredStep], tolerance: float = TOLERANCE) -> Trend:
     """Records count from the foot of the largest rise, since a curve may dip before it climbs."""
     if not (levels := levels_of(points)):
         return Trend()

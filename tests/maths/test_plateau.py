@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from rltrain.maths.plateau import Point, levels_of, pooled, stalls_at, trend_of
+from rltrain.maths.plateau import ScoredStep, levels_of, pooled, stalls_at, trend_of
 from rltrain.maths.significance import Score
 
 UNIT = 10_000
@@ -16,7 +16,7 @@ def stop_of(mean_at, deviation, seed=0, length=100, **known):
         gap = max(UNIT // 4, step // 30)
         step += gap
         results = random.normal(mean_at(step), deviation, gap // length)
-        points.append(Point(step, Score(results.mean(), results.var(), len(results))))
+        points.append(ScoredStep(step, Score(results.mean(), results.var(), len(results))))
         if step >= stalls_at(trend_of(points), UNIT, **known):
             return step
     return math.inf
@@ -29,14 +29,14 @@ def test_pooling_equals_the_score_of_all_episodes():
 
 def test_a_level_covers_the_latest_steps_and_enough_episodes():
     counts = {100: 10, 200: 10, 900: 30, 950: 10, 1000: 20, 2000: 5}
-    points = [Point(step, Score(step, 0, count)) for step, count in counts.items()]
+    points = [ScoredStep(step, Score(step, 0, count)) for step, count in counts.items()]
     levels = [(step, score.episodes) for step, score in levels_of(points)]
     assert levels == [(200, 20), (900, 30), (950, 40), (1000, 60), (2000, 25)]
 
 
 def test_records_count_from_the_foot_of_the_largest_rise():
     means = 50, 0, 20, 40, 40.3, 10
-    trend = trend_of([Point(2**n, Score(mean, 1, 20)) for n, mean in enumerate(means)])
+    trend = trend_of([ScoredStep(2**n, Score(mean, 1, 20)) for n, mean in enumerate(means)])
     assert trend == (40.3, True, 8, True, 10, pytest.approx(30.3 / 40.3))
 
 

@@ -18,7 +18,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.environments.interface import Environment, EnvironmentClosed, News
 from rltrain.environments.manager import for_scoring, open_environment
 from rltrain.errors import RunError
-from rltrain.maths.plateau import Point
+from rltrain.maths.plateau import ScoredStep
 from rltrain.maths.significance import Score
 from rltrain.networks.policy import Policy
 from rltrain.seeds import derive_seed, separate_global_generators, shifted
@@ -82,7 +82,9 @@ class Evaluator(ExitStack):
         self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None if training stands in
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
         self._snapshots: dict[Trainer, int] = {}  # the newest that was seen, in simultaneous play
-        self._latest: dict[Trainer, Point] = {}  # each one's last evaluation in a copy of its own
+        self._latest: dict[
+            Trainer, ScoredStep
+        ] = {}  # each one's last evaluation in a copy of its own
         self._episode_steps: dict[Trainer, float] = {}  # that it played for each episode
         self._steps = 0  # that the present evaluation has played
 
@@ -161,7 +163,7 @@ class Evaluator(ExitStack):
             best = self._best.add_rating(trainer, rating)
         elif played := self._play(trainer, evaluation):
             if self._runners[trainer]:
-                self._latest[trainer] = Point(trainer.steps, played.measured)
+                self._latest[trainer] = ScoredStep(trainer.steps, played.measured)
                 self._episode_steps[trainer] = max(1, self._steps / evaluation.episodes)
             others = (each for each in self._trainers.values() if each is not trainer)
             best = self._best.add_score(

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import attrs
 
-from rltrain.maths.plateau import LEAST_EPISODES, Point, pooled
+from rltrain.maths.plateau import LEAST_EPISODES, ScoredStep, pooled
 from rltrain.maths.significance import Score
 
 NO_EPISODES = Score(0.0, 0.0, 0)
@@ -20,7 +20,7 @@ class LearningCurve:
 
     measure: str
     start: int  # the step at which it began
-    points: list[Point] = attrs.Factory(list)
+    points: list[ScoredStep] = attrs.Factory(list)
     pending: Score = NO_EPISODES  # since the last point
     first: Score = NO_EPISODES  # of the run's first episodes, if the curve began with them
     next_point: int = 0  # this and the next are the steps at which those are due
@@ -54,14 +54,14 @@ class LearningCurve:
     def replace_ratings(self, snapshots: Sequence[tuple[int, float]]) -> None:
         """Take these steps and ratings as the points, since later games revise earlier ratings."""
         self.points = [
-            Point(step, Score(rating, RATING_VARIANCE, GAMES_IN_SNAPSHOT))
+            ScoredStep(step, Score(rating, RATING_VARIANCE, GAMES_IN_SNAPSHOT))
             for step, rating in snapshots
             if step >= self.start
         ]
 
     def close_point(self, step: int) -> None:
         if self.pending.episodes:
-            self.points.append(Point(step, self.pending))
+            self.points.append(ScoredStep(step, self.pending))
             self.pending = NO_EPISODES
 
     def state_dict(self) -> dict[str, Any]:
@@ -74,5 +74,5 @@ class LearningCurve:
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         scores = {key: Score(*state[key]) for key in ("pending", "first")}
-        points = [Point(step, Score(*score)) for step, score in state["points"]]
+        points = [ScoredStep(step, Score(*score)) for step, score in state["points"]]
         return cls(**{**state, **scores, "points": points})

@@ -80,7 +80,8 @@ class ScoreTracker:
         ended, self._ended = self._ended, []
         current = [n for n, each in enumerate(ended) if not each.outdated]
         sent = self.game.end_episodes(len(ended))
-        columns = sent | {"reward": [each.total for each in ended], "elo": [rating] * len(ended)}
+        columns = dict(sent)
+        columns["reward"], columns["elo"] = [each.total for each in ended], [rating] * len(ended)
         columns = {name: [column[n] for n in current] for name, column in columns.items()}
         if self.curve and self.curve.measure in columns:
             self.curve.add(columns[self.curve.measure], [ended[n].serial for n in current])
