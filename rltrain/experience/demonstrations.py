@@ -19,7 +19,7 @@ class Moves(NamedTuple, Generic[Data]):
     terminal: Data  # the action truly ended its episode
 
 
-class Outcomes(NamedTuple):
+class RecordedOutcomes(NamedTuple):
     """What replay needs to know of an expert's N steps in E episodes, besides the moves."""
 
     reward: Array  # [N] with the group's
@@ -35,7 +35,7 @@ class Demonstrations:
         moves: Moves[Array],
         begins: Array,
         idle_files: Sequence[Path] = (),
-        outcomes: Outcomes | None = None,  # if the rewards were recorded
+        outcomes: RecordedOutcomes | None = None,  # if the rewards were recorded
     ) -> None:
         self.moves, self.outcomes = moves, outcomes
         self.idle_files = idle_files  # Unity's recordings among them whose actions are all zero

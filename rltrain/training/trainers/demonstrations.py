@@ -11,7 +11,7 @@ from rltrain.environments.spaces.from_spec import stored_like
 from rltrain.environments.unity.demo_reader import Demo, read_demo
 from rltrain.environments.unity.image_order import read_order
 from rltrain.errors import UsageError
-from rltrain.experience.demonstrations import Demonstrations, Moves, Outcomes
+from rltrain.experience.demonstrations import Demonstrations, Moves, RecordedOutcomes
 from rltrain.networks.images import shrunk
 from rltrain.pytree import combine_leaves
 from rltrain.specs import Actions, Array, BehaviorSpec
@@ -36,7 +36,7 @@ def load_demonstrations(
     logger.info("%s: %s holds %d steps to imitate.", behavior, path, len(steps.begins))
     factors = shrink_factors or [1] * len(steps.observations)
     moves = Moves(shrunk(steps.observations, factors), *steps.actions, steps.terminal)
-    outcomes = Outcomes(steps.reward, steps.mask, shrunk(steps.last_observations, factors))
+    outcomes = RecordedOutcomes(steps.reward, steps.mask, shrunk(steps.last_observations, factors))
     has_rewards = not np.isnan(steps.reward).any()
     return Demonstrations(moves, steps.begins, idle, outcomes if has_rewards else None)
 
