@@ -82,9 +82,7 @@ class Evaluator(ExitStack):
         self._runners: dict[Trainer, EpisodeRunner | None] = {}  # None if training stands in
         self._failed: set[Trainer] = set()  # whose environment for evaluation is closed
         self._snapshots: dict[Trainer, int] = {}  # the newest that was seen, in simultaneous play
-        self._latest: dict[
-            Trainer, ScoredStep
-        ] = {}  # each one's last evaluation in a copy of its own
+        self._latest: dict[Trainer, ScoredStep] = {}  # the last evaluation in a copy of its own
         self._episode_steps: dict[Trainer, float] = {}  # that it played for each episode
         self._steps = 0  # that the present evaluation has played
 
