@@ -17,7 +17,7 @@ from rltrain.models.saved_model import SavedModel, open_models
 from rltrain.networks.export.clumsiness import Clumsiness, Weakening
 from rltrain.networks.export.exported_policy import ExportedPolicy
 from rltrain.processes.interrupts import stop_requests
-from rltrain.training.evaluation.skill import Measurement, SkillScale, Trial
+from rltrain.training.evaluation.skill import MeasuredSkill, Measurement, SkillScale
 from rltrain.training.evaluation.statistics import REWARD
 from rltrain.workflows.eval_setup import Players, consent_of, open_for_scoring, settings_for
 from rltrain.workflows.skill_trials import SkillTrials
@@ -61,7 +61,7 @@ def find_weakening(
         play_randomly = partial(trials.score, RandomPolicy(trials.spec), True)
         random = Measurement(play_randomly, request.most_episodes)
 
-        def search(samples: bool, first_level: float) -> Trial:
+        def search(samples: bool, first_level: float) -> MeasuredSkill:
             scale = SkillScale(random, measure(samples, Clumsiness(0)))
             return _search(scale, request, WAYS[samples], partial(measure, samples), first_level)
 
@@ -81,7 +81,7 @@ def _search(
     way: str,
     measure: Callable[[Clumsiness], Measurement],
     first_level: float,
-) -> Trial:
+) -> MeasuredSkill:
     ends = f"{way}, the full model scores {scale.full.mean:.3g}"
     ends += f" and random play {scale.random.mean:.3g}"
     # A statistic may count faults, so that less is better.

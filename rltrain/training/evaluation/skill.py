@@ -58,7 +58,7 @@ def _pooled(one: Score, one_played: int, other: Score, other_played: int) -> Sco
     return Score(one.mean + share * gap, variance, one.episodes + other.episodes)
 
 
-class Trial(NamedTuple):
+class MeasuredSkill(NamedTuple):
     """A clumsiness, and the skill that was measured with it."""
 
     clumsiness: Clumsiness
@@ -86,7 +86,7 @@ class SkillScale:
 
     def search(
         self, aim: float, measure: Callable[[Clumsiness], Measurement], first_level: float
-    ) -> Trial:
+    ) -> MeasuredSkill:
         """The first trial that is near enough to the aim, or else the nearest.
 
         Where few episodes differ, skill moves in jumps and may skip the aim. Another pattern of
@@ -94,7 +94,7 @@ class SkillScale:
         """
         trials = []
         for pattern in range(PATTERNS):
-            above, below = Trial(Clumsiness(0), 1, 0), Trial(Clumsiness(1), 0, 0)
+            above, below = MeasuredSkill(Clumsiness(0), 1, 0), MeasuredSkill(Clumsiness(1), 0, 0)
             level = first_level
             for _ in range(TRIALS_PER_PATTERN):
                 clumsiness = Clumsiness(level, pattern)
@@ -105,12 +105,12 @@ class SkillScale:
                 level = _level_between(above, below, aim)
         return min(trials, key=lambda each: abs(each.skill - aim))
 
-    def _trial(self, clumsiness: Clumsiness, measurement: Measurement, aim: float) -> Trial:
+    def _trial(self, clumsiness: Clumsiness, measurement: Measurement, aim: float) -> MeasuredSkill:
         measurement.refine(partial(self._error_that_decides, measurement, aim))
         skill = (measurement.mean - self.random.mean) / self.width
         errors = measurement.error, skill * self.full.error, (1 - skill) * self.random.error
         logger.info("Clumsiness %.3f gives skill %.2f.", clumsiness.level, skill)
-        return Trial(clumsiness, skill, math.hypot(*errors) / abs(self.width))
+        return MeasuredSkill(clumsiness, skill, math.hypot(*errors) / abs(self.width))
 
     def _error_that_decides(self, measurement: Measurement, aim: float) -> float:
         """A trial that is far from the aim need only show on which side it lies."""
@@ -118,7 +118,7 @@ class SkillScale:
         return max(TRIAL_ERROR * abs(self.width), miss / CLEAR)
 
 
-def _level_between(above: Trial, below: Trial, aim: float) -> float:
+def _level_between(above: MeasuredSkill, below: MeasuredSkill, aim: float) -> float:
     """Where a line through two trials meets the aim, but not so near either that little is won."""
     share = min(max((above.skill - aim) / (above.skill - below.skill), 0.2), 0.8)
     return above.clumsiness.level + share * (below.clumsiness.level - above.clumsiness.level)
