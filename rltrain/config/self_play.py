@@ -12,7 +12,8 @@ class SelfPlaySettings:
 
     opponents: tuple[str, ...] = setting(
         (),
-        "Fixed opponents to play as well: each a model, `random` or `python:module:name`.",
+        "Fixed opponents that also take this behaviour's seats: each a model, `random` or "
+        "`python:module:name`.",
         check=check_opponents,
     )
     simultaneous: bool = setting(

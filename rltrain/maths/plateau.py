@@ -84,7 +84,7 @@ def is_clearly_above(high: Score, low: Score) -> bool:
     return high.mean - low.mean > least and not math.isclose(high.mean, low.mean, rel_tol=1e-4)
 
 
-def trend_of(points: Sequence[ScoredStep], tolerance: float = TOLERANCE) -> Trend:
+def trend_of(points: Sequence[ScoredStep], least_gain: float = 0) -> Trend:
     """Records count from the foot of the largest rise, since a curve may dip before it climbs."""
     if not (levels := levels_of(points)):
         return Trend()
@@ -94,7 +94,7 @@ def trend_of(points: Sequence[ScoredStep], tolerance: float = TOLERANCE) -> Tren
     foot, rise = means.index(lows[top]), means[top] - lows[top]
     record = levels[foot]
     for level in levels[foot:]:
-        if level.score.mean > record.score.mean + tolerance * rise:
+        if level.score.mean > record.score.mean + max(TOLERANCE * rise, least_gain):
             record = level
     latest, has_begun = levels[-1].score, is_clearly_above(levels[top].score, levels[foot].score)
     return Trend(

@@ -13,7 +13,6 @@ from rltrain.algorithms.build import build_algorithm
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.registry import REGISTRY
 from rltrain.models.opponents import load_opponent
-from rltrain.networks.policy import ActingPolicy
 from rltrain.outputs.checkpoint_store import CheckpointStore
 from rltrain.outputs.files import best_effort, write_bytes
 from rltrain.outputs.loss_graph import loss_graph
@@ -56,7 +55,8 @@ def build_trainer(
         _draw_losses(algorithm, folder)
     league.add(trainer)
     if settings.self_play and settings.self_play.simultaneous:
-        trainer.play_simultaneously(_fixed_opponents(behavior, name, settings, run))
+        opponents = () if mode.inference else settings.self_play.opponents
+        trainer.play_simultaneously({each: load_opponent(each, name, spec) for each in opponents})
     if mode.inference:
         trainer.stop_learning()
     if start:
@@ -78,17 +78,6 @@ def trainer_class(algorithm: Algorithm) -> type[Trainer]:
             found: type[Trainer] = resolve_name(f"rltrain.training.trainers.{row.trainer}")
             return found
     return ReplayTrainer if isinstance(algorithm, ReplayAlgorithm) else OnPolicyTrainer
-
-
-def _fixed_opponents(
-    behavior: str, name: str, settings: BehaviorSettings, run: RunContext
-) -> dict[str, ActingPolicy]:
-    """Those that take this behaviour's seats: its rival behaviours' `opponents`, else its own."""
-    present = dict(find_entry(each, run.specs, run.settings) for each in run.specs)
-    entries = {**present, **run.settings.behaviors}
-    rivals = [x.self_play for key, x in entries.items() if key != name and x and x.self_play]
-    names = [each for x in rivals or [settings.self_play] if x for each in x.opponents]
-    return {each: load_opponent(each, name, run.specs[behavior]) for each in names}
 
 
 def _with_seen_sensors(behavior: str, settings: BehaviorSettings, run: RunContext) -> BehaviorSpec:

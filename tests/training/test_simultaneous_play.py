@@ -1,16 +1,21 @@
 """Self-play in which all teams learn at once, in a game that the higher bid wins."""
 
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 
-from rltrain.environments.interface import Environment, News
+from rltrain.environments.interface import Environment, EnvironmentClosed, News
 from rltrain.errors import UsageError
 from rltrain.maths.ratings import SCALE, VERSION_DEVIATION, Tally, fit_ratings
 from rltrain.specs import Decisions, Endings, Steps
-from rltrain.training.self_play.seating import excess_rewards
+from rltrain.training.evaluation.best_model import BestModels
+from rltrain.training.self_play.seating import SeatingReport, excess_rewards
 from rltrain.training.sources import EnvironmentSource
 from rltrain.training.timer import RunTimer
+from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from tests.support import algorithm_for, spec_of
 from tests.workflows.runs import Run, behavior
@@ -222,3 +227,78 @@ def test_an_opponent_of_another_game_is_refused_with_both_shapes(tmp_path):
 def test_settings_that_would_do_nothing_are_refused(rules, cause, tmp_path):
     with pytest.raises(UsageError, match=cause):
         Run(tmp_path, env=GAME).train(self_play=rules)
+
+
+def test_many_turn_based_games_are_not_taken_for_a_lone_team_before_the_second_has_moved():
+    scene = Scene()
+    scene.game.arenas, scene.game.behaviors = np.arange(50), "A"
+    scene.game.send = lambda actions: None
+    scene.play(3)
+    assert scene.trainer.elo == 1200
+
+
+def test_a_lone_team_has_no_rating_though_a_worker_plays_it(tmp_path):
+    run = Run(tmp_path, env=GAME)
+    run.config["env_settings"]["agents"] = {f"player_{n}": {"team": 0} for n in (0, 1)}
+    run.train(self_play=RULES, threaded=True)
+    assert run.checkpoint().progress["self_play"]["rating_is_void"]
+
+
+def test_opponents_give_up_the_seats_of_games_that_never_end():
+    scene = Scene("AB", swap_steps=1)
+    scene.play(2)
+    poll, restarts = scene.game.poll, [[0]]
+    scene.game.poll = lambda: News(
+        [steps._replace(endings=Endings.empty(SPEC)) for steps in poll().steps],
+        restarts.pop() if restarts else (),
+    )
+    scene.play(100)
+    assert min(each.steps for each in scene.trainers.values()) > 100
+
+
+def test_teams_take_turns_though_a_behavior_plays_in_only_one_of_them():
+    matchmaker, teams = Scene("AB").source._matchmaker, []
+    matchmaker.add_report(SeatingReport(0, {("A", 0), ("A", 1), ("B", 0)}))
+    for _ in range(6):
+        matchmaker._begin_round()
+        teams.append(matchmaker.round.team)
+    assert sorted(teams) == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_snapshot_explores_as_the_live_policy_does_so_equal_weights_are_rated_alike():
+    rules = {"simultaneous": True, "save_steps": 400, "swap_steps": 20}
+    hyper = {"buffer_init_steps": 0, "buffer_size": 4000}
+    algorithm = algorithm_for(SPEC, trainer_type="td3", self_play=rules, hyperparameters=hyper)
+    with torch.no_grad():  # so that it bids the most, and exploring can only lower its bid
+        for name, weights in algorithm.policy.named_parameters():
+            weights.fill_(20 if name.endswith("bias") else 0)
+    trainer = ReplayTrainer("A", algorithm, None)
+    trainer.play_simultaneously({})
+    source = EnvironmentSource(Arenas("AA", 0, 1), 1, RunTimer(0, {}), False)
+    source.add_trainer("A", trainer)
+    for _ in range(400):
+        source.collect(lambda: None)
+    assert trainer.simultaneous_play.newest > 3
+    assert trainer.elo == pytest.approx(1200, abs=100)
+
+
+def test_a_new_lesson_s_best_model_is_not_shipped_on_the_strength_of_an_earlier_snapshot():
+    scene, curriculum = Scene(save_steps=300), SimpleNamespace(lessons={"level": 0})
+    checkpointer = SimpleNamespace(store=SimpleNamespace(folder=None), save_best=lambda _: True)
+    models = BestModels(checkpointer, curriculum)
+    for number, version in enumerate((1, 2, 3, 4, -9, -9, -9, -9)):
+        curriculum.lessons = {"level": int(number > 5)}
+        scene.improve(version)
+        newest = scene.side.newest
+        while scene.side.newest == newest:
+            scene.play(1)
+        models.add_rating(scene.trainer, scene.trainer.elo)
+    assert not scene.trainer.score.evaluations.best_is_better  # its weights are the latest ones
+
+
+def test_inference_needs_no_opponents(tmp_path, monkeypatch):
+    run = Run(tmp_path, env=GAME)
+    run.train(self_play=RULES, max_steps=2)
+    rules = {"opponents": [str(tmp_path / "gone.onnx")]}
+    monkeypatch.setattr(EnvironmentSource, "collect", Mock(side_effect=EnvironmentClosed))
+    assert run.train(self_play=rules, resume=True, inference=True)["behaviors"]["A"]["steps"] == 2

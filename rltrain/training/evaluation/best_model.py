@@ -132,6 +132,8 @@ class BestModels:
         rates all its snapshots anew each time, and says itself which is the best.
         """
         record, play = self._record(trainer), trainer.simultaneous_play
+        if play and record.best is None:  # best.pt is about to be this snapshot, so it is to beat
+            play.best, play.best_is_better = play.newest, False
         # A rating cannot move without snapshots to play, so on a tie the newer model is kept.
         if record.best is None or (play.best == play.newest if play else rating >= record.best):
             return self._replace_best(trainer, record, Score(rating, 0.0, 0))

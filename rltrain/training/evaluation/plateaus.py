@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 POINT_SPACING = 0.03  # as a share of the steps so far
 FINISHING = 0.2  # the further steps for finishing, as a share of those before
 LEAP = 1.5  # a rise that grows by this factor while finishing was not at its end
-RATING_TOLERANCE = 0.04  # a rating has no ceiling, and creeps up for ever
+RATING_GAIN = 35.0  # that a new record needs, since ratings wander; it wins 55% against the old
 COLLAPSED, RECOVERED = 0.5, 0.2  # the share of its rise that a score has lost
 SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
@@ -86,7 +86,7 @@ class PlateauRule:
         if is_rating and play:
             curve.replace_ratings(play.curve)
         unit = unit_of(trainer, curve)
-        trend = trend_of(curve.points, RATING_TOLERANCE if is_rating else TOLERANCE)
+        trend = trend_of(curve.points, RATING_GAIN if is_rating else 0)
         curve.next_point = steps + math.ceil(max(unit / 4, POINT_SPACING * steps))
         self._note_score(trainer, trend.level + TOLERANCE * trend.rise)
         has_collapsed = trend.fall > (RECOVERED if curve.has_collapsed else COLLAPSED)

@@ -14,7 +14,8 @@ from rltrain.training.trainers.base import Trainer
 logger = logging.getLogger(__name__)
 
 LONGEST_SILENCE = 50  # times `swap_steps`, that a round waits for its opponents' next step
-EPISODES_ALONE = 40  # after which a lone team is taken to have no rivals
+GAMES_ALONE = 40  # that a lone team finishes before it is taken to have no rivals
+LONGEST_GAME = 50  # times `swap_steps`, that opponents play in each game while none of them ends
 KEPT_ROUNDS = 16  # whose results a worker may still send
 
 
@@ -26,6 +27,7 @@ class Progress:
     opponent_steps: int = 0
     open_games: int = 0
     silence: int = 0  # steps since the opponents' last
+    overtime: int = 0  # the opponents' steps since one of their games began or ended
 
 
 class Matchmaker:
@@ -36,6 +38,7 @@ class Matchmaker:
         self._trainers: dict[str, Trainer] = {}  # by the environment's name for each behaviour
         self._plays: dict[str, SimultaneousPlay] = {}
         self._teams: set[int] = set()
+        self._ended_games = self._earlier_rounds = 0  # in this launch, and before it
         self._opponents: dict[int, Mapping[str, Player]] = {}  # by round, then behaviour
 
     def add(self, behavior: str, trainer: Trainer, play: SimultaneousPlay) -> None:
@@ -46,6 +49,7 @@ class Matchmaker:
         for behavior, team in report.teams:
             self._plays[behavior].teams.add(team)
             self._teams.add(team)
+        self._ended_games += report.ended_games
         for results in report.results:
             self._credit(results)
         if report.number == self.round.number:
@@ -53,6 +57,9 @@ class Matchmaker:
             progress.team_steps += report.team_steps
             progress.opponent_steps += report.opponent_steps
             progress.open_games += report.opened_games
+            progress.overtime += report.opponent_steps
+            if report.opened_games or self.round.is_open:
+                progress.overtime = 0
             progress.silence = 0 if report.opponent_steps else progress.silence + report.steps
         if not any(trainer.learning for trainer in self._trainers.values()):
             return
@@ -68,6 +75,8 @@ class Matchmaker:
         settings, progress = self._plays[next(iter(self.round.opponents))].settings, self._progress
         if self.round.is_open and progress.opponent_steps >= settings.swap_steps:
             self.round = self.round._replace(is_open=False)
+        if progress.overtime > LONGEST_GAME * settings.swap_steps * progress.open_games > 0:
+            return True  # or a behaviour whose games never end would not get its seats back
         is_played = not (self.round.is_open or progress.open_games)
         is_stalled = progress.silence > LONGEST_SILENCE * settings.swap_steps
         share = 1 - settings.play_against_latest_model_ratio
@@ -77,10 +86,9 @@ class Matchmaker:
         plays = {name: x for name, x in self._plays.items() if x.settings.meets_opponents}
         if not (teams := sorted({team for play in plays.values() for team in play.teams})):
             return
-        # The counts are saved, so a resumed run goes on with the team whose turn it is.
-        turns = {x: min(play.rounds for play in plays.values() if x in play.teams) for x in teams}
-        fewest = [team for team in teams if turns[team] == min(turns.values())]
-        team = fewest[turns[fewest[0]] % len(fewest)]
+        if not self.round.number:  # so that a resumed run does not always begin with one team
+            self._earlier_rounds = sum(play.rounds for play in plays.values())
+        team = teams[(self._earlier_rounds + self.round.number) % len(teams)]
 
         drawn = {name: play.draw() for name, play in plays.items() if team in play.teams}
         number = self.round.number + 1
@@ -110,10 +118,11 @@ class Matchmaker:
     def _void_if_alone(self) -> None:
         for behavior, play in self._plays.items():
             trainer = self._trainers[behavior]
-            if play.teams and trainer.actor.begun > EPISODES_ALONE and not play.rating_is_void:
+            if play.teams and self._ended_games > GAMES_ALONE and not play.rating_is_void:
                 play.void_rating()
                 logger.warning(
                     "Self-play has met only team %d, so %s has no opponents and no rating. Put "
-                    "them on another team: in Unity, that is their Team Id.",
+                    "them on another team (in Unity, that is their Team Id), and give their "
+                    "behaviour `self_play` too.",
                     *(min(play.teams), trainer.name),
                 )

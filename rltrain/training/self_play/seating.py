@@ -53,6 +53,7 @@ class SeatingReport:
     steps: int = 0  # of all teams
     team_steps: int = 0  # of the round's team
     opponent_steps: int = 0
+    ended_games: int = 0  # of all sides
     opened_games: int = 0  # the opponents' games that began, less those that ended
 
 
@@ -62,6 +63,7 @@ class Seating:
     def __init__(self) -> None:
         self._round, self._report = NO_ROUND, SeatingReport(NO_ROUND.number)
         self._actors: dict[str, dict[str | None, Actor]] = {}  # by behaviour, then fixed opponent
+        self._learners: dict[str, Actor] = {}  # by behaviour
         self._seated: dict[str, Actor] = {}  # by behaviour, in this round
         self._zero_sum: set[str] = set()  # behaviours
         self._sides = SideTracker()  # a side that `counts` is played by the opponents
@@ -74,6 +76,7 @@ class Seating:
 
     def add(self, behavior: str, trainer: Trainer, fixed: Mapping[str, ActingPolicy]) -> None:
         learner, settings = trainer.actor, trainer.settings.self_play
+        self._learners[behavior] = learner
         actors = self._actors[behavior] = {None: as_opponent(learner, lambda _: None)}
         for name, policy in fixed.items():
             actors[name] = Actor(policy, trainer.random, lambda _: None, explores=False)
@@ -102,6 +105,7 @@ class Seating:
         abandoned, ended, begun = self._sides.watch(playing, news.abandoned)
         for side in begun:
             side.counts = present.is_open and side.team == present.team
+        report.ended_games += len(ended)
         report.opened_games += sum(side.counts for side in begun)
         report.opened_games -= sum(side.counts for side in abandoned + ended)
         if self._seated:
@@ -150,8 +154,12 @@ class Seating:
             if isinstance(opponent, str):
                 self._seated[behavior] = self._actors[behavior][opponent]
             else:
-                self._seated[behavior] = self._actors[behavior][None]
-                cast(Policy, self._seated[behavior].policy).load_state_dict(opponent)
+                actor = self._seated[behavior] = self._actors[behavior][None]
+                cast(Policy, actor.policy).load_state_dict(opponent)
+                # It explores as much as the live policy, or equal weights would be rated apart.
+                learner = self._learners[behavior]
+                actor.random = learner.random
+                actor.earlier_steps = learner.earlier_steps + learner.steps - actor.steps
 
 
 def excess_rewards(reports: Sequence[Steps]) -> dict[int, float]:
