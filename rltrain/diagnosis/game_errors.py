@@ -47,7 +47,8 @@ class BuildLogs:
     def _new_text(self, path: Path) -> str:
         with suppress(OSError), path.open("rb") as file:
             if (status := path.stat()).st_mtime >= self._since:
-                file.seek(self._read.get(path, 0))
+                start = self._read.get(path, 0)
+                file.seek(start if start <= status.st_size else 0)  # a restart begins the log anew
                 data = file.read(MOST_BYTES)
                 self._read[path] = max(file.tell(), status.st_size)
                 return data.decode(errors="replace")

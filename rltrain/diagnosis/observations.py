@@ -137,7 +137,8 @@ def _apart_by_agent(seen: Sightings, chosen: Array) -> Array:  # [N] bool -> [F]
     apart = np.zeros(seen.features.shape[1], bool)
     if len(agents) < 2:
         return apart
-    own = [seen.features[chosen & (seen.agent == agent)] for agent in agents]
+    rows = [chosen & (seen.agent == agent) for agent in agents]
+    own, groups = [seen.features[x] for x in rows], np.array([seen.group[x][0] for x in rows])
     low, high = np.array([x.min(0) for x in own]), np.array([x.max(0) for x in own])  # [agents, F]
     width = np.median(high - low, axis=0)
     for feature in np.flatnonzero((width > 0) & (np.ptp((low + high) / 2, axis=0) > 1.2 * width)):
@@ -145,9 +146,15 @@ def _apart_by_agent(seen: Sightings, chosen: Array) -> Array:  # [N] bool -> [F]
         gaps = low[order[1:], feature] > np.maximum.accumulate(high[order[:-1], feature])
         apart[feature] = any(
             _chance_of_split(episodes[order], lower) < APART_BY_CHANCE
+            and not _splits_a_group(groups[order], lower)
             for lower in (np.flatnonzero(gaps) + 1).tolist()
         )
     return apart
+
+
+def _splits_a_group(groups: Array, lower: int) -> bool:
+    """A group shares one area, so a gap between its members is one between their posts."""
+    return bool(np.intersect1d(groups[:lower], groups[lower:]).any())
 
 
 def _chance_of_split(episodes: Array, lower: int) -> float:

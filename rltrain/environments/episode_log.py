@@ -19,6 +19,7 @@ _SUCCESS_NAME = re.compile(
     r"(is|has|goal|episode|level)?"
     r"(won|wins?|success(es)?|succeeded|solved|completed?|reached(goal)?)(rate)?"
 )
+_OTHER_SIDE = re.compile(r"enem(y|ies)|opponent|\brival|adversar")
 
 
 class Outcomes(NamedTuple):
@@ -66,8 +67,9 @@ class EpisodeLog:
 
 @lru_cache(maxsize=1024)
 def _names_success(tag: str) -> bool:
-    """Whether the tag is like `Goal/Won` or `Success Rate`."""
-    return bool(_SUCCESS_NAME.fullmatch(re.sub(r".*/|[ _-]", "", tag.lower())))
+    """Whether the tag is like `Goal/Won` or `Success Rate`, and not like `Enemy/Won`."""
+    last_part = re.sub(r".*/|[ _-]", "", tag.lower())
+    return bool(_SUCCESS_NAME.fullmatch(last_part)) and not _OTHER_SIDE.search(tag.lower())
 
 
 def _outcomes(rows: Sequence[tuple[float, ...]]) -> Outcomes:

@@ -19,6 +19,7 @@ class Sightings(NamedTuple):
     reward: Array  # [N] that came with the observation, with the group's
     agent: Array  # [N]
     team: Array  # [N]
+    group: Array  # [N] 0 for an agent on its own
     previous: Array  # [N] a row, or -1 as an episode begins
     first: Array  # [N] the row with which the episode began
     final: Array  # [N] bool, true where the episode is over, so that no action follows
@@ -73,6 +74,7 @@ class StepLog:
             links.append(self._open.get(agent, (-1, row)))
             self._open[agent] = row, links[-1][1]
         previous, first = np.array(links).T
+        terminal = ~batch.interrupted if isinstance(batch, Endings) else np.zeros(count, bool)
         self._count += count
         self._batches.append(
             Sightings(
@@ -80,12 +82,11 @@ class StepLog:
                 reward=batch.reward + batch.group_reward,
                 agent=batch.agent.copy(),
                 team=np.full(count, team),
+                group=batch.group.copy(),
                 previous=previous,
                 first=first,
                 final=np.full(count, isinstance(batch, Endings)),
-                terminal=~batch.interrupted
-                if isinstance(batch, Endings)
-                else np.zeros(count, bool),
+                terminal=terminal,
                 continuous=actions.continuous.copy(),
                 discrete=actions.discrete.copy(),
                 mask=mask.copy(),

@@ -97,7 +97,9 @@ def _problems(
         for name, found in surveys.items()
     }
     # A log does not tell whose agent threw, so its exceptions are listed once, with the first.
-    next(iter(problems.values()), [])[:0] = errors
+    if problems:
+        first = next(iter(problems))
+        problems[first] = errors + problems[first]
     return problems
 
 

@@ -43,7 +43,8 @@ class Orchard(Environment):
         self.fruit[agents], self.age[agents] = 2.2 * turns[2], 0
 
     def observe(self):
-        place = self.place + (20 * np.arange(self.count) if "far apart" in self.switches else 0)
+        area, post = divmod(np.arange(self.count), 2 if "in pairs" in self.switches else 1)
+        place = self.place + 20 * post + (100 * area if "far apart" in self.switches else 0)
         way, flat = self.fruit - self.place, np.zeros(self.count)
         ahead = (abs(np.angle(way / self.heading)) < 0.4) & ("short ray" not in self.switches)
         behind = (abs(self.place) > 2) & ("short ray" not in self.switches)
@@ -55,7 +56,13 @@ class Orchard(Environment):
         return [np.stack(vector, 1), np.stack(ray, 1)]
 
     def poll(self):
-        return self.news
+        if "in pairs" not in self.switches:
+            return self.news
+        [steps] = self.news.steps
+        endings, decisions = (
+            each._replace(group=each.agent // 2 + 1) for each in (steps.endings, steps.decisions)
+        )
+        return self.news._replace(steps=[steps._replace(endings=endings, decisions=decisions)])
 
     def send(self, actions):
         [(continuous, discrete)] = actions

@@ -38,4 +38,6 @@ def test_only_what_is_new_is_read(tmp_path):
     assert symptoms(logs) == []
     log.write_text(HARMLESS + MONO)
     assert len(symptoms(logs)) == 1
+    log.write_text(DEVELOPMENT)  # as a build that was restarted does
+    assert len(symptoms(logs)) == 1
     assert symptoms(logs) == []

@@ -22,7 +22,10 @@ def logged(*episodes, tag="Level/Won"):
 
 @pytest.mark.parametrize(
     ("tag", "counts"),
-    [(SUCCESS, True), ("Race/has_won", True), ("Win Rate", True), ("Won/Fell", False)],
+    [
+        *((tag, True) for tag in (SUCCESS, "Race/has_won", "Win Rate", "Arrival/Success")),
+        *((tag, False) for tag in ("Won/Fell", "Enemy/Won", "Scripted Opponent/Win Rate")),
+    ],
 )
 def test_success_is_known_by_its_name(tag, counts):
     success = logged((5, [1]), (6, [0]), tag=tag).success

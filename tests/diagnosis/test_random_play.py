@@ -50,6 +50,11 @@ def test_a_mistake_is_named(found, switch, kind, words):
     assert list(problems) == [kind] and words in problems[kind]
 
 
+def test_teammates_may_have_posts_of_their_own(found):
+    assert found("in pairs", steps=100) == {}
+    assert list(found("in pairs", "far apart", steps=100)) == ["world_position"]
+
+
 def test_a_scene_in_which_nothing_happens(found):
     assert list(found("parked", step_reward=0)) == ["dead_action", "no_reward"]
 
@@ -83,6 +88,10 @@ def test_episodes_without_a_time_limit(found, monkeypatch):
     assert "Max Step" in found("fenced", "no fruit", limit=0, steps=200)["never_ends"]
     assert found("fenced", limit=200) == {}
     assert found("fenced", limit=0, settings={"max_episode_steps": 500}) == {}
+
+
+def test_one_lucky_win_does_not_show_that_a_time_limit_is_missing():
+    assert not list(endings.never_ends(np.ones(1, bool), 1900))
 
 
 def test_a_reward_that_is_not_a_number(found):
