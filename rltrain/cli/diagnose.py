@@ -1,6 +1,7 @@
 """`rltrain diagnose`."""
 
 import json
+import math
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from rltrain.cli.options import (
     set_option,
 )
 from rltrain.config.loading import load_settings
+from rltrain.errors import UsageError
 
 
 @click.command()
@@ -49,6 +51,8 @@ def diagnose(
 
     With CONFIG, the environment is set up as that config has it, in its first lessons.
     """
+    if math.isnan(seconds):
+        raise UsageError("--seconds must be a number above 0.")
     overrides |= overrides_from(flags)
     settings = load_settings(config or {"default_settings": {}}, overrides=overrides)
 

@@ -42,12 +42,15 @@ class ModelLabel:
 
 
 def read_onnx(path: Path) -> "onnx.ModelProto":
+    damaged = UsageError(f"{path} is damaged, or is not an ONNX model.")
     try:
         model: onnx.ModelProto = parse_model(path.read_bytes())  # so that no side file is opened
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError as error:
-        raise UsageError(f"{path} is damaged, or is not an ONNX model.") from error
+        raise damaged from error
+    if not model.HasField("graph"):  # an empty file is a valid message too
+        raise damaged
     return model
 
 

@@ -23,6 +23,7 @@ from rltrain.errors import RunError
 logger = logging.getLogger(__name__)
 
 ENOUGH_STEPS, ENOUGH_EPISODES = 20_000, 100
+FEW_STEPS = 1000  # in which most checks stay silent
 
 
 class Diagnosis(NamedTuple):
@@ -110,6 +111,8 @@ def _sentence(problem: Problem, settings: EnvSettings) -> str:
 
 def _facts(found: Survey) -> Iterator[str]:
     yield f"It has {found.spec}."
+    if len(found.rewards) < FEW_STEPS:
+        yield "Play was too short for most checks. Raise --seconds."
     played = f"In {len(found.rewards):,} random steps"
     if not found.lengths:
         yield f"{played}, no episode ended. The longest has lasted {found.longest:,} steps."

@@ -47,6 +47,17 @@ def test_json_lists_the_problems_in_the_games_terms(rltrain, monkeypatch, tmp_pa
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("steps", [300, 1100])
+def test_it_says_when_play_was_too_short_to_tell(rltrain, monkeypatch, steps):
+    monkeypatch.setattr(survey, "STEPS", steps)
+    said = rltrain("--env", "gym:CartPole-v1").stdout
+    assert ("Raise --seconds" in said) == (steps == 300)
+
+
+def test_seconds_must_be_a_number(rltrain):
+    assert rltrain("--env", "builtin:simple", "--seconds", "nan").exit_code == 2
+
+
 def test_a_missing_build_is_a_usage_error_that_leaves_nothing_behind(rltrain, tmp_path):
     assert rltrain("--env", "Nowhere.exe").exit_code == 2
     assert list(tmp_path.iterdir()) == []

@@ -72,13 +72,15 @@ class Push(Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age = 0
+        self.age, self.shortfall = 0, 0.0
         return self.np_random.random(1, np.float32), {}
 
     def step(self, action):
         self.age += 1
         seen = self.np_random.random(1, np.float32)
-        return seen, float(action[0]) / 12, self.age == 12, False, {}
+        self.shortfall += (1 - float(action[0])) / 12
+        info = {"shortfall": self.shortfall} if self.age == 12 else {}
+        return seen, float(action[0]) / 12, self.age == 12, False, info
 
 
 register("Push-v0", Push)
@@ -126,6 +128,15 @@ def test_a_weakened_file_has_its_skill_in_eval_both_ways_and_in_a_script(pusher,
     shown = json.loads(CliRunner().invoke(main, ["inspect", str(path), "--json"]).stdout)
     assert (shown["metadata"]["skill"], shown["size_bytes"]) == (0.4, path.stat().st_size)
     assert 1 < shown["microseconds_per_decision"] < 50_000
+
+
+@pytest.mark.learn
+def test_skill_can_be_measured_by_a_statistic_of_which_less_is_better(pusher, tmp_path):
+    export(
+        pusher.path, path := tmp_path / "a.onnx", skill=SkillRequest(skill=0.7, measure="shortfall")
+    )
+    scores = evaluate(path, episodes=200, seed=5, imports=[__name__])
+    assert scores["A"]["mean_reward"] == pytest.approx(0.7, abs=0.1)
 
 
 def test_the_episodes_that_follow_a_reset_do_not_count(pusher, monkeypatch):

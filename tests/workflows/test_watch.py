@@ -91,6 +91,12 @@ def test_the_window_takes_up_new_weights_and_their_lesson(
     assert not (path / "run_logs" / "watch").exists()
 
 
+def test_an_empty_model_is_refused_before_a_game_is_awaited(tmp_path):
+    (path := tmp_path / "a.onnx").touch()
+    with pytest.raises(UsageError, match="is damaged"):
+        watch(path, overrides=SEED | {"env_settings.env": "gym:Unregistered-v0"})
+
+
 def test_a_task_that_only_gives_pictures_gets_a_window_at_its_own_speed(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     import pygame
