@@ -47,7 +47,7 @@ from rltrain.errors import UsageError
 def diagnose(
     config: Path | None, seconds: float, as_json: bool, overrides: dict[str, Any], **flags: Any
 ) -> None:
-    """Play an environment at random, and say what is wrong with it.
+    """Play at random, and say what is wrong with a game.
 
     With CONFIG, the environment is set up as that config has it, in its first lessons.
     """

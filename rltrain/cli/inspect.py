@@ -15,7 +15,10 @@ from rltrain.config.yaml_text import format_yaml
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of YAML.")
 @debug_option
 def inspect(file: Path, as_json: bool) -> None:
-    """Describe FILE: a .demo, a .pt or an .onnx, of rltrain or of ML-Agents."""
+    """Describe FILE: a .demo, a .pt or an .onnx.
+
+    It may be of rltrain or of ML-Agents.
+    """
     with importing_torch():
         from rltrain.workflows.inspect import describe
 

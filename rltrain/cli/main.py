@@ -57,6 +57,11 @@ class _Commands(click.Group):
             logger.error("Cannot write the result to standard output: %s.", cause)
         return error is not None
 
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in ("train", "learn") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}. To train, use `rltrain run`.")
+        return super().get_command(ctx, cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         # Torch's threads would otherwise spin, and crawl whenever an environment needs their core.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

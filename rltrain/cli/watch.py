@@ -39,10 +39,10 @@ def watch(
     allow_variables: tuple[str, ...],
     **flags: Any,
 ) -> None:
-    """Show RUN's newest policy at real speed, while it trains on.
+    """Show RUN's newest policy while it trains on.
 
-    RUN is a run's folder, and without --env it plays where that run trains. A .pt or an .onnx
-    plays as it is. Close the window, or press Ctrl-C, to stop watching.
+    RUN is a run's folder. It plays at real speed and, without --env, where that run trains. A .pt
+    or an .onnx plays as it is. Close the window, or press Ctrl-C, to stop watching.
     """
     if editor and flags["env"]:
         raise UsageError("--editor and --env each say where to play. Give one of them.")

@@ -19,6 +19,7 @@ from rltrain.diagnosis.random_play import problems_in
 from rltrain.environments.manager import open_environment
 from rltrain.environments.survey import Survey, survey
 from rltrain.errors import RunError
+from rltrain.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -109,8 +110,18 @@ def _sentence(problem: Problem, settings: EnvSettings) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def _interface(spec: BehaviorSpec) -> str:
+    shapes = ", ".join("x".join(map(str, each.shape)) for each in spec.observations)
+    parts = [f"Observation sizes: {shapes}."]
+    if size := spec.actions.continuous_size:
+        parts.append(f"Continuous actions: {size}.")
+    if branches := spec.actions.branches:
+        parts.append(f"Discrete branch sizes: {', '.join(map(str, branches))}.")
+    return " ".join(parts)
+
+
 def _facts(found: Survey) -> Iterator[str]:
-    yield f"It has {found.spec}."
+    yield _interface(found.spec)
     if len(found.rewards) < FEW_STEPS:
         yield "Play was too short for most checks. Raise --seconds."
     played = f"In {len(found.rewards):,} random steps"

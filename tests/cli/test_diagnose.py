@@ -51,6 +51,7 @@ def test_json_lists_the_problems_in_the_games_terms(rltrain, monkeypatch, tmp_pa
 def test_it_says_when_play_was_too_short_to_tell(rltrain, monkeypatch, steps):
     monkeypatch.setattr(survey, "STEPS", steps)
     said = rltrain("--env", "gym:CartPole-v1").stdout
+    assert "Observation sizes: 4. Discrete branch sizes: 2.\n" in said
     assert ("Raise --seconds" in said) == (steps == 300)
 
 
