@@ -1,12 +1,15 @@
 """Scoring a saved policy, without changing it."""
 
 import logging
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, Unpack
+
+from attrs import Factory, define
 
 from rltrain.config.environment_kinds import kind_of
 from rltrain.config.settings import RunSettings
@@ -17,6 +20,7 @@ from rltrain.outputs.video import check_video_path, writing_video
 from rltrain.processes.interrupts import stop_requests
 from rltrain.specs import Actions
 from rltrain.training.evaluation.episodes import Watcher
+from rltrain.training.evaluation.statistics import REWARD
 from rltrain.workflows.eval_gate import Gate, Row
 from rltrain.workflows.eval_play import Playthrough
 from rltrain.workflows.eval_results import Performance
@@ -71,25 +75,52 @@ def evaluate(
     settings = [setup.settings(episodes, parameters) for parameters in rows]
 
     results: dict[str, list[Row]] = defaultdict(list)
+    traces = [Trace() for _ in rows]
+    checks_own_games = gate.has_checks and not opponent and measure in (None, REWARD)
     with (
         stop_requests() as stop,
         Evaluations(episodes, opponent, video, stop.is_set) as evaluations,
     ):
-        for number, (parameters, of_row) in enumerate(zip(rows, settings, strict=True), 1):
-            played = evaluations.play(setup, of_row)
-            of_baseline = evaluations.play(baseline_setup, of_row) if baseline_setup else {}
+        for number, (parameters, of_row, trace) in enumerate(
+            zip(rows, settings, traces, strict=True), 1
+        ):
+            played = evaluations.play(setup, of_row, trace)
+            if checks_own_games and trace.has_mirror_games:
+                _refuse_if_zero_sum(played)
+            of_baseline = (
+                evaluations.play(baseline_setup, of_row, Trace()) if baseline_setup else {}
+            )
             for name, performance in played.items():
                 results[name].append(Row(parameters, performance, of_baseline.get(name)))
             if over:
                 logger.info("Row %d of %d has played.", number, len(rows))
     for name in over or ():
-        if all(_changes_nothing(name, each) for each in results.values()):
+        if all(_changes_nothing(name, each, traces) for each in results.values()):
             logger.warning(
                 "Every value of %s gave the very same episodes. Check that the game reads an "
                 "environment parameter of that name.",
                 name,
             )
     return gate.report(results)
+
+
+@define
+class Trace:
+    """What the agents have seen in an evaluation, in short."""
+
+    checksum: int = 0  # of their observations, in any order
+    teams: dict[str, set[int]] = Factory(lambda: defaultdict(set))  # by behaviour
+
+    @property
+    def has_mirror_games(self) -> bool:
+        return any(len(each) > 1 for each in self.teams.values())
+
+    def add(self, news: News) -> None:
+        for steps in news.steps:
+            self.teams[steps.behavior].add(steps.team)
+            self.checksum += sum(
+                zlib.crc32(each.tobytes()) for each in steps.decisions.observations
+            )
 
 
 class Evaluations(ExitStack):
@@ -112,9 +143,15 @@ class Evaluations(ExitStack):
         self._environment: Environment | None = None
         self._film: Watcher = lambda news, answers: None
 
-    def play(self, setup: EvaluationSetup, settings: RunSettings) -> dict[str, Performance]:
+    def play(
+        self, setup: EvaluationSetup, settings: RunSettings, trace: Trace
+    ) -> dict[str, Performance]:
+        def watch(news: News, answers: Sequence[Actions]) -> None:
+            trace.add(news)
+            self._film(news, answers)
+
         environment = self._environment_for(settings)
-        playthrough = Playthrough(setup, settings, self._episodes, self._stopped, self._film)
+        playthrough = Playthrough(setup, settings, self._episodes, self._stopped, watch)
         if self._opponent:
             return playthrough.against(environment, self._opponent)
         return playthrough.alone(environment)
@@ -138,15 +175,24 @@ def _rows_of(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
     return [dict(zip(over, map(float, row), strict=True)) for row in product(*over.values())]
 
 
-def _changes_nothing(parameter: str, rows: Sequence[Row]) -> bool:
-    """Whether rows that differ only in it had the same results, though their episodes vary."""
-    pairs = [
-        (one.model, other.model)
-        for one, other in combinations(rows, 2)
+def _changes_nothing(parameter: str, rows: Sequence[Row], traces: Sequence[Trace]) -> bool:
+    """Whether rows that differ only in it had the same episodes, and not just a full score."""
+    alike = [
+        one.model == other.model and (one.model.reward.variance or its.checksum == theirs.checksum)
+        for (one, its), (other, theirs) in combinations(zip(rows, traces, strict=False), 2)
         if dict(one.parameters.items() - other.parameters.items()).keys() == {parameter}
     ]
-    are_equal = all(one == other for one, other in pairs)
-    return are_equal and any(one.reward.variance for one, _ in pairs)
+    return bool(alike) and all(alike)
+
+
+def _refuse_if_zero_sum(played: Mapping[str, Performance]) -> None:
+    for name, performance in played.items():
+        lowest, highest = min(performance.returns), max(performance.returns)
+        if lowest < 0 < highest or lowest == highest == 0:
+            raise UsageError(
+                f"{name} plays both teams, so its mean reward says nothing of its strength, and "
+                "cannot be checked. Add --against, with `random` or an earlier model."
+            )
 
 
 @contextmanager

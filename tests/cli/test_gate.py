@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rltrain import evaluate
 from rltrain.cli.main import main
+from rltrain.errors import UsageError
 from rltrain.maths.significance import Score
 from rltrain.workflows.eval_gate import Gate, Row
 from rltrain.workflows.eval_results import Performance
@@ -134,3 +135,19 @@ def test_an_equal_model_passes_twenty_rows_and_one_that_is_worse_in_one_does_not
 
     assert sum(passes([odds] * 20) for _ in range(100)) >= 97
     assert sum(passes([odds] * 19 + [odds - 0.35]) for _ in range(20)) <= 2
+
+
+def test_a_misspelt_parameter_is_noticed_even_if_every_episode_earns_the_same(results, caplog):
+    evaluate(results / "good", over={"lock": [1, 3]}, episodes=2)
+    assert "Every value of lock gave the very same episodes" in caplog.text
+    caplog.clear()
+    evaluate(results / "good", over={"locks": [1, 3]}, episodes=2)
+    assert "very same" not in caplog.text
+
+
+def test_the_reward_of_a_model_against_itself_cannot_be_checked(tmp_path):
+    run = Run(tmp_path, env="builtin:duel")
+    run.train(max_steps=0)
+    with pytest.raises(UsageError, match="Add --against"):
+        evaluate(run.path, baseline=run.path, episodes=20)
+    assert evaluate(run.path, at_least=-1, against="random", episodes=2)["A"]["passed"]

@@ -99,3 +99,11 @@ shared_encoder:
       trainer_type: flash_sac
       hyperparameters: {buffer_init_steps: 20, steps_per_update: 8, atoms: 11, save_replay_buffer: true}
       network_settings: {vis_encode_type: compact, image_size: 3, shared_encoder: true}
+simultaneous:
+  env_settings: {env: "builtin:duel"}
+  behaviors:
+    A:
+      trainer_type: ppo
+      reward_signals: {extrinsic: {}, novelty: {}}
+      self_play: {opponents: [random], save_steps: 40, swap_steps: 5, window: 3}
+      evaluation: {}
