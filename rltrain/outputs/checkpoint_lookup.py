@@ -101,7 +101,16 @@ def current_checkpoint(
 def shipped_checkpoint(
     folder: RunFolder, behavior: str, manifest: Manifest | None
 ) -> FoundCheckpoint:
-    """Read the checkpoint of BEHAVIOR.onnx: the latest, unless the run chose best.pt over it."""
+    """Read the checkpoint of BEHAVIOR.onnx, and say which it is, since the run may train on."""
+    found = _latest_or_best(folder, behavior, manifest)
+    steps = found.checkpoint.steps
+    remark = "" if steps else ", which its run saved before it began to train"
+    logger.info("The model of %s is %s, of step %d%s.", behavior, found.path, steps, remark)
+    return found
+
+
+def _latest_or_best(folder: RunFolder, behavior: str, manifest: Manifest | None) -> FoundCheckpoint:
+    """The latest checkpoint, unless the run chose best.pt over it."""
     current = current_checkpoint(folder, behavior, manifest)
     if not (manifest and behavior in manifest.ships_best and behavior in manifest.checkpoints):
         return current

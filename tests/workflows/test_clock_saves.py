@@ -6,6 +6,7 @@ import pytest
 
 import rltrain
 from rltrain.outputs import checkpoint_store
+from rltrain.training.checkpointing.checkpointer import next_save_time
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import Trainer
 from tests.workflows.runs import PROBE, Run
@@ -32,12 +33,16 @@ def run(tmp_path):
     return run
 
 
+def test_a_young_run_saves_sooner():
+    assert [*map(next_save_time, [0, 30, 60, 120, 240, 420])] == [30, 60, 120, 240, 420, 600]
+
+
 def test_a_slow_run_is_saved_every_few_minutes_without_piling_up_files(run, clock):
     seen = []
     watcher = SimpleNamespace(on_summary=lambda *_: seen.append(run.numbered()))
     run.config["behaviors"]["A"] |= {"max_steps": 60, "summary_freq": 25}
     rltrain.train(run.config, callbacks=[watcher])
-    assert seen == [[17], [35]]
+    assert seen == [[23], [41]]
     assert run.numbered() == [60]
 
 
@@ -50,7 +55,7 @@ def test_replay_that_is_slow_to_write_is_saved_less_often_but_at_the_stop(run, c
 
     monkeypatch.setattr(checkpoint_store, "write_replay", write_slowly)
     run.train(max_steps=110)
-    assert written == [17, 71, 110]  # 40 seconds are 2 and a twentieth of 760
+    assert written == [2, 77, 110]  # 40 seconds are 2 and a twentieth of 760
 
 
 @pytest.mark.parametrize(("lacking", "kept"), [(10**6, 30), (1000, 31)])

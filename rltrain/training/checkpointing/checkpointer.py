@@ -24,7 +24,13 @@ from rltrain.training.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_SAVES = 180  # at most, whatever checkpoint_interval is
+# Whatever checkpoint_interval is, a run saves whenever its age has doubled, within these bounds.
+LEAST_SECONDS_BETWEEN_SAVES, MOST_SECONDS_BETWEEN_SAVES = 30, 180
+
+
+def next_save_time(saved_at: float) -> float:
+    """In seconds of the run. A young run learns fastest, so its files would soon be outdated."""
+    return saved_at + min(max(saved_at, LEAST_SECONDS_BETWEEN_SAVES), MOST_SECONDS_BETWEEN_SAVES)
 
 
 class Checkpointer:
@@ -71,7 +77,7 @@ class Checkpointer:
 
     def save_if_due(self) -> None:
         due = [each for each, saves in self._intervals.items() if saves.passed(each.steps)]
-        is_time = self._timer.seconds >= self._all_saved_at + SECONDS_BETWEEN_SAVES
+        is_time = self._timer.seconds >= next_save_time(self._all_saved_at)
         if due or is_time:
             trainers = list(self._intervals) if is_time else self._with_linked(due)
             self.save(trainers, lasting=due, occasion="due")
