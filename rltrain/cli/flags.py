@@ -38,6 +38,7 @@ _HELP = {
     "env": "gym:ID, pettingzoo:MODULE, builtin:NAME or the path of a Unity build. "
     "Without it, the Unity Editor.",
     "env_args": "Pass the rest of the line to the Unity build.",
+    "force": "Start anew although the run's folder exists.",
     "torch_device": "A torch device, such as cpu or cuda:0.",
     "deterministic": "Take the likeliest action in place of sampling, in every behaviour.",
 }

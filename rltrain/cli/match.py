@@ -34,7 +34,7 @@ def match(
     allow_variables: tuple[str, ...] = (),
     **flags: Any,
 ) -> None:
-    """Have models play each other in a game of two teams, and rate them.
+    """Rate models by having them play a game of two teams.
 
     Each MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents. It may also be
     `random`, or `python:module:name`, a function from an observation to an action. A lone run's

@@ -109,10 +109,16 @@ def environment_options(command: Command) -> Command:
             "--env",
             type=TEXT_OR_PATH,
             metavar="TEXT",
-            help="The environment. By default the Python one that the model was trained in, "
-            "or else the Unity Editor.",
+            help="The environment. Unless said otherwise above, the default is the Python one "
+            "that the model was trained in, or else the Unity Editor.",
         ),
-        click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True),
+        click.option(
+            "--seed",
+            type=click.IntRange(0, 2**31 - 1),
+            default=0,
+            show_default=True,
+            help="The seed of the environment, and of sampled actions.",
+        ),
         no_graphics_option,
         base_port_option,
         editor_port_option,

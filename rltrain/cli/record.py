@@ -42,9 +42,9 @@ def record(
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
-    """Record MODEL's play, without exploration, as a demonstration to imitate.
+    """Record MODEL's play as a demonstration to imitate.
 
-    MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents.
+    MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents. It does not explore.
     """
     if output.suffix.lower() != ".demo":  # which also keeps it from replacing a checkpoint
         raise UsageError(f"-o {output}: the name must end in .demo.")

@@ -56,11 +56,12 @@ def run(
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
-    """Train as CONFIG says. It may be a config of any ML-Agents release.
+    """Train an agent, with or without a CONFIG.
 
-    Without CONFIG, it tries the environment out, and trains with what `init` would write. A flag
-    overrides --set, which overrides the config. --resume keeps the run's earlier flags and --set,
-    and without CONFIG it uses the run's own settings.
+    CONFIG may be of any ML-Agents release. Without it, the command tries the environment out, and
+    trains with what `init` would write. A flag overrides --set, which overrides the config.
+    --resume keeps the run's earlier flags and --set, and without CONFIG it uses the run's own
+    settings.
     """
     overrides |= overrides_from(flags)
     if logger.isEnabledFor(logging.DEBUG):

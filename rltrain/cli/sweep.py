@@ -41,9 +41,9 @@ def sweep(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Search settings as the file SWEEP says, and write the best as a config.
+    """Search settings, and write the best as a config.
 
-    The same command goes on with a sweep that was interrupted.
+    The file SWEEP says what to search. The same command goes on with a sweep that was interrupted.
     """
     if find_spec("optuna") is None:
         raise UsageError('Sweeps need Optuna. Run: pip install "rltrain[sweep]"')

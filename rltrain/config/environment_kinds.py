@@ -6,6 +6,7 @@ lies here, and names each adapter as text, so that a config can be checked witho
 
 import re
 from collections.abc import Callable
+from pathlib import PurePath
 
 from attrs import evolve, frozen
 
@@ -33,6 +34,7 @@ def is_registry_id(name: str) -> bool:
     return bool(re.search(r"[:/]|-v\d+$", name))
 
 
+BUILD_SUFFIXES = ".exe", ".app", ".x86_64", ".x86"
 UNITY_BUILD = EnvironmentKind(adapter="unity.environment:UnityEnvironment", is_program=True)
 UNITY_EDITOR = evolve(UNITY_BUILD, has_copies=False)
 # `python:NAME`, without a module, is the label of a class that was given to `rltrain.train`.
@@ -76,6 +78,11 @@ def kind_of(env: str | None) -> EnvironmentKind:
     if prefix == GIVEN_CLASS and colon and ":" not in name:
         return LABELLED
     return BY_PREFIX.get(prefix, UNITY_BUILD) if colon else UNITY_BUILD
+
+
+def looks_like_environment(text: str) -> bool:
+    """Whether this is the name of a Python environment or of a build, going by its form alone."""
+    return not kind_of(text).is_program or PurePath(text).suffix.lower() in BUILD_SUFFIXES
 
 
 def named_module(env: str | None) -> str | None:

@@ -10,6 +10,7 @@ import attrs
 
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.combinations import check_combinations
+from rltrain.config.environment_kinds import looks_like_environment
 from rltrain.config.findings import Findings
 from rltrain.config.legacy.upgrade import upgrade
 from rltrain.config.nodes import Node
@@ -20,6 +21,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.config.settings_reader import SettingsReader
 from rltrain.config.variables import Template, with_variables
 from rltrain.config.yaml_text import format_yaml, read_file
+from rltrain.errors import UsageError
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -80,6 +82,8 @@ def read_settings(
         source = {"default_settings": {}}
     if isinstance(source, Mapping):
         root = Node(None, "settings").holding(source)
+    elif looks_like_environment(str(source)):
+        raise UsageError(f"{source} is an environment, and not a config. Put --env before it.")
     else:
         root = read_file(source, findings)
         # ML-Agents saves the flag with a run's settings, where it would wipe that very run.

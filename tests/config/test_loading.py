@@ -392,3 +392,9 @@ def test_a_rated_lesson_needs_self_play_wherever_that_is_set(load, refusal, entr
         default_settings: """
     assert load(text + "{self_play: {}}").default_settings.self_play
     assert refusal(text + "{}").endswith("A has no self_play")
+
+
+@pytest.mark.parametrize("name", ["Builds/Game.EXE", "Game.x86_64", "Game.app/", "gym:Pong-v5"])
+def test_an_environment_in_place_of_a_config_is_pointed_to_its_flag(name):
+    with pytest.raises(UsageError, match=r"is an environment, and not a config\. Put --env"):
+        load_settings(Path(name))
