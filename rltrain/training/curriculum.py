@@ -119,6 +119,18 @@ class Curriculum:
         """The measures of the lessons that this behaviour has yet to pass."""
         return {criteria.measure for criteria in self._left_to_pass(behavior)}
 
+    def present_measures(self, behavior: str) -> set[str]:
+        """The measures of the present lessons that this behaviour has to pass."""
+        return {each.measure for each in self._present_criteria() if each.behavior == behavior}
+
+    def _present_criteria(self) -> list[CompletionCriteria]:
+        return [
+            criteria
+            for name, curriculum in self._curricula.items()
+            if self.lessons[name] < len(curriculum) - 1
+            and (criteria := curriculum[self.lessons[name]].completion_criteria)
+        ]
+
     def _left_to_pass(self, behavior: str) -> list[CompletionCriteria]:
         return [
             lesson.completion_criteria
@@ -129,12 +141,7 @@ class Curriculum:
 
     def _missing(self) -> set[str]:
         """The behaviours on which a present lesson depends, and which have not appeared."""
-        return self._absent & {
-            criteria.behavior
-            for name, curriculum in self._curricula.items()
-            if self.lessons[name] < len(curriculum) - 1
-            and (criteria := curriculum[self.lessons[name]].completion_criteria)
-        }
+        return self._absent & {criteria.behavior for criteria in self._present_criteria()}
 
     def _refuse_endless_wait(self, behavior: str, progress: float, episodes: int) -> None:
         """Give a missing behaviour a while to appear, counted in the play of this `behavior`."""

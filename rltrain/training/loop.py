@@ -62,7 +62,7 @@ class TrainingLoop:
             for trainer in trainers:
                 results = trainer.score.take_results(trainer.elo)
                 if results and trainer.score.game.episodes >= RECENT:
-                    trainer.score.game.require_all(trainer.name)
+                    self.stop_conditions.require_statistics(trainer)
                 if trainer.learning:
                     self._evaluate(trainer, has_results=bool(results))
                 self._advance_lessons(trainer, results)
@@ -89,7 +89,7 @@ class TrainingLoop:
         played = self.evaluator.evaluate_if_due(trainer, is_last=limit is not None)
         if reason := self.stop_conditions.goal_reached(trainer, played, has_results) or limit:
             if trainer.score.game.episodes:
-                trainer.score.game.require_all(trainer.name)
+                self.stop_conditions.require_statistics(trainer)
             self.evaluator.conclude(trainer, has_time=reason not in ("minutes", "interrupted"))
             self._finish(trainer, reason)
 
@@ -128,6 +128,8 @@ class TrainingLoop:
         self.curriculum.warn_of_absent([trainer.name for trainer in trainers.values()])
         for trainer in added:
             if trainer.learning and (reason := self.stop_conditions.steps_reached(trainer)):
-                fix = TRAIN_ON if reason == "plateau" else "Raise that to train on."
-                logger.info("%s has reached %s. %s", trainer.name, reason, fix)
+                if reason == "plateau":
+                    logger.info("%s has stopped improving. %s", trainer.name, TRAIN_ON)
+                else:
+                    logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
                 self._finish(trainer, reason)

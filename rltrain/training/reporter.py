@@ -47,6 +47,7 @@ class Reporter:
         self._writers: dict[Trainer, TensorBoardWriter] = {}
         self._intervals: dict[Trainer, Interval] = {}
         self._first_steps: dict[Trainer, int] = {}  # of this launch
+        self._summarized: set[Trainer] = set()  # since all the game's statistics were last listed
 
     def add(self, trainers: Collection[Trainer]) -> None:
         """Report on these trainers from now on. The first call writes configuration.yaml."""
@@ -77,7 +78,10 @@ class Reporter:
         self._write(trainer, trainer.steps, scalars, {})
         names = {x: x if x == trainer.settings.measure else x.lower() for x in scores}
         shown = ", ".join(f"{names[name]} {value:.3f}" for name, value in scores.items())
-        logger.info(
+        # Simultaneous play rates each of its many snapshots, and the summaries show the rating.
+        is_snapshot = trainer.settings.is_rated and trainer.simultaneous_play
+        logger.log(
+            logging.DEBUG if is_snapshot else logging.INFO,
             "%s. Evaluation at step %d: %s. The best is %.3f.",
             *(trainer.name, trainer.steps, shown, best),
         )
@@ -104,12 +108,19 @@ class Reporter:
         inference = self._settings.checkpoint_settings.inference
         training = not inference and step <= trainer.settings.step_limit
         self._console.summarize(trainer.name, step, statistics, training)
-        sent = {tag: scalars[tag] for tag in trainer.score.game.is_summed if tag in scalars}
-        self._console.list_statistics(
-            trainer.name, sent, find_measure(trainer.settings.measure, sent)
-        )
+        self._list_game_statistics(trainer, scalars)
         statistics.clear()
         self._callbacks.tell("on_summary", trainer.name, step, scalars)
+
+    def _list_game_statistics(self, trainer: Trainer, scalars: Mapping[str, float]) -> None:
+        """Every behaviour gets those that name none, so they are listed once for all."""
+        is_first_of_round = not self._summarized or trainer in self._summarized
+        self._summarized = {trainer} if is_first_of_round else self._summarized | {trainer}
+        game = trainer.score.game
+        sent = [tag for tag in game.is_summed if tag in scalars]
+        measure = find_measure(trainer.settings.measure, sent)
+        shown = sent if is_first_of_round else [x for x in sent if x in {measure, *game.own_tags}]
+        self._console.list_statistics(trainer.name, {tag: scalars[tag] for tag in shown}, measure)
 
     def conclude(self, reason: str) -> dict[str, Any]:
         """Write the run's summary, and return it."""

@@ -111,6 +111,6 @@ def _choice_in_words(trainer: Trainer, last: Checkpoint, best: EarlierModel | No
             f"than the latest by more than chance. A resume goes on from step {last.steps}."
         )
     choice = f"It is the last one, of step {last.steps}."
-    if trainer.score.evaluations.since_best:
+    if trainer.settings.effective_evaluation and trainer.score.evaluations.since_best:
         return f"{choice} No evaluation found an earlier one better by more than chance."
     return choice

@@ -211,11 +211,7 @@ class Evaluator(ExitStack):
             return None
         if not returns:
             return None
-        behavior, measure = next(iter(returns)), trainer.settings.measure
-        is_sent = trainer.score.game.has_sent(measure)
-        if is_sent and not find_measure(measure, runner.statistics(behavior)):
-            return None  # the game sends it only now and then
-        return _played(runner.scores(behavior), measure, runner.measured(behavior, measure))
+        return _from_runner(trainer, runner, next(iter(returns)), episodes)
 
     def _count_steps(self, news: News, _: object) -> None:
         self._steps += sum(len(each.decisions.agent) for each in news.steps)
@@ -263,6 +259,20 @@ def _least_gap(trainer: Trainer, curve: LearningCurve) -> float:
     return max(LEAST_SPACING * trainer.steps, unit_of(trainer, curve))
 
 
+def _from_runner(
+    trainer: Trainer, runner: EpisodeRunner, behavior: str, episodes: int
+) -> Played | None:
+    """The scores of the episodes that were just played, unless they did not give the measure."""
+    measure, evaluation = trainer.settings.measure, trainer.settings.evaluation
+    if is_statistic(measure) and not find_measure(measure, runner.statistics(behavior)):
+        if trainer.score.game.is_sum(measure):
+            return _played(runner.scores(behavior), measure, Score(0.0, 0.0, episodes))
+        # A game may send it only now and then. Training, which plays more, refuses a wrong name.
+        if trainer.score.knows(measure) or not (evaluation and evaluation.env_changes):
+            return None
+    return _played(runner.scores(behavior), measure, runner.measured(behavior, measure))
+
+
 def _from_training(trainer: Trainer, episodes: int) -> Played | None:
     """The scores of the latest training episodes, if there are enough."""
     measure = trainer.settings.measure
@@ -277,5 +287,10 @@ def _from_training(trainer: Trainer, episodes: int) -> Played | None:
 
 def _played(scores: dict[str, float], measure: str, measured: Score) -> Played:
     if is_statistic(measure):
-        scores[SUCCESS_RATE if measure == "success" else measure] = measured.mean
+        scores[score_name(measure)] = measured.mean
     return Played(scores, measured)
+
+
+def score_name(statistic: str) -> str:
+    """The name that a measure which the game sends has among an evaluation's scores."""
+    return SUCCESS_RATE if statistic == "success" else statistic

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 from rltrain.config.measures import is_statistic
@@ -11,13 +11,14 @@ from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.episodes import MEAN, RATING, SUCCESS_RATE
 from rltrain.training.evaluation.evaluator import Played
 from rltrain.training.evaluation.plateaus import PlateauRule
+from rltrain.training.evaluation.statistics import unknown_measure
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
-# Is called with the behaviour, step and score of each evaluation. True stops that behaviour.
-EvaluationCallback = Callable[[str, int, float], bool]
+# Is called with the behaviour, step and scores of each evaluation. True stops that behaviour.
+EvaluationCallback = Callable[[str, int, Mapping[str, float]], bool]
 FINISHING_TIME = 0.3  # the last share of `stop.minutes`, in which `auto` finishes its schedules
 
 
@@ -41,6 +42,18 @@ class StopConditions:
         trainer.score.game.watch(filter(is_statistic, sorted(measures)))
         if trainer.learning:
             self._plateaus.add(trainer)
+
+    def require_statistics(self, trainer: Trainer) -> None:
+        """Refuse a measure that is needed by now, and that the game has never sent in training.
+
+        A later lesson, or an evaluation in another task, may send statistics of its own.
+        """
+        measures = self._curriculum.present_measures(trainer.name)
+        if not (trainer.settings.evaluation and trainer.settings.evaluation.env_changes):
+            measures.add(trainer.settings.measure)
+        for measure in sorted(filter(is_statistic, measures)):
+            if not trainer.score.knows(measure):
+                raise unknown_measure(measure, trainer.name, trainer.score.game.is_summed)
 
     def steps_reached(self, trainer: Trainer) -> str | None:
         """Check `max_steps`, or the last step that `auto` has chosen."""
@@ -90,7 +103,7 @@ class StopConditions:
             self._plateaus.note_evaluation(trainer, played.measured)
         score = scores.get(MEAN, scores.get(RATING))
         settings, stop, name = trainer.settings, trainer.settings.stop, trainer.name
-        if score is not None and self._callback and self._callback(name, trainer.steps, score):
+        if played and self._callback and self._callback(name, trainer.steps, scores):
             return "interrupted"
         # An early lesson's score says nothing about the real task.
         if not (stop and self._curriculum.has_passed_all_lessons(name)):

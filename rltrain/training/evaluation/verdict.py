@@ -9,7 +9,10 @@ from rltrain.training.evaluation.plateaus import target_of
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.curve import LearningCurve
 
-TRAIN_ON = "To train on, add --resume and set max_steps to a larger number."
+TRAIN_ON = (
+    "To train on, add --resume and set max_steps to a larger number. The best model is then chosen "
+    "only if `evaluation` is set."
+)
 
 
 def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
@@ -19,6 +22,11 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
     if not (found := _final_score(trainer, curve)):
         if reason != "plateau":
             return []
+        if curve.measure == "elo" and trainer.score.episodes:
+            return [
+                f"{trainer.name} stopped without a rating, since its rewards do not say who won. "
+                "Make the last reward positive for the winner and negative for the loser."
+            ]
         return [
             f"{trainer.name} stopped without a score, since no episode gave one. If its episodes "
             "never end, set env_settings.max_episode_steps."

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from rltrain.specs import Statistic
-from rltrain.training.evaluation.statistics import find_measure, unknown_measure
+from rltrain.training.evaluation.statistics import find_measure
 
 MOST_PENDING = 100_000  # values of one statistic, in case episodes never end
 
@@ -21,7 +21,8 @@ class GameStatistics:
 
     def __init__(self) -> None:
         self.is_summed: dict[str, bool] = {}  # by the tag of each statistic of this launch
-        self.episodes = 0  # that have ended in this launch
+        self.own_tags: set[str] = set()  # of those that name this behaviour
+        self.episodes = 0  # that have ended in this launch, since the lessons last changed
         self._pending: dict[str, deque[float]] = {}  # by measure
         self._tags: dict[str, str] = {}  # by measure, once it has been sent
 
@@ -31,14 +32,15 @@ class GameStatistics:
     def has_sent(self, measure: str) -> bool:
         return measure in self._tags
 
-    def require_all(self, behavior: str) -> None:
-        """Refuse a watched measure that the game has never sent."""
-        if missing := self._pending.keys() - self._tags.keys():
-            raise unknown_measure(min(missing), behavior, self.is_summed)
+    def is_sum(self, measure: str) -> bool:
+        """Whether it is known to be one, so that an episode in which it is not sent scores 0."""
+        return self.has_sent(measure) and self.is_summed[self._tags[measure]]
 
     def add(self, statistic: Statistic) -> None:
         tag = statistic.tag
         self.is_summed[tag] = statistic.aggregation == "sum"
+        if statistic.behavior is not None:
+            self.own_tags.add(tag)
         for measure, values in self._pending.items():
             if measure not in self._tags and find_measure(measure, [tag]):
                 self._tags[measure] = tag

@@ -70,6 +70,10 @@ class ScoreTracker:
         """The results of the latest episodes, by `reward` or a watched statistic."""
         return list(self.returns if measure == "reward" else self._measured.get(measure, ()))
 
+    def knows(self, measure: str) -> bool:
+        """Whether the game has sent this watched statistic, in this launch or an earlier one."""
+        return self.game.has_sent(measure) or measure in self._measured
+
     def take_results(self, rating: float | None = None) -> dict[str, list[float]]:
         """By measure, the results of the present lessons' episodes that ended since the last call.
 
@@ -99,7 +103,8 @@ class ScoreTracker:
         if self._lessons not in (None, lessons):
             self.returns.clear()
             self.successes.clear()
-            self._measured.clear()
+            self._measured = {name: deque(maxlen=RECENT) for name in self._measured}
+            self.game.episodes = 0
             self.log = EpisodeLog()
             self._ended = [each._replace(outdated=True) for each in self._ended]
             self.curve = None

@@ -17,4 +17,5 @@ class Job:
     may_resume: bool
     episodes: int
     behavior: str | None
+    measure: str = "reward"  # or a statistic; a behaviour with a rating is scored by that
     thresholds: Mapping[int, float]  # for pruning: the score to reach by each fifth of the run

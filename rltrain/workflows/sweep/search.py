@@ -140,6 +140,7 @@ class Search:
             may_resume=self.may_resume,
             episodes=settings.episodes,
             behavior=settings.behavior,
+            measure=self.sweep_state.measure,
             thresholds=self._thresholds(seed),
         )
 

@@ -20,10 +20,12 @@ from attrs import Factory, define, frozen
 from rltrain import formats
 from rltrain.config.findings import Findings
 from rltrain.config.loading import read_settings, to_plain
+from rltrain.config.measures import is_statistic
 from rltrain.config.space import Point
 from rltrain.config.sweep import Sweep
 from rltrain.errors import UsageError
 from rltrain.outputs.files import long_path, retry, write_json, writing
+from rltrain.workflows.sweep.pruner import entry_of
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +83,7 @@ class SweepState:
     base: Trial = Factory(lambda: Trial(0, {}))
     trials: list[Trial] = Factory(list)
     seconds: float = 0.0  # over all launches
+    measure: str = "reward"  # of the scores
 
     def add_trial(self, point: Point) -> Trial:
         self.trials.append(Trial(len(self.trials) + 1, point))
@@ -154,7 +157,7 @@ class SweepFolder:
                 logger.info("The earlier sweep is kept in %s.", self.replaced)
             else:
                 shutil.rmtree(aside)
-        self.save(state := SweepState(_terms(sweep)))
+        self.save(state := SweepState(_terms(sweep), measure=_measure(sweep)))
         return state
 
     def _own_files(self) -> list[Path]:
@@ -186,6 +189,14 @@ def _terms(sweep: Sweep) -> dict[str, Any]:
     plain = to_plain(sweep.settings) | {"base": sweep.config}
     terms = {key: plain[key] for key in ("base", "search", "seed", "seeds", "episodes", "behavior")}
     return json.loads(json.dumps(terms))  # as it will be read back
+
+
+def _measure(sweep: Sweep) -> str:
+    """The statistic by which the base judges all the behaviours that count, or else the reward."""
+    name = sweep.settings.behavior
+    entries = [entry_of(sweep.base, name)] if name else sweep.base.behaviors.values()
+    measures = {each.measure for each in entries or sweep.base.entries}
+    return measures.pop() if len(measures) == 1 and all(map(is_statistic, measures)) else "reward"
 
 
 def _is_valid(state: SweepState, sweep: Sweep) -> bool:

@@ -1,7 +1,7 @@
 """One run of a trial, in the process that trains it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from statistics import fmean
@@ -23,13 +23,13 @@ from rltrain.outputs.curve_reader import read_curves
 from rltrain.outputs.files import discard, writing
 from rltrain.outputs.folder import RunFolder
 from rltrain.seeds import shifted
+from rltrain.training.evaluation.episodes import MEAN, RATING
+from rltrain.training.evaluation.evaluator import score_name
 from rltrain.workflows.evaluate import evaluate
 from rltrain.workflows.sweep.job import Job
 from rltrain.workflows.sweep.pruner import PARTS, Pruner, entry_of
 from rltrain.workflows.sweep.state import Outcome
 from rltrain.workflows.train import train
-
-SCORE_TAGS = ("Evaluation/Mean Reward", "Evaluation/ELO")  # a behaviour has one of them
 
 
 class JobRunner:
@@ -74,11 +74,15 @@ def _settings(job: Job, resume: bool) -> RunSettings:
 
 
 def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
-    """Evaluate and save after each fifth of the run, so that an interruption loses at most one."""
+    """Evaluate and save after each fifth of the run, so that an interruption loses at most one.
+
+    `max_steps: auto` keeps its own evaluations, on which its length and its best model depend.
+    """
     part = max(1, math.ceil(behavior.planned_steps / PARTS))
+    in_parts = None if behavior.is_auto else EvaluationSettings(interval=part)
     return attrs.evolve(
         behavior,
-        evaluation=behavior.evaluation or EvaluationSettings(interval=part),
+        evaluation=behavior.evaluation or in_parts,
         checkpoint_interval=min(behavior.checkpoint_interval, part),
         even_checkpoints=False,
         keep_checkpoints=2,
@@ -87,9 +91,15 @@ def _in_parts(behavior: BehaviorSettings) -> BehaviorSettings:
 
 def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
     pruner = Pruner(settings, job.behavior, job.thresholds)
+    # An evaluation has at most one of these.
+    score_names = [MEAN, RATING] if job.measure == "reward" else [score_name(job.measure)]
+
+    def should_prune(behavior: str, step: int, scores: Mapping[str, float]) -> bool:
+        return any(pruner(behavior, step, scores[x]) for x in score_names if x in scores)
+
     if settings.checkpoint_settings.resume:
-        _restore_scores(pruner, folder)
-    summary = train(settings, on_evaluation=pruner)
+        _restore_scores(pruner, folder, [f"Evaluation/{name}" for name in score_names])
+    summary = train(settings, on_evaluation=should_prune)
     if pruner.pruned:
         return Outcome(curve=pruner.curve)
     if summary["stopped_because"] == "interrupted":
@@ -99,14 +109,14 @@ def _train(settings: RunSettings, job: Job, folder: Path) -> Outcome:
         raise UsageError(f"No behavior is named {job.behavior}; {suggest(job.behavior, trained)}")
     names = [job.behavior] if job.behavior else trained
     rated = [name for name in names if entry_of(settings, name).is_rated]
-    scores = _ratings(folder, rated) or _returns(settings, folder, names, job.episodes)
+    scores = _ratings(folder, rated) or _scores(settings, folder, names, job)
     return Outcome(fmean(scores), pruner.curve)
 
 
-def _restore_scores(pruner: Pruner, folder: Path) -> None:
+def _restore_scores(pruner: Pruner, folder: Path, tags: Sequence[str]) -> None:
     """Give the pruner the evaluations that a resumed run had made before it was interrupted."""
     curves = {path.name: read_curves(path)[0] for path in folder.iterdir()}
-    points = [(x, name) for name in curves for tag in SCORE_TAGS for x in curves[name].get(tag, ())]
+    points = [(x, name) for name in curves for tag in tags for x in curves[name].get(tag, ())]
     for point, name in sorted(points, key=lambda each: each[0].seconds):
         pruner.note(name, point.step, point.value)
 
@@ -124,7 +134,7 @@ def _ratings(folder: Path, names: Sequence[str]) -> list[float]:
     return ratings
 
 
-def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int) -> list[float]:
+def _scores(run: RunSettings, folder: Path, names: Sequence[str], job: Job) -> list[float]:
     """Score the models to ship on new episodes of the last lesson, reached or not."""
     env = shifted(run.env_settings, SEED_SPACING // 2)
     evaluation = entry_of(run, names[0]).evaluation
@@ -138,11 +148,14 @@ def _returns(run: RunSettings, folder: Path, names: Sequence[str], episodes: int
     }
     scores = evaluate(
         folder,
-        episodes=episodes,
+        episodes=job.episodes,
+        measure=job.measure,
         overrides=to_source(place),
         imports=modules_named_by(run),  # a node may be unable to record the run as the user's
         allow_variables=variables_named_by(run),
     )
     if absent := [name for name in names if name not in scores]:
         raise RunError(f"{absent[0]} did not appear for scoring. Set `behavior` to one that does.")
-    return [scores[name]["mean_reward"] for name in names]
+    if unscored := [name for name in names if scores[name]["score"] is None]:
+        raise RunError(f"The game sent no {job.measure!r} while {unscored[0]} was scored.")
+    return [scores[name]["score"] for name in names]

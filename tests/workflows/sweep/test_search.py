@@ -62,6 +62,20 @@ def column(rows, key):
     return {row["settings"].get(X, "base"): row[key] for row in rows}
 
 
+def test_runs_are_scored_by_the_measure_with_which_the_sweep_began(bench):
+    behaviors = {"Walk": {"max_steps": 100, "evaluation": {"measure": "success"}}}
+    Path("base.yaml").write_text(yaml.dump(BASE | {"behaviors": behaviors}))
+    sweep([2, 3], budget={"trials": 1})
+    assert {job.measure for job in bench.jobs} == {"success"}
+
+    state = json.loads((FOLDER / "sweep.json").read_text())
+    del state["measure"]  # as in a sweep of a release that ranked only by reward
+    (FOLDER / "sweep.json").write_text(json.dumps(state))
+    bench.jobs.clear()
+    sweep([2, 3], budget={"trials": 2})
+    assert {job.measure for job in bench.jobs} == {"reward"}
+
+
 def test_a_lucky_trial_loses_on_fresh_seeds(bench):
     found = results([2, 3, LUCKY, 5], finalists=2)
 

@@ -5,9 +5,10 @@ import json
 import pytest
 import torch
 
+from rltrain.config.behavior import BehaviorSettings
 from rltrain.errors import UsageError
 from rltrain.workflows.sweep.job import Job
-from rltrain.workflows.sweep.trial_run import JobRunner
+from rltrain.workflows.sweep.trial_run import JobRunner, _in_parts
 from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, read_reports
 
@@ -49,6 +50,19 @@ def test_a_run_is_pruned_at_a_threshold_and_can_resume_from_there(run, tmp_path,
 def test_self_play_is_scored_by_its_rating(run):
     outcome = run("builtin:duel", {"default_settings.self_play": {"initial_elo": 500}})
     assert outcome.score == outcome.curve[5] == pytest.approx(500, abs=20)
+
+
+def test_a_statistic_scores_and_prunes_a_run_in_place_of_the_reward(run):
+    env = "gym:tests.workflows.test_measures:Laps-v0"
+    fuel = {"overrides": {"default_settings.evaluation": {"measure": "fuel", "interval": 20}}}
+    pruned = run(env, measure="fuel", thresholds={2: 8.0}, **fuel)
+    assert (pruned.score, pruned.curve) == (None, {1: 7, 2: 7})
+    resumed = run(env, measure="fuel", **fuel)
+    assert (resumed.score, resumed.curve) == (7, dict.fromkeys(range(1, 6), 7))
+
+
+def test_auto_keeps_its_own_evaluations():
+    assert _in_parts(BehaviorSettings(max_steps="auto")).evaluation is None
 
 
 def test_an_absent_behavior_is_named(run):
