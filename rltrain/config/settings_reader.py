@@ -21,7 +21,7 @@ from rltrain.config.self_play import SelfPlaySettings
 from rltrain.config.settings import EnvSettings, RunSettings
 from rltrain.errors import UsageError
 
-# ML-Agents passes over unknown keys in these blocks, so working files hold some.
+# ML-Agents passes over unknown keys in these blocks, so working files hold some. It has no --set.
 _LENIENT = (
     network.NetworkSettings,
     network.MemorySettings,
@@ -76,7 +76,7 @@ class SettingsReader(Reader):
             hint = f"it belongs in {blocks[0]}"
         else:
             hint = suggest(key, attrs.fields_dict(kind))
-        if kind in _LENIENT:
+        if kind in _LENIENT and node.source != "--set":
             self.findings.warn(node, f"unknown key, ignored; {hint}")
         else:
             self.findings.error(node, f"unknown key; {hint}")

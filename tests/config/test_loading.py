@@ -21,6 +21,7 @@ from rltrain.config.loading import (
 )
 from rltrain.config.names import check_folder_name, check_run_id
 from rltrain.config.network import MemorySettings
+from rltrain.config.nodes import Node
 from rltrain.config.parameters import ConstantSampler
 from rltrain.errors import UsageError
 
@@ -398,3 +399,9 @@ def test_a_rated_lesson_needs_self_play_wherever_that_is_set(load, refusal, entr
 def test_an_environment_in_place_of_a_config_is_pointed_to_its_flag(name):
     with pytest.raises(UsageError, match=r"is an environment, and not a config\. Put --env"):
         load_settings(Path(name))
+
+
+def test_a_key_that_a_file_may_misspell_is_refused_from_the_command_line():
+    overrides = {"default_settings.self_play.oponents": Node("random", "--set")}
+    with pytest.raises(UsageError, match="unknown key; did you mean opponents"):
+        load_settings(None, overrides=overrides)
