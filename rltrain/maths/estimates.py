@@ -32,7 +32,7 @@ def estimate(results: Sequence[Subtotal]) -> Score:
     return Score(mean, max(apart, together) * (count - 1), count)
 
 
-def pooled(scores: Sequence[Score]) -> Score:
+def mean_of_means(scores: Sequence[Score]) -> Score:
     """The mean of the means of separate samples, each of which weighs the same."""
     count = sum(each.episodes for each in scores)
     error = math.fsum(each.variance / max(1, each.episodes - 1) for each in scores)

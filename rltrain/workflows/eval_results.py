@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from rltrain.maths.estimates import Subtotal, estimate, pooled
+from rltrain.maths.estimates import Subtotal, estimate, mean_of_means
 from rltrain.maths.significance import Score
 from rltrain.training.evaluation.statistics import REWARD, find_measure
 
@@ -31,9 +31,9 @@ class Performance:
         teams = sorted({team for part in parts for team in part.seats})
         return cls(
             [each for part in parts for each in part.returns],
-            pooled([part.reward for part in parts]),
+            mean_of_means([part.reward for part in parts]),
             {
-                tag: pooled([x.statistics[tag] for x in parts if tag in x.statistics])
+                tag: mean_of_means([x.statistics[tag] for x in parts if tag in x.statistics])
                 for tag in tags
             },
             sum((part.games for part in parts), Counter()),

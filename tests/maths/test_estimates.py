@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rltrain.maths.estimates import Subtotal, chance_of_shortfall, estimate, pooled
+from rltrain.maths.estimates import Subtotal, chance_of_shortfall, estimate, mean_of_means
 from rltrain.maths.significance import Score
 
 
@@ -24,7 +24,7 @@ def test_rivals_whose_returns_cancel_out_are_worth_no_more_than_their_number():
 
 def test_separate_samples_weigh_the_same():
     # The means have the variances 1 and 3, so their mean has 1.
-    assert pooled([Score(0, 2, 3), Score(4, 12, 5)]) == (2, 7, 8)
+    assert mean_of_means([Score(0, 2, 3), Score(4, 12, 5)]) == (2, 7, 8)
 
 
 def test_the_chance_of_a_shortfall():
