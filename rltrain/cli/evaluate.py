@@ -105,7 +105,7 @@ def evaluate(
     overrides: dict[str, Any],
     **flags: Any,
 ) -> None:
-    """Score MODEL on whole episodes, without exploration.
+    """Score MODEL on whole episodes.
 
     MODEL is a run's folder, a .pt or an .onnx, of rltrain or of ML-Agents.
     """

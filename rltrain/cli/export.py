@@ -77,7 +77,7 @@ def _read_shapes(
     "--episodes",
     "most_episodes",
     type=click.IntRange(30, 10**6),
-    help="The most episodes in one measurement.  [default: 2000]",
+    help="The most episodes in one measurement, by default 2000.",
 )
 @environment_options
 @with_option

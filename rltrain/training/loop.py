@@ -11,7 +11,7 @@ from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.evaluator import Evaluator
 from rltrain.training.evaluation.stop_conditions import StopConditions
-from rltrain.training.evaluation.verdict import TRAIN_ON, verdict
+from rltrain.training.evaluation.verdict import how_to_train_on, verdict
 from rltrain.training.league import League
 from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.reporter import Reporter
@@ -129,7 +129,9 @@ class TrainingLoop:
         for trainer in added:
             if trainer.learning and (reason := self.stop_conditions.steps_reached(trainer)):
                 if reason == "plateau":
-                    logger.info("%s has stopped improving. %s", trainer.name, TRAIN_ON)
+                    logger.info(
+                        "%s has stopped improving. %s", trainer.name, how_to_train_on(trainer)
+                    )
                 else:
                     logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
                 self._finish(trainer, reason)

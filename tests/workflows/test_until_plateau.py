@@ -78,7 +78,8 @@ def test_schedules_hold_until_the_score_stalls_and_then_fall(tmp_path, caplog):
     assert [rate for step, rate in rates.items() if step <= 200] == pytest.approx([3e-4] * 4)
     assert rates[max(rates)] == pytest.approx(3e-4 * (252 - 246) / 42, rel=1e-4)
     assert "A scores 1 (reward, in its last evaluation), against 0 in its first" in caplog.text
-    assert "stopped rising" in caplog.text
+    assert "had not risen since about step" in caplog.text
+    assert '--set "behaviors.*.max_steps=504"' in caplog.text
     assert (run.path / "A" / "best.pt").exists()
 
 

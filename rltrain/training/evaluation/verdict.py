@@ -9,10 +9,14 @@ from rltrain.training.evaluation.plateaus import target_of
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.curve import LearningCurve
 
-TRAIN_ON = (
-    "To train on, add --resume and set max_steps to a larger number. The best model is then chosen "
-    "only if `evaluation` is set."
-)
+
+def how_to_train_on(trainer: Trainer) -> str:
+    """With a number for `max_steps`, the best model is chosen only if `evaluation` is set."""
+    settings = [f"max_steps={2 * trainer.steps}"]
+    if not trainer.settings.evaluation:
+        settings.append("evaluation={}")
+    flags = " ".join(f'--set "behaviors.*.{each}"' for each in settings)
+    return f"To train on, run it with --resume {flags}."
 
 
 def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
@@ -35,7 +39,8 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
     line = f"{trainer.name} scores {score.mean:.4g} ({curve.measure}, {source})"
     if curve.first.episodes:
         play = "as it was carried over" if trainer.actor.earlier_steps else "nearly at random"
-        line += f", against {curve.first.mean:.4g} in its first episodes, played {play}"
+        mean, _, count = curve.first
+        line += f", against {mean:.4g} in its first {count} episodes, played {play}"
     lines = [f"{line}."]
     if reason == "plateau":
         lines += _cause_and_advice(trainer, curve, curriculum, score)
@@ -80,12 +85,12 @@ def _cause_and_advice(
             "Run `rltrain diagnose` on the game. If it is sound and rewards are rare, give "
             "recordings with --demo, or start easier with a curriculum.",
         ]
-    cause = f"It stopped because its score had stopped rising, at about step {trend.record_step}."
+    cause = f"It stopped because its score had not risen since about step {trend.record_step}."
     judgement = f"That is short of its target, {target:g}, so" if is_short else "If that is poor,"
     return [
         cause,
         f"{judgement} try another --seed, more network_settings.hidden_units, or recordings with "
-        f"--demo. {TRAIN_ON}",
+        f"--demo. {how_to_train_on(trainer)}",
     ]
 
 
