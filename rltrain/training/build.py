@@ -26,7 +26,7 @@ from rltrain.training.checkpointing.restore import (
 )
 from rltrain.training.checkpointing.warm_start import learn_from_model, with_memory_as_saved
 from rltrain.training.hardware import choose_device
-from rltrain.training.league import League
+from rltrain.training.self_play.league import League
 from rltrain.training.trainers.base import RunContext, Trainer
 from rltrain.training.trainers.off_policy import ReplayTrainer
 from rltrain.training.trainers.on_policy import OnPolicyTrainer

@@ -12,9 +12,9 @@ from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.evaluator import Evaluator
 from rltrain.training.evaluation.stop_conditions import StopConditions
 from rltrain.training.evaluation.verdict import how_to_train_on, verdict
-from rltrain.training.league import League
 from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.reporter import Reporter
+from rltrain.training.self_play.league import League
 from rltrain.training.sources import ExperienceSource
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import Trainer

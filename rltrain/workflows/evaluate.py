@@ -75,27 +75,27 @@ def evaluate(
     settings = [setup.settings(episodes, parameters) for parameters in rows]
 
     results: dict[str, list[Row]] = defaultdict(list)
-    traces = [Trace() for _ in rows]
+    summaries = [PlaySummary() for _ in rows]
     checks_own_games = gate.has_checks and not opponent and measure in (None, REWARD)
     with (
         stop_requests() as stop,
         Evaluations(episodes, opponent, video, stop.is_set) as evaluations,
     ):
-        for number, (parameters, of_row, trace) in enumerate(
-            zip(rows, settings, traces, strict=True), 1
+        for number, (parameters, of_row, seen) in enumerate(
+            zip(rows, settings, summaries, strict=True), 1
         ):
-            played = evaluations.play(setup, of_row, trace)
-            if checks_own_games and trace.has_mirror_games:
+            played = evaluations.play(setup, of_row, seen)
+            if checks_own_games and seen.has_mirror_games:
                 _refuse_if_zero_sum(played)
             of_baseline = (
-                evaluations.play(baseline_setup, of_row, Trace()) if baseline_setup else {}
+                evaluations.play(baseline_setup, of_row, PlaySummary()) if baseline_setup else {}
             )
             for name, performance in played.items():
                 results[name].append(Row(parameters, performance, of_baseline.get(name)))
             if over:
                 logger.info("Row %d of %d has played.", number, len(rows))
     for name in over or ():
-        if all(_changes_nothing(name, each, traces) for each in results.values()):
+        if all(_changes_nothing(name, each, summaries) for each in results.values()):
             logger.warning(
                 "Every value of %s gave the very same episodes. Check that the game reads an "
                 "environment parameter of that name.",
@@ -105,7 +105,7 @@ def evaluate(
 
 
 @define
-class Trace:
+class PlaySummary:
     """What the agents have seen in an evaluation, in short."""
 
     checksum: int = 0  # of their observations, in any order
@@ -144,10 +144,10 @@ class Evaluations(ExitStack):
         self._film: Watcher = lambda news, answers: None
 
     def play(
-        self, setup: EvaluationSetup, settings: RunSettings, trace: Trace
+        self, setup: EvaluationSetup, settings: RunSettings, seen: PlaySummary
     ) -> dict[str, Performance]:
         def watch(news: News, answers: Sequence[Actions]) -> None:
-            trace.add(news)
+            seen.add(news)
             self._film(news, answers)
 
         environment = self._environment_for(settings)
@@ -175,11 +175,11 @@ def _rows_of(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
     return [dict(zip(over, map(float, row), strict=True)) for row in product(*over.values())]
 
 
-def _changes_nothing(parameter: str, rows: Sequence[Row], traces: Sequence[Trace]) -> bool:
+def _changes_nothing(parameter: str, rows: Sequence[Row], summaries: Sequence[PlaySummary]) -> bool:
     """Whether rows that differ only in it had the same episodes, and not just a full score."""
     alike = [
         one.model == other.model and (one.model.reward.variance or its.checksum == theirs.checksum)
-        for (one, its), (other, theirs) in combinations(zip(rows, traces, strict=False), 2)
+        for (one, its), (other, theirs) in combinations(zip(rows, summaries, strict=False), 2)
         if dict(one.parameters.items() - other.parameters.items()).keys() == {parameter}
     ]
     return bool(alike) and all(alike)

@@ -31,11 +31,11 @@ from rltrain.training.distributed.placement import open_source
 from rltrain.training.evaluation.evaluator import Evaluator
 from rltrain.training.evaluation.stop_conditions import EvaluationCallback, StopConditions
 from rltrain.training.hardware import computing
-from rltrain.training.league import League
 from rltrain.training.loop import TrainingLoop
 from rltrain.training.memory_check import MemoryCheck
 from rltrain.training.nan_checks import Diverged
 from rltrain.training.reporter import Reporter
+from rltrain.training.self_play.league import League
 from rltrain.training.timer import RunTimer
 from rltrain.training.trainers.base import RunContext, Trainer
 

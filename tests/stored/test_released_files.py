@@ -114,6 +114,7 @@ def test_a_stored_model_scores_as_its_checkpoint_does(archive, run):
     unpack(archive)
     paths = f"results/{run}/A.onnx", f"results/{run}"
     of_model, of_checkpoint = (evaluate(path, episodes=2) for path in paths)
+    assert of_model["A"].pop("statistics") == of_checkpoint["A"].pop("statistics")
     assert of_model["A"] == pytest.approx(of_checkpoint["A"], rel=1e-3)
 
 

@@ -43,7 +43,8 @@ def test_a_trainer_acts_learns_and_clones_on_its_device(trainer, on_meta, tmp_pa
 def test_reward_signals_score_and_learn_on_their_device(on_meta, tmp_path):
     models = sorted(SIGNALS.keys() - {"extrinsic"})
     short_run(tmp_path, "ppo", signals=models, device="meta").train()
-    assert len(on_meta) == 4 + 2 * len(models)  # acting, estimating, learning and cloning
+    # Acting, estimating, learning and cloning. Each signal scores, and all but novelty learn.
+    assert len(on_meta) == 4 + 2 * len(models) - 1
 
 
 FAULTS = {

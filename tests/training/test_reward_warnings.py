@@ -5,7 +5,7 @@ import pytest
 
 from rltrain.experience.episodes import Episodes
 from rltrain.specs import Endings
-from rltrain.training import league
+from rltrain.training.self_play import league
 from tests.support import spec_of
 from tests.workflows.runs import Run
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from rltrain.specs import Decisions, Endings, Steps
-from rltrain.training import league as league_module
-from rltrain.training.league import League
+from rltrain.training.self_play import league as league_module
 from rltrain.training.self_play.base import Snapshot
+from rltrain.training.self_play.league import League
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from tests.support import algorithm_for, spec_of
 

@@ -39,7 +39,7 @@ EXCEPTIONS = {
         r"\._addresses",
     ],
     "opponents are drawn anew for the new games": [
-        r"self_play\.(opponents|teams|_swapped_at|rules)",
+        r"_play\.(opponents|teams|_swapped_at|rules)",
     ],
     "the pool of workers sets it": [r"algorithm\.actors_lag"],
 }
@@ -172,10 +172,11 @@ def test_carried_weights_keep_their_ramp_and_anchor(trainer_type, tmp_path, monk
     assert changed(before, after) == []
 
 
-def test_self_play_resumes_as_it_stopped(tmp_path, monkeypatch):
-    run = run_of(tmp_path, "run", "ppo", "builtin:duel", self_play={"save_steps": 40})
+@pytest.mark.parametrize("rules", [{}, {"simultaneous": True, "swap_steps": 2}])
+def test_self_play_resumes_as_it_stopped(rules, tmp_path, monkeypatch):
+    run = run_of(tmp_path, "run", "ppo", "builtin:duel", self_play={"save_steps": 40} | rules)
     before, after = stopped_and_resumed(run, monkeypatch)
-    assert field(before, "self_play.pool[2].rating")
+    assert field(before, "_play.pool[2].rating")
     assert changed(before, after) == []
 
 

@@ -137,7 +137,7 @@ def test_a_run_is_replaced_only_by_force(trained, original):
 def test_old_files_that_another_program_holds_do_not_end_a_run(trained, monkeypatch, caplog):
     unlink = Path.unlink
 
-    def unlink_as_on_windows(path, missing_ok):
+    def unlink_as_on_windows(path, missing_ok=False):
         if path.name.startswith("events.") or path.suffix == ".onnx":
             raise PermissionError(13, "In use")
         unlink(path, missing_ok)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import nn
 from torch.testing import assert_close
 
-from rltrain.config import behavior, network
+from rltrain.config import behavior, network, reward_signals, self_play
 from rltrain.config.registry import REGISTRY
 from rltrain.errors import UsageError
 from rltrain.models.saved_model import open_model
@@ -108,7 +108,7 @@ NOT_STRUCTURAL = {"deterministic", "critic_settings", "sequence_length"}
 
 
 def declared_fields():
-    blocks = vars(behavior) | vars(network)
+    blocks = vars(behavior) | vars(network) | vars(reward_signals) | vars(self_play)
     classes = [*blocks.values(), *(row.settings for row in REGISTRY.values())]
     found = {}
     for base in (x for each in classes if isinstance(each, type) for x in reversed(each.__mro__)):

@@ -16,8 +16,8 @@ from rltrain.training.callbacks import Callbacks
 from rltrain.training.checkpointing.model_files import EarlierModel, ModelFiles, read_best
 from rltrain.training.checkpointing.restore import check_fresh_starts
 from rltrain.training.curriculum import Curriculum
-from rltrain.training.league import League
 from rltrain.training.nan_checks import Diverged
+from rltrain.training.self_play.league import League
 from rltrain.training.snapshots import SnapshotWriter
 from rltrain.training.timer import Interval, RunTimer, TimeBudget
 from rltrain.training.trainers.base import Trainer

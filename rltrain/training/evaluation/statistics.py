@@ -31,7 +31,9 @@ def find_measure(measure: str, tags: Collection[str]) -> str | None:
 
 def unknown_measure(measure: str, behavior: str, tags: Collection[str]) -> UsageError:
     """The error for a measure that the game never sent, which lists those that it did."""
-    if not tags:
+    if measure == "success":
+        sent = "Send one named `is_success` as each episode ends, or choose another measure."
+    elif not tags:
         sent = "It sent none. Send one with Unity's StatsRecorder, or as a number in `info`."
     else:
         sent = (

@@ -128,6 +128,6 @@ class SimultaneousPlay(SelfPlay):
         self.curve, self.rounds, self.best = list(record["curve"]), record["rounds"], record["best"]
         self.best_is_better = record["best_is_better"]
         self._games = {
-            (number, opponent): Counter({1: wins, 0: draws, -1: losses})
+            (number, opponent): +Counter({1: wins, 0: draws, -1: losses})
             for number, opponent, wins, draws, losses in record["games"]
         }
