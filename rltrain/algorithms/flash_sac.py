@@ -61,7 +61,7 @@ class FlashSAC(ReplayAlgorithm):
         self.hyper = hyper = settings.hyperparameters
         self.size, self.branches = spec.actions.continuous_size, spec.actions.branches
         network, signals = settings.network_settings, len(self.signals)
-        self.policy = HeldNoisePolicy(spec, network, hyper.warm_up)
+        self.policy = HeldNoisePolicy(spec, network, hyper.warm_up, hyper.initial_std)
         self.critics = nn.ModuleList(
             CategoricalCritic(spec, network, signals, hyper.atoms) for _ in range(2)
         )

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
-from rltrain.algorithms.adaptive_rate import AdaptiveKLRate
+from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, KLRateLimit
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.algorithms.lag_correction import LagCorrection
 from rltrain.algorithms.scaling import FixedRewardScale, FixedValueScale, PopArt, RewardScale
@@ -29,7 +29,8 @@ from rltrain.networks.optimizer import Optimizer
 from rltrain.networks.policy import GaussianPolicy
 from rltrain.specs import Array, BehaviorSpec
 
-DRIFT_TAGS = "Policy/Approximate KL", "Policy/Clipped Fraction"  # how far the policy has moved
+KL_TAG = "Policy/Approximate KL"
+DRIFT_TAGS = KL_TAG, "Policy/Clipped Fraction"  # how far the policy has moved
 
 
 class ProximalAlgorithm(OnPolicyAlgorithm):
@@ -50,6 +51,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         signals = len(self.signals)
         self.value_scale = PopArt(signals) if hyper.normalize_values else FixedValueScale()
         self.steering = AdaptiveKLRate(hyper.target_kl) if hyper.target_kl else None
+        self.rate_limit = KLRateLimit(hyper.max_kl) if hyper.max_kl else None
         self._accumulator = Accumulator(rows_in_cache(self.policy, settings.network_settings))
         rows = min(hyper.batch_size, self._accumulator.most_rows)
         self.lag_correction = LagCorrection(self.policy, rows, joint_ratio=hyper.joint_ratio)
@@ -81,7 +83,8 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         team_size: int = 1,
     ) -> dict[str, float]:
         """Take a gradient step on each minibatch of each epoch. Return statistics by tag."""
-        hyper, rate = self.hyper, self.learning_rate(step)
+        hyper, scheduled_rate = self.hyper, self.learning_rate(step)
+        rate = self.rate_limit.rate(scheduled_rate) if self.rate_limit else scheduled_rate
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
         old_log_prob = rollout.log_prob
@@ -106,6 +109,8 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         table = torch.stack(history)
         table[:, 0].abs_()  # ML-Agents reports the size of the policy's loss
         means = dict(zip((*self.loss_tags, *DRIFT_TAGS), table.mean(0).tolist(), strict=True))
+        if self.rate_limit:
+            self.rate_limit.follow(scheduled_rate, means[KL_TAG])
         schedules = {"Policy/Learning Rate": used_rate, "Policy/Epsilon": clip, "Policy/Beta": beta}
         return schedules | means
 

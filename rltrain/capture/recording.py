@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.capture.dispatch import OperationWatcher, tensors_in
+from rltrain.capture.lstm import LSTM_RULES
 from rltrain.capture.translation import RULES, NotRecordable, Translation
 
 # These take only a shape or a type from their operands, or wrap a literal.
@@ -45,9 +46,9 @@ class Recording(OperationWatcher):
             raise NotRecordable("a tensor is read as a number")
         if all(map(translation.is_constant, operands)) or not any(map(Tensor.numel, results)):
             translation.add_constants(results)
-        elif name in RULES:
+        elif rule := RULES.get(name) or LSTM_RULES.get(name):
             try:
-                translation.add(results, RULES[name], args, kwargs)
+                translation.add(results, rule, args, kwargs)
             except TypeError as error:  # a rule takes only the arguments that it can translate
                 raise NotRecordable(f"{name} has no translation with these arguments") from error
         else:

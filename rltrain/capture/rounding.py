@@ -23,6 +23,8 @@ MARGIN = 4  # times the largest change in a trial, within which a difference is 
 
 # Libraries approximate these to a fixed number of decimals, however small the result is.
 BOUNDED = {"sigmoid", "tanh", "log", "elu", "gelu", "softplus", "_softmax", "_log_softmax"}
+# These are many operations in one, so each number of a result errs as much as the largest.
+FUSED = {"mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"}
 # The operations whose rounding depends on the library, or on what they are fused with.
 INEXACT = {
     *BOUNDED,
@@ -47,7 +49,10 @@ class RoundingErrors(OperationWatcher):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name = func.overloadpacket.__name__
-        if name in INEXACT:
+        if name in FUSED:
+            parts = func(*args, **kwargs or {})
+            result = tuple(self._disturbed(each, floor=_largest(each)) for each in parts)
+        elif name in INEXACT:
             result = func(*map(self._disturbed, args), **kwargs or {})
             result = self._disturbed(result, floor=float(name in BOUNDED))
         else:
@@ -62,6 +67,10 @@ class RoundingErrors(OperationWatcher):
         noise = torch.as_tensor(self._random.standard_normal(item.shape, np.float32)).to(item)
         size = item.abs().nan_to_num(posinf=0).clamp(min=floor)
         return item.clone().add_(size * noise * (ERROR * torch.finfo(item.dtype).eps))
+
+
+def _largest(item: Tensor | None) -> float:
+    return 0.0 if item is None or not item.numel() else float(item.abs().max())
 
 
 def difference_beyond_rounding(replayed: Any, plain: Any, run_again: Callable[[], Any]) -> float:

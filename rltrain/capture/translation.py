@@ -32,7 +32,8 @@ class Translation:
     A tensor that no translated operation made, such as a weight, becomes an input.
     """
 
-    result: Tensor  # of the operation being translated
+    result: Tensor  # the first of the operation being translated
+    result_count: int
 
     def __init__(self) -> None:
         self.graph = Graph()
@@ -54,7 +55,7 @@ class Translation:
     def add(
         self, results: Sequence[Tensor], rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
-        self.result = results[0]
+        self.result, self.result_count = results[0], len(results)
         made = rule(self, *args, **kwargs)
         for tensor, value in zip(results, made if isinstance(made, list) else [made], strict=True):
             self._values[id(tensor)] = tensor, value

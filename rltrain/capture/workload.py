@@ -13,7 +13,7 @@ from rltrain.capture.dispatch import OperationWatcher, tensors_in
 
 MULTIPLICATIONS_PER_THREAD = 20_000_000  # below this, waking a thread costs more than it saves
 # The operations that torch has oneDNN's kernels for, and onnxruntime has none or slower ones.
-QUICKER_IN_TORCH = {"convolution_backward", "mkldnn_rnn_layer"}
+QUICKER_IN_TORCH = {"convolution_backward"}
 
 
 class Workload(OperationWatcher):

@@ -95,6 +95,12 @@ class NetworkSettings:
         "to 1.",
         structural="shapes",
     )
+    sparse_features: bool = setting(
+        False,
+        "With `normalize`, a value that is mostly 0, such as a contact force, is rescaled by the "
+        "size that it has when it is not. Otherwise it would drown the others.",
+        structural="shapes",
+    )
     hidden_units: Widths = setting(
         128,
         "Width of each hidden layer. A list has one for each, and overrules `num_layers`.",

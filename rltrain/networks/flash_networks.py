@@ -1,5 +1,6 @@
 """FlashSAC's policy and critic. S counts reward signals, C the choices of all branches, Z atoms."""
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -32,8 +33,11 @@ class HeldNoisePolicy(SquashedGaussianPolicy):
     The last column of the noise counts the steps for which it is still to be kept.
     """
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, warm_up: int) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, warm_up: int, initial_std: float
+    ) -> None:
         super().__init__(spec, settings, residual=True)
+        nn.init.constant_(self.log_std.bias, math.log(initial_std))
         self.warm_up = warm_up
         is_few = spec.actions.continuous_size <= FEW_ACTIONS
         self.warm_up_durations = LONG_HOLDS if is_few else NO_HOLDS

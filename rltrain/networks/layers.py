@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rltrain.processes.resources import check_room
 
 BYTES_PER_WEIGHT = 16  # with its gradient, and the two moments of Adam
-FUSED_FROM = 32  # steps in a sequence
+FUSED_FROM = 4  # steps in a sequence
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "swish": nn.SiLU,
     "relu": nn.ReLU,
@@ -124,8 +124,8 @@ class HyperLayer(nn.Module):
 class LSTM(nn.Module):
     """One layer, whose memory is the hidden state followed by the cell state.
 
-    It is spelt out because torch's fused form cannot be captured. For long sequences on a CPU,
-    that form is quicker all the same.
+    torch's fused form is quicker on all but the shortest sequences. It can be captured only on a
+    CPU and in float32, so the layer is also spelt out.
     """
 
     def __init__(self, inputs: int, memory_size: int) -> None:

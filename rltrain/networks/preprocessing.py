@@ -18,6 +18,7 @@ class Normalizer(nn.Module):
     Before the first update it only clips. A feature that has not varied is centred but not scaled.
     """
 
+    statistics_by_feature: tuple[str, ...] = "mean", "variance", "missed"  # a warm start keeps them
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -62,6 +63,30 @@ class Normalizer(nn.Module):
         self.count += len(batch)
 
 
+class SparseNormalizer(Normalizer):
+    """Scales a feature that is mostly 0 by the size that it has when it is not.
+
+    Divided by its deviation, a contact force or a rare flag would be many times as large as the
+    other inputs whenever it appears, and drown them.
+    """
+
+    statistics_by_feature = *Normalizer.statistics_by_feature, "nonzero"
+    nonzero: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.register_buffer("nonzero", torch.zeros(size, dtype=torch.int64))  # samples
+
+    def deviation(self) -> Tensor:
+        samples = (self.count - self.missed).to(self.mean.dtype)
+        share = (self.nonzero.to(self.mean.dtype) / samples).masked_fill(self.nonzero == 0, 1)
+        return super().deviation() / share.masked_fill(self.variance <= LEAST_VARIANCE, 1).sqrt()
+
+    def update(self, batch: Array) -> None:  # [B, size]
+        super().update(batch)
+        self.nonzero += torch.from_numpy(np.count_nonzero(batch, 0)).to(self.nonzero)
+
+
 class BytesToUnit(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.to(torch.get_default_dtype(), copy=True).div_(255)  # with one allocation
@@ -70,13 +95,16 @@ class BytesToUnit(nn.Module):
 class Preprocessor(nn.Module):
     """Turns stored observations into inputs. An actor and its critics share one."""
 
-    def __init__(self, specs: Sequence[ObservationSpec], normalize: bool) -> None:
+    def __init__(
+        self, specs: Sequence[ObservationSpec], normalize: bool, sparse: bool = False
+    ) -> None:
         super().__init__()
+        normalizer = SparseNormalizer if sparse else Normalizer
 
         def transform(spec: ObservationSpec) -> nn.Module:
             if spec.dtype == "uint8":
                 return BytesToUnit()
-            return Normalizer(*spec.shape) if normalize and len(spec.shape) == 1 else nn.Identity()
+            return normalizer(*spec.shape) if normalize and len(spec.shape) == 1 else nn.Identity()
 
         self.stages = nn.ModuleList(map(transform, specs))
 

@@ -22,7 +22,7 @@ class EncodingPreprocessor(Preprocessor):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         sensors = with_previous_action(stored_spec(spec, settings), settings).observations
-        super().__init__(sensors, settings.normalize)
+        super().__init__(sensors, settings.normalize, settings.sparse_features)
         self.shared, width = shared_images(spec, settings), shared_width(settings)
         self.encoders = nn.ModuleList(
             visual_encoder(sensor, settings.vis_encode_type, width)

@@ -51,7 +51,8 @@ class RewardModel(RewardSignal, ABC):
         super().__init__(settings)
         self.settings, self.spec, self.behavior, self.random = settings, spec, behavior, random
         self.annealing = Annealing(end=behavior.step_limit)  # a trainer gives it the algorithm's
-        self.preprocess = Preprocessor(spec.observations, self.normalizes)
+        sparse = settings.network_settings.sparse_features
+        self.preprocess = Preprocessor(spec.observations, self.normalizes, sparse)
         self.action_size = spec.actions.continuous_size + spec.actions.mask_size
 
     @property

@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 ENTRIES = "behaviors", "default_settings"
 # What a behaviour takes over from the run that it starts from, so that the weights fit.
 INHERITED = "trainer_type", "hyperparameters", "network_settings", "reward_signals"
-OF_THE_SENSORS = "normalize", "vis_encode_type"  # network settings that suit any trainer
+# The network settings that suit any trainer.
+OF_THE_SENSORS = "normalize", "sparse_features", "vis_encode_type"
 
 
 @contextmanager

@@ -46,6 +46,12 @@ class FlashSACSettings(ReplaySettings):
     entcoef_learning_rate: float = setting(
         3e-3, "The learning rate of those coefficients.", minimum=0
     )
+    initial_std: float = setting(
+        1.0,
+        "How random continuous actions are at the start, as a standard deviation. Lower it for a "
+        "body with many joints.",
+        above=0,
+    )
     target_std: float = setting(
         0.15, "How random continuous actions stay, as a standard deviation.", above=0
     )

@@ -73,6 +73,12 @@ class OnPolicySettings(Hyperparameters):
         above=0,
         structural="shapes",
     )
+    max_kl: float | None = setting(
+        None,
+        "Lower the learning rate while a round changes the policy by more than this KL divergence.",
+        above=0,
+        structural="shapes",
+    )
     initial_std: float = setting(
         1.0,
         "How random continuous actions are at the start. Their standard deviation is a third of "
@@ -82,6 +88,11 @@ class OnPolicySettings(Hyperparameters):
 
     def steps_between_reports(self, workers: int) -> int:
         return max(1, self.buffer_size // (4 * workers))  # each reports four times for one buffer
+
+    def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
+        if self.max_kl and self.target_kl:
+            cause = "would lower the learning rate that target_kl raises. Remove one of the two"
+            yield Conflict("hyperparameters.max_kl", cause)
 
 
 @frozen(kw_only=True)
@@ -93,6 +104,7 @@ class PPOSettings(OnPolicySettings):
     )
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
+        yield from super().conflicts(behavior, env)
         if self.shared_critic:
             yield from unshareable(behavior)
 
@@ -102,6 +114,7 @@ class POCASettings(OnPolicySettings):
     """Posthumous credit assignment, for groups of agents."""
 
     def conflicts(self, behavior: Behavior, env: str | None) -> Iterator[Conflict]:
+        yield from super().conflicts(behavior, env)
         network = behavior.network_settings
         if (width := network.for_role("critic").widths[0]) % 4:
             block = "critic_settings." if network.critic_settings.hidden_units else ""

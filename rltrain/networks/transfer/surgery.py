@@ -397,9 +397,10 @@ def _preprocessed(stage: nn.Module, mean: Array) -> Tensor:
 def _carry_statistics(new: nn.Module, old: nn.Module, values: Axis) -> None:
     _require(isinstance(new, Normalizer) == isinstance(old, Normalizer), "normalize has changed")
     if isinstance(new, Normalizer) and isinstance(old, Normalizer):
+        _require(type(new) is type(old), "sparse_features has changed")
         _restart(new)
         kept = torch.tensor(values.source != NEW)
-        for name in ("mean", "variance", "missed"):
+        for name in new.statistics_by_feature:
             statistic = new.get_buffer(name)
             statistic[kept] = old.get_buffer(name)[values.source[kept.numpy()]].to(statistic)
         new.count.copy_(old.count)
@@ -407,4 +408,4 @@ def _carry_statistics(new: nn.Module, old: nn.Module, values: Axis) -> None:
 
 
 def _restart(normalizer: Normalizer) -> None:
-    normalizer.load_state_dict(Normalizer(len(normalizer.mean)).state_dict())
+    normalizer.load_state_dict(type(normalizer)(len(normalizer.mean)).state_dict())
