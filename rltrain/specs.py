@@ -19,6 +19,7 @@ Array: TypeAlias = NDArray[Any]
 MOST_ACTIONS = 100_000  # continuous ones and choices together
 MOST_OBSERVED = 100_000_000  # numbers, by one sensor
 SMALLEST_PICTURE = 20  # of an image's shorter side. A smaller one is taken for a grid or a board.
+FEW_JOINTS = 4  # continuous actions; an agent with more is taken for a body that can trip
 # Unity does not send a sensor's kind, but these are in the names that it gives by default.
 GRID_NAME = re.compile(r"(^|_)GridSensor$|-OneHot$")
 CAMERA_NAME = re.compile(r"Camera|RenderTexture")

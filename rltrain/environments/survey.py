@@ -32,13 +32,12 @@ class Survey:
     lengths: list[int] = Factory(list)
     time_limit: int | None = None  # the longest episode that was cut off, in steps
     step_seconds: list[float] = Factory(list)  # of the environment, for each decision of a step
-    largest_feature: float = 0  # in size, of all vector sensors
+    can_fail: bool = False  # whether an episode truly ended, and was not cut off
     largest_byte: int = 0  # of all images that come as bytes
     outcomes: EpisodeLog = Factory(EpisodeLog)
     steps: StepLog = Factory(lambda self: StepLog(self.spec), takes_self=True)
     _ended: list[list[float]] = Factory(list)  # the rewards of each episode that ended
     _groups: dict[int, int] = Factory(dict)  # of each playing agent
-    _flags: list[Array] = Factory(list)  # by vector sensor: the features that were always 0 or 1
     _open: dict[int, list[float]] = Factory(dict)  # each playing agent's rewards
 
     @property
@@ -62,6 +61,11 @@ class Survey:
         return np.array([reward for each in episodes for reward in each])
 
     @property
+    def pays_on_the_way(self) -> bool:
+        """Whether the rewards within an episode differ."""
+        return len(np.unique(self.usual_rewards)) > 1
+
+    @property
     def has_images(self) -> bool:
         """Or grids, which are laid out as images are."""
         return any(len(each.shape) == 3 for each in self.spec.observations)
@@ -75,20 +79,10 @@ class Survey:
         """Whether its Gymnasium images hold only such small bytes as no picture would."""
         return self.spec.has_spaces and 0 < self.largest_byte <= LARGEST_CODE
 
-    @property
-    def is_mostly_flags(self) -> bool:
-        """Whether most of its vectors' features were always 0 or 1, as those of rays are."""
-        return 2 * sum(each.sum() for each in self._flags) > sum(map(len, self._flags))
-
     def add(self, steps: Steps, seconds_per_step: float) -> None:
         self.step_seconds.append(seconds_per_step)
-        vectors = [each for each in steps.decisions.observations if each.ndim == 2]
-        sizes = (float(np.abs(each).max(initial=0)) for each in vectors)
-        self.largest_feature = max([self.largest_feature, *sizes])
         images = (each for each in steps.decisions.observations if each.dtype == np.uint8)
         self.largest_byte = max([self.largest_byte, *(int(x.max(initial=0)) for x in images)])
-        flags = [((each == 0) | (each == 1)).all(0) for each in vectors]
-        self._flags = [a & b for a, b in zip(self._flags or flags, flags, strict=True)]
         self.teams.add(steps.team)
         self.grouped |= bool(steps.decisions.group.any())
         self._add_rewards(steps.endings)
@@ -119,6 +113,7 @@ class Survey:
         self.lengths += lengths.tolist()
         self.returns += returns.tolist()
         self.outcomes.add(endings, lengths, returns)
+        self.can_fail |= not endings.interrupted.all()
         if endings.interrupted.any():
             self.time_limit = max(self.time_limit or 0, int(lengths[endings.interrupted].max()))
 

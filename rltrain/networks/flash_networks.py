@@ -12,7 +12,7 @@ from rltrain.networks.body import build_body
 from rltrain.networks.layers import scaled_dense
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.squashed_gaussian_policy import SquashedGaussianPolicy
-from rltrain.specs import Array, BehaviorSpec
+from rltrain.specs import FEW_JOINTS, Array, BehaviorSpec
 
 
 def _durations(longest: int, exponent: float) -> Array:
@@ -24,7 +24,7 @@ def _durations(longest: int, exponent: float) -> Array:
 DURATIONS = _durations(16, -2)
 # Before the first update, long holds find goals that are far away. But they turn a body of many
 # joints on its back, where it then learns to crawl, so such a body starts as in the paper.
-LONG_HOLDS, NO_HOLDS, FEW_ACTIONS = _durations(64, -1), _durations(1, 0), 4
+LONG_HOLDS, NO_HOLDS = _durations(64, -1), _durations(1, 0)
 
 
 class HeldNoisePolicy(SquashedGaussianPolicy):
@@ -39,7 +39,7 @@ class HeldNoisePolicy(SquashedGaussianPolicy):
         super().__init__(spec, settings, residual=True)
         nn.init.constant_(self.log_std.bias, math.log(initial_std))
         self.warm_up = warm_up
-        is_few = spec.actions.continuous_size <= FEW_ACTIONS
+        is_few = spec.actions.continuous_size <= FEW_JOINTS
         self.warm_up_durations = LONG_HOLDS if is_few else NO_HOLDS
         self.noise_size += 1
 

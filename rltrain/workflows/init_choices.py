@@ -18,7 +18,7 @@ from rltrain.environments.survey import Survey
 from rltrain.errors import RunError
 from rltrain.networks.images import stored_spec
 from rltrain.processes.resources import usable_cores
-from rltrain.specs import SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
+from rltrain.specs import FEW_JOINTS, SMALLEST_PICTURE, BehaviorSpec, ObservationSpec
 from rltrain.workflows.demo_flag import CLONING
 from rltrain.workflows.init_rewards import has_rare_rewards, novelty_settings
 
@@ -33,7 +33,9 @@ SMALLEST_GRID = 3  # of the sides that a convolution fits
 IMAGE_BATCH, LARGEST_IMAGE_BATCH = 64, 256
 REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to take
 REPLAY_STEPS = 1_000_000
-LARGEST_UNSCALED = 10  # of a vector's features, that a network takes well without `normalize`
+LONG_EPISODE = 200  # steps
+KL_FOR_A_JOINT, LEAST_KL = 0.0075, 0.03  # of PPO's `max_kl`
+NARROW_CRITIC, WIDE_CRITIC = 64, 128  # the first updates in under half of the time
 UPDATE_SECONDS = 0.012  # of the small replay learner on one core, without images
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
 # quicker once a step of the environment takes this share of an update's time.
@@ -95,20 +97,22 @@ def choose_behavior(
     step = found.seconds_per_step / min(copies, usable_cores())
     may_replay = prefer != "time" and not found.grouped
     update = _measured_update(found) if found.has_images and may_replay else UPDATE_SECONDS
-    takes = f"the environment takes {1000 * step:.2g} ms for each agent's step"
     agents = found.crowd * copies
     hindsight = hindsight and may_replay and not memory
-    replays = may_replay and (prefer == "steps" or hindsight or step > _break_even(found) * update)
+    reason = "hindsight needs replay" if hindsight else _reason_for_replay(found, step, update)
+    replays = may_replay and bool(prefer == "steps" or reason)
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
     elif prefer == "steps":
         why = "needs the fewest steps; --prefer time writes a trainer whose steps cost less"
-        entry = _replay(why, found, min(2 ** int(math.log2(max(1, agents / 4))), 64))
-    elif replays:
+        steps_per_update = min(2 ** int(math.log2(max(1, agents / 4))), 64)
+        entry = _replay(why, found, steps_per_update, WIDE_CRITIC)
+    elif reason and replays:
         steps_per_update = max(1, round(2 * update / max(step, 2 * update / SPARSEST_UPDATES)))
-        why = "hindsight needs replay" if hindsight else f"{takes}, so it pays to need fewer"
-        entry = _replay(why, found, steps_per_update)
+        is_cheap = step < BREAK_EVEN * update and not found.has_images
+        entry = _replay(reason, found, steps_per_update, NARROW_CRITIC if is_cheap else WIDE_CRITIC)
     else:
+        takes = _step_time(step)
         why = f"{takes}; {FEWEST_STEPS_TRAINER} (--prefer steps) needs fewer, but computes more"
         entry = _on_policy(Line(DEFAULT_TRAINER, why), found, agents)
 
@@ -145,19 +149,47 @@ def choose_behavior(
     return entry
 
 
-def _break_even(found: Survey) -> float:
-    """The share of an update's time that a step must take, for replay to be the quicker.
+def _reason_for_replay(found: Survey, step: float, update: float) -> str | None:
+    """Why replay should give a good agent sooner than PPO, if it should."""
+    if _is_long_control_task(found):
+        return "in long episodes of steering, PPO often settles on a poor trick"
+    if found.has_camera and not found.spec.actions.continuous_size:
+        return "with a camera, PPO computes as much for each step, and needs far more"
+    # Critics are slow to learn how a continuous action and a picture go together.
+    if step > (1 if found.has_camera else BREAK_EVEN) * update:
+        return f"{_step_time(step)}, so it pays to need fewer"
+    return None
 
-    With a camera, an on-policy trainer computes as much for each step. It needs far more steps to
-    learn choices, but critics are slow to learn how a continuous action and a picture go together.
+
+def _is_long_control_task(found: Survey) -> bool:
+    """Whether random play is paid for its continuous actions at length, without failing.
+
+    On a swing-up or a biped that can crouch, PPO needs 5 to 20 times the steps of replay. Where
+    random play soon fails, as when it drops a ball or trips, it needs under 3 times as many.
     """
-    if not found.has_camera:
-        return BREAK_EVEN
-    return 1 if found.spec.actions.continuous_size else -math.inf
+    actions = found.spec.actions
+    steers = not (actions.branches or found.has_images) and found.pays_on_the_way
+    lasts = found.longest >= LONG_EPISODE and not (_has_many_joints(found) and found.can_fail)
+    return steers and lasts and len(found.teams) == 1 and not has_rare_rewards(found)
+
+
+def _has_many_joints(found: Survey) -> bool:
+    return found.spec.actions.continuous_size > FEW_JOINTS
+
+
+def _step_time(seconds: float) -> str:
+    return f"the environment takes {1000 * seconds:.2g} ms for each agent's step"
 
 
 def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
     buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
+    hyper: dict[str, Any] = {}
+    if joints := found.spec.actions.continuous_size:
+        most = max(LEAST_KL, round(KL_FOR_A_JOINT * joints, 3))
+        hyper["max_kl"] = Line(most, "slows learning as the actions grow precise")
+    if is_ragdoll := _has_many_joints(found):
+        buffer_size = max(buffer_size, 2048)
+        hyper |= {"lambd": 0.9, "initial_std": Line(0.8, "many joints at random only shake a body")}
     learning_rate = 3e-4 if found.has_camera else 1e-3
     return {
         "trainer_type": trainer,
@@ -168,13 +200,15 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
             "learning_rate": Line(learning_rate, "lower it if the reward swings"),
             "max_grad_norm": 0.5,
             "normalize_values": Line(True, "so that the size of rewards does not matter"),
+            **hyper,
         },
-        "network_settings": {"hidden_units": 128} | _normalizing(found.spec),
+        # With few actions, PPO learns sooner if rare features stand out.
+        "network_settings": {"hidden_units": 128} | _normalizing(found.spec, sparse=is_ragdoll),
         "summary_freq": 10 * buffer_size,
     }
 
 
-def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
+def _replay(why: str, found: Survey, steps_per_update: int, critic_width: int) -> dict[str, Any]:
     network = NetworkSettings(image_size=_image_size(found.spec))
     stored = stored_spec(found.spec, network).observations
     row = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in stored)
@@ -189,26 +223,26 @@ def _replay(why: str, found: Survey, steps_per_update: int) -> dict[str, Any]:
     }
     if not found.spec.actions.continuous_size:
         hyper["n_step"] = Line(5, "how many steps back an update carries a reward")
-    if found.has_camera and found.spec.actions.branches:
-        hyper["branch_entropy"] = Line(0.2, "how random the choices stay; raise it to explore more")
-    # Standardising would blow up a feature that is rarely 1.
-    is_fine_as_it_is = found.is_mostly_flags and found.largest_feature <= LARGEST_UNSCALED
-    normalizing = {} if is_fine_as_it_is else _normalizing(found.spec)
+    if found.spec.actions.branches:
+        share = 0.2 if found.has_camera else 0.3
+        hyper["branch_entropy"] = Line(share, "how random the choices stay; raise it to explore")
+    if _has_many_joints(found):
+        hyper["initial_std"] = Line(0.3, "many joints at random only shake a body")
     return {
         "trainer_type": Line(FEWEST_STEPS_TRAINER, why),
         "hyperparameters": hyper,
-        "network_settings": _replay_network() | normalizing,
+        "network_settings": _replay_network(critic_width) | _normalizing(found.spec, sparse=True),
         "summary_freq": max(2000, 1000 * steps_per_update),
     }
 
 
-def _replay_network() -> dict[str, Any]:
+def _replay_network(critic_width: int) -> dict[str, Any]:
     blocks = 1 if (cores := usable_cores()) <= 4 else 2
     return {
         "hidden_units": 64,
         "num_layers": Line(blocks, f"blocks of two layers; as many as {cores} cores afford"),
         "activation": "relu",
-        "critic_settings": {"hidden_units": 128},
+        "critic_settings": {"hidden_units": critic_width},
     }
 
 
@@ -217,10 +251,13 @@ def _is_cheap_grid(found: Survey) -> bool:
     return is_cheap and found.has_images and not found.has_camera
 
 
-def _normalizing(spec: BehaviorSpec) -> dict[str, Line]:
+def _normalizing(spec: BehaviorSpec, *, sparse: bool) -> dict[str, Line]:
     if not any(len(each.shape) == 1 for each in spec.observations):
         return {}
-    return {"normalize": Line(True, "brings observations of any size to about 1")}
+    settings = {"normalize": Line(True, "brings observations of any size to about 1")}
+    if sparse:
+        settings["sparse_features"] = Line(True, "without blowing up those that are mostly 0")
+    return settings
 
 
 def _image_encoder(spec: BehaviorSpec) -> dict[str, Line]:
@@ -257,7 +294,7 @@ def _measured_update(found: Survey) -> float:
     """The seconds of the replay learner's update, on a batch of `IMAGE_BATCH` steps."""
     from rltrain.workflows.update_time import seconds_per_update  # which imports torch
 
-    network = _replay_network() | _image_settings(found.spec)
+    network = _replay_network(WIDE_CRITIC) | _image_settings(found.spec)
     entry = {
         "trainer_type": FEWEST_STEPS_TRAINER,
         "hyperparameters": {"batch_size": IMAGE_BATCH, "buffer_init_steps": 0},
@@ -270,8 +307,7 @@ def _signals(found: Survey, explores: bool) -> dict[str, Any]:
     if not all(map(math.isfinite, found.rewards)):
         raise RunError("The environment sent NaN or infinity as a reward.")
     # XQC's rule: look ahead for a fifth of the time limit. Rare and final rewards need longer.
-    pays_on_the_way = len(np.unique(found.usual_rewards)) > 1
-    registered = found.spec.time_limit if pays_on_the_way else None
+    registered = found.spec.time_limit if found.pays_on_the_way else None
     limit = None if explores else found.time_limit or registered
     ahead = min(max(20, (limit or 1000) // 5), 100)
     gamma = Line(round(1 - 1 / ahead, 3), f"rewards count for about {ahead} steps ahead")
