@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+Identity = TypeVar("Identity", Array, int)  # of agents, or of one
 
 MOST_ACTIONS = 100_000  # continuous ones and choices together
 MOST_OBSERVED = 100_000_000  # numbers, by one sensor
@@ -214,7 +215,7 @@ def identify(copy: ArrayLike, local_id: ArrayLike) -> Array:
     return (np.asarray(copy, np.int64) << 32) | (np.asarray(local_id, np.int64) & 0xFFFFFFFF)
 
 
-def copy_of(identity: Array) -> Array:
+def copy_of(identity: Identity) -> Identity:
     return identity >> 32
 
 

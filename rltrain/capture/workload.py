@@ -12,8 +12,9 @@ import torch
 from rltrain.capture.dispatch import OperationWatcher, tensors_in
 
 MULTIPLICATIONS_PER_THREAD = 20_000_000  # below this, waking a thread costs more than it saves
-# The operations that torch has oneDNN's kernels for, and onnxruntime has none or slower ones.
-QUICKER_IN_TORCH = {"convolution_backward"}
+# torch has oneDNN's kernels for convolutions. onnxruntime has none for their gradient, and for
+# weights that change it has a slower one, which from this size outweighs the cost of Python.
+LARGE_CONVOLUTION = 15_000_000  # multiplications
 
 
 class Workload(OperationWatcher):
@@ -31,10 +32,11 @@ class Workload(OperationWatcher):
         if name in ("mm", "bmm", "addmm"):
             self.largest_product = max(self.largest_product, result.numel() * args[-1].shape[-2])
         elif name == "convolution":
-            terms = math.prod(args[1].shape[1:])
-            self.largest_product = max(self.largest_product, result.numel() * terms)
+            multiplications = result.numel() * math.prod(args[1].shape[1:])
+            self.largest_product = max(self.largest_product, multiplications)
+            self.is_quicker_in_torch |= multiplications >= LARGE_CONVOLUTION
         is_bfloat16 = any(each.dtype == torch.bfloat16 for each in tensors_in(result))
-        self.is_quicker_in_torch |= is_bfloat16 or name in QUICKER_IN_TORCH
+        self.is_quicker_in_torch |= is_bfloat16 or name == "convolution_backward"
         return result
 
 

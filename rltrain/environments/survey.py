@@ -96,7 +96,7 @@ class Survey:
 
     def abandon(self, copies: Collection[int]) -> None:
         """Forget the open episodes of these copies, which have been restarted."""
-        for agent in [each for each in self._open if copy_of(np.array(each)) in copies]:
+        for agent in [each for each in self._open if copy_of(each) in copies]:
             del self._open[agent], self._groups[agent]
             self.steps.forget(agent)
 

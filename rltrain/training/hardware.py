@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
+import numpy as np
 import torch
 
 from rltrain.capture.backends import OnnxBackend, using_cpu_backend
@@ -66,6 +67,7 @@ def computing(settings: TorchSettings) -> Iterator[None]:
     captured calls gain from more.
     """
     backend = OnnxBackend(settings.threads or min(usable_cores(), MOST_THREADS))
+    _keep_freed_memory()
     before = MixedPrecision.device_types, torch.get_default_dtype()
     try:
         MixedPrecision.device_types = frozenset(
@@ -77,6 +79,15 @@ def computing(settings: TorchSettings) -> Iterator[None]:
     finally:
         MixedPrecision.device_types, dtype = before
         torch.set_default_dtype(dtype)
+
+
+def _keep_freed_memory() -> None:
+    """Spare each update the page faults of its activations, a fifth of the time with images.
+
+    glibc hands freed memory back to the system once that is twice the largest block that it has
+    seen freed, up to 32 MiB. With other allocators this does nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _with_bfloat16() -> Iterator[str]:

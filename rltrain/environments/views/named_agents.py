@@ -134,7 +134,7 @@ class Roster:
                 break
             self._environment.send([])
         if self._lost:
-            self._acted = {x for x in self._acted if copy_of(np.array(x)) not in self._lost}
+            self._acted = {x for x in self._acted if copy_of(x) not in self._lost}
         for steps in self._news.steps:
             self._acted.difference_update(steps.endings.agent.tolist())
 
@@ -179,7 +179,7 @@ class Roster:
     def _read(self) -> dict[str, AgentStep]:
         """What the latest news holds for the named agents. An ending frees the name."""
         names, results = {agent: name for name, agent in self._ids.items()}, {}
-        for agent in [agent for agent in names if copy_of(np.array(agent)) in self._lost]:
+        for agent in [agent for agent in names if copy_of(agent) in self._lost]:
             name = names.pop(agent)
             results[name] = self._latest[name]._replace(reward=0.0, truncated=True)
         for steps in self._news.steps:

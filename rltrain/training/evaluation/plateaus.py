@@ -14,7 +14,7 @@ from rltrain.maths.plateau import TOLERANCE, Trend, stalls_at, trend_of
 from rltrain.maths.significance import Score
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.trainers.base import Trainer
-from rltrain.training.trainers.curve import LearningCurve
+from rltrain.training.trainers.curve import FIRST_EPISODES, LearningCurve
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,8 @@ FINISHING = 0.2  # the further steps for finishing, as a share of those before
 LEAP = 1.5  # a rise that grows by this factor while finishing was not at its end
 RATING_GAIN = 35.0  # that a new record needs, since ratings wander; it wins 55% against the old
 COLLAPSED, RECOVERED = 0.5, 0.2  # the share of its rise that a score has lost
-SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
+SOLVING_EPISODES = 100  # over which Gymnasium asks for a mean reward of at least the target
+SURE_ERRORS = 2.0  # the standard errors by which a shorter evaluation must pass it
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
 UNIT_UPDATES, UNIT_EPISODES = 10, 3
 UNIT_SMALL_UPDATES, UNIT_STEPS = 1000, 10_000
@@ -79,6 +80,8 @@ class PlateauRule:
     def follow(self, trainer: Trainer) -> None:
         """Add a point to the behaviour's curve if one is due, and act on what the curve shows."""
         curve, steps = self._curve(trainer), trainer.steps
+        if trainer.actor.begun and not trainer.algorithm.gradient_steps:
+            curve.most_first = min(trainer.actor.begun, FIRST_EPISODES)
         if steps < curve.next_point and not self.has_ended(trainer):
             return
         curve.close_point(steps)
@@ -101,7 +104,9 @@ class PlateauRule:
 
     def note_evaluation(self, trainer: Trainer, score: Score) -> None:
         """The best actions may meet the target long before those of training do."""
-        if score.episodes > 1:
+        if score.episodes >= SOLVING_EPISODES:
+            self._note_score(trainer, score.mean)
+        elif score.episodes > 1:
             error = math.sqrt(score.variance / (score.episodes - 1))
             self._note_score(trainer, score.mean - SURE_ERRORS * error)
 

@@ -102,7 +102,7 @@ class SideTracker:
         for agent, group in zip(decisions.agent.tolist(), decisions.group.tolist(), strict=True):
             if agent in self._sides:
                 continue
-            copy = int(copy_of(np.array(agent)))
+            copy = copy_of(agent)
             if not (side := self._groups.get((team, copy, group))):
                 yield (side := Side(team, copy, group, agent, self._polls))
                 if group:

@@ -9,7 +9,7 @@ from rltrain.maths.plateau import LEAST_EPISODES, ScoredStep, pooled
 from rltrain.maths.significance import Score
 
 NO_EPISODES = Score(0.0, 0.0, 0)
-FIRST_EPISODES = 20  # of a run, which stand for random play
+FIRST_EPISODES = 20  # at most, of a run, which stand for random play
 RATING_VARIANCE = 350.0**2  # one game tells a rating to about 350 points
 GAMES_IN_SNAPSHOT = 35  # that the rating of a snapshot is worth, whose error is about 60 points
 
@@ -23,6 +23,7 @@ class LearningCurve:
     points: list[ScoredStep] = attrs.Factory(list)
     pending: Score = NO_EPISODES  # since the last point
     first: Score = NO_EPISODES  # of the run's first episodes, if the curve began with them
+    most_first: int = FIRST_EPISODES  # fewer, if fewer had begun before the first update
     next_point: int = 0  # this and the next are the steps at which those are due
     next_evaluation: int = 0
     is_stalled: bool = False
@@ -48,7 +49,7 @@ class LearningCurve:
                 continue
             score = Score(result, variance, 1)
             self.pending = pooled([self.pending, score])
-            if not self.start and max(serial, self.first.episodes) < FIRST_EPISODES:
+            if not self.start and max(serial, self.first.episodes) < self.most_first:
                 self.first = pooled([self.first, score])
 
     def replace_ratings(self, snapshots: Sequence[tuple[int, float]]) -> None:
