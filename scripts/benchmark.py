@@ -4,6 +4,7 @@
     python scripts/benchmark.py U1 --unity U1 Game.x86_64 game.yaml --mlagents-learn mlagents-learn
 
 The parts are each --scene NAME (by the player's clock), each --game NAME (time to a good agent),
+each --allowance NAME (the score after as long as ML-Agents takes for STEPS),
 W1 to W4 and each --unity NAME (speed), CartPole and LunarLander (time to solve), steps, agents
 and vector (scaling), and Atari (the memory of replay; it needs the extra `atari`). Name none to
 run them all.
@@ -19,7 +20,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarking import games, replay_memory, scaling, scenes, solving, speed
+from benchmarking import allowance, games, replay_memory, scaling, scenes, solving, speed
 from benchmarking.runs import SCRIPTS, Failed, row
 
 
@@ -42,6 +43,8 @@ def main() -> None:
     add("--scene", nargs=3, action="append", default=[], metavar=("NAME", "BUILD", "CONFIG"))
     game = ("NAME", "BUILD", "CONFIG", "MARK", "EPISODES")
     add("--game", nargs=len(game), action="append", default=[], metavar=game)
+    timed = (*game, "STEPS")
+    add("--allowance", nargs=len(timed), action="append", default=[], metavar=timed)
     add(
         "--prefer",
         nargs="+",
@@ -55,13 +58,16 @@ def main() -> None:
         default=3,
         help="with seeds from 1, or 101 for a game; the median is given",
     )
+    add("--overlapped", action="store_true", help="also time each scene with `threaded`")
     add("--scale", type=float, default=1, help="multiplies every run's steps")
     add("--give-up", type=float, default=math.inf, help="seconds to wait for a solved task")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
+    if options.allowance and not options.mlagents_learn:
+        parser.error("--allowance needs --mlagents-learn, whose pace sets the time")
     try:
-        modules = scenes, games, speed, solving, scaling, replay_memory
+        modules = scenes, games, allowance, speed, solving, scaling, replay_memory
         tables = {table: table.parts(options) for table in modules}
     except (OSError, ValueError) as error:
         parser.error(str(error))

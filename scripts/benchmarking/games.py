@@ -56,17 +56,13 @@ class Cost(NamedTuple):
     steps: float = math.inf
 
 
+def read_game(name: str, build: str, config: str, mark: str, episodes: str) -> Game:
+    settings = yaml.safe_load(Path(config).read_bytes())
+    return Game(name, Path(build).absolute(), settings, float(mark), int(episodes))
+
+
 def parts(options: Namespace) -> dict[str, Game]:
-    return {
-        name: Game(
-            name,
-            Path(build).absolute(),
-            yaml.safe_load(Path(config).read_bytes()),
-            float(mark),
-            int(episodes),
-        )
-        for name, build, config, mark, episodes in options.game
-    }
+    return {words[0]: read_game(*words) for words in options.game}
 
 
 def rows(name: str, game: Game, options: Namespace) -> list[str]:

@@ -17,11 +17,11 @@ from .runs import RLTRAIN, Config, Failed, Run, changed, note, row
 from .speed import Workload
 
 LEGEND = """\
-Each config runs unchanged, and then *overlapped*: with `threaded`, and for rltrain with \
-`mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. The player's clock \
-would miss an update that ends after its last step, so an overlapped run counts as the unchanged \
-one, less the seconds by which the command ended sooner. *Peak* holds the trainer and its child \
-processes, but not the player."""
+Each config runs unchanged. It may then run *overlapped*: with `threaded`, and for rltrain \
+with `mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. The player's \
+clock would miss an update that ends after its last step, so an overlapped run counts as the \
+unchanged one, less the seconds by which the command ended sooner. *Peak* holds the trainer and \
+its child processes, but not the player."""
 COLUMNS = ("Scene", "Trainer", "Decisions/s, by seed", "Median", "Gain", "Peak MB")
 WARM_UP_STEPS = 100
 MIXED = ["--set", "torch_settings.mixed_precision=true"]
@@ -51,28 +51,28 @@ def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
     if options.mlagents_learn:
         trainers["ML-Agents"] = [*options.mlagents_learn, "config.yaml", *flags], []
 
-    for command, _ in trainers.values():  # a first start is slow, which would count as time saved
-        played(name, command, changed(scene.config, max_steps=WARM_UP_STEPS), 0)
+    if options.overlapped:  # a first start is slow, which would count as time saved
+        for command, _ in trainers.values():
+            played(name, command, changed(scene.config, max_steps=WARM_UP_STEPS), 0)
 
     results: dict[str, list[Played]] = defaultdict(list)
     for seed in range(1, options.repeats + 1):  # in turns, since a machine's speed drifts
         for trainer, (command, mixed) in trainers.items():
-            plain = played(name, command, scene.config, seed)
-            other = played(name, [*command, *mixed], changed(scene.config, threaded=True), seed)
-            saved = plain.command_seconds - other.command_seconds
-            if saved >= plain.seconds:
-                raise Failed(f"{name} is too short, beside the time that {trainer} takes to start.")
-            overlapped = other._replace(decisions=plain.decisions, seconds=plain.seconds - saved)
-            for label, run in ((trainer, plain), (f"{trainer}, overlapped", overlapped)):
+            runs = {trainer: (plain := played(name, command, scene.config, seed))}
+            if options.overlapped:
+                other = played(name, [*command, *mixed], changed(scene.config, threaded=True), seed)
+                runs[f"{trainer}, overlapped"] = on_one_clock(other, plain)
+            for label, run in runs.items():
                 results[label].append(run)
                 note(f"{name}, {label}, seed {seed}: {run.rate:,.0f}/s, {run.megabytes:.0f} MB")
 
     rates = {label: median(run.rate for run in runs) for label, runs in results.items()}
     gains = {}
     if peer_rate := rates.get("ML-Agents"):
-        quicker = max(peer_rate, rates["ML-Agents, overlapped"])
         gains["rltrain"] = f"{rates['rltrain'] / peer_rate:.2f}"
-        gains["rltrain, overlapped"] = f"{rates['rltrain, overlapped'] / quicker:.2f}"
+        if options.overlapped:
+            quicker = max(peer_rate, rates["ML-Agents, overlapped"])
+            gains["rltrain, overlapped"] = f"{rates['rltrain, overlapped'] / quicker:.2f}"
     return [
         row(
             *(name, label, " / ".join(f"{run.rate:,.0f}" for run in runs), f"{rates[label]:,.0f}"),
@@ -80,6 +80,13 @@ def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
         )
         for label, runs in results.items()
     ]
+
+
+def on_one_clock(overlapped: Played, plain: Played) -> Played:
+    saved = plain.command_seconds - overlapped.command_seconds
+    if saved >= plain.seconds:
+        raise Failed("The scene is too short, beside the time that a trainer takes to start.")
+    return overlapped._replace(decisions=plain.decisions, seconds=plain.seconds - saved)
 
 
 def played(scene: str, command: list[str], config: Config, seed: int) -> Played:

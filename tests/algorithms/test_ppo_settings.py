@@ -9,9 +9,10 @@ import torch
 from pytest import approx
 from torch.testing import assert_close
 
-from rltrain.algorithms.adaptive_rate import AdaptiveKLRate
+from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, KLRateLimit
 from rltrain.algorithms.scaling import PopArt, RewardScale
-from rltrain.config.loading import convert_config
+from rltrain.config.loading import convert_config, load_settings
+from rltrain.errors import UsageError
 from rltrain.experience.rollouts import Rollouts
 from tests.support import GOAL, VECTOR, Crowd, algorithm_for, shake, spec_of
 from tests.workflows.runs import Run
@@ -196,6 +197,32 @@ def test_the_rate_rises_30_times_at_most_and_not_past_a_hundredth(scheduled, hig
     steering = AdaptiveKLRate(target_kl=0.01)
     rates = [steering.rate(scheduled, torch.tensor(0.0)) for _ in range(20)]
     assert max(rates) == pytest.approx(highest)
+
+
+def test_a_limited_rate_falls_while_rounds_go_too_far_and_recovers_up_to_its_schedule():
+    limit, rates = KLRateLimit(max_kl=0.01), []
+    for kl in (0.001, 0.01 / 0.8**4, 5, 0.01, 0.01 / 1.1**4, 0, 0, 0):
+        limit.follow(1e-3, kl)
+        rates.append(limit.rate(1e-3))
+    assert rates == approx([1e-3, 8e-4, 5.6e-4, 5.6e-4, 6.16e-4, 7.392e-4, 8.8704e-4, 1e-3])
+    assert limit.rate(1e-5) == 1e-5
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_max_kl_lowers_the_rate_of_a_run(trainer, tmp_path):
+    run = Run(tmp_path, env="builtin:simple")
+    hyper = {"max_kl": 1e-12, "learning_rate": 1e-3, "learning_rate_schedule": "constant"}
+    run.config["behaviors"]["A"]["hyperparameters"] |= hyper
+    run.train(trainer_type=trainer, max_steps=220, summary_freq=10)
+    rates = [rate for _, rate in run.curve("Policy/Learning Rate")]
+    assert rates[:3] == approx([1e-3, 7e-4, 4.9e-4])
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_the_two_rules_for_the_rate_do_not_combine(trainer):
+    entry = {"trainer_type": trainer, "hyperparameters": {"max_kl": 0.1, "target_kl": 0.01}}
+    with pytest.raises(UsageError, match="Remove one of the two"):
+        load_settings({"default_settings": entry})
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])

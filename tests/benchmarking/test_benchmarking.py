@@ -3,7 +3,7 @@
 import pytest
 
 from rltrain.config.loading import load_settings
-from scripts.benchmarking import games, peers, solving, speed
+from scripts.benchmarking import allowance, games, peers, solving, speed
 from scripts.benchmarking.runs import WORKLOADS, Run, changed
 from scripts.benchmarking.solving import Attempt
 from tests.wine import not_under_wine
@@ -62,3 +62,9 @@ def test_a_games_mark_counts_over_all_copies_once_the_lucky_episodes_are_past(tm
     assert games.cost_of_mark(episodes, mark=4, count=2) == (0.7, 70 + 55)
     assert games.cost_of_mark(episodes, mark=4, count=3) == (0.8, 70 + 88)
     assert games.cost_of_mark(episodes, mark=4.6, count=2) == games.Cost()
+
+
+@pytest.mark.parametrize(("buffer_size", "steps"), [(2048, 20_000), (20_000, 44_000)])
+def test_the_peer_is_timed_over_at_least_two_rounds_of_updates(buffer_size, steps):
+    config = {"behaviors": {"A": {"hyperparameters": {"buffer_size": buffer_size}}}}
+    assert allowance.steps_to_time(config) == steps

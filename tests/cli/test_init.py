@@ -29,7 +29,7 @@ from rltrain.networks.visual import SMALLEST_SIDE
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, Endings, ObservationSpec, Steps
 from rltrain.workflows import update_time
 from rltrain.workflows.init import _lines
-from rltrain.workflows.init_choices import SMALLEST_GRID, Line, choose_behavior
+from rltrain.workflows.init_choices import SMALLEST_GRID, Line, choose_behavior, without_comments
 from rltrain.workflows.init_rewards import has_rare_rewards
 from tests.config.schema_validator import validator_of
 from tests.environments.unity.loop import free_port
@@ -158,7 +158,7 @@ def test_a_gymnasium_config_is_short_and_trains_without_a_warning(init):
 
 
 def test_the_size_of_rewards_is_made_not_to_matter(init):
-    [entry] = init("--env", "gym:Pendulum-v1").behaviors.values()
+    [entry] = init("--env", "gym:Pendulum-v1", "--prefer", "time").behaviors.values()
     assert entry.hyperparameters.normalize_values
 
 
@@ -208,12 +208,47 @@ def test_a_slow_game_plays_on_during_slow_updates(
     assert ("threaded" in choose_behavior(env, found, 1, prefer, memory=False)) == threaded
 
 
-def test_flags_are_not_standardised_and_a_short_time_limit_lowers_gamma(init):
-    words = "--prefer", "steps", "--force", "--set", "env_settings.max_episode_steps=30"
-    [flags] = init("--env", "gym:Taxi-v4", *words).behaviors.values()
-    [numbers] = init("--env", "gym:Pendulum-v1", *words).behaviors.values()
-    assert (flags.network_settings.normalize, numbers.network_settings.normalize) == (False, True)
-    assert numbers.reward_signals["extrinsic"].gamma == 0.95
+def test_a_short_time_limit_lowers_gamma(init):
+    words = "--set", "env_settings.max_episode_steps=30"
+    [entry] = init("--env", "gym:Pendulum-v1", *words).behaviors.values()
+    assert entry.reward_signals["extrinsic"].gamma == 0.95
+
+
+def for_body(joints, length, *, falls, prefer=None, pay=(0.1, 0.2)):
+    """What is written after one episode of a cheap task with continuous actions."""
+    spec = BehaviorSpec((ObservationSpec("sensor", (2,)),), ActionSpec(joints))
+    found, seen = survey.Survey(spec), [np.zeros((1, 2), np.float32)]
+    for step in range(length):
+        decisions = Decisions.of(spec, [0], seen, [pay[step % len(pay)]])
+        found.add(Steps("A", 0, Endings.empty(spec), decisions), 0)
+    endings = Endings(*decisions[:-1], np.array([not falls]))
+    found.add(Steps("A", 0, endings, Decisions.empty(spec)), 0)
+    return without_comments(choose_behavior(None, found, 1, prefer, memory=False))
+
+
+@pytest.mark.parametrize(
+    ("joints", "length", "falls", "pay", "trainer"),
+    [
+        (1, 300, False, (0.1, 0.2), "flash_sac"),
+        (4, 300, True, (0.1, 0.2), "flash_sac"),
+        (12, 300, False, (0.1, 0.2), "flash_sac"),
+        (12, 300, True, (0.1, 0.2), "ppo"),
+        (2, 30, True, (0.1, 0.2), "ppo"),
+        (2, 300, False, (-0.1,), "ppo"),
+    ],
+)
+def test_replay_is_chosen_where_random_play_is_paid_at_length(joints, length, falls, pay, trainer):
+    assert for_body(joints, length, falls=falls, pay=pay)["trainer_type"] == trainer
+
+
+def test_many_joints_start_calm_and_their_contacts_are_not_blown_up():
+    ball, ragdoll = for_body(2, 30, falls=True), for_body(20, 30, falls=True)
+    replayed = for_body(20, 30, falls=True, prefer="steps")
+    hypers = [each["hyperparameters"] for each in (ball, ragdoll, replayed)]
+    assert [each.get("initial_std") for each in hypers] == [None, 0.8, 0.3]
+    assert [each.get("max_kl") for each in hypers] == [0.03, 0.15, None]
+    networks = [each["network_settings"] for each in (ball, ragdoll, replayed)]
+    assert [each.get("sparse_features") for each in networks] == [None, True, True]
 
 
 def surveyed(features, reward):
@@ -223,11 +258,6 @@ def surveyed(features, reward):
     seen = Decisions.empty(spec)._replace(observations=(np.float32([features]),))
     found.add(Steps("A", 0, Endings.empty(spec), seen), 0)
     return choose_behavior(None, found, 1, "steps", memory=False)
-
-
-def test_a_large_feature_among_flags_is_standardised():
-    assert "normalize" not in surveyed([0, 1, 0, 5], 1)["network_settings"]
-    assert "normalize" in surveyed([0, 1, 0, -500], 1)["network_settings"]
 
 
 @pytest.mark.parametrize(("reward", "strength"), [(-100, 100), (-0.001, 0.01), (0, 0.01)])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from rltrain.networks.preprocessing import Normalizer
+from rltrain.networks.preprocessing import Normalizer, SparseNormalizer
 from tests.training.devices import Mode
 
 
@@ -77,3 +77,22 @@ def test_no_tensor_is_float64_which_apples_gpus_lack():
     with Types():
         normalizer.update(column(1, 2))
     assert seen == {torch.float32, torch.int64}
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 500])
+def test_a_rare_feature_is_about_1_when_it_appears_and_does_not_drown_others(size):
+    plain, sparse = Normalizer(1), SparseNormalizer(1)
+    for normalizer in (plain, sparse):
+        normalizer.update(column(*[0] * 60))
+        normalizer.update(column(size, *[0] * 39))
+    # The mean is a hundredth of the size, and the variance 0.0099 of its square.
+    assert outputs(plain, size) == [5]
+    assert outputs(sparse, 0, size) == pytest.approx([-0.01 / 0.99**0.5, 0.99**0.5], rel=1e-4)
+
+
+@pytest.mark.parametrize("seen", [(), (0, 0), (7, 7), (-1, 2, 30)])
+def test_a_feature_that_is_never_or_always_0_is_standardised_as_usual(seen):
+    plain, sparse = Normalizer(1), SparseNormalizer(1)
+    plain.update(column(*seen))
+    sparse.update(column(*seen))
+    assert outputs(sparse, 0, 3, 8) == outputs(plain, 0, 3, 8)

@@ -47,6 +47,7 @@ CHANGES = {
     ],
     "NetworkSettings": [
         (f"{NETWORK}.normalize", True, {}),
+        (f"{NETWORK}.sparse_features", True, {f"{NETWORK}.normalize": True}),
         (f"{NETWORK}.hidden_units", 6, {}),
         (f"{NETWORK}.num_layers", 3, {}),
         (f"{NETWORK}.activation", "tanh", {f"{NETWORK}.num_layers": 1}),  # of the goal layer alone
@@ -85,6 +86,7 @@ CHANGES = {
         ("hyperparameters.normalize_rewards", True, {}),
         ("hyperparameters.normalize_values", True, {}),
         ("hyperparameters.target_kl", 0.1, {}),
+        ("hyperparameters.max_kl", 0.1, {}),
     ],
     "PPOSettings": [("hyperparameters.shared_critic", True, {})],
     "ACERSettings": [("hyperparameters.shared_critic", True, {"trainer_type": "acer"})],

@@ -83,6 +83,13 @@ def test_schedules_hold_until_the_score_stalls_and_then_fall(tmp_path, caplog):
     assert (run.path / "A" / "best.pt").exists()
 
 
+def test_episodes_that_began_after_an_update_do_not_count_as_random_play(tmp_path, caplog):
+    run = following(tmp_path, lambda step: float(step >= 12))
+    run.config["behaviors"]["A"]["hyperparameters"] |= {"buffer_size": 8, "batch_size": 8}
+    run.train()
+    assert "against 0 in its first 9 episodes" in caplog.text
+
+
 def test_a_resumed_run_decides_as_an_unbroken_one_and_stays_finished(tmp_path, monkeypatch):
     whole = following(tmp_path, rising, "whole")
     end = ending(whole.train())

@@ -23,8 +23,7 @@ FINISHING = 0.2  # the further steps for finishing, as a share of those before
 LEAP = 1.5  # a rise that grows by this factor while finishing was not at its end
 RATING_GAIN = 35.0  # that a new record needs, since ratings wander; it wins 55% against the old
 COLLAPSED, RECOVERED = 0.5, 0.2  # the share of its rise that a score has lost
-SOLVING_EPISODES = 100  # over which Gymnasium asks for a mean reward of at least the target
-SURE_ERRORS = 2.0  # the standard errors by which a shorter evaluation must pass it
+SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
 UNIT_UPDATES, UNIT_EPISODES = 10, 3
 UNIT_SMALL_UPDATES, UNIT_STEPS = 1000, 10_000
@@ -104,9 +103,7 @@ class PlateauRule:
 
     def note_evaluation(self, trainer: Trainer, score: Score) -> None:
         """The best actions may meet the target long before those of training do."""
-        if score.episodes >= SOLVING_EPISODES:
-            self._note_score(trainer, score.mean)
-        elif score.episodes > 1:
+        if score.episodes > 1:
             error = math.sqrt(score.variance / (score.episodes - 1))
             self._note_score(trainer, score.mean - SURE_ERRORS * error)
 
