@@ -30,7 +30,13 @@ class Following(Probe):
         return super().step(action)[0], SCRIPT.pay(SCRIPT.step), True, False, {}
 
 
+class Succeeding(Following):
+    def step(self, action):
+        return *super().step(action)[:4], {"is_success": True}
+
+
 gymnasium.register("Following-v0", Following)
+gymnasium.register("Succeeding-v0", Succeeding)
 gymnasium.register("Marked-v0", Following, reward_threshold=1)
 
 
@@ -81,6 +87,16 @@ def test_schedules_hold_until_the_score_stalls_and_then_fall(tmp_path, caplog):
     assert "had not risen since about step" in caplog.text
     assert '--set "behaviors.*.max_steps=504"' in caplog.text
     assert (run.path / "A" / "best.pt").exists()
+
+
+def test_a_task_of_costs_ends_a_unit_sooner_if_it_always_succeeds(tmp_path):
+    def costs(step):
+        return rising(step) - 2
+
+    steps = [
+        ending(following(tmp_path, costs, x, x).train())[1] for x in ("Following", "Succeeding")
+    ]
+    assert steps == [300, 252]
 
 
 def test_episodes_that_began_after_an_update_do_not_count_as_random_play(tmp_path, caplog):

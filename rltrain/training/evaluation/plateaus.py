@@ -15,6 +15,7 @@ from rltrain.maths.significance import Score
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.curve import FIRST_EPISODES, LearningCurve
+from rltrain.training.trainers.scores import RECENT
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ LEAP = 1.5  # a rise that grows by this factor while finishing was not at its en
 RATING_GAIN = 35.0  # that a new record needs, since ratings wander; it wins 55% against the old
 COLLAPSED, RECOVERED = 0.5, 0.2  # the share of its rise that a score has lost
 SURE_ERRORS = 2.0  # the standard errors by which an evaluation must pass the target
+SETTLED_SUCCESS = 0.98  # the share of recent episodes, at which a task that costs has settled too
 # A unit of patience holds at least this many updates and episodes. Small updates need to be many.
 UNIT_UPDATES, UNIT_EPISODES = 10, 3
 UNIT_SMALL_UPDATES, UNIT_STEPS = 1000, 10_000
@@ -135,6 +137,8 @@ class PlateauRule:
         if curriculum.waits_for(name, "progress"):
             return math.inf
         has_target = not curriculum.has_passed_all_lessons(name) or target_of(trainer) is not None
+        if sum(trainer.score.successes) >= SETTLED_SUCCESS * RECENT:
+            trend = trend._replace(is_settled=True)
         return stalls_at(
             trend,
             unit,
