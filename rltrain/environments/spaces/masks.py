@@ -6,7 +6,7 @@ Gymnasium's forms are those that `action_space.sample(mask=...)` takes.
 from __future__ import annotations  # older Gymnasium's spaces take no type arguments
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,8 @@ class MaskForm:
             off, on = allowed.reshape(-1, 2).T
             return np.where(off & on, EITHER, on).astype(np.int8).reshape(space.shape)
         if isinstance(space, Discrete | MultiDiscrete):
-            branches = np.split(allowed.astype(np.int8), self._starts[1:])
-            return _nested(iter(branches), space.shape or ())
+            flags, edges = allowed.astype(np.int8), pairwise([*self._starts, len(allowed)])
+            return _nested((flags[start:end] for start, end in edges), space.shape or ())
         return None
 
     def _flat(self, mask: Any) -> Array:

@@ -93,7 +93,7 @@ class Roster:
             raise UsageError("No episode is under way. Call `reset` before `step`.")
         if unknown := actions.keys() - self.sides.keys():
             raise UsageError(f"No agent is named {unknown.pop()!r}. They are {list(self.sides)}.")
-        self._send({self._ids[x]: self._encoded(x, actions[x]) for x in actions if x in self._ids})
+        self._send(actions)
         while True:
             self._poll()
             results = self._read()
@@ -138,37 +138,44 @@ class Roster:
         for steps in self._news.steps:
             self._acted.difference_update(steps.endings.agent.tolist())
 
-    def _send(self, chosen: Mapping[int, Actions]) -> None:
-        answers = []
+    def _send(self, actions: Mapping[str, Any]) -> None:
+        """Answer the agents that want a decision. `actions` are by name."""
+        names, answers = {self._ids[name]: name for name in actions if name in self._ids}, []
         for steps in self._news.steps:
             spec, agents = self._environment.specs[steps.behavior], steps.decisions.agent.tolist()
             answers.append(answer := Actions.first_allowed(spec.actions, steps.decisions.mask))
-            for row in (row for row, agent in enumerate(agents) if agent in chosen):
-                answer.continuous[row], answer.discrete[row] = chosen[agents[row]]
-            self._acted.update(agents)
+            if rows := [row for row, agent in enumerate(agents) if agent in names]:
+                given = {name: actions[name] for name in (names[agents[row]] for row in rows)}
+                answer.continuous[rows], answer.discrete[rows] = self._encoded(given)
+        for steps in self._news.steps:
+            self._acted.update(steps.decisions.agent.tolist())
         self._environment.send(answers)
 
-    def _encoded(self, name: str, action: Any) -> Actions:
-        spaces = self.spaces[name]
+    def _encoded(self, actions: Mapping[str, Any]) -> Actions:
+        """The actions of some agents of one behaviour, as a batch."""
+        first, batch = next(iter(actions)), list(actions.values())
+        spaces = self.spaces[first]
         try:
             is_hybrid = spaces.spec.actions.continuous_size and spaces.spec.actions.branches
             continuous, discrete = spaces.read_actions(
-                [[x] for x in action] if is_hybrid else [action]
+                list(zip(*batch, strict=True)) if is_hybrid else batch
             )
             is_valid = bool(((discrete >= 0) & (discrete < spaces.spec.actions.branches)).all())
         except (TypeError, ValueError):
             is_valid = False
-        if not (is_valid and np.isfinite(continuous).all()):
-            raise UsageError(f"The action {action!r} of {name} is not in {spaces.action_space}.")
-        return Actions(continuous[0].clip(-1, 1), discrete[0])
+        if is_valid and np.isfinite(continuous).all():
+            return Actions(continuous.clip(-1, 1), discrete)
+        if len(batch) == 1:
+            raise UsageError(f"The action {batch[0]!r} of {first} is not in {spaces.action_space}.")
+        # One of them is wrong, or they only differ in form, as a number and an array of one do.
+        singles = (self._encoded({name: action}) for name, action in actions.items())
+        return Actions(*map(np.concatenate, zip(*singles, strict=True)))
 
     def _name_new_agents(self) -> dict[str, AgentStep]:
         """Give the agents that begin an episode the names that this game has not used yet."""
-        firsts = {}
+        firsts, unused = {}, [name for name in self.sides if name not in self._latest]
         for steps in self._news.steps:
-            free = [
-                x for x, side in self.sides.items() if side == steps[:2] and x not in self._latest
-            ]
+            free = [name for name in unused if self.sides[name] == steps[:2]]
             agents, taken = steps.decisions.agent.tolist(), self._acted.union(self._ids.values())
             new = sorted((agent, row) for row, agent in enumerate(agents) if agent not in taken)
             for name, (agent, row) in zip(free, new, strict=False):
