@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,11 +18,13 @@ from rltrain.capture.captured import Captured
 from rltrain.config.network import NetworkSettings
 from rltrain.networks.images import stored_spec
 from rltrain.networks.policy import Policy
+from rltrain.networks.precision import MixedPrecision
 from rltrain.pytree import leaves_of, map_leaves
 from rltrain.specs import Array
 from rltrain.threads import ThreadGroup
 
 NUMBERS_IN_CACHE = 1_500_000  # inputs and activations of one part
+BFLOAT16_GROWTH = 2.3  # of a part, whose numbers take half the room, but which casts all weights
 FEWEST_ROWS = 32  # below which a part's fixed costs outweigh the gain
 
 
@@ -52,10 +54,16 @@ class Accumulator:
     Each core takes whole parts, which is quicker than sharing every operation.
     """
 
-    def __init__(self, most_rows: int) -> None:
-        self.most_rows = most_rows  # of one part
+    def __init__(self, most_rows: int, growth: float = 1) -> None:
+        self.most_rows = most_rows  # of a minibatch that is not split
+        self._growth = growth  # how many times as many a part may have
         self._threads = ThreadGroup()
         self._by_thread: list[Captured[Any]] = []
+
+    @classmethod
+    def for_policy(cls, policy: Policy, settings: NetworkSettings) -> Self:
+        is_mixed = MixedPrecision.applies(policy.device, policy.body.encoder.has_scaled_inputs)
+        return cls(rows_in_cache(policy, settings), BFLOAT16_GROWTH if is_mixed else 1)
 
     def mean(
         self,
@@ -78,7 +86,8 @@ class Accumulator:
             for _ in range(threads)
         ]
         # All parts have one shape, so that one recording serves them. The last may be padded.
-        size = math.ceil(width / threads / math.ceil(positions.size / threads / most_steps))
+        parts = threads * math.ceil(positions.size / threads / most_steps / self._growth)
+        size = math.ceil(width / parts)
         padding = (0, 0), (0, -width % size)
         positions, valid = np.pad(positions, padding, "edge"), np.pad(valid, padding)
         starts = range(0, width, size)

@@ -36,27 +36,15 @@ class AdaptiveKLRate(nn.Module):
         return scheduled_rate * self.factor.item()
 
 
-class KLRateLimit(nn.Module):
-    """Holds the rate down for as long as rounds of updates would move the policy too far.
+def highest_rate_after(rate: float, scheduled: float, kl: float, max_kl: float) -> float | None:
+    """The ceiling on the learning rate, after a round at `rate` whose mean divergence was `kl`.
 
     As a Gaussian policy narrows, the same change of its mean is an ever larger divergence. At a
     fixed rate, each round would in the end undo what the last had learned.
     """
-
-    highest_rate: Tensor
-
-    def __init__(self, max_kl: float) -> None:
-        super().__init__()
-        self.max_kl = max_kl
-        self.register_buffer("highest_rate", torch.tensor(1.0))
-
-    def rate(self, scheduled_rate: float) -> float:
-        return min(scheduled_rate, self.highest_rate.item())
-
-    def follow(self, scheduled_rate: float, kl: float) -> None:
-        """Take in the mean divergence of a round."""
-        rate = self.rate(scheduled_rate)
-        if kl > self.max_kl or rate < scheduled_rate:
-            # The divergence grows as the rate's square, so this goes half of the way.
-            change = (self.max_kl / kl) ** 0.25 if kl > 0 else STEEPEST_RECOVERY
-            self.highest_rate.fill_(rate * min(max(STEEPEST_CUT, change), STEEPEST_RECOVERY))
+    if kl <= max_kl and rate >= scheduled:
+        return None
+    # The divergence grows as the rate's square, so this goes half of the way.
+    change = (max_kl / kl) ** 0.25 if kl > 0 else STEEPEST_RECOVERY
+    lowest = scheduled / LARGEST_FACTOR  # a normaliser that moves causes divergence too
+    return max(lowest, rate * min(max(STEEPEST_CUT, change), STEEPEST_RECOVERY))

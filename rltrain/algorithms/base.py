@@ -31,6 +31,7 @@ class Algorithm(nn.Module, ABC):
     critic_memory_size = team_size = 0  # the widths of those columns of the ring
     learns_in_groups = False
     actors_lag = False  # they play on during an update, with the weights from before it
+    highest_rate: float | None = None  # to which `max_kl` has lowered the learning rate
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.accumulation import Accumulator, PerStep, rows_in_cache
+from rltrain.algorithms.accumulation import Accumulator, PerStep
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.algorithms.scaling import ReturnScale
 from rltrain.capture.captured import Captured
@@ -78,7 +78,7 @@ class FlashSAC(ReplayAlgorithm):
         blocks = (each for each in trained if isinstance(each, ExpandingBlock))
         self._matrices = [matrix.detach() for block in blocks for matrix in block.matrices()]
         self._gradients = Captured(self.gradients, self.policy.device)
-        self._accumulator = Accumulator(rows_in_cache(self.policy, network))
+        self._accumulator = Accumulator.for_policy(self.policy, network)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:
         hyper, shape = self.hyper, (2, *batch.valid.shape)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.accumulation import Accumulator, rows_in_cache
-from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, KLRateLimit
+from rltrain.algorithms.accumulation import Accumulator
+from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, highest_rate_after
 from rltrain.algorithms.base import OnPolicyAlgorithm
 from rltrain.algorithms.lag_correction import LagCorrection
 from rltrain.algorithms.scaling import FixedRewardScale, FixedValueScale, PopArt, RewardScale
@@ -51,8 +51,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         signals = len(self.signals)
         self.value_scale = PopArt(signals) if hyper.normalize_values else FixedValueScale()
         self.steering = AdaptiveKLRate(hyper.target_kl) if hyper.target_kl else None
-        self.rate_limit = KLRateLimit(hyper.max_kl) if hyper.max_kl else None
-        self._accumulator = Accumulator(rows_in_cache(self.policy, settings.network_settings))
+        self._accumulator = Accumulator.for_policy(self.policy, settings.network_settings)
         rows = min(hyper.batch_size, self._accumulator.most_rows)
         self.lag_correction = LagCorrection(self.policy, rows, joint_ratio=hyper.joint_ratio)
 
@@ -84,7 +83,8 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
     ) -> dict[str, float]:
         """Take a gradient step on each minibatch of each epoch. Return statistics by tag."""
         hyper, scheduled_rate = self.hyper, self.learning_rate(step)
-        rate = self.rate_limit.rate(scheduled_rate) if self.rate_limit else scheduled_rate
+        ceiling = self.highest_rate if hyper.max_kl else None
+        rate = min(scheduled_rate, ceiling or scheduled_rate)
         clip = self.scheduled(hyper.epsilon, hyper.epsilon_schedule, step, EPSILON_FLOOR)
         beta = self.scheduled(hyper.beta, hyper.beta_schedule, step, BETA_FLOOR)
         old_log_prob = rollout.log_prob
@@ -109,8 +109,8 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         table = torch.stack(history)
         table[:, 0].abs_()  # ML-Agents reports the size of the policy's loss
         means = dict(zip((*self.loss_tags, *DRIFT_TAGS), table.mean(0).tolist(), strict=True))
-        if self.rate_limit:
-            self.rate_limit.follow(scheduled_rate, means[KL_TAG])
+        if max_kl := hyper.max_kl:
+            self.highest_rate = highest_rate_after(rate, scheduled_rate, means[KL_TAG], max_kl)
         schedules = {"Policy/Learning Rate": used_rate, "Policy/Epsilon": clip, "Policy/Beta": beta}
         return schedules | means
 

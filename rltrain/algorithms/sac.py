@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.accumulation import Accumulator, PerStep, rows_in_cache
+from rltrain.algorithms.accumulation import Accumulator, PerStep
 from rltrain.algorithms.base import ReplayAlgorithm, Transitions, following_memory
 from rltrain.capture.captured import Captured
 from rltrain.config.behavior import BehaviorSettings
@@ -68,7 +68,7 @@ class SAC(ReplayAlgorithm):
         self.critic_optimizer = Optimizer(critic_weights, hyper)
         self.entcoef_optimizer = Optimizer([self.log_temperatures], hyper)
         self._gradients = Captured(self.gradients, self.policy.device)
-        self._accumulator = Accumulator(rows_in_cache(self.policy, settings.network_settings))
+        self._accumulator = Accumulator.for_policy(self.policy, settings.network_settings)
         self.tags = (*TAGS, *self.value_tags)
 
     def update(self, batch: Transitions[Array], step: int) -> tuple[Tensor, dict[str, float]]:

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,7 +77,12 @@ def run(
     if seeds:
         run_seeds(given, seeds, jobs, demo)
         return
-    with chosen_config(given, demo) as (layers, opened):
+    with ExitStack() as stack:
+        try:
+            layers, opened = stack.enter_context(chosen_config(given, demo))
+        except KeyboardInterrupt:
+            logger.info("Stopped before training began, so there is nothing to save.")
+            return
         settings, launch = prepare_launch(
             layers.config, layers.overrides, curriculum, sampler, demo=demo
         )

@@ -97,8 +97,8 @@ class NetworkSettings:
     )
     sparse_features: bool = setting(
         False,
-        "With `normalize`, a value that is mostly 0, such as a contact force, is rescaled by the "
-        "size that it has when it is not. Otherwise it would drown the others.",
+        "With `normalize`, keep a value that mostly rests at 0 or 1, such as a contact force or a "
+        "ray, from drowning the others when it moves.",
         structural="shapes",
     )
     hidden_units: Widths = setting(

@@ -161,8 +161,10 @@ class TorchSettings:
     dtype: Literal["float32", "float64"] = setting(
         "float32", "The precision of the networks' numbers."
     )
-    mixed_precision: bool = setting(
-        False, "Compute hidden layers in bfloat16, if the device has it."
+    mixed_precision: bool | None = setting(
+        None,
+        "Compute large updates in bfloat16, if the device has it. With null, only a CPU does, and "
+        "only for networks whose inputs are all pixels or normalised.",
     )
     threads: int | None = setting(None, "Threads for computing; null chooses.", minimum=1)
 

@@ -32,7 +32,7 @@ class Survey:
     lengths: list[int] = Factory(list)
     time_limit: int | None = None  # the longest episode that was cut off, in steps
     step_seconds: list[float] = Factory(list)  # of the environment, for each decision of a step
-    can_fail: bool = False  # whether an episode truly ended, and was not cut off
+    can_terminate: bool = False  # whether an episode truly ended, and was not cut off
     largest_byte: int = 0  # of all images that come as bytes
     outcomes: EpisodeLog = Factory(EpisodeLog)
     steps: StepLog = Factory(lambda self: StepLog(self.spec), takes_self=True)
@@ -53,6 +53,12 @@ class Survey:
     def longest(self) -> int:
         """The most steps of any episode, whether or not it has ended."""
         return max(map(len, self.episodes), default=0)
+
+    @property
+    def usual_length(self) -> float:
+        """Half of all steps were in episodes at least this long, whether or not they have ended."""
+        lengths = [*map(len, self.episodes)]
+        return median(np.repeat(lengths, lengths).tolist() or [0])
 
     @property
     def usual_rewards(self) -> Array:
@@ -113,7 +119,7 @@ class Survey:
         self.lengths += lengths.tolist()
         self.returns += returns.tolist()
         self.outcomes.add(endings, lengths, returns)
-        self.can_fail |= not endings.interrupted.all()
+        self.can_terminate |= not endings.interrupted.all()
         if endings.interrupted.any():
             self.time_limit = max(self.time_limit or 0, int(lengths[endings.interrupted].max()))
 

@@ -1,9 +1,6 @@
 """From preprocessed observations to features: encoders, dense layers, then memory."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,48 +11,11 @@ from rltrain.errors import UsageError
 from rltrain.networks.attention import ENTITY_WIDTH, EntityEncoder
 from rltrain.networks.images import encoded_spec
 from rltrain.networks.layers import LSTM, HyperLayer, perceptron, residual_network
+from rltrain.networks.precision import MixedPrecision, are_scaled
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.user_network import UserNetwork
 from rltrain.networks.visual import visual_encoder
 from rltrain.specs import BehaviorSpec, ObservationSpec
-
-
-class MixedPrecision:
-    """Whether encoders and hidden layers, nearly all of the arithmetic, are computed in bfloat16.
-
-    Memory and heads stay outside, so that log-probabilities, values and losses are never bfloat16.
-    """
-
-    device_types: frozenset[str] = frozenset()  # on which it is in force, throughout the process
-    # A CPU cannot replay bfloat16, so only a pass of so many multiplications gains from it.
-    # The gradient of a convolution is never replayed, and so has nothing to lose.
-    least_on_a_cpu = 64_000_000
-    _is_suspended = ContextVar("is_suspended", default=False)
-
-    @classmethod
-    @contextmanager
-    def suspended(cls) -> Iterator[None]:
-        """Compute in full precision inside the block, on this thread alone."""
-        token = cls._is_suspended.set(True)
-        try:
-            yield
-        finally:
-            cls._is_suspended.reset(token)
-
-    @classmethod
-    def region(cls, module: nn.Module, rows: int) -> AbstractContextManager[Any]:
-        """A context for those layers of a module. The caller casts their results back."""
-        if not cls.device_types or cls._is_suspended.get():
-            return nullcontext()
-        weights = list(module.parameters())
-        device = weights[0].device.type
-        is_large = rows * sum(map(Tensor.numel, weights)) >= cls.least_on_a_cpu
-        convolves = any(isinstance(each, nn.Conv2d) for each in module.modules())
-        pays = device != "cpu" or is_large or (convolves and torch.is_grad_enabled())
-        if not (pays and device in cls.device_types):
-            return nullcontext()
-        # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.
-        return torch.autocast(device, torch.bfloat16, cache_enabled=False)
 
 
 class Encoder(nn.Module):
@@ -63,6 +23,9 @@ class Encoder(nn.Module):
 
     def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()
+        # A user's module may hold operations that bfloat16 lacks, or scale its inputs up.
+        is_standard = not (settings.body or settings.encoders)
+        self.has_scaled_inputs = is_standard and are_scaled(specs, settings.normalize)
         hidden = {sensor_number(specs, name, "critic_only") for name in settings.critic_only}
         own = {
             sensor_number(specs, name, x.place or "encoders"): x
@@ -149,7 +112,8 @@ class Body(nn.Module):
         memory: Tensor,  # [B, memory_size] before the first step
         *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
     ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
-        with MixedPrecision.region(self, rows=inputs[0].shape[:2].numel()):
+        rows = inputs[0].shape[:2].numel()
+        with MixedPrecision.region(self, inputs[0], rows, self.encoder.has_scaled_inputs):
             encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
             features = self.layers(torch.cat([encoded, *(x.flatten(0, 1) for x in extra)], -1))
             if self.hyper is not None:

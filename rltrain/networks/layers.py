@@ -121,11 +121,15 @@ class HyperLayer(nn.Module):
         return self.activation(torch.bmm(x[:, None], weights)[:, 0] + self.bias)
 
 
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
 class LSTM(nn.Module):
     """One layer, whose memory is the hidden state followed by the cell state.
 
     torch's fused form is quicker on all but the shortest sequences. It can be captured only on a
-    CPU and in float32, so the layer is also spelt out.
+    CPU, with oneDNN and in float32, so the layer is also spelt out.
     """
 
     def __init__(self, inputs: int, memory_size: int) -> None:
@@ -141,7 +145,7 @@ class LSTM(nn.Module):
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[T, B, inputs], [B, memory_size] -> [T, B, width], [B, memory_size]"""
         hidden, cell = memory.split(self.width, -1)
-        if len(x) >= FUSED_FROM and x.is_cpu and x.dtype == torch.float32:
+        if len(x) >= FUSED_FROM and x.is_cpu and x.dtype == torch.float32 and _has_onednn():
             bias, state = self.input.bias, [each[None].contiguous() for each in (hidden, cell)]
             weights = [self.input.weight, self.recurrent.weight, bias, torch.zeros_like(bias)]
             flags: Any = dict.fromkeys(("train", "bidirectional", "batch_first"), False)

@@ -15,6 +15,7 @@ from rltrain.maths.distributions import Distribution, best_choices
 from rltrain.networks.body import build_body
 from rltrain.networks.images import shrink_factors
 from rltrain.networks.layers import scaled_dense
+from rltrain.networks.precision import MixedPrecision
 from rltrain.networks.previous_action import (
     encoded_action,
     previous_action_size,
@@ -86,7 +87,8 @@ class Policy(nn.Module, ABC):
         return self.state_size > self.memory_size
 
     def decider(self) -> Callable[..., list[Array]]:
-        return RowWise(self.decide, self.device)
+        """Acts in full precision, as the exported model does."""
+        return RowWise(MixedPrecision.suspended()(self.decide), self.device)
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """All weights but those of the shared encoders, which the critics' loss is to train."""

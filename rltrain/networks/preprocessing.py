@@ -64,27 +64,31 @@ class Normalizer(nn.Module):
 
 
 class SparseNormalizer(Normalizer):
-    """Scales a feature that is mostly 0 by the size that it has when it is not.
+    """Scales a feature that mostly rests at 0 or 1 by how far it moves when it does.
 
-    Divided by its deviation, a contact force or a rare flag would be many times as large as the
-    other inputs whenever it appears, and drown them.
+    Divided by its deviation, a contact force or a ray's rare hit would be many times as large as
+    the other inputs whenever it appears, and drown them.
     """
 
-    statistics_by_feature = *Normalizer.statistics_by_feature, "nonzero"
-    nonzero: Tensor
+    statistics_by_feature = *Normalizer.statistics_by_feature, "zeros", "ones"
+    zeros: Tensor
+    ones: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self.register_buffer("nonzero", torch.zeros(size, dtype=torch.int64))  # samples
+        self.register_buffer("zeros", torch.zeros(size, dtype=torch.int64))  # samples, as is `ones`
+        self.register_buffer("ones", torch.zeros(size, dtype=torch.int64))
 
     def deviation(self) -> Tensor:
-        samples = (self.count - self.missed).to(self.mean.dtype)
-        share = (self.nonzero.to(self.mean.dtype) / samples).masked_fill(self.nonzero == 0, 1)
+        samples = self.count - self.missed
+        moved = samples - torch.maximum(self.zeros, self.ones)
+        share = (moved.to(self.mean.dtype) / samples.to(self.mean.dtype)).masked_fill(moved == 0, 1)
         return super().deviation() / share.masked_fill(self.variance <= LEAST_VARIANCE, 1).sqrt()
 
     def update(self, batch: Array) -> None:  # [B, size]
         super().update(batch)
-        self.nonzero += torch.from_numpy(np.count_nonzero(batch, 0)).to(self.nonzero)
+        self.zeros += torch.from_numpy((batch == 0).sum(0)).to(self.zeros)
+        self.ones += torch.from_numpy((batch == 1).sum(0)).to(self.ones)
 
 
 class BytesToUnit(nn.Module):

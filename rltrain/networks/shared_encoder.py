@@ -6,11 +6,12 @@ observations. So every body reads the same features, and target networks have no
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from rltrain.config.network import NetworkSettings
-from rltrain.networks.body import MixedPrecision
 from rltrain.networks.images import shared_images, shared_width, stored_spec
+from rltrain.networks.precision import MixedPrecision
 from rltrain.networks.preprocessing import Preprocessor
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.networks.visual import visual_encoder
@@ -35,7 +36,8 @@ class EncodingPreprocessor(Preprocessor):
         inputs = super().forward(observations)
         for number in self.shared:
             images, encoder = inputs[number], self.encoders[number]
-            with MixedPrecision.region(encoder, rows=images.shape[:-3].numel()):
+            rows, are_pixels = images.shape[:-3].numel(), observations[number].dtype == torch.uint8
+            with MixedPrecision.region(encoder, images, rows, has_scaled_inputs=are_pixels):
                 features = encoder(images.flatten(0, -4))
             inputs[number] = features.to(images.dtype).unflatten(0, images.shape[:-3])
         return inputs

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from rltrain.config.network import NetworkSettings
 from rltrain.networks.attention import SetAttention, embedding
-from rltrain.networks.body import Encoder, MixedPrecision
+from rltrain.networks.body import Encoder
 from rltrain.networks.images import encoded_spec
 from rltrain.networks.layers import LSTM, dense, perceptron
+from rltrain.networks.precision import MixedPrecision
 from rltrain.networks.previous_action import with_previous_action
 from rltrain.specs import BehaviorSpec
 
@@ -48,7 +49,7 @@ class TeamCritic(nn.Module):
         memory: Tensor,  # [B, 2 * memory_size] the value's, then the baseline's
     ) -> tuple[Tensor, Tensor, Tensor]:  # value and baseline, [T, B, S], and the next memory
         length, count, size = present.shape
-        with MixedPrecision.region(self, rows=present.numel()):
+        with MixedPrecision.region(self, present, present.numel(), self.encoder.has_scaled_inputs):
             encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
             encoded = encoded.unflatten(0, (-1, size))  # [T * B, M, inputs]
             doers = self.doer(torch.cat([encoded, actions.flatten(0, 1)], -1)[:, 1:])

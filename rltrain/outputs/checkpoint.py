@@ -45,6 +45,7 @@ class _Curve(TypedDict):
     points: list[tuple[Count, _StoredScore]]
     pending: _StoredScore
     first: _StoredScore
+    random_episodes: NotRequired[Count]
     next_point: Count
     next_evaluation: Count
     is_stalled: bool
@@ -90,7 +91,7 @@ class _Progress(TypedDict, total=False):
     episodes: Count
     gradient_steps: Count
     returns: list[float]
-    successes: list[float]
+    successes: list[float]  # in version 1; now among the next
     measured: dict[str, list[float]]  # the latest results, by the name of a game's statistic
     curve: _Curve | None
     has_group_rewards: bool
@@ -101,6 +102,7 @@ class _Progress(TypedDict, total=False):
     statistics: dict[str, tuple[float, Count, list[float]]]  # gathered since the last summary
     earlier_steps: Count  # of the runs that it was carried over from
     observation_means: dict[Count, list[float]]  # by the number of a vector sensor
+    highest_rate: float | None  # the ceiling that `max_kl` has put on the learning rate
     protection: dict[str, _Protection]  # by optimiser, of weights that were carried over
     distillation: _Distillation | None
     turns: Count  # this and the next are of a trainer with a critic for each agent

@@ -13,7 +13,7 @@ from rltrain.capture.captured import torch_threads
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
-from rltrain.networks.body import MixedPrecision
+from rltrain.networks.precision import MixedPrecision
 from rltrain.processes.resources import usable_cores
 from rltrain.specs import BehaviorSpec
 
@@ -68,17 +68,24 @@ def computing(settings: TorchSettings) -> Iterator[None]:
     """
     backend = OnnxBackend(settings.threads or min(usable_cores(), MOST_THREADS))
     _keep_freed_memory()
-    before = MixedPrecision.device_types, torch.get_default_dtype()
+    before = MixedPrecision.device_types, MixedPrecision.needs_scaled_inputs
+    dtype = torch.get_default_dtype()
     try:
-        MixedPrecision.device_types = frozenset(
-            _with_bfloat16() if settings.mixed_precision else ()
-        )
+        MixedPrecision.device_types = _mixed_devices(settings)
+        MixedPrecision.needs_scaled_inputs = not settings.mixed_precision
         torch.set_default_dtype(getattr(torch, settings.dtype))
         with using_cpu_backend(backend), torch_threads(1):
             yield
     finally:
-        MixedPrecision.device_types, dtype = before
+        MixedPrecision.device_types, MixedPrecision.needs_scaled_inputs = before
         torch.set_default_dtype(dtype)
+
+
+def _mixed_devices(settings: TorchSettings) -> frozenset[str]:
+    """Left to us, only a CPU uses bfloat16, since only there have its scores been compared."""
+    if settings.mixed_precision is None and settings.dtype == "float32":
+        return frozenset(_with_bfloat16()) & {"cpu"}
+    return frozenset(_with_bfloat16() if settings.mixed_precision else ())
 
 
 def _keep_freed_memory() -> None:

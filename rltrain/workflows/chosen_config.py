@@ -80,8 +80,10 @@ def chosen_config(
             entry |= earlier.get(name, {})
             if wanted := named.get(name, named.get("*")):
                 _change_trainer(entry, wanted.trainer_type)
-            signals = ", ".join(entry["reward_signals"])
-            logger.info("%s gets %s, and the rewards %s.", name, entry["trainer_type"], signals)
+            if any(path.endswith(".target_kl") for path in overrides):
+                entry["hyperparameters"].pop("max_kl", None)  # the two do not combine
+            extras = "".join(f", with {x}" for x in entry["reward_signals"] if x != "extrinsic")
+            logger.info("%s gets %s%s.", name, entry["trainer_type"], extras)
         if kind.is_program:  # where a behaviour may appear only later
             first = next(iter(config["behaviors"].values()))
             config["default_settings"] = {key: first[key] for key in ("trainer_type", "max_steps")}

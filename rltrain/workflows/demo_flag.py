@@ -1,6 +1,6 @@
 """What `--demo` means: which behaviours learn from the recordings, and by which settings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from rltrain.config.hyperparameters import ReplaySettings
 from rltrain.config.nodes import Node
 from rltrain.config.settings import RunSettings
 from rltrain.errors import UsageError
+from rltrain.specs import BehaviorSpec
 
 # Many passes teach a few recordings at once, and fading lets the reward correct them.
 CLONING = {"steps": 20_000, "num_epoch": 20, "samples_per_update": 1024}
@@ -20,6 +21,14 @@ def require_recordings(demo: Path) -> list[Path]:
     from rltrain.training.trainers.demonstrations import demo_files  # which imports torch
 
     return [] if is_dataset(demo) else demo_files(demo)
+
+
+def require_fit(demo: Path, specs: Mapping[str, BehaviorSpec]) -> None:
+    """Refuse recordings that the behaviour which they are of could not learn from."""
+    from rltrain.training.trainers.demonstrations import load_demonstrations
+
+    name = recorded_behavior(demo, specs)
+    load_demonstrations(demo, name, specs[name])
 
 
 def recorded_behavior(demo: Path, names: Collection[str]) -> str:

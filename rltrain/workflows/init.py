@@ -20,7 +20,7 @@ from rltrain.environments.survey import Survey, survey
 from rltrain.errors import RunError, UsageError
 from rltrain.models.trust import variables_named_by
 from rltrain.specs import MOST_ACTIONS, MOST_OBSERVED
-from rltrain.workflows.demo_flag import recorded_behavior, require_recordings
+from rltrain.workflows.demo_flag import recorded_behavior, require_fit, require_recordings
 from rltrain.workflows.diagnose import trial_logs, warn_of_problems
 from rltrain.workflows.init_choices import (
     Line,
@@ -49,6 +49,8 @@ def first_config(
         raise UsageError(f"init takes only {' and '.join(CARRIED)}. Put {others[0]} in the file.")
     settings = _load(overrides)
     chosen, surveys = choose_config(settings, overrides, prefer, memory=memory, demo=demo)
+    if demo:
+        require_fit(demo, {name: found.spec for name, found in surveys.items()})
     for name in sorted(variables_named_by(settings)):
         logger.info("The config reads the environment variable %s. Set it before you train.", name)
     config = {block: _given(settings, block) | chosen.get(block, {}) for block in CARRIED}
@@ -92,17 +94,18 @@ def choose_config(
     env, copies = settings.env_settings.env, settings.env_settings.num_envs
     if not opened and "num_envs" not in given and (line := choose_copies(env, surveys, prefer)):
         env_settings["num_envs"], copies = line, line.value
-    recorded = demo and recorded_behavior(demo, surveys)
+    recorded, are_rivals = demo and recorded_behavior(demo, surveys), has_rivals(surveys.values())
     behaviors = {
         name: choose_behavior(
             *(env, found, copies, prefer),
             memory=memory,
+            has_rivals=are_rivals,
             hindsight=suits_hindsight(found, settings.env_settings),
             demo=demo if name == recorded else None,
         )
         for name, found in surveys.items()
     }
-    if has_rivals(surveys.values()):
+    if are_rivals:
         for name, found in surveys.items():
             add_self_play(behaviors[name], found, copies)
     return {"env_settings": env_settings, "behaviors": behaviors}, surveys

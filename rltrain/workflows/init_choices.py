@@ -90,6 +90,7 @@ def choose_behavior(
     prefer: Preference | None,
     *,
     memory: bool,
+    has_rivals: bool = False,
     hindsight: bool = False,  # it is a goal task, on which that works
     demo: Path | None = None,
 ) -> dict[str, Any]:
@@ -99,7 +100,11 @@ def choose_behavior(
     update = _measured_update(found) if found.has_images and may_replay else UPDATE_SECONDS
     agents = found.crowd * copies
     hindsight = hindsight and may_replay and not memory
-    reason = "hindsight needs replay" if hindsight else _reason_for_replay(found, step, update)
+    reason = _reason_for_replay(found, step, update)
+    if hindsight:
+        reason = "hindsight needs replay"
+    elif _is_long_control_task(found) and not has_rivals:
+        reason = "in long episodes of steering, PPO often settles on a poor trick"
     replays = may_replay and bool(prefer == "steps" or reason)
     if found.grouped:
         entry = _on_policy(Line(GROUP_TRAINER, "its agents cooperate in groups"), found, agents)
@@ -150,9 +155,7 @@ def choose_behavior(
 
 
 def _reason_for_replay(found: Survey, step: float, update: float) -> str | None:
-    """Why replay should give a good agent sooner than PPO, if it should."""
-    if _is_long_control_task(found):
-        return "in long episodes of steering, PPO often settles on a poor trick"
+    """Why the cost of its steps should make replay quicker than PPO, if it should."""
     if found.has_camera and not found.spec.actions.continuous_size:
         return "with a camera, PPO computes as much for each step, and needs far more"
     # Critics are slow to learn how a continuous action and a picture go together.
@@ -162,15 +165,15 @@ def _reason_for_replay(found: Survey, step: float, update: float) -> str | None:
 
 
 def _is_long_control_task(found: Survey) -> bool:
-    """Whether random play is paid for its continuous actions at length, without failing.
+    """Whether random play is paid for its continuous actions in long episodes.
 
     On a swing-up or a biped that can crouch, PPO needs 5 to 20 times the steps of replay. Where
     random play soon fails, as when it drops a ball or trips, it needs under 3 times as many.
     """
     actions = found.spec.actions
     steers = not (actions.branches or found.has_images) and found.pays_on_the_way
-    lasts = found.longest >= LONG_EPISODE and not (_has_many_joints(found) and found.can_fail)
-    return steers and lasts and len(found.teams) == 1 and not has_rare_rewards(found)
+    falls = _has_many_joints(found) and found.can_terminate
+    return steers and found.usual_length >= LONG_EPISODE and not (falls or has_rare_rewards(found))
 
 
 def _has_many_joints(found: Survey) -> bool:
@@ -181,21 +184,29 @@ def _step_time(seconds: float) -> str:
     return f"the environment takes {1000 * seconds:.2g} ms for each agent's step"
 
 
+def rollout_sizes(found: Survey, agents: int, episode_length: float = HORIZON) -> dict[str, Any]:
+    """The `batch_size` and `buffer_size` of an on-policy trainer."""
+    wanted = 2 ** math.ceil(math.log2(agents * min(HORIZON, episode_length)))
+    buffer_size = max(2048 if _has_many_joints(found) else 1024, wanted)
+    return {
+        "batch_size": buffer_size // 8,
+        "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
+    }
+
+
 def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
-    buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * HORIZON)))
+    sizes = rollout_sizes(found, agents)
     hyper: dict[str, Any] = {}
     if joints := found.spec.actions.continuous_size:
         most = max(LEAST_KL, round(KL_FOR_A_JOINT * joints, 3))
         hyper["max_kl"] = Line(most, "slows learning as the actions grow precise")
     if is_ragdoll := _has_many_joints(found):
-        buffer_size = max(buffer_size, 2048)
         hyper |= {"lambd": 0.9, "initial_std": Line(0.8, "many joints at random only shake a body")}
     learning_rate = 3e-4 if found.has_camera else 1e-3
     return {
         "trainer_type": trainer,
         "hyperparameters": {
-            "batch_size": buffer_size // 8,
-            "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
+            **sizes,
             "num_epoch": 3 if found.has_images else 6,
             "learning_rate": Line(learning_rate, "lower it if the reward swings"),
             "max_grad_norm": 0.5,
@@ -204,7 +215,7 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
         },
         # With few actions, PPO learns sooner if rare features stand out.
         "network_settings": {"hidden_units": 128} | _normalizing(found.spec, sparse=is_ragdoll),
-        "summary_freq": 10 * buffer_size,
+        "summary_freq": 10 * sizes["buffer_size"].value,
     }
 
 
@@ -256,7 +267,7 @@ def _normalizing(spec: BehaviorSpec, *, sparse: bool) -> dict[str, Line]:
         return {}
     settings = {"normalize": Line(True, "brings observations of any size to about 1")}
     if sparse:
-        settings["sparse_features"] = Line(True, "without blowing up those that are mostly 0")
+        settings["sparse_features"] = Line(True, "without blowing up those that seldom move")
     return settings
 
 

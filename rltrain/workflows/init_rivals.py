@@ -1,6 +1,5 @@
 """What `init` writes for teams that compete, on top of what it writes for any behaviour."""
 
-import math
 from collections.abc import Collection
 from statistics import fmean
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from rltrain.config.registry import DEFAULT_TRAINER, GROUP_TRAINER
 from rltrain.environments.survey import Survey
-from rltrain.workflows.init_choices import HORIZON, Line, without_comments
+from rltrain.workflows.init_choices import Line, rollout_sizes, without_comments
 
 LIVE_SHARE = 0.8  # of the games, in which the live policy plays all seats
 GAMES_IN_A_ROUND, FEWEST_ROUND_STEPS = 10, 200
@@ -61,12 +60,7 @@ def add_self_play(entry: dict[str, Any], found: Survey, copies: int) -> None:
 
 
 def _on_policy_settings(found: Survey, length: float, agents: int) -> dict[str, Any]:
-    buffer_size = max(1024, 2 ** math.ceil(math.log2(agents * min(HORIZON, length))))
-    settings: dict[str, Any] = {
-        "batch_size": buffer_size // 8,
-        "buffer_size": Line(buffer_size, "steps gathered for each round of updates"),
-        "num_epoch": 3,
-    }
+    settings = rollout_sizes(found, agents, length) | {"num_epoch": 3}
     if not found.spec.actions.continuous_size:
         # The fewer choices a game has, the more each decides, and the more entropy must outweigh.
         beta = min(max(LEAST_BETA, 2 / length**1.5), MOST_BETA)

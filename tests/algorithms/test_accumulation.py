@@ -51,9 +51,8 @@ def test_a_run_in_parts_reaches_the_same_weights(trainer, tmp_path, monkeypatch)
     clipped = {"behaviors.A.hyperparameters.max_grad_norm": 0.01, "torch_settings.threads": 2}
     # With a large epsilon, Adam's step follows the gradient's size, and not only its sign.
     linear = {"behaviors.A.hyperparameters.optimizer.epsilon": 0.01}
-    module = "rltrain.algorithms." + trainer.replace("poca", "ppo")
     for rows in (10**6, 1):
-        monkeypatch.setattr(f"{module}.rows_in_cache", lambda *_, rows=rows: rows)
+        monkeypatch.setattr("rltrain.algorithms.accumulation.rows_in_cache", lambda *_, n=rows: n)
         assert run.train(clipped | linear, force=True)["behaviors"]["A"]["gradient_steps"]
         weights.append(run.weights(prefix=""))
     assert_close(*weights, rtol=1e-3, atol=1e-6)

@@ -9,7 +9,7 @@ import torch
 from pytest import approx
 from torch.testing import assert_close
 
-from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, KLRateLimit
+from rltrain.algorithms.adaptive_rate import AdaptiveKLRate, highest_rate_after
 from rltrain.algorithms.scaling import PopArt, RewardScale
 from rltrain.config.loading import convert_config, load_settings
 from rltrain.errors import UsageError
@@ -200,12 +200,29 @@ def test_the_rate_rises_30_times_at_most_and_not_past_a_hundredth(scheduled, hig
 
 
 def test_a_limited_rate_falls_while_rounds_go_too_far_and_recovers_up_to_its_schedule():
-    limit, rates = KLRateLimit(max_kl=0.01), []
+    rates = [1e-3]
     for kl in (0.001, 0.01 / 0.8**4, 5, 0.01, 0.01 / 1.1**4, 0, 0, 0):
-        limit.follow(1e-3, kl)
-        rates.append(limit.rate(1e-3))
-    assert rates == approx([1e-3, 8e-4, 5.6e-4, 5.6e-4, 6.16e-4, 7.392e-4, 8.8704e-4, 1e-3])
-    assert limit.rate(1e-5) == 1e-5
+        rates.append(min(1e-3, highest_rate_after(rates[-1], 1e-3, kl, max_kl=0.01) or 1))
+    assert rates[1:] == approx([1e-3, 8e-4, 5.6e-4, 5.6e-4, 6.16e-4, 7.392e-4, 8.8704e-4, 1e-3])
+    assert highest_rate_after(1e-4, 3e-3, kl=5, max_kl=0.01) == approx(1e-4)  # a thirtieth
+
+
+@pytest.mark.parametrize(
+    ("start", "max_kl", "is_lowered"),
+    [("resume", 1e-12, True), ("resume", None, False), ("initialize_from", 1e-12, False)],
+)
+def test_only_a_resume_with_max_kl_keeps_the_lowered_rate(start, max_kl, is_lowered, tmp_path):
+    first = Run(tmp_path, env="builtin:simple")
+    second = first if start == "resume" else Run(tmp_path, "second", env="builtin:simple")
+    hyper = {"max_kl": 1e-12, "learning_rate": 1e-3, "learning_rate_schedule": "constant"}
+    first.config["behaviors"]["A"]["hyperparameters"] |= hyper
+    first.train(max_steps=220, summary_freq=10)
+    second.config["behaviors"]["A"]["hyperparameters"] |= hyper | {"max_kl": max_kl}
+    begun = 220 if start == "resume" else 0
+    how = {f"checkpoint_settings.{start}": True if start == "resume" else "run"}
+    second.train(how, max_steps=begun + 220, summary_freq=10)
+    rate = next(rate for step, rate in second.curve("Policy/Learning Rate") if step > begun)
+    assert rate < 5e-4 if is_lowered else rate == approx(1e-3)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])

@@ -17,7 +17,7 @@ from rltrain.capture.onnx_replay import OnnxReplay
 from rltrain.capture.rounding import difference_beyond_rounding
 from rltrain.capture.translation import RULES
 from rltrain.config.registry import REGISTRY
-from rltrain.networks.body import MixedPrecision
+from rltrain.networks.precision import MixedPrecision
 from tests.capture.cuda import stand_in_for_cuda
 from tests.training.devices import short_run, surround_captured
 
@@ -233,6 +233,7 @@ def test_mixed_precision_raises_no_false_alarm(log, monkeypatch, tmp_path):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
+            patch.setattr(MixedPrecision, "needs_scaled_inputs", False)
             return function(*arguments)
 
     stand_in_for_cuda(monkeypatch)

@@ -90,7 +90,13 @@ def test_a_rare_feature_is_about_1_when_it_appears_and_does_not_drown_others(siz
     assert outputs(sparse, 0, size) == pytest.approx([-0.01 / 0.99**0.5, 0.99**0.5], rel=1e-4)
 
 
-@pytest.mark.parametrize("seen", [(), (0, 0), (7, 7), (-1, 2, 30)])
+def test_a_ray_that_rarely_hits_is_about_1_from_its_rest_when_it_does():
+    sparse = SparseNormalizer(1)
+    sparse.update(column(0.3, *[1] * 99))
+    assert outputs(sparse, 1, 0.3) == pytest.approx([0.01 / 0.99**0.5, -(0.99**0.5)], rel=1e-4)
+
+
+@pytest.mark.parametrize("seen", [(), (0, 0), (1, 1), (7, 7), (-1, 2, 30)])
 def test_a_feature_that_is_never_or_always_0_is_standardised_as_usual(seen):
     plain, sparse = Normalizer(1), SparseNormalizer(1)
     plain.update(column(*seen))

@@ -19,9 +19,9 @@ from rltrain.config.loading import load_settings
 from rltrain.config.registry import REGISTRY
 from rltrain.config.settings import TorchSettings
 from rltrain.errors import UsageError
-from rltrain.networks.body import MixedPrecision
 from rltrain.networks.export.model import export_policy
 from rltrain.networks.export.model_check import check_model
+from rltrain.networks.precision import MixedPrecision
 from rltrain.pytree import map_leaves
 from rltrain.rewards.build import SIGNALS
 from rltrain.specs import ActionSpec, BehaviorSpec, Decisions, ObservationSpec
@@ -138,6 +138,7 @@ def autocast_on_the_cpu(monkeypatch):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
+            patch.setattr(MixedPrecision, "needs_scaled_inputs", False)
             result = types.call(function, *arguments)
         results.update(each.dtype for each in tensors_in(result) if each.is_floating_point())
         return result
@@ -185,15 +186,38 @@ def test_an_export_is_checked_against_the_policy_in_full_precision(monkeypatch):
     assert (set(checked), afterwards) == ({torch.float32}, torch.bfloat16)
 
 
-def test_a_cpu_with_bfloat16_uses_it_for_the_gradient_of_any_convolution(monkeypatch):
+@pytest.mark.parametrize(
+    ("sensor", "normalize", "asked", "expected"),
+    [
+        (ObservationSpec("position", (3,)), True, None, torch.bfloat16),
+        (ObservationSpec("position", (3,)), False, None, torch.float32),
+        (ObservationSpec("position", (3,)), True, False, torch.float32),
+        (ObservationSpec("camera", (3, 20, 20), dtype="uint8"), False, None, torch.bfloat16),
+        (ObservationSpec("depths", (3, 20, 20)), True, None, torch.float32),
+    ],
+)
+def test_by_default_only_scaled_inputs_are_rounded(sensor, normalize, asked, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    spec = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))
-    body, types = algorithm_for(spec).policy.body, []
+    network = {"hidden_units": 512, "normalize": normalize}
+    spec, types = BehaviorSpec((sensor,), ActionSpec(1)), []
+    body = algorithm_for(spec, network_settings=network).policy.body
     body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
-    with computing(TorchSettings(mixed_precision=True)):
-        body.encode([torch.ones(2, 3, 20, 20)])
-        torch.no_grad()(body.encode)([torch.ones(2, 3, 20, 20)])
-    assert types == [torch.bfloat16, torch.float32]
+    with computing(TorchSettings(mixed_precision=asked)):
+        body.encode([torch.ones(256, *sensor.shape)])
+    assert types == [expected]
+
+
+def test_agents_act_in_full_precision(monkeypatch):
+    monkeypatch.setattr(MixedPrecision, "device_types", {"cpu"})
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
+    policy, types = algorithm_for(spec_of()).policy, []
+    policy.body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
+    mask, noise = (
+        np.ones((1, policy.spec.actions.mask_size), bool),
+        np.zeros((1, policy.noise_size)),
+    )
+    policy.decider()(1, (np.ones((1, 3)),), mask, np.zeros((1, 0)), noise)
+    assert types == [torch.float32]
 
 
 def test_without_torchs_private_test_a_cpu_counts_as_lacking_bfloat16(monkeypatch):

@@ -86,7 +86,6 @@ CHANGES = {
         ("hyperparameters.normalize_rewards", True, {}),
         ("hyperparameters.normalize_values", True, {}),
         ("hyperparameters.target_kl", 0.1, {}),
-        ("hyperparameters.max_kl", 0.1, {}),
     ],
     "PPOSettings": [("hyperparameters.shared_critic", True, {})],
     "ACERSettings": [("hyperparameters.shared_critic", True, {"trainer_type": "acer"})],

@@ -75,9 +75,9 @@ class OnPolicySettings(Hyperparameters):
     )
     max_kl: float | None = setting(
         None,
-        "Lower the learning rate while a round changes the policy by more than this KL divergence.",
+        "Lower the learning rate while a round changes the policy by more than this KL divergence, "
+        "such as 0.03. It cannot be combined with `target_kl`.",
         above=0,
-        structural="shapes",
     )
     initial_std: float = setting(
         1.0,

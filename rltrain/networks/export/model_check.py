@@ -13,12 +13,12 @@ from rltrain.capture.captured import torch_threads
 from rltrain.capture.messages import make_port, parse_model
 from rltrain.capture.sessions import open_session
 from rltrain.errors import RunError
-from rltrain.networks.body import MixedPrecision
 from rltrain.networks.export.entity_lists import ListForm
 from rltrain.networks.export.inputs import model_inputs
 from rltrain.networks.export.model import BATCH, state_count
 from rltrain.networks.images import shrunk
 from rltrain.networks.policy import Policy
+from rltrain.networks.precision import MixedPrecision
 from rltrain.networks.preprocessing import Normalizer
 from rltrain.pytree import map_leaves
 from rltrain.specs import Array, Decisions, ObservationSpec

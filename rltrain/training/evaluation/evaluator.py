@@ -280,7 +280,7 @@ def _from_training(trainer: Trainer, episodes: int) -> Played | None:
     if len(results) < min(episodes, RECENT):
         return None
     scores = {MEAN: fmean(returns), DEVIATION: pstdev(returns)}
-    if successes := list(trainer.score.successes)[-episodes:]:
+    if successes := trainer.score.recent("success")[-episodes:]:
         scores[SUCCESS_RATE] = fmean(successes)
     return _played(scores, measure, Score(fmean(results), pvariance(results), len(results)))
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from rltrain.config.behavior import BehaviorSettings
 from rltrain.maths.plateau import TOLERANCE, Trend, stalls_at, trend_of
 from rltrain.maths.significance import Score
+from rltrain.specs import SUCCESS
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.curve import FIRST_EPISODES, LearningCurve
@@ -82,7 +83,7 @@ class PlateauRule:
         """Add a point to the behaviour's curve if one is due, and act on what the curve shows."""
         curve, steps = self._curve(trainer), trainer.steps
         if trainer.actor.begun and not trainer.algorithm.gradient_steps:
-            curve.most_first = min(trainer.actor.begun, FIRST_EPISODES)
+            curve.random_episodes = min(trainer.actor.begun, FIRST_EPISODES)
         if steps < curve.next_point and not self.has_ended(trainer):
             return
         curve.close_point(steps)
@@ -137,7 +138,9 @@ class PlateauRule:
         if curriculum.waits_for(name, "progress"):
             return math.inf
         has_target = not curriculum.has_passed_all_lessons(name) or target_of(trainer) is not None
-        if sum(trainer.score.successes) >= SETTLED_SUCCESS * RECENT:
+        # Unity's statistic may be another behaviour's, or be sent only on a win.
+        is_own = SUCCESS in trainer.score.game.own_tags
+        if is_own and sum(trainer.score.recent("success")) >= SETTLED_SUCCESS * RECENT:
             trend = trend._replace(is_settled=True)
         return stalls_at(
             trend,

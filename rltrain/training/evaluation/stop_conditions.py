@@ -38,7 +38,11 @@ class StopConditions:
 
     def add(self, trainer: Trainer) -> None:
         """Follow this behaviour, with the game's statistics that it is judged by."""
-        measures = {trainer.settings.measure, *self._curriculum.measures_of(trainer.name)}
+        measures = {
+            "success",
+            trainer.settings.measure,
+            *self._curriculum.measures_of(trainer.name),
+        }
         trainer.score.game.watch(filter(is_statistic, sorted(measures)))
         if trainer.learning:
             self._plateaus.add(trainer)
@@ -109,14 +113,14 @@ class StopConditions:
         if not (stop and self._curriculum.has_passed_all_lessons(name)):
             return None
         reward, success = score, scores.get(SUCCESS_RATE)
+        successes = trainer.score.recent("success")
         if not settings.evaluation or settings.is_rated:  # so training episodes must stand in
             enough = has_results and len(trainer.score.returns) == RECENT
             reward = trainer.score.mean_reward if enough else None
-            successes = trainer.score.successes
             success = fmean(successes) if enough and len(successes) == RECENT else None
         by_measure = {"reward": reward, "elo": trainer.elo}
         measured = by_measure.get(settings.measure, played.measured.mean if played else None)
-        is_untold = reward is not None and success is None and not trainer.score.successes
+        is_untold = reward is not None and success is None and not successes
         if stop.success is not None and is_untold and name not in self._without_success:
             self._without_success.add(name)
             logger.warning('%s has stop.success, but no episode has had info["is_success"].', name)

@@ -1,7 +1,5 @@
 """The last lines of a run with `max_steps: auto`: how good the agent is, and what to try next."""
 
-from statistics import fmean, pvariance
-
 from rltrain.maths.plateau import TOLERANCE, trend_of
 from rltrain.maths.significance import Score, beats
 from rltrain.training.curriculum import Curriculum
@@ -16,7 +14,7 @@ def how_to_train_on(trainer: Trainer) -> str:
     if not trainer.settings.evaluation:
         settings.append("evaluation={}")
     flags = " ".join(f'--set "behaviors.*.{each}"' for each in settings)
-    return f"To train on, run it with --resume {flags}."
+    return f"To train on and keep the best model, run it with --resume {flags}."
 
 
 def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
@@ -25,14 +23,14 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
         return []
     if not (found := _final_score(trainer, curve)):
         if reason != "plateau":
-            return []
+            return [f"{trainer.name} has played too few episodes for a score."]
         if curve.measure == "elo" and trainer.score.episodes:
             return [
                 f"{trainer.name} stopped without a rating, since its rewards do not say who won. "
                 "Make the last reward positive for the winner and negative for the loser."
             ]
         return [
-            f"{trainer.name} stopped without a score, since no episode gave one. If its episodes "
+            f"{trainer.name} stopped without a score, since too few episodes gave one. If they "
             "never end, set env_settings.max_episode_steps."
         ]
     score, source = found
@@ -44,6 +42,10 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
     lines = [f"{line}."]
     if reason == "plateau":
         lines += _cause_and_advice(trainer, curve, curriculum, score)
+    elif curve.first.episodes and not _beats_first_episodes(curve, score):
+        lines.append(
+            "That is no clear gain so far. If it stays so, run `rltrain diagnose` on the game."
+        )
     elif reason == "minutes" and not curve.is_stalled:
         lines.append("Its time ran out, and it may have more to learn. --resume trains on.")
     return lines
@@ -59,10 +61,8 @@ def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | 
     if record.best_is_better and record.best is not None:
         best = Score(record.best, record.best_variance, max(1, record.best_episodes))
         return best, "in its best evaluation"
-    if not (recent := trainer.score.recent(curve.measure)):
-        return None
-    score = Score(fmean(recent), pvariance(recent), len(recent))
-    return score, f"in its last {len(recent)} training episodes"
+    level = curve.latest_level(trainer.steps)
+    return level and (level, f"in its last {level.episodes} training episodes")
 
 
 def _cause_and_advice(
@@ -76,7 +76,7 @@ def _cause_and_advice(
         ]
     is_short = target is not None and score.mean + TOLERANCE * trend.rise < target
     if curve.target_step is not None and not is_short:
-        return [f"It stopped because it has reached {target:g}, at which the task is solved."]
+        return [f"It has reached {target:g}, at which the task is solved."]
     if not (trend.has_begun or _beats_first_episodes(curve, score)):
         if curve.start or trainer.actor.earlier_steps:
             return [f"It stopped because its score has not risen since step {curve.start}."]

@@ -269,6 +269,7 @@ class Trainer(ABC):
             "earlier_steps": self.actor.earlier_steps,
             "has_group_rewards": self.actor.has_group_rewards,
             "observation_means": self._observation_means(),
+            "highest_rate": self.algorithm.highest_rate,
             "protection": self.algorithm.protection(),
             "distillation": distillation and distillation.state_dict(),
         }
@@ -297,6 +298,7 @@ class Trainer(ABC):
         self.statistics.load(state["statistics"])
         self.actor.earlier_steps = state["earlier_steps"]
         self._saved_means = self.steps, state["observation_means"]
+        self.algorithm.highest_rate = state["highest_rate"]
         self.algorithm.load_protection(state["protection"])
         if self.self_play and state["self_play"]:
             self.self_play.load_state_dict(state["self_play"])

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import attrs
 
-from rltrain.maths.plateau import LEAST_EPISODES, ScoredStep, pooled
+from rltrain.maths.plateau import LEAST_EPISODES, ScoredStep, levels_of, pooled
 from rltrain.maths.significance import Score
 
 NO_EPISODES = Score(0.0, 0.0, 0)
@@ -23,7 +23,7 @@ class LearningCurve:
     points: list[ScoredStep] = attrs.Factory(list)
     pending: Score = NO_EPISODES  # since the last point
     first: Score = NO_EPISODES  # of the run's first episodes, if the curve began with them
-    most_first: int = FIRST_EPISODES  # fewer, if fewer had begun before the first update
+    random_episodes: int = FIRST_EPISODES  # that `first` may hold: those begun before any update
     next_point: int = 0  # this and the next are the steps at which those are due
     next_evaluation: int = 0
     is_stalled: bool = False
@@ -41,6 +41,12 @@ class LearningCurve:
                 return (self.points[-1].step - before.step) / episodes
         return 0.0
 
+    def latest_level(self, step: int) -> Score | None:
+        """The score of the latest episodes, unless too few have followed the first ones."""
+        points = [*self.points, ScoredStep(step, self.pending)]
+        later = sum(each.score.episodes for each in points) - self.first.episodes
+        return levels_of(points)[-1].score if later >= LEAST_EPISODES else None
+
     def add(self, results: Sequence[float | None], serials: Sequence[int]) -> None:
         """`serials` give the order in which the episodes began. The first to end are too short."""
         variance = RATING_VARIANCE if self.measure == "elo" else 0.0
@@ -49,7 +55,7 @@ class LearningCurve:
                 continue
             score = Score(result, variance, 1)
             self.pending = pooled([self.pending, score])
-            if not self.start and max(serial, self.first.episodes) < self.most_first:
+            if not self.start and max(serial, self.first.episodes) < self.random_episodes:
                 self.first = pooled([self.first, score])
 
     def replace_ratings(self, snapshots: Sequence[tuple[int, float]]) -> None:

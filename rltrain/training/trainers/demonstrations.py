@@ -91,7 +91,7 @@ def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> Non
             f"{file} does not fit the behavior {behavior!r}.\n"
             f"  The recording has {recorded}.\n"
             f"  The behavior has {spec}.\n"
-            "Record it again with the agent as it is now, or correct demo_path."
+            "Record it again with the agent as it is now, or correct demo_path or --demo."
         )
     choices = demo.discrete[demo.steps()]
     if ((choices < 0) | (choices >= np.array(wanted.branches))).any():

@@ -14,7 +14,6 @@ from rltrain.experience.episodes import Episodes
 from rltrain.maths.significance import Score
 from rltrain.outputs.statistics import Statistics
 from rltrain.specs import Statistic
-from rltrain.training.evaluation.statistics import OTHER_NAMES
 from rltrain.training.trainers.curve import LearningCurve
 from rltrain.training.trainers.game_statistics import GameStatistics
 
@@ -52,7 +51,6 @@ class ScoreTracker:
         self.episodes = 0
         self._lessons: dict[str, int] | None = None  # in which the returns' episodes began
         self.returns: deque[float] = deque(maxlen=RECENT)
-        self.successes: deque[float] = deque(maxlen=RECENT)  # if the environment tells of them
         self.log = EpisodeLog()  # for advice
         self.game = GameStatistics()
         self._measured: dict[str, deque[float]] = {}  # by each watched statistic
@@ -102,7 +100,6 @@ class ScoreTracker:
         """Forget the results of other lessons, so that they are not judged as those of these."""
         if self._lessons not in (None, lessons):
             self.returns.clear()
-            self.successes.clear()
             self._measured = {name: deque(maxlen=RECENT) for name in self._measured}
             self.game.episodes = 0
             self.log = EpisodeLog()
@@ -135,14 +132,11 @@ class ScoreTracker:
         self._statistics.add(statistic.tag, (statistic.value,), statistic.aggregation)
         self.log.add_statistic(statistic)
         self.game.add(statistic)
-        if statistic.tag in OTHER_NAMES["success"]:
-            self.successes.append(statistic.value)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "episodes": self.episodes,
             "returns": list(self.returns),
-            "successes": list(self.successes),
             "measured": {name: list(results) for name, results in self._measured.items()},
             "curve": self.curve and self.curve.state_dict(),
             "lessons_of_returns": self._lessons,
@@ -152,8 +146,10 @@ class ScoreTracker:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.episodes, self.evaluations = state["episodes"], EvaluationRecord(**state["standing"])
         self.returns += state["returns"]
-        self.successes += state["successes"]
-        self._measured = {name: deque(x, RECENT) for name, x in state["measured"].items()}
+        measured = state["measured"]
+        if state.get("successes"):  # where version 1 has them
+            measured = {"success": state["successes"]} | measured
+        self._measured = {name: deque(results, RECENT) for name, results in measured.items()}
         self.curve = state["curve"] and LearningCurve.from_state_dict(state["curve"])
         self._lessons = state.get("lessons_of_returns")
         self._has_group_rewards |= state.get("has_group_rewards", False)
