@@ -1,15 +1,18 @@
 """Watching the torch operations that a function performs, its backward pass included."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rltrain.capture.convolution import CONVOLUTION_RULES
 from rltrain.capture.dispatch import OperationWatcher, tensors_in
 from rltrain.capture.lstm import LSTM_RULES
 from rltrain.capture.translation import RULES, NotRecordable, Translation
 
+ALL_RULES = ChainMap(RULES, CONVOLUTION_RULES, LSTM_RULES)
 # These take only a shape or a type from their operands, or wrap a literal.
 CONSTANT_MAKERS = {
     *("empty_like", "full_like", "ones_like", "zeros_like"),
@@ -46,7 +49,7 @@ class Recording(OperationWatcher):
             raise NotRecordable("a tensor is read as a number")
         if all(map(translation.is_constant, operands)) or not any(map(Tensor.numel, results)):
             translation.add_constants(results)
-        elif rule := RULES.get(name) or LSTM_RULES.get(name):
+        elif rule := ALL_RULES.get(name):
             try:
                 translation.add(results, rule, args, kwargs)
             except TypeError as error:  # a rule takes only the arguments that it can translate

@@ -271,23 +271,6 @@ def _silu_backward(to: Translation, grad: Tensor, x: Tensor) -> Value:
     return to(grad) * (gate + silu - silu * gate)
 
 
-def _convolution(
-    to: Translation,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Pair,
-    padding: Pair,
-    *rest: Any,
-) -> Value:
-    """A convolution. Its gradient has no rule on purpose: torch computes that twice as fast."""
-    if rest != ([1, 1], False, [0, 0], 1):
-        raise NotRecordable("a convolution is dilated, transposed or grouped")
-    offset = None if bias is None else to(bias)
-    value = to(x).apply("Conv", to(weight), offset, strides=stride, pads=padding * 2)
-    return to.product(value, math.prod(weight.shape[1:]))
-
-
 def _max_pool(
     to: Translation,
     x: Tensor,
@@ -530,7 +513,6 @@ RULES: dict[str, Rule] = {
     "sum": _reduction("ReduceSum"),
     "cat": _concatenate,
     "clamp": _clamp,
-    "convolution": _convolution,
     "elu": _elu,
     "expand": _expand,
     "leaky_relu": _leaky_relu,

@@ -12,9 +12,9 @@ import torch
 from rltrain.capture.dispatch import OperationWatcher, tensors_in
 
 MULTIPLICATIONS_PER_THREAD = 20_000_000  # below this, waking a thread costs more than it saves
-# torch has oneDNN's kernels for convolutions. onnxruntime has none for their gradient, and for
-# weights that change it has a slower one, which from this size outweighs the cost of Python.
-LARGE_CONVOLUTION = 15_000_000  # multiplications
+# torch convolves about twice as fast as a replay. From so many multiplications that outweighs the
+# cost of Python: in one convolution of a forward pass, or in all whose gradient an update takes.
+LARGE_CONVOLUTION, LARGE_GRADIENTS = 15_000_000, 150_000_000
 
 
 class Workload(OperationWatcher):
@@ -23,7 +23,14 @@ class Workload(OperationWatcher):
     def __init__(self) -> None:
         super().__init__()
         self.largest_product = 0  # multiplications, in one matrix product or convolution
-        self.is_quicker_in_torch = False
+        self._largest_convolution = self._convolution_gradients = 0
+        self._has_bfloat16 = False
+
+    @property
+    def is_quicker_in_torch(self) -> bool:
+        if self._convolution_gradients:
+            return self._has_bfloat16 or self._convolution_gradients >= LARGE_GRADIENTS
+        return self._has_bfloat16 or self._largest_convolution >= LARGE_CONVOLUTION
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -34,9 +41,10 @@ class Workload(OperationWatcher):
         elif name == "convolution":
             multiplications = result.numel() * math.prod(args[1].shape[1:])
             self.largest_product = max(self.largest_product, multiplications)
-            self.is_quicker_in_torch |= multiplications >= LARGE_CONVOLUTION
-        is_bfloat16 = any(each.dtype == torch.bfloat16 for each in tensors_in(result))
-        self.is_quicker_in_torch |= is_bfloat16 or name == "convolution_backward"
+            self._largest_convolution = max(self._largest_convolution, multiplications)
+        elif name == "convolution_backward":
+            self._convolution_gradients += args[0].numel() * math.prod(args[2].shape[1:])
+        self._has_bfloat16 |= any(each.dtype == torch.bfloat16 for each in tensors_in(result))
         return result
 
 

@@ -17,6 +17,9 @@ from rltrain.networks.user_network import UserNetwork
 from rltrain.networks.visual import visual_encoder
 from rltrain.specs import BehaviorSpec, ObservationSpec
 
+# A body with convolutions gains from bfloat16 at a smaller size than its weights suggest.
+CONVOLVED_ROW = 4  # counts as this many
+
 
 class Encoder(nn.Module):
     """Joins all sensors into one vector: in their order, with the entity lists last."""
@@ -103,6 +106,8 @@ class Body(nn.Module):
         self.hyper = HyperLayer(last, width, goal_size, settings.activation) if goal_size else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
+        convolves = any(isinstance(each, nn.Conv2d) for each in self.encoder.modules())
+        self._row_weight = CONVOLVED_ROW if convolves else 1
         self.skips_lstm = bool(settings.memory and settings.memory.skip_connection)
         self.size = self.memory_size // 2 + width * (self.lstm is None or self.skips_lstm)
 
@@ -112,7 +117,7 @@ class Body(nn.Module):
         memory: Tensor,  # [B, memory_size] before the first step
         *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
     ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
-        rows = inputs[0].shape[:2].numel()
+        rows = inputs[0].shape[:2].numel() * self._row_weight
         with MixedPrecision.region(self, inputs[0], rows, self.encoder.has_scaled_inputs):
             encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
             features = self.layers(torch.cat([encoded, *(x.flatten(0, 1) for x in extra)], -1))

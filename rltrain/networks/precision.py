@@ -10,9 +10,6 @@ from torch import Tensor, nn
 
 from rltrain.specs import ObservationSpec
 
-# torch runs a large convolution in either type, so it gains from a smaller pass than dense layers.
-CONVOLUTION_GAIN = 4
-
 
 def are_scaled(sensors: Sequence[ObservationSpec], normalize: bool) -> bool:
     """Whether every input is known to be near 1. bfloat16 would round 1000.3 and 1001 alike."""
@@ -55,8 +52,6 @@ class MixedPrecision:
         if not cls.applies(inputs.device, has_scaled_inputs):
             return nullcontext()
         size = rows * sum(map(Tensor.numel, module.parameters()))
-        if any(isinstance(each, nn.Conv2d) for each in module.modules()):
-            size *= CONVOLUTION_GAIN
         if inputs.is_cpu and size < cls.least_on_a_cpu:
             return nullcontext()
         # bfloat16 has float32's range, so losses need no scaling. CUDA graphs forbid the cache.

@@ -16,7 +16,7 @@ from rltrain.training.build import trainer_class
 from rltrain.training.hardware import choose_device, computing
 from rltrain.training.trainers.base import Trainer
 
-TIMED_UPDATES, MOST_SECONDS = 20, 2.0
+TIMED_UPDATES, MOST_SECONDS = 40, 2.0  # so that most of them are replayed
 
 
 def seconds_per_update(spec: BehaviorSpec, entry: Mapping[str, Any]) -> float:

@@ -1,6 +1,6 @@
 """The score of the model that a run ships, after as long as ML-Agents takes for some steps.
 
-The build is that of a game and a scene at once: it writes both PLAYER_CURVE and PLAYER_REPORT. The
+The build has one behaviour, and writes both PLAYER_CURVE, as a game, and PLAYER_REPORT. The
 report also has {"returns": {NAME: {"last_100": MEAN}}}. With PLAYER_RIVAL=scripted, a game of two
 teams plays one of them itself, and gives the other's share of the goals as "goal share".
 """
@@ -25,6 +25,7 @@ COLUMNS = (
     *("Seconds to the mark, by seed", "Median"),
 )
 EVAL = [sys.executable, "-m", "rltrain", "eval"]
+BUFFER_SIZE = 10_240  # ML-Agents' default
 TIMED_ROUNDS, LEAST_TIMED_STEPS = 2.2, 20_000  # a little over two, since a round ends late
 
 
@@ -61,8 +62,12 @@ def rows(name: str, allowance: Allowance, options: Namespace) -> list[str]:
 
 
 def steps_to_time(config: Config) -> int:
-    buffers = (entry["hyperparameters"]["buffer_size"] for entry in entries(config))
-    return max(LEAST_TIMED_STEPS, int(TIMED_ROUNDS * max(buffers)))
+    """SAC updates all the time, and its buffer says nothing of a round."""
+    on_policy = (each for each in entries(config) if each.get("trainer_type") != "sac")
+    buffers = (
+        each.get("hyperparameters", {}).get("buffer_size", BUFFER_SIZE) for each in on_policy
+    )
+    return max(LEAST_TIMED_STEPS, int(TIMED_ROUNDS * max(map(float, buffers), default=0)))
 
 
 def score(game: games.Game, model: Path) -> float:

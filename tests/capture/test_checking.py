@@ -177,7 +177,8 @@ def test_a_check_returns_the_replays_own_result():
     assert all(each is results[-1] for each in results[PLAIN_CALLS:])
 
 
-def test_the_gradient_of_a_convolution_is_left_to_torch_quietly(log):
+def test_the_gradient_of_a_large_convolution_is_left_to_torch_quietly(log, monkeypatch):
+    monkeypatch.setattr("rltrain.capture.workload.LARGE_GRADIENTS", 16)
     layer = torch.nn.Conv2d(1, 1, 2)
     captured = Captured(lambda x: torch.autograd.grad(layer(x).sum(), layer.weight), CPU)
     for _ in range(12):

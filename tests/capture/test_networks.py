@@ -64,7 +64,7 @@ def test_capture_changes_no_number(name, monkeypatch):
     monkeypatch.setattr(Captured, "__call__", watch)
     fast = play_and_learn(*CASES[name])
     assert called
-    assert all(each.replays for each in called) or name == "convolutions"
+    assert all(each.replays for each in called)
 
     called.clear()
     use_plain_torch(monkeypatch)

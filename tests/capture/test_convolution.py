@@ -1,0 +1,40 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from rltrain.capture.translation import NotRecordable
+from tests.capture.test_lstm import assert_replays
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+@settings(max_examples=25)
+@given(
+    count=st.integers(1, 3),
+    sides=pairs(4, 9),
+    kernel=pairs(1, 4),
+    stride=pairs(1, 3),
+    padding=pairs(0, 2),
+    bias=st.booleans(),
+    of_input=st.booleans(),
+)
+def test_all_gradients_are_those_of_torch(count, sides, kernel, stride, padding, bias, of_input):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(2, 3, kernel, stride, padding, bias=bias)
+
+    def gradients(images):
+        images = images.clone().requires_grad_(of_input)
+        wanted = [images][:of_input] + list(layer.parameters())
+        return torch.autograd.grad(layer(images).square().sum(), wanted)
+
+    assert_replays(gradients, (count, 2, *sides))
+
+
+@pytest.mark.parametrize("options", [{"dilation": 2}, {"groups": 2}])
+def test_other_kinds_are_left_to_torch(options):
+    with pytest.raises(NotRecordable):
+        assert_replays(torch.no_grad()(nn.Conv2d(2, 2, 2, **options)), (1, 2, 5, 5))
