@@ -1,10 +1,19 @@
 import logging
 
+import onnxruntime
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Weights and a model's sampled actions depend neither on the clock nor on earlier tests."""
+    torch.manual_seed(0)
+    onnxruntime.set_seed(0)
 
 
 @pytest.fixture(autouse=True)

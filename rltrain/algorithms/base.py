@@ -31,7 +31,6 @@ class Algorithm(nn.Module, ABC):
     critic_memory_size = team_size = 0  # the widths of those columns of the ring
     learns_in_groups = False
     actors_lag = False  # they play on during an update, with the weights from before it
-    highest_rate: float | None = None  # to which `max_kl` has lowered the learning rate
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, random: np.random.Generator
@@ -40,6 +39,7 @@ class Algorithm(nn.Module, ABC):
         self.spec, self.settings, self.random = spec, settings, random
         self.signals = [name.capitalize() for name in settings.reward_signals]  # as in the tags
         self.gradient_steps = 0
+        self.highest_rate: float | None = None  # to which `max_kl` has lowered the learning rate
         self.annealing = Annealing(end=settings.step_limit)
         self._trained: list[dict[str, object]] = []  # the attributes of modules that change mode
 

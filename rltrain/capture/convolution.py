@@ -74,7 +74,7 @@ def _patches(images: Value, x: Tensor, weight: Tensor, stride: Pair, padding: Pa
         images = images.apply("Pad", np.array([0, 0, *padding] * 2, np.int64))
     shape = channels, *np.add(sides, np.multiply(2, padding))
     pixels = np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
-    windows = sliding_window_view(pixels, tuple(weight.shape[2:]), axis=(1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(pixels, tuple(weight.shape[2:]), axis=(1, 2))
     rows = windows[:, :: stride[0], :: stride[1]].transpose(0, 3, 4, 1, 2)  # [C, K, L, Y, X]
     patches = _images_last(images, count).apply("Gather", rows.flatten())
     return patches.reshape(math.prod(weight.shape[1:]), -1)

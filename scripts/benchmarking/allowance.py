@@ -74,7 +74,8 @@ def score(game: games.Game, model: Path) -> float:
     """By the player's own count."""
     command = [*EVAL, str(model), "--episodes", str(game.episodes), *game.flags]
     variables = {"PLAYER_TASK": game.name, "PLAYER_RIVAL": "scripted"}
-    with Run(command, {}, None, variables | {"PLAYER_REPORT": "report-{port}.json"}) as run:
+    variables["PLAYER_REPORT"] = "{folder}/report-{port}.json"
+    with Run(command, {}, None, variables) as run:
         run.wait()
         reports = [json.loads(path.read_bytes()) for path in run.folder.glob("report-*.json")]
     returns = max(reports, key=lambda report: report["counts"]["decisions"])["returns"]

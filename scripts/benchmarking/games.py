@@ -41,7 +41,7 @@ class Game(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"PLAYER_TASK": self.name, "PLAYER_CURVE": "curve-{port}.csv"}
+        return {"PLAYER_TASK": self.name, "PLAYER_CURVE": "{folder}/curve-{port}.csv"}
 
 
 class Episode(NamedTuple):

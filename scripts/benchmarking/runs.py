@@ -63,7 +63,9 @@ class Run(ExitStack):
         self.log, self.seconds, self.megabytes = "", 0.0, 0.0
         self.summaries: list[Summary] = []  # of the first behaviour to report
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        self.folder, env = folder, os.environ | (variables or {})
+        # A player may change its directory, so the files that it is to write have absolute paths.
+        given = {k: v.replace("{folder}", str(folder)) for k, v in (variables or {}).items()}
+        self.folder, env = folder, os.environ | given
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         self._began = self._memory_read_at = time.perf_counter()
         with (folder / "log.txt").open("wb") as file:

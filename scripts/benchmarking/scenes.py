@@ -17,14 +17,12 @@ from .runs import RLTRAIN, Config, Failed, Run, changed, note, row
 from .speed import Workload
 
 LEGEND = """\
-Each config runs unchanged. It may then run *overlapped*: with `threaded`, and for rltrain \
-with `mixed_precision`. An overlapped gain is over the quicker of ML-Agents' two. The player's \
-clock would miss an update that ends after its last step, so an overlapped run counts as the \
-unchanged one, less the seconds by which the command ended sooner. *Peak* holds the trainer and \
-its child processes, but not the player."""
+Each config runs unchanged. It may then run *overlapped*: with `threaded`. An overlapped gain is \
+over the quicker of ML-Agents' two. The player's clock would miss an update that ends after its \
+last step, so an overlapped run counts as the unchanged one, less the seconds by which the command \
+ended sooner. *Peak* holds the trainer and its child processes, but not the player."""
 COLUMNS = ("Scene", "Trainer", "Decisions/s, by seed", "Median", "Gain", "Peak MB")
 WARM_UP_STEPS = 100
-MIXED = ["--set", "torch_settings.mixed_precision=true"]
 
 
 class Played(NamedTuple):
@@ -47,20 +45,20 @@ def parts(options: Namespace) -> dict[str, Workload]:
 
 def rows(name: str, scene: Workload, options: Namespace) -> list[str]:
     flags = ["--env", str(scene.build), "--no-graphics"]
-    trainers = {"rltrain": ([*RLTRAIN, *flags], MIXED)}  # with what overlapping adds to each
+    trainers = {"rltrain": [*RLTRAIN, *flags]}
     if options.mlagents_learn:
-        trainers["ML-Agents"] = [*options.mlagents_learn, "config.yaml", *flags], []
+        trainers["ML-Agents"] = [*options.mlagents_learn, "config.yaml", *flags]
 
     if options.overlapped:  # a first start is slow, which would count as time saved
-        for command, _ in trainers.values():
+        for command in trainers.values():
             played(name, command, changed(scene.config, max_steps=WARM_UP_STEPS), 0)
 
     results: dict[str, list[Played]] = defaultdict(list)
     for seed in range(1, options.repeats + 1):  # in turns, since a machine's speed drifts
-        for trainer, (command, mixed) in trainers.items():
+        for trainer, command in trainers.items():
             runs = {trainer: (plain := played(name, command, scene.config, seed))}
             if options.overlapped:
-                other = played(name, [*command, *mixed], changed(scene.config, threaded=True), seed)
+                other = played(name, command, changed(scene.config, threaded=True), seed)
                 runs[f"{trainer}, overlapped"] = on_one_clock(other, plain)
             for label, run in runs.items():
                 results[label].append(run)
@@ -90,7 +88,7 @@ def on_one_clock(overlapped: Played, plain: Played) -> Played:
 
 
 def played(scene: str, command: list[str], config: Config, seed: int) -> Played:
-    variables = {"PLAYER_TASK": scene, "PLAYER_REPORT": "report.json"}
+    variables = {"PLAYER_TASK": scene, "PLAYER_REPORT": "{folder}/report.json"}
     with Run(command, config, seed, variables) as run:
         run.wait()
         try:

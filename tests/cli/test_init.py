@@ -241,6 +241,11 @@ def test_replay_is_chosen_where_random_play_is_paid_at_length(joints, length, fa
     assert for_body(joints, length, falls=falls, pay=pay)["trainer_type"] == trainer
 
 
+def test_one_long_episode_among_many_short_ones_does_not_make_a_task_long():
+    found = survey.Survey(BehaviorSpec((), ActionSpec(1)), ended=[[0.0] * 100] * 9 + [[0.0] * 250])
+    assert (found.longest, found.usual_length) == (250, 100)
+
+
 def test_many_joints_start_calm_and_their_contacts_are_not_blown_up():
     ball, ragdoll = for_body(2, 30, falls=True), for_body(20, 30, falls=True)
     replayed = for_body(20, 30, falls=True, prefer="steps")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.learn
 MEMORY = {"memory": {"memory_size": 16, "sequence_length": 64}}
 
 
-def ppo(rate=5e-3, batch=16, buffer=64, shared_critic=False, **network):
+def ppo(rate=5e-3, batch=16, buffer=64, shared_critic=False, max_kl=None, **network):
     return {
         "hyperparameters": {
             "learning_rate": rate,
@@ -24,6 +24,7 @@ def ppo(rate=5e-3, batch=16, buffer=64, shared_critic=False, **network):
             "batch_size": batch,
             "buffer_size": buffer,
             "shared_critic": shared_critic,
+            **({"max_kl": max_kl} if max_kl else {}),
         },
         "network_settings": {"num_layers": 1, "hidden_units": 32, **network},
     }
@@ -43,6 +44,7 @@ def encoder(kind, shape, images=1):
 
 TASKS = {
     "continuous": walk(1, 0, ppo(), 3000),
+    "limited rate": walk(2, 0, ppo(max_kl=0.03, normalize=True, sparse_features=True), 6000),
     "two branches": walk(0, 2, ppo(batch=64, buffer=640), 10_000, step_size=0.8),
     "hybrid": walk(2, 1, ppo(1e-3, 64, 1024), 10_000, step_size=0.8),
     "image": walk(0, 1, ppo(3e-4, shared_critic=True), 3000, vectors=0, images=1),

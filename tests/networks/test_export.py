@@ -29,6 +29,7 @@ MEMORY = MemorySettings(memory_size=12)
 
 NETWORKS = {
     "continuous": ([VECTOR], ActionSpec(3), {"normalize": True}),
+    "sparse": ([VECTOR], ActionSpec(3), {"normalize": True, "sparse_features": True}),
     "discrete": ([VECTOR, VECTOR], ActionSpec(0, (4,)), {}),
     "memory": ([VECTOR], HYBRID, {"memory": MEMORY}),
     "empty sensor": ([EMPTY, VECTOR], HYBRID, {"normalize": True}),
@@ -67,6 +68,8 @@ def make_policy(sensors, actions, settings):
     for name, tensor in policy.state_dict().items():
         if name.endswith("variance"):
             tensor.uniform_(0.01, 2)
+        elif name.endswith(("count", "zeros")):
+            tensor.fill_(10 if name.endswith("count") else 8)
         elif tensor.is_floating_point():
             tensor += torch.randn_like(tensor) * (0.3 if tensor.numel() < 500 else 0.05)
     return policy

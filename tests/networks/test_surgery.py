@@ -85,7 +85,7 @@ POLICIES = {
     "added memory": ("ppo", {}, SKIPPING),
     "more memory": ("ppo", MEMORY, {"memory": MEMORY["memory"] | {"memory_size": 10}}),
     "sac": ("sac", {}, WIDER),
-    "flash_sac": ("flash_sac", {"normalize": True}, WIDER | SKIPPING),
+    "flash_sac": ("flash_sac", {"normalize": True, "sparse_features": True}, WIDER | SKIPPING),
     "shared encoder": (
         "flash_sac",
         {"vis_encode_type": "compact", "shared_encoder": True},
@@ -156,6 +156,7 @@ def test_the_critics_give_the_same_values(trainer):
         ({}, {"activation": "relu"}, "other layers"),
         ({}, {"hidden_units": 4}, "narrower"),
         ({}, {"normalize": True}, "normalize"),
+        ({"normalize": True}, {"sparse_features": True}, "sparse_features"),
         ({"layer_norm": True}, {"hidden_units": 12}, "whole factor"),
         (MEMORY, {"memory": None}, "lost its memory"),
     ],

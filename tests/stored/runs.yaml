@@ -107,3 +107,10 @@ simultaneous:
       reward_signals: {extrinsic: {}, novelty: {}}
       self_play: {opponents: [random], save_steps: 40, swap_steps: 5, window: 3}
       evaluation: {}
+ragdoll:
+  env_settings: {env: "builtin:simple"}
+  behaviors:
+    A:
+      trainer_type: ppo
+      hyperparameters: {max_kl: 1.0e-9}
+      network_settings: {normalize: true, sparse_features: true}

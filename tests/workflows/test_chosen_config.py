@@ -61,6 +61,27 @@ def test_a_named_trainer_gets_no_settings_of_another():
     assert stored().behaviors["Simple"].hyperparameters == expected.hyperparameters
 
 
+def test_target_kl_takes_the_place_of_the_chosen_max_kl():
+    command("run", *SIMPLE, *SHORT, "--set", "behaviors.*.hyperparameters.target_kl=0.02")
+    hyper = stored().behaviors["Simple"].hyperparameters
+    assert (hyper.target_kl, hyper.max_kl) == (0.02, None)
+
+
+def test_a_stop_during_the_trial_is_no_failure(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rltrain.workflows.init.survey", interrupt)
+    assert "Stopped before training began" in command("run", *SIMPLE)
+    assert not Path("results").exists()
+
+
+def test_init_refuses_a_recording_of_another_game():
+    demo = walk_expert(Path("expert.demo"), episodes=2)
+    assert "does not fit" in command("init", "--env", "gym:Pendulum-v1", "--demo", demo, status=2)
+    assert not Path("config.yaml").exists()
+
+
 def test_an_empty_config_keeps_the_defaults():
     Path("empty.yaml").write_text("default_settings: {}")
     assert "random" not in command("run", "empty.yaml", *SIMPLE, *SHORT)

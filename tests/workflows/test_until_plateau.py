@@ -124,6 +124,24 @@ def test_a_resumed_run_decides_as_an_unbroken_one_and_stays_finished(tmp_path, m
     assert ending(broken.train(resume=True, max_steps=260)) == ("max_steps", 260)
 
 
+@pytest.mark.parametrize(
+    ("step", "pay", "said"),
+    [
+        (30, rising, "A has played too few episodes for a score."),
+        (135, rising, "A scores 1 (reward, in its last 25 training episodes), against 0"),
+        (135, lambda step: 0, "no clear gain so far"),
+    ],
+)
+def test_a_stop_is_judged_by_the_latest_episodes(step, pay, said, tmp_path, monkeypatch, caplog):
+    def interrupt(_):
+        if step == SCRIPT.step:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpointer, "save_if_due", interrupt)
+    following(tmp_path, pay).train()
+    assert said in caplog.text
+
+
 def test_a_run_that_learns_nothing_waits_longest_and_says_so(tmp_path, caplog):
     reason, steps = ending(following(tmp_path, lambda step: 0).train())
     assert reason == "plateau"
