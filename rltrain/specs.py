@@ -14,6 +14,8 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike, NDArray
 
+from rltrain.wording import counted
+
 Array: TypeAlias = NDArray[Any]
 Identity = TypeVar("Identity", Array, int)  # of agents, or of one
 
@@ -65,6 +67,12 @@ class ActionSpec:
     continuous_size: int = 0
     branches: tuple[int, ...] = ()
 
+    def __str__(self) -> str:
+        parts = [counted(self.continuous_size, "continuous action")] if self.continuous_size else []
+        if self.branches:
+            parts.append(f"branches of {list(self.branches)} choices")
+        return " with ".join(parts) or "no actions"
+
     @property
     def mask_size(self) -> int:
         return sum(self.branches)
@@ -86,8 +94,7 @@ class BehaviorSpec:
 
     def __str__(self) -> str:
         shapes = ", ".join(str(list(sensor.shape)) for sensor in self.observations)
-        size, branches = self.actions.continuous_size, list(self.actions.branches)
-        return f"observations {shapes}, {size} continuous actions and branches {branches}"
+        return f"observations {shapes} and {self.actions}"
 
     @property
     def agent_names(self) -> Mapping[str, int]:

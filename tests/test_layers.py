@@ -23,7 +23,7 @@ ROWS = [
     {"environments", "experience", "networks", "outputs"},
     {"capture", "config", "maths", "processes"},
     {"formats", "pytree", "seeds", "specs"},  # in the bottom row, whose folders may name its types
-    {"errors", "logs", "threads"},
+    {"errors", "logs", "threads", "wording"},
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
 

@@ -79,6 +79,9 @@ def _check_behavior(behavior: BehaviorSettings, node: Node, findings: Findings) 
     if network.image_size and hyper.sees_other_behaviors:
         cause = f"{behavior.trainer_type}'s critics read images whole; delete this key"
         findings.error(node.at("network_settings", "image_size"), cause)
+    if network.sparse_features and not network.normalize:
+        cause = "has no effect without `normalize: true`"
+        findings.warn(node.at("network_settings", "sparse_features"), cause)
     if critic.num_layers is not None and isinstance(
         critic.hidden_units or network.hidden_units, tuple
     ):

@@ -30,6 +30,7 @@ from rltrain.processes.resources import usable_cores
 from rltrain.specs import Array
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.scores import RECENT
+from rltrain.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -162,7 +163,7 @@ def few_updates(history: History) -> str | None:
     )
     if count >= fewest:
         return None
-    updates = "1 update" if count == 1 else f"{count} updates"
+    updates = counted(count, "update")
     return (
         f"max_steps leaves room for about {updates}, too few to learn "
         f"from, so raise it or lower hyperparameters.{setting}"

@@ -24,6 +24,7 @@ from rltrain.training.distributed.worker import FIRST_CAPACITY
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.off_policy import OffPolicyTrainer
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
+from rltrain.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -151,7 +152,7 @@ class MemoryCheck:
         if trainer.learns_elsewhere:
             size += f" in {self.workers} workers"
         elif _keeps_trajectories(trainer):
-            size += f" with {self._agents[trainer]:,} agents"
+            size += f" with {counted(self._agents[trainer], 'agent')}"
         if 2 * reached < full:
             size += f", of which max_steps leaves time to fill {in_words(reached)}"
         logger.info(

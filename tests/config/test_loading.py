@@ -218,6 +218,7 @@ def test_a_fault_is_refused_once_with_its_cause(refusal, text, cause):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
+        ("behaviors: {A: {network_settings: {sparse_features: true}}}", "without `normalize"),
         ("behaviors: {A: {network_settings: {use_recurrent: true}}}", "unknown key, ignored"),
         ("behaviors: {A: {max_steps: 1, max_steps: 2}}", "repeats the key"),
         ("behaviors: {A: {hyperparameters: {buffer_size: 8}}}", "above buffer_size"),

@@ -97,7 +97,7 @@ def test_an_old_file_has_its_actions_in_place_and_an_empty_vector(load, continuo
 def test_actuators_add_actions_that_the_header_lacks(load):
     data = demo_bytes(brain={"action_spec": {"continuous_size": 1}})
     assert load(data).moves.discrete[:, 0].tolist() == [1, 2, 4, 6]
-    with pytest.raises(UsageError, match="actuators, 1 continuous actions and 1 branches"):
+    with pytest.raises(UsageError, match="actuators, 1 continuous action and 1 branch"):
         load(data, spec_of(SENSOR, continuous=1, branches=()))
 
 

@@ -48,8 +48,7 @@ class Decoder:
         actions = read_action_spec(brain)
         if not actions.is_possible:
             raise RunError(
-                f"Behaviour {self.behavior!r} has {actions.continuous_size} continuous actions and "
-                f"branches of {list(actions.branches)} choices. Correct its Behavior Parameters."
+                f"Behaviour {self.behavior!r} has {actions}. Correct its Behavior Parameters."
             )
         self._sensors = []
         for index, observation in enumerate(first.observations):

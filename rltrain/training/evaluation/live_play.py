@@ -16,6 +16,7 @@ from rltrain.outputs.checkpoint import Checkpoint
 from rltrain.specs import Actions, Steps
 from rltrain.training.actor import Actor
 from rltrain.training.nan_checks import check_steps
+from rltrain.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class LivePlay:
 
     def log_scores(self) -> None:
         for behavior, returns in self._returns.items():
-            count = "1 episode" if len(returns) == 1 else f"{len(returns)} episodes"
+            count = counted(len(returns), "episode")
             logger.info("%s: mean reward %.3f, over %s", behavior, fmean(returns), count)
         self._returns.clear()
 

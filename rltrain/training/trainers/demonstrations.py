@@ -15,6 +15,7 @@ from rltrain.experience.demonstrations import Demonstrations, Moves, RecordedOut
 from rltrain.networks.images import shrunk
 from rltrain.pytree import combine_leaves
 from rltrain.specs import Actions, Array, BehaviorSpec
+from rltrain.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -84,9 +85,9 @@ def _check_fit(demo: Demo, file: Path, behavior: str, spec: BehaviorSpec) -> Non
     if theirs != ours or other_branches or widths != (wanted.continuous_size, len(wanted.branches)):
         recorded = str(demo.spec)
         if widths != (declared.continuous_size, len(declared.branches)):
-            recorded += " (with its actuators, {} continuous actions and {} branches)".format(
-                *widths
-            )
+            continuous = counted(widths[0], "continuous action")
+            branches = counted(widths[1], "branch", "branches")
+            recorded += f" (with its actuators, {continuous} and {branches})"
         raise UsageError(
             f"{file} does not fit the behavior {behavior!r}.\n"
             f"  The recording has {recorded}.\n"
