@@ -166,7 +166,7 @@ REFUSED = {
     "a wild choice": (demo_bytes([pair(1, 0), pair(1, 9)]), "outside the branches"),
     "other branches": (
         demo_bytes(brain={"action_spec": BRAIN["action_spec"] | {"branch_sizes": [8]}}),
-        r"(?s)branches \[8\].*branches \[9\]",
+        r"(?s)branches of \[8\].*branches of \[9\]",
     ),
     "a vast image": (
         demo_bytes([pair([{"shape": [50_000, 50_000, 3], "compression_type": 1}], 1)]),
