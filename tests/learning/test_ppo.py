@@ -44,7 +44,7 @@ def encoder(kind, shape, images=1):
 
 TASKS = {
     "continuous": walk(1, 0, ppo(), 3000),
-    "limited rate": walk(2, 0, ppo(max_kl=0.03, normalize=True, sparse_features=True), 6000),
+    "limited rate": walk(2, 0, ppo(max_kl=0.03), 6000),
     "two branches": walk(0, 2, ppo(batch=64, buffer=640), 10_000, step_size=0.8),
     "hybrid": walk(2, 1, ppo(1e-3, 64, 1024), 10_000, step_size=0.8),
     "image": walk(0, 1, ppo(3e-4, shared_critic=True), 3000, vectors=0, images=1),
