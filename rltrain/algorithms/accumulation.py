@@ -62,7 +62,7 @@ class Accumulator:
 
     @classmethod
     def for_policy(cls, policy: Policy, settings: NetworkSettings) -> Self:
-        is_mixed = MixedPrecision.applies(policy.device, policy.body.encoder.has_scaled_inputs)
+        is_mixed = MixedPrecision.applies(policy.device, policy.body.encoder.tolerates_rounding)
         return cls(rows_in_cache(policy, settings), BFLOAT16_GROWTH if is_mixed else 1)
 
     def mean(

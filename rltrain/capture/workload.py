@@ -24,13 +24,13 @@ class Workload(OperationWatcher):
         super().__init__()
         self.largest_product = 0  # multiplications, in one matrix product or convolution
         self._largest_convolution = self._convolution_gradients = 0
-        self._has_bfloat16 = False
+        self._needs_torch = False  # for bfloat16 or a pooling's gradient, which a replay lacks
 
     @property
     def is_quicker_in_torch(self) -> bool:
         if self._convolution_gradients:
-            return self._has_bfloat16 or self._convolution_gradients >= LARGE_GRADIENTS
-        return self._has_bfloat16 or self._largest_convolution >= LARGE_CONVOLUTION
+            return self._needs_torch or self._convolution_gradients >= LARGE_GRADIENTS
+        return self._needs_torch or self._largest_convolution >= LARGE_CONVOLUTION
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -44,7 +44,8 @@ class Workload(OperationWatcher):
             self._largest_convolution = max(self._largest_convolution, multiplications)
         elif name == "convolution_backward":
             self._convolution_gradients += args[0].numel() * math.prod(args[2].shape[1:])
-        self._has_bfloat16 |= any(each.dtype == torch.bfloat16 for each in tensors_in(result))
+        self._needs_torch |= name == "max_pool2d_with_indices_backward"
+        self._needs_torch |= any(each.dtype == torch.bfloat16 for each in tensors_in(result))
         return result
 
 

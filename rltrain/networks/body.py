@@ -28,7 +28,7 @@ class Encoder(nn.Module):
         super().__init__()
         # A user's module may hold operations that bfloat16 lacks, or scale its inputs up.
         is_standard = not (settings.body or settings.encoders)
-        self.has_scaled_inputs = is_standard and are_scaled(specs, settings.normalize)
+        self.tolerates_rounding = is_standard and are_scaled(specs, settings.normalize)
         hidden = {sensor_number(specs, name, "critic_only") for name in settings.critic_only}
         own = {
             sensor_number(specs, name, x.place or "encoders"): x
@@ -118,7 +118,7 @@ class Body(nn.Module):
         *extra: Tensor,  # [T, B, n], extra_size in all: a critic's actions
     ) -> tuple[Tensor, Tensor]:  # [T, B, size], and the memory after the last step
         rows = inputs[0].shape[:2].numel() * self._row_weight
-        with MixedPrecision.region(self, inputs[0], rows, self.encoder.has_scaled_inputs):
+        with MixedPrecision.region(self, inputs[0], rows, self.encoder.tolerates_rounding):
             encoded, goals = self.encoder([each.flatten(0, 1) for each in inputs])
             features = self.layers(torch.cat([encoded, *(x.flatten(0, 1) for x in extra)], -1))
             if self.hyper is not None:

@@ -23,7 +23,7 @@ class MixedPrecision:
     """
 
     device_types: frozenset[str] = frozenset()  # on which it is in force, throughout the process
-    needs_scaled_inputs = False  # unless the user has asked for it
+    only_where_tolerated = False  # unless the user has asked for it
     # A CPU cannot replay bfloat16, so only a pass of so many multiplications gains from it.
     least_on_a_cpu = 64_000_000
     _is_suspended = ContextVar("is_suspended", default=False)
@@ -39,17 +39,17 @@ class MixedPrecision:
             cls._is_suspended.reset(token)
 
     @classmethod
-    def applies(cls, device: torch.device, has_scaled_inputs: bool) -> bool:
+    def applies(cls, device: torch.device, tolerates_rounding: bool) -> bool:
         """Whether a pass that is large enough would be in bfloat16."""
-        is_safe = has_scaled_inputs or not cls.needs_scaled_inputs
+        is_safe = tolerates_rounding or not cls.only_where_tolerated
         return is_safe and device.type in cls.device_types and not cls._is_suspended.get()
 
     @classmethod
     def region(
-        cls, module: nn.Module, inputs: Tensor, rows: int, has_scaled_inputs: bool
+        cls, module: nn.Module, inputs: Tensor, rows: int, tolerates_rounding: bool
     ) -> AbstractContextManager[Any]:
         """A context for those layers of a module. The caller casts their results back."""
-        if not cls.applies(inputs.device, has_scaled_inputs):
+        if not cls.applies(inputs.device, tolerates_rounding):
             return nullcontext()
         size = rows * sum(map(Tensor.numel, module.parameters()))
         if inputs.is_cpu and size < cls.least_on_a_cpu:

@@ -37,7 +37,7 @@ class EncodingPreprocessor(Preprocessor):
         for number in self.shared:
             images, encoder = inputs[number], self.encoders[number]
             rows, are_pixels = images.shape[:-3].numel(), observations[number].dtype == torch.uint8
-            with MixedPrecision.region(encoder, images, rows, has_scaled_inputs=are_pixels):
+            with MixedPrecision.region(encoder, images, rows, tolerates_rounding=are_pixels):
                 features = encoder(images.flatten(0, -4))
             inputs[number] = features.to(images.dtype).unflatten(0, images.shape[:-3])
         return inputs

@@ -49,7 +49,7 @@ class TeamCritic(nn.Module):
         memory: Tensor,  # [B, 2 * memory_size] the value's, then the baseline's
     ) -> tuple[Tensor, Tensor, Tensor]:  # value and baseline, [T, B, S], and the next memory
         length, count, size = present.shape
-        with MixedPrecision.region(self, present, present.numel(), self.encoder.has_scaled_inputs):
+        with MixedPrecision.region(self, present, present.numel(), self.encoder.tolerates_rounding):
             encoded, _ = self.encoder([each.flatten(0, 2) for each in inputs])
             encoded = encoded.unflatten(0, (-1, size))  # [T * B, M, inputs]
             doers = self.doer(torch.cat([encoded, actions.flatten(0, 1)], -1)[:, 1:])

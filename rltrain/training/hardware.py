@@ -68,24 +68,24 @@ def computing(settings: TorchSettings) -> Iterator[None]:
     """
     backend = OnnxBackend(settings.threads or min(usable_cores(), MOST_THREADS))
     _keep_freed_memory()
-    before = MixedPrecision.device_types, MixedPrecision.needs_scaled_inputs
+    before = MixedPrecision.device_types, MixedPrecision.only_where_tolerated
     dtype = torch.get_default_dtype()
     try:
         MixedPrecision.device_types = _mixed_devices(settings)
-        MixedPrecision.needs_scaled_inputs = not settings.mixed_precision
+        MixedPrecision.only_where_tolerated = not settings.mixed_precision
         torch.set_default_dtype(getattr(torch, settings.dtype))
         with using_cpu_backend(backend), torch_threads(1):
             yield
     finally:
-        MixedPrecision.device_types, MixedPrecision.needs_scaled_inputs = before
+        MixedPrecision.device_types, MixedPrecision.only_where_tolerated = before
         torch.set_default_dtype(dtype)
 
 
 def _mixed_devices(settings: TorchSettings) -> frozenset[str]:
     """Left to us, only a CPU uses bfloat16, since only there have its scores been compared."""
     if settings.mixed_precision is None and settings.dtype == "float32":
-        return frozenset(_with_bfloat16()) & {"cpu"}
-    return frozenset(_with_bfloat16() if settings.mixed_precision else ())
+        return frozenset(filter(_has_bfloat16, ["cpu"]))
+    return frozenset(filter(_has_bfloat16, ["cpu", "cuda"] if settings.mixed_precision else []))
 
 
 def _keep_freed_memory() -> None:
@@ -97,9 +97,8 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def _with_bfloat16() -> Iterator[str]:
-    """The types of device that have instructions for bfloat16. Emulating it is slower."""
-    if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False):
-        yield "cuda"
-    if getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)():  # which is private
-        yield "cpu"
+def _has_bfloat16(device_type: str) -> bool:
+    """Whether it has instructions for bfloat16. Emulating it is slower."""
+    if device_type == "cuda":  # asking starts CUDA
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()  # which is private

@@ -80,7 +80,7 @@ def chosen_config(
             entry |= earlier.get(name, {})
             if wanted := named.get(name, named.get("*")):
                 _change_trainer(entry, wanted.trainer_type)
-            if any(path.endswith(".target_kl") for path in overrides):
+            if any(overrides.get(f"behaviors.{x}.hyperparameters.target_kl") for x in (name, "*")):
                 entry["hyperparameters"].pop("max_kl", None)  # the two do not combine
             extras = "".join(f", with {x}" for x in entry["reward_signals"] if x != "extrinsic")
             logger.info("%s gets %s%s.", name, entry["trainer_type"], extras)

@@ -234,7 +234,7 @@ def test_mixed_precision_raises_no_false_alarm(log, monkeypatch, tmp_path):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
-            patch.setattr(MixedPrecision, "needs_scaled_inputs", False)
+            patch.setattr(MixedPrecision, "only_where_tolerated", False)
             return function(*arguments)
 
     stand_in_for_cuda(monkeypatch)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rltrain.capture.translation import NotRecordable
+from rltrain.capture.workload import Workload
 from tests.capture.test_lstm import assert_replays
 
 
@@ -38,3 +39,11 @@ def test_all_gradients_are_those_of_torch(count, sides, kernel, stride, padding,
 def test_other_kinds_are_left_to_torch(options):
     with pytest.raises(NotRecordable):
         assert_replays(torch.no_grad()(nn.Conv2d(2, 2, 2, **options)), (1, 2, 5, 5))
+
+
+@pytest.mark.parametrize("pools", [False, True])
+def test_a_small_update_is_left_to_torch_only_if_it_pools(pools):
+    layers = nn.Sequential(nn.Conv2d(2, 2, 2), nn.MaxPool2d(2) if pools else nn.Identity())
+    with Workload() as workload:
+        layers(torch.ones(1, 2, 5, 5)).sum().backward()
+    assert workload.is_quicker_in_torch == pools

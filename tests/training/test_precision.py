@@ -138,7 +138,7 @@ def autocast_on_the_cpu(monkeypatch):
     def mixed(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(MixedPrecision, "device_types", {"cpu"})
-            patch.setattr(MixedPrecision, "needs_scaled_inputs", False)
+            patch.setattr(MixedPrecision, "only_where_tolerated", False)
             result = types.call(function, *arguments)
         results.update(each.dtype for each in tensors_in(result) if each.is_floating_point())
         return result
@@ -207,6 +207,29 @@ def test_by_default_only_scaled_inputs_are_rounded(sensor, normalize, asked, exp
     assert types == [expected]
 
 
+@pytest.mark.parametrize(
+    ("hyper", "expected"),
+    [({}, torch.bfloat16), ({"target_kl": 0.01}, torch.float32), ({"max_kl": 0.1}, torch.float32)],
+)
+def test_by_default_a_policy_whose_kl_sets_its_rate_is_not_rounded(hyper, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    network, types = {"hidden_units": 512, "normalize": True}, []
+    body = algorithm_for(spec_of(), network_settings=network, hyperparameters=hyper).policy.body
+    body.layers.register_forward_hook(lambda _, __, y: types.append(y.dtype))
+    with computing(TorchSettings()):
+        body.encode([torch.ones(256, 3)])
+    assert types == [expected]
+
+
+@pytest.mark.parametrize("asked", [None, False, True])
+def test_cuda_is_asked_about_bfloat16_only_if_the_user_wants_it(asked, monkeypatch):
+    questions = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **kind: questions.append(kind))
+    with computing(TorchSettings(mixed_precision=asked)):
+        assert len(questions) == bool(asked)
+
+
 def test_agents_act_in_full_precision(monkeypatch):
     monkeypatch.setattr(MixedPrecision, "device_types", {"cpu"})
     monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
@@ -251,7 +274,7 @@ def test_a_setup_holds_in_other_threads_and_ends_with_its_context(monkeypatch):
             default_backend(torch.device("cpu")).threads,
         )
 
-    monkeypatch.setattr("rltrain.training.hardware._with_bfloat16", lambda: ["cuda"])
+    monkeypatch.setattr("rltrain.training.hardware._has_bfloat16", "cuda".__eq__)
     before, seen = (*setup(), torch.get_num_threads()), []
     settings = TorchSettings(dtype="float64", mixed_precision=True, threads=7)
     with pytest.raises(KeyboardInterrupt), computing(settings):

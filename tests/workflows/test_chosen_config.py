@@ -61,10 +61,13 @@ def test_a_named_trainer_gets_no_settings_of_another():
     assert stored().behaviors["Simple"].hyperparameters == expected.hyperparameters
 
 
-def test_target_kl_takes_the_place_of_the_chosen_max_kl():
-    command("run", *SIMPLE, *SHORT, "--set", "behaviors.*.hyperparameters.target_kl=0.02")
+@pytest.mark.parametrize("name", ["*", "Simple"])
+@pytest.mark.parametrize(("given", "expected"), [("0.02", (0.02, None)), ("null", (None, 0.03))])
+def test_target_kl_takes_the_place_of_the_chosen_max_kl(name, given, expected):
+    target = "--set", f"behaviors.{name}.hyperparameters.target_kl={given}"
+    command("run", *SIMPLE, *SHORT, *target, "--set", "env_settings.env_kwargs={continuous: 1}")
     hyper = stored().behaviors["Simple"].hyperparameters
-    assert (hyper.target_kl, hyper.max_kl) == (0.02, None)
+    assert (hyper.target_kl, hyper.max_kl) == expected
 
 
 def test_a_stop_during_the_trial_is_no_failure(monkeypatch):
