@@ -72,7 +72,8 @@ def chosen_config(
                 )
             stack.enter_context(closing(opened))
             overrides["env_settings.seed"] = settings.env_settings.seed
-        named = _named_trainers(attrs.evolve(layers, overrides=overrides))
+        given = _given_settings(attrs.evolve(layers, overrides=overrides))
+        named = {k: v for k, v in given.items() if f"behaviors.{k}.trainer_type" in overrides}
         prefer = _preference(named.values())
         chosen, _ = choose_config(settings, general, prefer, demo=demo, opened=opened)
         config, earlier = without_comments(chosen), _inherited(start)
@@ -80,7 +81,8 @@ def chosen_config(
             entry |= earlier.get(name, {})
             if wanted := named.get(name, named.get("*")):
                 _change_trainer(entry, wanted.trainer_type)
-            if any(overrides.get(f"behaviors.{x}.hyperparameters.target_kl") for x in (name, "*")):
+            own = given.get(name, given.get("*"))
+            if own and getattr(own.hyperparameters, "target_kl", None):
                 entry["hyperparameters"].pop("max_kl", None)  # the two do not combine
             extras = "".join(f", with {x}" for x in entry["reward_signals"] if x != "extrinsic")
             logger.info("%s gets %s%s.", name, entry["trainer_type"], extras)
@@ -99,15 +101,11 @@ def _on_every_behavior(layers: ConfigLayers) -> dict[str, Any]:
     }
 
 
-def _named_trainers(layers: ConfigLayers) -> dict[str, BehaviorSettings]:
-    """The settings of each behaviour whose trainer an override names. `*` stands for all."""
+def _given_settings(layers: ConfigLayers) -> dict[str, BehaviorSettings]:
+    """What the overrides alone make of each behaviour that they name. `*` stands for all."""
     settings = layers.preview()
     entries = {"*": settings.default_settings, **settings.behaviors}
-    return {
-        name: entry
-        for name, entry in entries.items()
-        if entry and f"behaviors.{name}.trainer_type" in layers.overrides
-    }
+    return {name: entry for name, entry in entries.items() if entry}
 
 
 def _preference(named: Collection[BehaviorSettings]) -> Preference | None:
