@@ -111,7 +111,7 @@ def test_either_copy_of_the_newest_checkpoint_is_enough(trained, original, lost)
         ({"behaviors.A.network_settings.activation": "relu"}, "was swish and is now relu"),
         ({"behaviors.A.hyperparameters.normalize_rewards": True}, "normalize_rewards was off"),
         (SHARED, "shared_critic was off"),
-        ({"env_settings.env": "builtin:simple"}, "had .* 0 continuous .* have .* 1 continuous"),
+        ({"env_settings.env": "builtin:simple"}, "had .* branches .* have .* 1 continuous"),
     ],
 )
 def test_a_resume_that_no_longer_fits_names_the_change_and_harms_nothing(
