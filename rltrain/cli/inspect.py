@@ -22,7 +22,7 @@ def inspect(file: Path, as_json: bool) -> None:
     with importing_torch():
         from rltrain.workflows.inspect import describe
 
-    description = describe(file)
+        description = describe(file)
     if as_json:
         click.echo(json.dumps(description, indent=2))
     else:

@@ -1,12 +1,14 @@
-"""Describing a `.demo`, `.pt` or `.onnx` file as plain data, for `rltrain inspect`."""
+"""Describing a `.demo`, `.pt` or `.onnx` file as plain data, for `rltrain inspect`.
+
+torch and onnx each take a second to import, so only the kind of file that needs one imports it.
+"""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
-import onnx
 
 from rltrain.config.loading import settings_from_plain, to_plain
 from rltrain.environments.unity.demo_reader import read_demo
@@ -15,12 +17,16 @@ from rltrain.models.label import ModelLabel, read_label, read_onnx
 from rltrain.networks.export.cost import cost_of
 from rltrain.networks.export.entity_lists import form_in_graph
 from rltrain.networks.export.inputs import METADATA_KEY
-from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+
+if TYPE_CHECKING:
+    import onnx
 
 Description = dict[str, Any]
 
 
 def _describe_checkpoint(path: Path) -> Description:
+    from rltrain.outputs.mlagents import MLAgentsCheckpoint, read_any_checkpoint
+
     saved = read_any_checkpoint(path)
     if isinstance(saved, MLAgentsCheckpoint):
         return {
@@ -81,17 +87,19 @@ def _shown_label(label: ModelLabel) -> Description:
     return content
 
 
-def _shape(value: onnx.ValueInfoProto) -> list[int | str]:
+def _shape(value: "onnx.ValueInfoProto") -> list[int | str]:
     return [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim]
 
 
-def _constant_outputs(graph: onnx.GraphProto) -> Description:
+def _constant_outputs(graph: "onnx.GraphProto") -> Description:
+    from onnx.numpy_helper import to_array
+
     stored = {each.name: each for each in graph.initializer if not each.external_data}
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in stored:
             stored[node.output[0]] = stored[node.input[0]]
     names = [each.name for each in graph.output if each.name in stored]
-    return {name: onnx.numpy_helper.to_array(stored[name]).astype(int).tolist() for name in names}
+    return {name: to_array(stored[name]).astype(int).tolist() for name in names}
 
 
 def _describe_demo(path: Path) -> Description:

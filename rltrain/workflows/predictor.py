@@ -82,7 +82,9 @@ class Predictor:
                 'state, action_mask=info["action_mask"]). To allow every choice, pass ones.'
             )
         try:
-            return self._masks.read_batch(given, count) if is_batch else self._masks.read([given])
+            if is_batch or given is None:
+                return self._masks.read_batch(given, count)
+            return self._masks.read([given])
         except RunError as error:
             raise UsageError(str(error)) from None
 

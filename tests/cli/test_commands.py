@@ -152,3 +152,10 @@ def test_training_and_scoring_import_no_slow_package_that_they_do_not_use():
 def test_a_setting_that_is_typed_as_a_flag_is_named(rltrain, flag, path):
     result = rltrain("run", flag)
     assert (result.exit_code, f"--set '{path}=VALUE'" in result.stderr) == (2, True)
+
+
+def test_inspect_imports_torch_and_onnx_only_for_the_files_that_need_them():
+    program = "import sys, rltrain.workflows.inspect; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "numpy" in modules
+    assert not {"onnx", "torch"} & set(modules)

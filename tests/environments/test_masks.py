@@ -61,6 +61,7 @@ def test_a_batch_has_its_rows_inside_the_dicts_and_tuples():
     assert form.read_batch(batch, 3).tolist() == [[1, 0], [0, 1], [1, 1]]
     with pytest.raises(RunError, match="a row for each of the 2"):
         form.read_batch(batch, 2)
+    assert form.read_batch(None, 3).tolist() == form.read([None] * 3).tolist() == [[1, 1]] * 3
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ class MaskForm:
 
     def read_batch(self, batch: Any, count: int) -> Array:
         """As `read`, for a batch in a vector's form: arrays of `count` rows in dicts and tuples."""
+        if batch is None:
+            return np.ones((count, self.size), bool)
         return self.read([self._row_of(batch, row, count) for row in range(count)])
 
     def for_sampling(self, allowed: Array) -> Any:
