@@ -52,7 +52,7 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         self.value_scale = PopArt(signals) if hyper.normalize_values else FixedValueScale()
         self.steering = AdaptiveKLRate(hyper.target_kl) if hyper.target_kl else None
         if hyper.target_kl or hyper.max_kl:  # for which rounding would pass for a change of policy
-            self.policy.body.encoder.tolerates_rounding = False
+            self.policy.forbid_rounding()
         self._accumulator = Accumulator.for_policy(self.policy, settings.network_settings)
         rows = min(hyper.batch_size, self._accumulator.most_rows)
         self.lag_correction = LagCorrection(self.policy, rows, joint_ratio=hyper.joint_ratio)

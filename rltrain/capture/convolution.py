@@ -20,6 +20,11 @@ def _require_plain(dilation: Pair, transposed: bool, _: Pair, groups: int) -> No
         raise NotRecordable("a convolution is dilated, transposed or grouped")
 
 
+def _of_both_axes(padding: Pair) -> Pair:
+    """torch gives `padding="valid"` as one number."""
+    return [padding[0], padding[-1]]
+
+
 def _forward(
     to: Translation,
     x: Tensor,  # [B, C, H, W]
@@ -31,7 +36,7 @@ def _forward(
 ) -> Value:
     _require_plain(*kind)
     offset = None if bias is None else to(bias)
-    value = to(x).apply("Conv", to(weight), offset, strides=stride, pads=padding * 2)
+    value = to(x).apply("Conv", to(weight), offset, strides=stride, pads=_of_both_axes(padding) * 2)
     return to.product(value, math.prod(weight.shape[1:]))
 
 
@@ -48,6 +53,9 @@ def _backward(
     """The gradients of the input, the weights and the bias, or those of them that are wanted."""
     *kind, wanted = rest
     _require_plain(*kind)
+    if to.result_count != sum(wanted):
+        raise NotRecordable("a convolution gives a gradient that was not asked for")
+    padding = _of_both_axes(padding)
     sides = np.add(x.shape[2:], np.multiply(2, padding))
     unread = (sides - weight.shape[2:]) % stride  # the last rows and columns, if no window fits
     window = {"strides": stride, "pads": padding * 2, "output_padding": unread.tolist()}

@@ -69,7 +69,7 @@ class SettingsReader(Reader):
         if key == "use_recurrent":
             hint = "memory is turned on by network_settings.memory"
         elif trainers and issubclass(kind, Hyperparameters):
-            hint = f"delete it, since it is only for {', '.join(trainers)}"
+            hint = f"delete it or change trainer_type, since it is only for {', '.join(trainers)}"
         elif trainers:
             hint = "it belongs in hyperparameters"
         elif blocks:

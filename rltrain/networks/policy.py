@@ -90,6 +90,10 @@ class Policy(nn.Module, ABC):
         """Acts in full precision, as the exported model does."""
         return RowWise(MixedPrecision.suspended()(self.decide), self.device)
 
+    def forbid_rounding(self) -> None:
+        """Stay out of bfloat16 in updates too, unless the user has asked for it."""
+        self.preprocess.tolerates_rounding = self.body.encoder.tolerates_rounding = False
+
     def actor_parameters(self) -> list[nn.Parameter]:
         """All weights but those of the shared encoders, which the critics' loss is to train."""
         shared = set(self.preprocess.parameters())

@@ -21,6 +21,8 @@ from rltrain.specs import BehaviorSpec
 class EncodingPreprocessor(Preprocessor):
     """A policy's preprocessor, with the shared encoders after its other stages."""
 
+    tolerates_rounding = True  # of pixels; other images may hold any values
+
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         sensors = with_previous_action(stored_spec(spec, settings), settings).observations
         super().__init__(sensors, settings.normalize, settings.sparse_features)
@@ -36,8 +38,8 @@ class EncodingPreprocessor(Preprocessor):
         inputs = super().forward(observations)
         for number in self.shared:
             images, encoder = inputs[number], self.encoders[number]
-            rows, are_pixels = images.shape[:-3].numel(), observations[number].dtype == torch.uint8
-            with MixedPrecision.region(encoder, images, rows, tolerates_rounding=are_pixels):
+            may_round = self.tolerates_rounding and observations[number].dtype == torch.uint8
+            with MixedPrecision.region(encoder, images, images.shape[:-3].numel(), may_round):
                 features = encoder(images.flatten(0, -4))
             inputs[number] = features.to(images.dtype).unflatten(0, images.shape[:-3])
         return inputs

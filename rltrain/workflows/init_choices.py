@@ -35,6 +35,7 @@ REPLAY_BYTES = 2 * 10**9  # the most that a replay buffer's observations are to 
 REPLAY_STEPS = 1_000_000
 LONG_EPISODE = 200  # steps
 KL_FOR_A_JOINT, LEAST_KL = 0.0075, 0.03  # of PPO's `max_kl`
+WHY_LESS_NOISE = "many joints at random only shake a body"
 NARROW_CRITIC, WIDE_CRITIC = 64, 128  # the first updates in under half of the time
 UPDATE_SECONDS = 0.012  # of the small replay learner on one core, without images
 # That learner needs about two fifths of the steps with an update for every eight. It is therefore
@@ -201,7 +202,7 @@ def _on_policy(trainer: Line, found: Survey, agents: int) -> dict[str, Any]:
         most = max(LEAST_KL, round(KL_FOR_A_JOINT * joints, 3))
         hyper["max_kl"] = Line(most, "slows learning as the actions grow precise")
     if is_ragdoll := _has_many_joints(found):
-        hyper |= {"lambd": 0.9, "initial_std": Line(0.8, "many joints at random only shake a body")}
+        hyper |= {"lambd": 0.9, "initial_std": Line(0.8, WHY_LESS_NOISE)}
     learning_rate = 3e-4 if found.has_camera else 1e-3
     return {
         "trainer_type": trainer,
@@ -238,7 +239,7 @@ def _replay(why: str, found: Survey, steps_per_update: int, critic_width: int) -
         share = 0.2 if found.has_camera else 0.3
         hyper["branch_entropy"] = Line(share, "how random the choices stay; raise it to explore")
     if _has_many_joints(found):
-        hyper["initial_std"] = Line(0.3, "many joints at random only shake a body")
+        hyper["initial_std"] = Line(0.3, WHY_LESS_NOISE)
     return {
         "trainer_type": Line(FEWEST_STEPS_TRAINER, why),
         "hyperparameters": hyper,

@@ -19,7 +19,7 @@ def pairs(least, most):
     sides=pairs(4, 9),
     kernel=pairs(1, 4),
     stride=pairs(1, 3),
-    padding=pairs(0, 2),
+    padding=pairs(0, 2) | st.just("valid"),
     bias=st.booleans(),
     of_input=st.booleans(),
 )
@@ -37,8 +37,16 @@ def test_all_gradients_are_those_of_torch(count, sides, kernel, stride, padding,
 
 @pytest.mark.parametrize("options", [{"dilation": 2}, {"groups": 2}])
 def test_other_kinds_are_left_to_torch(options):
-    with pytest.raises(NotRecordable):
+    with pytest.raises(NotRecordable, match="dilated, transposed or grouped"):
         assert_replays(torch.no_grad()(nn.Conv2d(2, 2, 2, **options)), (1, 2, 5, 5))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="only oneDNN gives too much")
+def test_the_bias_of_frozen_filters_is_left_to_torch():
+    layer = nn.Conv2d(3, 2, 3)
+    layer.weight.requires_grad_(False)
+    with pytest.raises(NotRecordable, match="not asked for"):
+        assert_replays(lambda x: torch.autograd.grad(layer(x).sum(), layer.bias), (4, 3, 30, 30))
 
 
 @pytest.mark.parametrize("pools", [False, True])

@@ -57,5 +57,5 @@ def test_torchs_own_module_is_replayed_too(options, length):
 @pytest.mark.parametrize("options", [{"bidirectional": True}, {"bias": False}])
 def test_other_kinds_are_left_to_torch(options):
     lstm = nn.LSTM(3, 4, **options)
-    with pytest.raises(NotRecordable):
+    with pytest.raises(NotRecordable, match="backwards or lacks biases"):
         assert_replays(lambda x: lstm(x)[0].detach(), (4, 2, 3))

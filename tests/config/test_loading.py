@@ -134,7 +134,8 @@ def test_all_errors_come_at_once_in_file_order(refusal):
         "  c.yaml:4: behaviors.A.hyperparameters.num_epochs: unknown key; did you mean num_epoch?",
         "  c.yaml:6: behaviors.A.hyperparameters.lambd: must be at least 0 and at most 1, not 9.5",
         "  c.yaml:7: behaviors.A.hyperparameters.tau: unknown key; "
-        "delete it, since it is only for sac, flash_sac, acer, dqn, rainbow, ddpg, td3, maddpg, "
+        "delete it or change trainer_type, since it is only for "
+        "sac, flash_sac, acer, dqn, rainbow, ddpg, td3, maddpg, "
         "apex_dqn, apex_ddpg",
         "  c.yaml:9: behaviors.A.network_settings.memory.memory_size: must be even, not 7: "
         "half is hidden state, half cell state",

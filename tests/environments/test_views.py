@@ -58,6 +58,14 @@ def test_a_mask_is_one_that_the_action_space_samples_with(continuous, branches):
     assert np.flatnonzero(env.action_masks()).tolist() == (np.cumsum(branches) - 1).tolist()
 
 
+@pytest.mark.parametrize(("continuous", "action"), [(0, 1.5), (0, 3), (0, None), (1, ())])
+def test_an_action_outside_the_space_is_refused(continuous, action):
+    env = rltrain.make_gymnasium(ENDLESS, env_kwargs={"continuous": continuous, "branches": [3]})
+    env.reset()
+    with pytest.raises(UsageError, match="is not in"):
+        env.step(action)
+
+
 LESSONS = [
     {"name": "a", "value": 1, "completion_criteria": {"behavior": "A", "threshold": 1}},
     {"name": "b", "value": 2},

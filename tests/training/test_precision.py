@@ -221,6 +221,21 @@ def test_by_default_a_policy_whose_kl_sets_its_rate_is_not_rounded(hyper, expect
     assert types == [expected]
 
 
+@pytest.mark.parametrize(("hyper", "expected"), [({}, True), ({"max_kl": 0.1}, False)])
+def test_the_shared_encoder_is_rounded_only_if_its_policy_is(hyper, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(MixedPrecision, "least_on_a_cpu", 0)
+    spec = BehaviorSpec((ObservationSpec("camera", (3, 42, 42), "uint8"),), ActionSpec(1))
+    network, types = {"vis_encode_type": "compact", "shared_encoder": True}, []
+    policy = algorithm_for(spec, network_settings=network, hyperparameters=hyper).policy
+    policy.preprocess.encoders[0].register_forward_hook(
+        lambda *_: types.append(torch.is_autocast_enabled("cpu"))
+    )
+    with computing(TorchSettings()):
+        policy.preprocess([torch.ones(2, 3, 42, 42, dtype=torch.uint8)])
+    assert types == [expected]
+
+
 @pytest.mark.parametrize("asked", [None, False, True])
 def test_cuda_is_asked_about_bfloat16_only_if_the_user_wants_it(asked, monkeypatch):
     questions = []

@@ -13,6 +13,8 @@ from rltrain.maths import plateau
 from rltrain.training.checkpointing import model_files
 from rltrain.training.checkpointing.checkpointer import Checkpointer
 from rltrain.training.evaluation import plateaus, stop_conditions
+from rltrain.training.evaluation.verdict import verdict
+from rltrain.training.trainers.curve import LearningCurve
 from rltrain.training.trainers.on_policy import OnPolicyTrainer
 from tests.environments.unity.loop import free_port
 from tests.environments.unity.player import make_build, read_reports
@@ -140,6 +142,19 @@ def test_a_stop_is_judged_by_the_latest_episodes(step, pay, said, tmp_path, monk
     monkeypatch.setattr(Checkpointer, "save_if_due", interrupt)
     following(tmp_path, pay).train()
     assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rating", "earlier_steps", "said"),
+    [(1500, 0, "Its time ran out"), (1230, 0, "no clear gain"), (1230, 1000, "Its time ran out")],
+)
+def test_a_rating_is_doubted_only_if_it_is_near_that_of_random_play(rating, earlier_steps, said):
+    curve = LearningCurve(measure="elo", start=0)
+    curve.add([1200] * 20, range(20))
+    score = SimpleNamespace(curve=curve, evaluations=None)
+    actor = SimpleNamespace(earlier_steps=earlier_steps)
+    trainer = SimpleNamespace(name="A", elo=rating, score=score, actor=actor)
+    assert said in verdict(trainer, None, "minutes")[-1]
 
 
 def test_a_run_that_learns_nothing_waits_longest_and_says_so(tmp_path, caplog):

@@ -160,8 +160,9 @@ class Roster:
             continuous, discrete = spaces.read_actions(
                 list(zip(*batch, strict=True)) if is_hybrid else batch
             )
-            is_valid = bool(((discrete >= 0) & (discrete < spaces.spec.actions.branches)).all())
-        except (TypeError, ValueError):
+            is_choice = (discrete >= 0) & (discrete < spaces.spec.actions.branches)
+            is_valid = bool(is_choice.all() and not (discrete % 1).any())
+        except (LookupError, TypeError, ValueError):
             is_valid = False
         if is_valid and np.isfinite(continuous).all():
             return Actions(continuous.clip(-1, 1), discrete)

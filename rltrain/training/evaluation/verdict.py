@@ -5,7 +5,7 @@ from rltrain.maths.significance import Score, beats
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.plateaus import target_of
 from rltrain.training.trainers.base import Trainer
-from rltrain.training.trainers.curve import LearningCurve
+from rltrain.training.trainers.curve import GAMES_IN_SNAPSHOT, RATING_VARIANCE, LearningCurve
 
 
 def how_to_train_on(trainer: Trainer) -> str:
@@ -40,9 +40,10 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
         mean, _, count = curve.first
         line += f", against {mean:.4g} in its first {count} episodes, played {play}"
     lines = [f"{line}."]
+    began_at_random = curve.first.episodes and not trainer.actor.earlier_steps
     if reason == "plateau":
         lines += _cause_and_advice(trainer, curve, curriculum, score)
-    elif curve.first.episodes and not _beats_first_episodes(curve, score):
+    elif began_at_random and not _beats_first_episodes(curve, score):
         lines.append(
             "That is no clear gain so far. If it stays so, run `rltrain diagnose` on the game."
         )
@@ -55,7 +56,9 @@ def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | 
     """The score of the model to ship, and where it comes from."""
     record = trainer.score.evaluations
     if curve.measure == "elo":
-        return None if trainer.elo is None else (Score(trainer.elo, 0.0, 1), "at the end")
+        if trainer.elo is None:
+            return None
+        return Score(trainer.elo, RATING_VARIANCE, GAMES_IN_SNAPSHOT), "at the end"
     if trainer.score.final_score:
         return trainer.score.final_score, "in its last evaluation"
     if record.best_is_better and record.best is not None:
