@@ -39,6 +39,7 @@ class TrainingLoop:
     memory_check: MemoryCheck
     timer: RunTimer
     _finished: dict[Trainer, str] = field(factory=dict, init=False)  # with the reason of each
+    _finished_before: set[Trainer] = field(factory=set, init=False)  # this launch
 
     def run(self, stop: threading.Event) -> str:
         """Train until `stop` is set or every behaviour is finished, and return the reason."""
@@ -79,6 +80,8 @@ class TrainingLoop:
     def log_verdicts(self, reason: str) -> None:
         """Say how each behaviour with `max_steps: auto` has done, once the run has stopped."""
         for trainer in self.source.trainers.values():
+            if trainer in self._finished_before:  # whose last evaluation is no longer known
+                continue
             for line in verdict(trainer, self.curriculum, self._finished.get(trainer, reason)):
                 logger.info("%s", line)
 
@@ -130,8 +133,9 @@ class TrainingLoop:
             if trainer.learning and (reason := self.stop_conditions.steps_reached(trainer)):
                 if reason == "plateau":
                     logger.info(
-                        "%s has stopped improving. %s", trainer.name, how_to_train_on(trainer)
+                        "%s has finished training. %s", trainer.name, how_to_train_on(trainer)
                     )
                 else:
                     logger.info("%s has reached max_steps. Raise that to train on.", trainer.name)
+                self._finished_before.add(trainer)
                 self._finish(trainer, reason)

@@ -252,7 +252,7 @@ def _replay_network(critic_width: int) -> dict[str, Any]:
     blocks = 1 if (cores := usable_cores()) <= 4 else 2
     return {
         "hidden_units": 64,
-        "num_layers": Line(blocks, f"blocks of two layers; as many as {cores} cores afford"),
+        "num_layers": Line(blocks, f"each is a block of two layers; chosen for {cores} cores"),
         "activation": "relu",
         "critic_settings": {"hidden_units": critic_width},
     }

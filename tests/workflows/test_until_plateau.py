@@ -7,6 +7,7 @@ import gymnasium
 import pytest
 from gymnasium.wrappers import TransformReward
 
+from rltrain.config.loading import load_settings
 from rltrain.config.settings import EnvSettings
 from rltrain.environments.spaces.task_facts import facts_of
 from rltrain.maths import plateau
@@ -144,17 +145,44 @@ def test_a_stop_is_judged_by_the_latest_episodes(step, pay, said, tmp_path, monk
     assert said in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("rating", "earlier_steps", "said"),
-    [(1500, 0, "Its time ran out"), (1230, 0, "no clear gain"), (1230, 1000, "Its time ran out")],
-)
-def test_a_rating_is_doubted_only_if_it_is_near_that_of_random_play(rating, earlier_steps, said):
+def rated_verdict(rating, earlier_steps=0, **settings):
     curve = LearningCurve(measure="elo", start=0)
     curve.add([1200] * 20, range(20))
-    score = SimpleNamespace(curve=curve, evaluations=None)
-    actor = SimpleNamespace(earlier_steps=earlier_steps)
-    trainer = SimpleNamespace(name="A", elo=rating, score=score, actor=actor)
-    assert said in verdict(trainer, None, "minutes")[-1]
+    trainer = SimpleNamespace(
+        name="A",
+        elo=rating,
+        settings=load_settings({"behaviors": {"A": settings}}).behaviors["A"],
+        score=SimpleNamespace(curve=curve, evaluations=None),
+        actor=SimpleNamespace(earlier_steps=earlier_steps),
+    )
+    return " ".join(verdict(trainer, None, "minutes"))
+
+
+def test_a_rating_is_doubted_only_if_it_is_near_that_of_random_play():
+    assert "no clear gain" in rated_verdict(1230) and "Its time ran out" in rated_verdict(1230)
+    assert "no clear gain" not in rated_verdict(1500)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"earlier_steps": 1000},
+        {"behavioral_cloning": {"demo_path": "a.demo"}},
+        {"trainer_type": "sac", "hyperparameters": {"demonstrations": {"demo_path": "a.demo"}}},
+    ],
+)
+def test_first_episodes_with_a_head_start_do_not_stand_for_random_play(start):
+    said = rated_verdict(1230, **start)
+    assert "against 1200" in said and "random" not in said and "no clear gain" not in said
+
+
+def test_a_finished_run_is_not_judged_again_without_its_last_evaluation(tmp_path, caplog):
+    run = following(tmp_path, rising)
+    run.train()
+    assert "A scores" in caplog.text
+    caplog.clear()
+    run.train(resume=True)
+    assert "A scores" not in caplog.text and caplog.text.count("To train on") == 1
 
 
 def test_a_run_that_learns_nothing_waits_longest_and_says_so(tmp_path, caplog):

@@ -164,7 +164,9 @@ class PlateauRule:
             end = steps + math.ceil(max(FINISHING * steps, unit_of(trainer, curve) / 2))
             self._set_finish(trainer, (steps, end))
             logger.info(
-                "%s finishes its schedules from here, and ends at step %d.", trainer.name, end
+                "%s begins its last steps, and its learning rate falls. It ends at step %d.",
+                trainer.name,
+                end,
             )
 
     def _set_finish(self, trainer: Trainer, finish: tuple[int, int] | None) -> None:

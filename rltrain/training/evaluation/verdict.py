@@ -7,6 +7,8 @@ from rltrain.training.evaluation.plateaus import target_of
 from rltrain.training.trainers.base import Trainer
 from rltrain.training.trainers.curve import GAMES_IN_SNAPSHOT, RATING_VARIANCE, LearningCurve
 
+AT_RANDOM = "nearly at random"
+
 
 def how_to_train_on(trainer: Trainer) -> str:
     """With a number for `max_steps`, the best model is chosen only if `evaluation` is set."""
@@ -36,20 +38,29 @@ def verdict(trainer: Trainer, curriculum: Curriculum, reason: str) -> list[str]:
     score, source = found
     line = f"{trainer.name} scores {score.mean:.4g} ({curve.measure}, {source})"
     if curve.first.episodes:
-        play = "as it was carried over" if trainer.actor.earlier_steps else "nearly at random"
         mean, _, count = curve.first
-        line += f", against {mean:.4g} in its first {count} episodes, played {play}"
+        line += f", against {mean:.4g} in its first {count} episodes, played {_first_play(trainer)}"
     lines = [f"{line}."]
-    began_at_random = curve.first.episodes and not trainer.actor.earlier_steps
     if reason == "plateau":
-        lines += _cause_and_advice(trainer, curve, curriculum, score)
-    elif began_at_random and not _beats_first_episodes(curve, score):
-        lines.append(
-            "That is no clear gain so far. If it stays so, run `rltrain diagnose` on the game."
-        )
-    elif reason == "minutes" and not curve.is_stalled:
+        return lines + _cause_and_advice(trainer, curve, curriculum, score)
+    if reason == "minutes" and not curve.is_stalled:
         lines.append("Its time ran out, and it may have more to learn. --resume trains on.")
+    began_at_random = curve.first.episodes and _first_play(trainer) == AT_RANDOM
+    if began_at_random and not _beats_first_episodes(curve, score):
+        lines.append(
+            "It shows no clear gain so far. If that stays so, run `rltrain diagnose` on the game."
+        )
     return lines
+
+
+def _first_play(trainer: Trainer) -> str:
+    """How the first episodes were played. Recordings can teach much before those have ended."""
+    if trainer.actor.earlier_steps:
+        return "as it was carried over"
+    settings = trainer.settings
+    if settings.behavioral_cloning or getattr(settings.hyperparameters, "demonstrations", None):
+        return "as it began to learn from the recordings"
+    return AT_RANDOM
 
 
 def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | None:
