@@ -39,7 +39,7 @@ class TrainingLoop:
     memory_check: MemoryCheck
     timer: RunTimer
     _finished: dict[Trainer, str] = field(factory=dict, init=False)  # with the reason of each
-    _finished_before: set[Trainer] = field(factory=set, init=False)  # this launch
+    _finished_before: set[Trainer] = field(factory=set, init=False)  # in an earlier launch
 
     def run(self, stop: threading.Event) -> str:
         """Train until `stop` is set or every behaviour is finished, and return the reason."""

@@ -5,7 +5,7 @@ from rltrain.maths.significance import Score, beats
 from rltrain.training.curriculum import Curriculum
 from rltrain.training.evaluation.plateaus import target_of
 from rltrain.training.trainers.base import Trainer
-from rltrain.training.trainers.curve import GAMES_IN_SNAPSHOT, RATING_VARIANCE, LearningCurve
+from rltrain.training.trainers.curve import LearningCurve, score_of_rating
 
 AT_RANDOM = "nearly at random"
 
@@ -67,9 +67,7 @@ def _final_score(trainer: Trainer, curve: LearningCurve) -> tuple[Score, str] | 
     """The score of the model to ship, and where it comes from."""
     record = trainer.score.evaluations
     if curve.measure == "elo":
-        if trainer.elo is None:
-            return None
-        return Score(trainer.elo, RATING_VARIANCE, GAMES_IN_SNAPSHOT), "at the end"
+        return None if trainer.elo is None else (score_of_rating(trainer.elo), "at the end")
     if trainer.score.final_score:
         return trainer.score.final_score, "in its last evaluation"
     if record.best_is_better and record.best is not None:

@@ -14,6 +14,11 @@ RATING_VARIANCE = 350.0**2  # one game tells a rating to about 350 points
 GAMES_IN_SNAPSHOT = 35  # that the rating of a snapshot is worth, whose error is about 60 points
 
 
+def score_of_rating(rating: float) -> Score:
+    """A snapshot's rating, with its usual error."""
+    return Score(rating, RATING_VARIANCE, GAMES_IN_SNAPSHOT)
+
+
 @attrs.define(kw_only=True)
 class LearningCurve:
     """The results of training episodes, by one measure. Only `max_steps: auto` keeps one."""
@@ -61,7 +66,7 @@ class LearningCurve:
     def replace_ratings(self, snapshots: Sequence[tuple[int, float]]) -> None:
         """Take these steps and ratings as the points, since later games revise earlier ratings."""
         self.points = [
-            ScoredStep(step, Score(rating, RATING_VARIANCE, GAMES_IN_SNAPSHOT))
+            ScoredStep(step, score_of_rating(rating))
             for step, rating in snapshots
             if step >= self.start
         ]
