@@ -179,3 +179,12 @@ def nested(
     if list(children) == list(range(len(children))):
         return as_tuple(children.values())
     return as_dict(list(children.items()))
+
+
+def playable_actions(spaces: Spaces | PlainSpaces, batch: Any) -> Actions:
+    """As `read_actions`, clipped to their range. Also raises ValueError for an unfit value."""
+    continuous, discrete = spaces.read_actions(batch)
+    is_choice = (discrete >= 0) & (discrete < spaces.spec.actions.branches)
+    if not (np.isfinite(continuous).all() and (is_choice & (discrete % 1 == 0)).all()):
+        raise ValueError("an action is not finite, or is none of the choices")
+    return Actions(continuous.clip(-1, 1), discrete.astype(np.int64))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
 
-from rltrain.environments.spaces.from_spec import PlainSpaces, nested, spaces_of
+from rltrain.environments.spaces.from_spec import PlainSpaces, nested, playable_actions, spaces_of
 from rltrain.environments.spaces.leaves import children_of
 from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.specs import Actions, Array, BehaviorSpec
@@ -16,7 +16,7 @@ class Members:
     """Converts a row of rltrain's batches to members of a behaviour's spaces, and back."""
 
     def __init__(self, spec: BehaviorSpec, owner: str) -> None:
-        self._spec, self._spaces = spec, spaces_of(spec, owner)
+        self._spaces = spaces_of(spec, owner)
         self._leaves = spec.leaves("observations")
         self._masks = MaskForm(self._spaces.action_space, owner)
         self._observed_mask = spec.metadata.get("gymnasium", {}).get("observed_mask")
@@ -44,13 +44,9 @@ class Members:
     def read_action(self, action: Any) -> Actions | None:
         """A batch of this one action, clipped to its range. None if the space has no such form."""
         try:
-            continuous, discrete = self._spaces.read_actions(_batch_of(action, self.action_space))
-            is_choice = (discrete >= 0) & (discrete < self._spec.actions.branches)
-            if not (np.isfinite(continuous).all() and (is_choice & (discrete % 1 == 0)).all()):
-                return None
+            return playable_actions(self._spaces, _batch_of(action, self.action_space))
         except (LookupError, TypeError, ValueError):
             return None
-        return Actions(continuous.clip(-1, 1), discrete.astype(np.int64))
 
 
 def _decoded(leaf: Mapping[str, Any], sensor: Array) -> Any:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltrain.environments.interface import Environment, News
-from rltrain.environments.spaces.from_spec import PlainSpaces
+from rltrain.environments.spaces.from_spec import PlainSpaces, playable_actions
 from rltrain.environments.spaces.masks import MASK_KEY, MaskForm
 from rltrain.errors import UsageError
 from rltrain.seeds import global_generators_restored
@@ -155,17 +156,9 @@ class Roster:
         """The actions of some agents of one behaviour, as a batch."""
         first, batch = next(iter(actions)), list(actions.values())
         spaces = self.spaces[first]
-        try:
-            is_hybrid = spaces.spec.actions.continuous_size and spaces.spec.actions.branches
-            continuous, discrete = spaces.read_actions(
-                list(zip(*batch, strict=True)) if is_hybrid else batch
-            )
-            is_choice = (discrete >= 0) & (discrete < spaces.spec.actions.branches)
-            is_valid = bool(is_choice.all() and not (discrete % 1).any())
-        except (LookupError, TypeError, ValueError):
-            is_valid = False
-        if is_valid and np.isfinite(continuous).all():
-            return Actions(continuous.clip(-1, 1), discrete)
+        is_hybrid = spaces.spec.actions.continuous_size and spaces.spec.actions.branches
+        with suppress(LookupError, TypeError, ValueError):
+            return playable_actions(spaces, list(zip(*batch, strict=True)) if is_hybrid else batch)
         if len(batch) == 1:
             raise UsageError(f"The action {batch[0]!r} of {first} is not in {spaces.action_space}.")
         # One of them is wrong, or they only differ in form, as a number and an array of one do.
